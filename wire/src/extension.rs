@@ -1,0 +1,67 @@
+//! What a client can ask for beyond layout 1. Every method here begins with `sub+`, which the
+//! broker never routes, so no client can forge one of these frames for another.
+
+/// Asks for the features named in the uri field; the answer names those granted.
+pub const NEGOTIATE: &[u8] = b"sub+";
+
+/// From the broker: the body counts, in decimal, the messages shed at this place in the stream.
+pub const GAP: &[u8] = b"sub+gap";
+
+/// From the broker: the request with this uri and replyto matched no subscription.
+pub const NO_RESPONDERS: &[u8] = b"sub+no-responders";
+
+/// Answered in kind, with the same uri field, once all sent before it has been routed.
+pub const FLUSH: &[u8] = b"sub+flush";
+
+/// Asks for the counters. The bodies of the answers, joined, are one JSON document.
+pub const STATS: &[u8] = b"sub+stats";
+
+/// The uri field of every [`STATS`] answer but the last, whose uri field is empty.
+pub const STATS_CONTINUES: &[u8] = b"more";
+
+bitflags::bitflags! {
+    /// A set of extensions.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Features: u32 {
+        /// A packet in either direction may hold several frames.
+        const BATCH = 1;
+        /// The broker says where it shed messages, and how many.
+        const GAP = 1 << 1;
+        /// The broker says at once when a request matched nobody.
+        const NO_RESPONDERS = 1 << 2;
+        /// The client may wait until the broker has routed what it sent.
+        const FLUSH = 1 << 3;
+        /// The broker holds this sender back, for a bounded time, rather than shed its messages.
+        const LOSSLESS = 1 << 4;
+        /// The client may read the broker's counters.
+        const STATS = 1 << 5;
+    }
+}
+
+const NAMES: [(Features, &str); 6] = [
+    (Features::BATCH, "batch"),
+    (Features::GAP, "gap"),
+    (Features::NO_RESPONDERS, "no-responders"),
+    (Features::FLUSH, "flush"),
+    (Features::LOSSLESS, "lossless"),
+    (Features::STATS, "stats"),
+];
+
+impl Features {
+    /// Reads names separated by commas, and passes over those that it does not know.
+    pub fn from_list(list: &[u8]) -> Self {
+        let is_named = |name: &str| list.split(|&byte| byte == b',').any(|n| n == name.as_bytes());
+        NAMES.into_iter().filter(|(_, name)| is_named(name)).map(|(feature, _)| feature).collect()
+    }
+
+    /// The names, separated by commas.
+    pub fn to_list(self) -> String {
+        let present = NAMES.into_iter().filter(|&(feature, _)| self.contains(feature));
+        present.map(|(_, name)| name).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// The count in the body of a [`GAP`] frame.
+pub fn parse_gap(body: &[u8]) -> Option<u64> {
+    std::str::from_utf8(body).ok()?.parse().ok()
+}

@@ -1,0 +1,214 @@
+use std::fmt;
+use std::ops::Deref;
+
+/// Which of layout 1's two headers a connection uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// Twelve bytes: five string lengths, padding, and the body's length.
+    Long,
+    /// Eight bytes: as `Long`, without the username and the padding.
+    Short,
+}
+
+impl Dialect {
+    /// The size of this dialect's header.
+    pub const fn header_bytes(self) -> usize {
+        match self {
+            Self::Long => 12,
+            Self::Short => 8,
+        }
+    }
+
+    /// The dialect in which the packet's lengths add up, `Long` if both do.
+    pub fn detect(packet: &[u8]) -> Option<Self> {
+        [Self::Long, Self::Short].into_iter().find(|&dialect| Frame::parse(packet, dialect).is_ok())
+    }
+
+    /// Whether the packet's method begins with `sub`, whatever its other lengths say.
+    pub fn is_for_broker(self, packet: &[u8]) -> bool {
+        let method = packet.get(self.header_bytes()..).unwrap_or_default();
+        method.starts_with(b"sub") && packet[0] >= 3
+    }
+}
+
+/// One message, borrowed from the packet that holds it. An absent field is empty.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Frame<'a> {
+    /// Free text; usually `pub`, `set`, `get`, `post` or `del`.
+    pub method: &'a [u8],
+    /// What the message is routed by.
+    pub uri: &'a [u8],
+    /// Where the sender wants a `set` in reply.
+    pub replyto: &'a [u8],
+    /// What the sender calls itself.
+    pub process_name: &'a [u8],
+    /// On whose behalf the sender says it acts. The short dialect has none.
+    pub username: &'a [u8],
+    /// Opaque bytes.
+    pub body: &'a [u8],
+}
+
+/// Why bytes are not a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Malformed {
+    /// The header, or the lengths in it, need more bytes than there are.
+    #[error("the frame's lengths run past the end of its packet")]
+    CutShort,
+    /// The packet should hold one frame, and holds more bytes than that.
+    #[error("the packet goes on after the end of its frame")]
+    TrailingBytes,
+}
+
+/// A field that its length in the header cannot describe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the {field} is {bytes} bytes long, and at most {bytes_max} fit")]
+#[non_exhaustive]
+pub struct FieldTooLong {
+    /// The field's name, such as `uri`.
+    pub field: &'static str,
+    /// Its length.
+    pub bytes: usize,
+    /// The longest that it may be.
+    pub bytes_max: usize,
+}
+
+impl FieldTooLong {
+    /// The length of a string field as the header holds it.
+    #[inline]
+    pub fn check(field: &'static str, text: &[u8]) -> Result<u8, Self> {
+        let bytes = text.len();
+        u8::try_from(bytes).map_err(|_| Self { field, bytes, bytes_max: crate::FIELD_BYTES_MAX })
+    }
+}
+
+/// An encoded header. It dereferences to its 8 or 12 bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    bytes: [u8; 12],
+    dialect: Dialect,
+}
+
+impl Deref for Header {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.dialect.header_bytes()]
+    }
+}
+
+impl<'a> Frame<'a> {
+    /// Reads a packet that holds exactly one frame.
+    #[inline]
+    pub fn parse(packet: &'a [u8], dialect: Dialect) -> Result<Self, Malformed> {
+        match Self::split_first(packet, dialect)? {
+            (frame, []) => Ok(frame),
+            _ => Err(Malformed::TrailingBytes),
+        }
+    }
+
+    /// Reads the frame at the start of `bytes`, and gives what follows it.
+    #[inline]
+    pub fn split_first(bytes: &'a [u8], dialect: Dialect) -> Result<(Self, &'a [u8]), Malformed> {
+        let (lengths, body_length, rest) = match (dialect, bytes) {
+            (Dialect::Long, &[m, u, r, p, n, _, _, _, b0, b1, b2, b3, ref rest @ ..]) => {
+                ([m, u, r, p, n], [b0, b1, b2, b3], rest)
+            }
+            (Dialect::Short, &[m, u, r, p, b0, b1, b2, b3, ref rest @ ..]) => {
+                ([m, u, r, p, 0], [b0, b1, b2, b3], rest)
+            }
+            _ => return Err(Malformed::CutShort),
+        };
+        let take =
+            |from: &'a [u8], count: usize| from.split_at_checked(count).ok_or(Malformed::CutShort);
+        let (method, rest) = take(rest, lengths[0].into())?;
+        let (uri, rest) = take(rest, lengths[1].into())?;
+        let (replyto, rest) = take(rest, lengths[2].into())?;
+        let (process_name, rest) = take(rest, lengths[3].into())?;
+        let (username, rest) = take(rest, lengths[4].into())?;
+        let (body, rest) = take(rest, u32::from_le_bytes(body_length) as usize)?;
+        Ok((Self { method, uri, replyto, process_name, username, body }, rest))
+    }
+
+    /// Whether the frame is for the broker itself and is never routed.
+    #[inline]
+    pub fn is_for_broker(&self) -> bool {
+        self.method.starts_with(b"sub")
+    }
+
+    /// Whether `pub_only` subscriptions hear the frame.
+    #[inline]
+    pub fn is_pub(&self) -> bool {
+        self.method.starts_with(b"pub")
+    }
+
+    /// What follows the header, in order. In the short dialect the username is left empty.
+    #[inline]
+    pub fn parts(&self, dialect: Dialect) -> [&'a [u8]; 6] {
+        let username = if dialect == Dialect::Long { self.username } else { &[] };
+        [self.method, self.uri, self.replyto, self.process_name, username, self.body]
+    }
+
+    /// The size of the whole frame, which is what `max_message_size` limits.
+    #[inline]
+    pub fn encoded_len(&self, dialect: Dialect) -> usize {
+        dialect.header_bytes() + self.parts(dialect).iter().map(|part| part.len()).sum::<usize>()
+    }
+
+    /// The header that goes before [`parts`](Self::parts).
+    #[inline]
+    pub fn header(&self, dialect: Dialect) -> Result<Header, FieldTooLong> {
+        let m = FieldTooLong::check("method", self.method)?;
+        let u = FieldTooLong::check("uri", self.uri)?;
+        let r = FieldTooLong::check("replyto", self.replyto)?;
+        let p = FieldTooLong::check("process name", self.process_name)?;
+        let too_long = |_| FieldTooLong {
+            field: "body",
+            bytes: self.body.len(),
+            bytes_max: u32::MAX as usize,
+        };
+        let [b0, b1, b2, b3] = u32::try_from(self.body.len()).map_err(too_long)?.to_le_bytes();
+        let bytes = match dialect {
+            Dialect::Long => [
+                m,
+                u,
+                r,
+                p,
+                FieldTooLong::check("username", self.username)?,
+                0,
+                0,
+                0,
+                b0,
+                b1,
+                b2,
+                b3,
+            ],
+            Dialect::Short => [m, u, r, p, b0, b1, b2, b3, 0, 0, 0, 0],
+        };
+        Ok(Header { bytes, dialect })
+    }
+
+    /// Encodes the frame at the end of `packet`, which an error leaves as it was.
+    #[inline]
+    pub fn append_to(&self, packet: &mut Vec<u8>, dialect: Dialect) -> Result<(), FieldTooLong> {
+        packet.extend_from_slice(&self.header(dialect)?);
+        for part in self.parts(dialect) {
+            if !part.is_empty() {
+                packet.extend_from_slice(part);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Frame<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = ["method", "uri", "replyto", "process_name", "username", "body"];
+        let mut fields = formatter.debug_struct("Frame");
+        for (name, part) in names.into_iter().zip(self.parts(Dialect::Long)) {
+            fields.field(name, &format_args!("\"{}\"", part.escape_ascii()));
+        }
+        fields.finish()
+    }
+}

@@ -1,0 +1,154 @@
+//! The broker's counters, as the `stats` extension carries them in JSON.
+//!
+//! They add up in every snapshot, for each client and in total: see [`Inbound::adds_up`] and
+//! [`Outbound::adds_up`].
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+/// Declares a struct of counters that can be summed field by field.
+macro_rules! counters {
+    ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $kind:ty,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct $name { $($(#[$doc])* pub $field: $kind,)* }
+
+        impl AddAssign for $name {
+            #[inline]
+            fn add_assign(&mut self, other: Self) { $(self.$field += other.$field;)* }
+        }
+    };
+}
+
+counters! {
+    /// What became of the frames that were read.
+    Inbound {
+        /// Frames read after the handshake.
+        received: u64,
+        /// Matched at least one other connection.
+        routed: u64,
+        /// Matched nobody.
+        unrouted: u64,
+        /// Were for the broker itself, such as subscription lists.
+        control: u64,
+        /// Were skipped: wrong lengths, a missing field, or over the message limit.
+        malformed: u64,
+        /// The size of their packets.
+        bytes: u64,
+    }
+}
+
+counters! {
+    /// What became of the copies owed to subscribers.
+    Outbound {
+        /// One for each frame and each connection that it matched.
+        deliveries: u64,
+        /// Are in the subscriber's socket, or have been read from it.
+        written: u64,
+        /// Wait in a backlog now.
+        queued: u64,
+        /// What those waiting are charged against the backlog limits.
+        queued_bytes: u64,
+        /// Will never be written.
+        shed: Shed,
+    }
+}
+
+counters! {
+    /// Deliveries given up, by reason.
+    Shed {
+        /// The subscriber's own backlog was full.
+        backlog_full: u64,
+        /// All backlogs together were over their limit, and this was among the largest.
+        total_backlog_full: u64,
+        /// The frame was too large in the subscriber's dialect, or for its socket.
+        oversized: u64,
+        /// The subscriber had gone.
+        disconnected: u64,
+        /// The broker stopped before the subscriber made room.
+        shutdown: u64,
+    }
+}
+
+counters! {
+    /// Bytes through the sockets, and how many of them through registered buffers.
+    Io {
+        /// All bytes read.
+        read_bytes: u64,
+        /// Those read by fixed-buffer operations.
+        fixed_read_bytes: u64,
+        /// All bytes written.
+        written_bytes: u64,
+        /// Those written by fixed-buffer operations.
+        fixed_written_bytes: u64,
+    }
+}
+
+impl Inbound {
+    /// Whether every frame received is routed, unrouted, control or malformed.
+    pub fn adds_up(&self) -> bool {
+        self.received == self.routed + self.unrouted + self.control + self.malformed
+    }
+}
+
+impl Outbound {
+    /// Whether every delivery is written, queued or shed.
+    pub fn adds_up(&self) -> bool {
+        self.deliveries == self.written + self.queued + self.shed.total()
+    }
+}
+
+impl Shed {
+    /// All reasons together.
+    pub fn total(&self) -> u64 {
+        self.backlog_full
+            + self.total_backlog_full
+            + self.oversized
+            + self.disconnected
+            + self.shutdown
+    }
+}
+
+/// One open connection.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ClientStats {
+    /// Unique while the broker runs.
+    pub id: u64,
+    /// The name from the handshake, with all but printable ASCII escaped. Empty until then.
+    pub name: String,
+    /// The process that connected, or 0 if the broker's pid namespace cannot see it.
+    pub pid: u32,
+    /// Its user.
+    pub uid: u32,
+    /// The worker that reads the connection.
+    pub worker: usize,
+    /// How many distinct URIs it subscribes to.
+    pub subscriptions: usize,
+    /// What it sent.
+    pub inbound: Inbound,
+    /// What was sent to it.
+    pub outbound: Outbound,
+}
+
+/// The whole broker since it started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// From all clients, also those that have gone.
+    pub inbound: Inbound,
+    /// To all clients, also those that have gone.
+    pub outbound: Outbound,
+    /// How the bytes moved.
+    pub io: Io,
+    /// Connections that have ended or were refused, by reason.
+    pub disconnects: BTreeMap<String, u64>,
+    /// The connections that are open.
+    pub clients: Vec<ClientStats>,
+}

@@ -1,0 +1,26 @@
+//! What a URI means. It is its non-empty segments, so `/a//b/` and `a/b` both mean `/a/b`.
+//!
+//! ```
+//! use fims_wire::uri;
+//!
+//! assert!(uri::covers(b"/site/ess", b"site//ess/soc"));
+//! assert!(!uri::covers(b"/site/ess", b"/site/ess_2"));
+//! ```
+
+/// The segments of a URI, outermost first.
+#[inline]
+pub fn segments(uri: &[u8]) -> impl Iterator<Item = &[u8]> {
+    uri.split(|&byte| byte == b'/').filter(|segment| !segment.is_empty())
+}
+
+/// Whether a subscription to `prefix` hears a message sent to `uri`.
+pub fn covers(prefix: &[u8], uri: &[u8]) -> bool {
+    let mut below = segments(uri);
+    segments(prefix).all(|segment| below.next() == Some(segment))
+}
+
+/// Whether a client may subscribe to this URI. Routed URIs are not validated.
+pub fn is_subscribable(uri: &[u8]) -> bool {
+    uri.starts_with(b"/")
+        && uri.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-./_".contains(byte))
+}
