@@ -1,0 +1,119 @@
+//! The command line. Every default is read from [`Config::default`].
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use fims_broker::{Config, IoDriver, Placement};
+use tracing::level_filters::LevelFilter;
+
+/// A fims message broker on thread-per-core io_uring
+///
+/// Sizes are in bytes, or with a unit such as 64KiB or 8MiB. Times take a unit, such as 500ms or 5s.
+#[derive(clap::Parser)]
+#[command(name = "fims_server", version)]
+pub struct Arguments {
+    /// Where to listen
+    #[arg(long, value_name = "PATH", env = fims_wire::SOCKET_VARIABLE, default_value_os_t = defaults().socket)]
+    socket: PathBuf,
+
+    /// The socket's permissions, in octal
+    #[arg(long, value_name = "MODE", value_parser = octal, default_value = format!("{:04o}", defaults().socket_mode))]
+    socket_mode: u32,
+
+    /// The socket's group, by name or number [default: the broker's own]
+    #[arg(long, value_name = "GROUP", value_parser = group)]
+    socket_group: Option<u32>,
+
+    /// Worker threads; by default one for each CPU that may be used
+    #[arg(long, value_name = "COUNT", default_value_t = defaults().workers)]
+    workers: usize,
+
+    /// Which worker reads a connection
+    #[arg(long, value_enum, default_value_t = defaults().placement)]
+    placement: Placement,
+
+    /// How the bytes are moved
+    #[arg(long, value_name = "DRIVER", value_enum, default_value_t = defaults().io)]
+    io: IoDriver,
+
+    /// Spend this long looking for work before sleeping, which trades a core for latency
+    #[arg(long, value_name = "MICROSECONDS", default_value_t = defaults().busy_poll.as_micros() as u64)]
+    busy_poll: u64,
+
+    /// The largest frame, header and strings included
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value_t = defaults().max_message_size)]
+    max_message_size: usize,
+
+    /// What may wait for one subscriber whose socket is full
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value = show(defaults().backlog_bytes))]
+    backlog_bytes: usize,
+
+    /// What may wait for all subscribers together; the largest backlogs give way first
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value = show(defaults().total_backlog_bytes))]
+    total_backlog_bytes: usize,
+
+    /// Further connections are closed at once
+    #[arg(long, value_name = "COUNT", default_value_t = defaults().max_connections)]
+    max_connections: usize,
+
+    /// How long a client may take over its handshake
+    #[arg(long, value_name = "TIME", default_value_t = defaults().handshake_timeout.into())]
+    handshake_timeout: humantime::Duration,
+
+    /// How long a lossless sender is held back for a subscriber that makes no room
+    #[arg(long, value_name = "TIME", default_value_t = defaults().hold_timeout.into())]
+    hold_timeout: humantime::Duration,
+
+    /// The least severe lines that go to standard error
+    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = levels())]
+    pub log_level: LevelFilter,
+}
+
+impl Arguments {
+    pub fn into_config(self) -> Config {
+        let mut config = defaults();
+        config.socket = self.socket;
+        config.socket_mode = self.socket_mode;
+        config.socket_group = self.socket_group;
+        config.workers = self.workers;
+        config.placement = self.placement;
+        config.io = self.io;
+        config.busy_poll = Duration::from_micros(self.busy_poll);
+        config.max_message_size = self.max_message_size;
+        config.backlog_bytes = self.backlog_bytes;
+        config.total_backlog_bytes = self.total_backlog_bytes;
+        config.max_connections = self.max_connections;
+        config.handshake_timeout = self.handshake_timeout.into();
+        config.hold_timeout = self.hold_timeout.into();
+        config
+    }
+}
+
+fn defaults() -> Config {
+    Config::default()
+}
+
+fn levels() -> impl TypedValueParser<Value = LevelFilter> {
+    PossibleValuesParser::new(["off", "error", "warn", "info", "debug", "trace"])
+        .try_map(|name| name.parse::<LevelFilter>())
+}
+
+fn octal(text: &str) -> Result<u32, &'static str> {
+    u32::from_str_radix(text, 8).map_err(|_| "expected octal digits, such as 0660")
+}
+
+fn group(text: &str) -> Result<u32, &'static str> {
+    let named = uzers::get_group_by_name(text).map(|group| group.gid());
+    named.or_else(|| text.parse().ok()).ok_or("there is no such group")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<ByteSize>().ok().and_then(|size| isize::try_from(size.as_u64()).ok());
+    bytes.map(isize::unsigned_abs).ok_or("expected a size, such as 65536, 64KiB or 8MiB")
+}
+
+fn show(bytes: usize) -> String {
+    format!("{}MiB", bytes >> 20)
+}

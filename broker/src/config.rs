@@ -1,0 +1,125 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fims_wire::{DEFAULT_SOCKET, MESSAGE_BYTES_MAX};
+
+use crate::Error;
+
+/// The broker's own answers must fit.
+const MESSAGE_BYTES_MIN: usize = 1024;
+
+const WORKERS_MAX: usize = 1024;
+
+/// Keeps every deadline within what a clock can hold.
+const DURATION_MAX: Duration = Duration::from_secs(24 * 3600);
+
+/// How the bytes are moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum IoDriver {
+    /// The first of the others that starts on this host
+    Auto,
+    /// io_uring with buffer rings and multishot receives, from Linux 6.1
+    Uring,
+    /// io_uring with only what Linux 5.10 has
+    #[value(name = "uring-5.10")]
+    Uring510,
+    /// For hosts that forbid io_uring
+    Epoll,
+}
+
+impl fmt::Display for IoDriver {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = clap::ValueEnum::to_possible_value(self).ok_or(fmt::Error)?;
+        formatter.pad(value.get_name())
+    }
+}
+
+/// Which worker reads a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Placement {
+    /// The first, until it is busy and there is load to share
+    Adaptive,
+    /// Each in turn, once the connection has sent its first frame
+    Spread,
+}
+
+/// A broker's settings. Start from [`Config::default`], which has the defaults of `fims_server`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where to listen. A lock file is kept beside it, with `.lock` added to the name.
+    pub socket: PathBuf,
+    /// The socket's permission bits.
+    pub socket_mode: u32,
+    /// The socket's group id, if not the broker's own.
+    pub socket_group: Option<u32>,
+    /// Worker threads, each pinned to one of the CPUs that the starting thread may use.
+    pub workers: usize,
+    /// Which worker reads a connection.
+    pub placement: Placement,
+    /// How the bytes are moved.
+    pub io: IoDriver,
+    /// The largest frame. Less is advertised if the host's sockets cannot carry this much.
+    pub max_message_size: usize,
+    /// What may wait for one subscriber whose socket is full.
+    pub backlog_bytes: usize,
+    /// What may wait for all subscribers together.
+    pub total_backlog_bytes: usize,
+    /// Further connections are closed at once.
+    pub max_connections: usize,
+    /// How long a client may take to say its name.
+    pub handshake_timeout: Duration,
+    /// How long a `lossless` sender is held back for a subscriber that makes no room.
+    pub hold_timeout: Duration,
+    /// How long a worker keeps looking for work before it sleeps.
+    pub busy_poll: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            socket: DEFAULT_SOCKET.into(),
+            socket_mode: 0o660,
+            socket_group: None,
+            workers: std::thread::available_parallelism().map_or(1, usize::from).min(WORKERS_MAX),
+            placement: Placement::Adaptive,
+            io: IoDriver::Auto,
+            max_message_size: MESSAGE_BYTES_MAX,
+            backlog_bytes: 8 << 20,
+            total_backlog_bytes: 256 << 20,
+            max_connections: 16_384,
+            handshake_timeout: Duration::from_secs(10),
+            hold_timeout: Duration::from_secs(5),
+            busy_poll: Duration::ZERO,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let require = |holds: bool, rule: String| holds.then_some(()).ok_or(Error::Config(rule));
+        require(
+            (1..=WORKERS_MAX).contains(&self.workers),
+            format!("the number of workers must be from 1 to {WORKERS_MAX}"),
+        )?;
+        require(
+            (MESSAGE_BYTES_MIN..=MESSAGE_BYTES_MAX).contains(&self.max_message_size),
+            format!(
+                "the message limit must be from {MESSAGE_BYTES_MIN} to {MESSAGE_BYTES_MAX} bytes"
+            ),
+        )?;
+        require(self.socket_mode <= 0o777, "the socket mode must be from 0 to 0777".into())?;
+        require(self.max_connections > 0, "the connection limit must be at least 1".into())?;
+        require(
+            !self.handshake_timeout.is_zero(),
+            "the handshake time-out must be above 0".into(),
+        )?;
+        require(
+            self.handshake_timeout.max(self.hold_timeout).max(self.busy_poll) <= DURATION_MAX,
+            "no time-out or polling time may be longer than a day".into(),
+        )
+    }
+}

@@ -1,0 +1,175 @@
+//! One client's socket, and the plain system calls on it. None of them waits.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use arrayvec::ArrayVec;
+use fims_wire::stats::Io;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{self, SendFlags, Shutdown, sockopt};
+
+use crate::error::During;
+use crate::logic::{Credentials, PACKETS_MAX, Packets, Socket, Stop, Written};
+
+/// What existing programs ask for. The kernel doubles it, within twice `net.core.wmem_max`.
+pub const SEND_BUFFER_BYTES: usize = fims_wire::MESSAGE_BYTES_MAX;
+
+pub struct Connection(OwnedFd);
+
+/// What a read of zero bytes meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Zero {
+    EmptyPacket,
+    /// The client has hung up, but there is more to read.
+    Nothing,
+    End,
+}
+
+impl Connection {
+    pub fn accepted(socket: OwnedFd) -> io::Result<(Self, Credentials)> {
+        sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER_BYTES).during("SO_SNDBUF")?;
+        let connection = Self(socket);
+        let credentials = connection.credentials()?;
+        Ok((connection, credentials))
+    }
+
+    /// Through libc, since a pid from another namespace is 0 and rustix's type cannot hold that.
+    fn credentials(&self) -> io::Result<Credentials> {
+        let mut found = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut size = size_of::<libc::ucred>() as libc::socklen_t;
+        // SAFETY: the kernel writes at most `size` bytes to `found`, which is that large.
+        let status = unsafe {
+            libc::getsockopt(
+                self.0.as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_PEERCRED,
+                (&raw mut found).cast(),
+                &mut size,
+            )
+        };
+        if status != 0 {
+            return Err(io::Error::last_os_error()).during("SO_PEERCRED");
+        }
+        Ok(Credentials { pid: found.pid as u32, uid: found.uid })
+    }
+
+    pub fn explain_zero(&self) -> Zero {
+        if Self::hung_up(&[self]) != [true] {
+            return Zero::EmptyPacket;
+        }
+        // The kernel can report the end just as the last packets arrive, so ask what is left.
+        match rustix::io::ioctl_fionread(self) {
+            Ok(1..) => Zero::Nothing,
+            _ => Zero::End,
+        }
+    }
+
+    /// Writes the packets with one system call, or two if the socket fills.
+    pub fn send(&self, packets: &Packets<'_>, moved: &mut Io) -> Written {
+        let mut all = packets.iter();
+        let written = match (all.next(), all.len()) {
+            (Some([only]), 0) => {
+                let sent = net::send(self, only, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+                Written {
+                    packets: usize::from(sent.is_ok()),
+                    stop: sent.err().map(|errno| self.stop_for(errno)),
+                }
+            }
+            _ => self.send_many(packets),
+        };
+        moved.written_bytes += packets.bytes_in(written.packets) as u64;
+        written
+    }
+
+    /// What a failed write means.
+    pub fn stop_for(&self, errno: Errno) -> Stop {
+        match errno {
+            Errno::AGAIN | Errno::NOBUFS | Errno::NOMEM | Errno::INTR | Errno::CANCELED => {
+                Stop::Full
+            }
+            Errno::MSGSIZE => Stop::TooLarge,
+            _ => {
+                // Makes sure that its reader learns of the end.
+                Self::hung_up(&[self]);
+                Stop::Gone
+            }
+        }
+    }
+
+    fn send_many(&self, packets: &Packets<'_>) -> Written {
+        let mut headers: ArrayVec<libc::mmsghdr, PACKETS_MAX> = ArrayVec::new();
+        // `IoSlice` is guaranteed to be laid out as `iovec`, and the kernel only reads it.
+        headers.extend(
+            packets
+                .iter()
+                .map(|pieces| message_header(pieces.as_ptr().cast_mut().cast(), pieces.len())),
+        );
+        let mut sent = 0;
+        // A call that stops part-way does not say why; the next one does.
+        while sent < headers.len() {
+            let rest = &mut headers[sent..];
+            // SAFETY: `rest` is that many headers, and each points into `packets`, which is borrowed.
+            let count = unsafe {
+                libc::sendmmsg(
+                    self.0.as_raw_fd(),
+                    rest.as_mut_ptr(),
+                    rest.len() as _,
+                    (libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) as _,
+                )
+            };
+            match usize::try_from(count) {
+                Ok(count) => sent += count,
+                Err(_) => {
+                    return Written { packets: sent, stop: Some(self.stop_for(last_errno())) };
+                }
+            }
+        }
+        Written { packets: sent, stop: None }
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+// Shutting down a Unix socket cannot fail.
+impl Socket for Connection {
+    fn shut_down(&self) {
+        let _ = net::shutdown(self, Shutdown::Both);
+    }
+
+    fn shut_down_input(&self) {
+        let _ = net::shutdown(self, Shutdown::Read);
+    }
+
+    fn hung_up(sockets: &[&Self]) -> Vec<bool> {
+        let mut polled: Vec<_> =
+            sockets.iter().map(|socket| PollFd::new(*socket, PollFlags::RDHUP)).collect();
+        // After a failure none counts as hung up, and the caller's next read asks again.
+        let _ = retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())));
+        let check = |(socket, polled): (&&Self, &PollFd<'_>)| {
+            let has_hung_up = polled.revents().contains(PollFlags::RDHUP);
+            if has_hung_up {
+                // Changes nothing, but wakes a multishot receive that has missed the end.
+                socket.shut_down_input();
+            }
+            has_hung_up
+        };
+        sockets.iter().zip(&polled).map(check).collect()
+    }
+}
+
+pub fn message_header(pieces: *mut libc::iovec, count: usize) -> libc::mmsghdr {
+    // SAFETY: it holds only integers and pointers, for which zero is valid.
+    let mut header: libc::mmsghdr = unsafe { std::mem::zeroed() };
+    header.msg_hdr.msg_iov = pieces;
+    header.msg_hdr.msg_iovlen = count as _;
+    header
+}
+
+pub fn last_errno() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

@@ -1,0 +1,207 @@
+//! One worker's loop, the same on every driver: act, wait, dispatch.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rustix::time::{
+    self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec,
+};
+use tracing::{info, warn};
+
+use super::{Assignment, Driver, Listener, Registration, Signal, Worker, host};
+use crate::error::During;
+use crate::logic::Action;
+
+/// What a storm of connections may take from one turn.
+const ACCEPTS_PER_TURN: usize = 16;
+
+/// At the descriptor limit `accept` fails until something closes, and the listener stays readable.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+
+pub fn run(
+    mut driver: impl Driver,
+    assignment: &Assignment,
+    ready: mpsc::Sender<Registration>,
+    registration: Registration,
+) -> io::Result<()> {
+    let shared = &assignment.shared;
+    let bell = &shared.bells[assignment.index];
+    let mut timer = Timer::new()?;
+    let mut acceptor = assignment.listener.as_deref().map(Acceptor::new);
+    driver.watch_signal(Signal::Bell, bell.as_fd())?;
+    driver.watch_signal(Signal::Timer, timer.fd.as_fd())?;
+    // The starting thread is waiting for this.
+    let _ = ready.send(registration);
+
+    let mut now = Instant::now();
+    let mut worker = Worker::new(shared.bus.clone(), assignment.index, now);
+    let (mut last_event_at, mut time_spun) = (now, Duration::ZERO);
+    while !worker.is_done() {
+        let mut retry_at = None;
+        if let Some(acceptor) = &mut acceptor {
+            retry_at = acceptor.accept(&mut driver, &mut worker, now)?;
+        }
+        carry_out_actions(&mut driver, &mut worker, assignment);
+        timer.ring_by(worker.deadline().into_iter().chain(retry_at).min(), now)?;
+        let has_callers = acceptor.as_ref().is_some_and(|acceptor| acceptor.can_accept(&worker));
+        let is_spinning = now - last_event_at < assignment.busy_poll;
+
+        let has_events = driver.wait(!has_callers && !is_spinning)?;
+        let before = std::mem::replace(&mut now, Instant::now());
+        worker.set_time(now);
+        if !has_events {
+            if is_spinning {
+                time_spun += now - before;
+            }
+            continue;
+        }
+        last_event_at = now;
+        let fired = driver.dispatch(&mut worker)?;
+        if fired[Signal::Bell as usize] {
+            clear(bell);
+            driver.watch_signal(Signal::Bell, bell.as_fd())?;
+            if let Some(acceptor) = acceptor.take_if(|_| shared.bus.is_stopping()) {
+                acceptor.listener.refuse_newcomers();
+            }
+            worker.handle_wake(driver.writer());
+        }
+        if fired[Signal::Timer as usize] {
+            timer.clear();
+            driver.watch_signal(Signal::Timer, timer.fd.as_fd())?;
+            worker.handle_time(driver.writer());
+        }
+        if let Some(acceptor) = acceptor.as_mut().filter(|_| fired[Signal::Listener as usize]) {
+            acceptor.state = Accepting::Ready;
+        }
+        if worker.wants_load() {
+            worker.handle_load(thread_cpu_time().saturating_sub(time_spun));
+        }
+        shared.bus.count_io(assignment.index, driver.take_moved());
+    }
+    worker.finish();
+    Ok(())
+}
+
+fn carry_out_actions(driver: &mut impl Driver, worker: &mut Worker, assignment: &Assignment) {
+    while let Some(action) = worker.poll_action() {
+        match action {
+            Action::StartReading { key, peer } => driver.start_reading(worker, key, peer),
+            Action::StopReading { key } => driver.stop_reading(worker, key),
+            Action::WatchWritable { key, peer } => driver.watch_writable(worker, key, peer),
+            Action::Wake { worker } => assignment.shared.wake(worker),
+            Action::ReleaseMemory => host::release_memory(),
+        }
+    }
+}
+
+fn thread_cpu_time() -> Duration {
+    time::clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// Empties an eventfd or a timerfd, which may be empty already.
+fn clear(counter: &OwnedFd) {
+    let _ = rustix::io::read(counter, &mut [0; 8]);
+}
+
+/// A descriptor, because Linux 5.10 cannot put a time-out on a wait for completions.
+struct Timer {
+    fd: OwnedFd,
+    rings_at: Option<Instant>,
+}
+
+impl Timer {
+    fn new() -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        Ok(Self {
+            fd: time::timerfd_create(TimerfdClockId::Monotonic, flags).during("timerfd")?,
+            rings_at: None,
+        })
+    }
+
+    /// Ringing too early is harmless, so only an earlier deadline costs a system call.
+    fn ring_by(&mut self, deadline: Option<Instant>, now: Instant) -> io::Result<()> {
+        if let Some(deadline) =
+            deadline.filter(|&deadline| self.rings_at.is_none_or(|set| deadline < set))
+        {
+            // Zero would switch the timer off.
+            let delay = deadline.saturating_duration_since(now).max(Duration::from_nanos(1));
+            let it_value = delay.try_into().map_err(io::Error::other)?;
+            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            time::timerfd_settime(&self.fd, TimerfdTimerFlags::empty(), &once)
+                .during("setting the timer")?;
+            self.rings_at = Some(deadline);
+        }
+        Ok(())
+    }
+
+    fn clear(&mut self) {
+        clear(&self.fd);
+        self.rings_at = None;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Accepting {
+    Ready,
+    Watching,
+    BackingOff { until: Instant },
+}
+
+struct Acceptor<'a> {
+    listener: &'a Listener,
+    state: Accepting,
+    is_failing: bool,
+}
+
+impl<'a> Acceptor<'a> {
+    fn new(listener: &'a Listener) -> Self {
+        Self { listener, state: Accepting::Ready, is_failing: false }
+    }
+
+    fn can_accept(&self, worker: &Worker) -> bool {
+        self.state == Accepting::Ready && worker.wants_connections()
+    }
+
+    /// Takes waiting connections. After a failure it says when to try again.
+    fn accept(
+        &mut self,
+        driver: &mut impl Driver,
+        worker: &mut Worker,
+        now: Instant,
+    ) -> io::Result<Option<Instant>> {
+        if let Accepting::BackingOff { until } = self.state {
+            if now < until {
+                return Ok(Some(until));
+            }
+            self.state = Accepting::Ready;
+        }
+        for _ in 0..ACCEPTS_PER_TURN {
+            if !self.can_accept(worker) {
+                break;
+            }
+            match self.listener.accept() {
+                Ok(Some((socket, credentials))) => {
+                    worker.handle_accepted(driver.writer(), socket, credentials)
+                }
+                Ok(None) => {
+                    if std::mem::take(&mut self.is_failing) {
+                        info!("accepting connections again");
+                    }
+                    self.state = Accepting::Watching;
+                    driver.watch_signal(Signal::Listener, self.listener.as_fd())?;
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut self.is_failing, true) {
+                        warn!("cannot accept connections, which wait until one closes: {error}");
+                    }
+                    let until = now + ACCEPT_BACKOFF;
+                    self.state = Accepting::BackingOff { until };
+                    return Ok(Some(until));
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,56 @@
+//! What the host allows.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair, sockopt};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::connection::SEND_BUFFER_BYTES;
+use crate::error::During;
+
+/// What the kernel keeps back of a send buffer.
+const PACKET_RESERVE_BYTES: usize = 32;
+
+/// The CPUs that this thread may run on, or none if that cannot be learnt.
+pub fn allowed_cpus() -> Vec<usize> {
+    let Ok(allowed) = sched_getaffinity(None) else { return Vec::new() };
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+}
+
+pub fn pin_to(cpu: usize) -> io::Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    Ok(sched_setaffinity(None, &only)?)
+}
+
+/// The largest packet that a socket of ours can send.
+pub fn packet_bytes_max() -> io::Result<usize> {
+    let (socket, _other) = packet_pair()?;
+    sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER_BYTES).during("SO_SNDBUF")?;
+    Ok(sockopt::socket_send_buffer_size(&socket)?.saturating_sub(PACKET_RESERVE_BYTES))
+}
+
+/// The value of `net.core.wmem_max` that caps packets at this size. Containers often cannot read it.
+pub fn wmem_max_behind(packet_bytes_max: usize) -> usize {
+    (packet_bytes_max + PACKET_RESERVE_BYTES) / 2
+}
+
+pub fn packet_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None).during("socketpair")
+}
+
+pub fn memlock_bytes() -> u64 {
+    getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX)
+}
+
+/// Gives freed heap back to the system, which glibc otherwise keeps for good.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and touches only memory that is already free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -1,0 +1,141 @@
+//! The thin layer that moves bytes for the [logic](crate::logic). All `unsafe` is here.
+#![allow(unsafe_code)]
+
+mod connection;
+mod epoll;
+mod event_loop;
+pub mod host;
+mod listener;
+mod memory;
+mod reader;
+mod uring;
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use fims_wire::stats::Io;
+use rustix::event::{EventfdFlags, eventfd};
+
+use self::connection::Connection;
+pub use self::listener::Listener;
+use crate::IoDriver;
+use crate::error::During;
+use crate::logic::{self, Bus, Rules, Writer};
+
+type Peer = logic::Peer<Connection>;
+type Worker = logic::Worker<Connection>;
+
+/// How many bytes a worker registered with the kernel, or why none.
+pub type Registration = Result<usize, String>;
+
+/// What all worker threads hold.
+pub struct Shared {
+    pub bus: Arc<Bus<Connection>>,
+    rules: Rules,
+    /// An eventfd for each worker.
+    bells: Vec<OwnedFd>,
+}
+
+impl Shared {
+    pub fn new(rules: Rules) -> io::Result<Self> {
+        let bell = |_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).during("eventfd");
+        let bells = (0..rules.workers).map(bell).collect::<io::Result<_>>()?;
+        Ok(Self { bus: Arc::new(Bus::new(rules)), rules, bells })
+    }
+
+    pub fn request_stop(&self) {
+        self.bus.request_stop();
+        (0..self.bells.len()).for_each(|worker| self.wake(worker));
+    }
+
+    fn wake(&self, worker: usize) {
+        // It can only fail by being full, and then it rings already.
+        let _ = rustix::io::write(&self.bells[worker], &1u64.to_ne_bytes());
+    }
+}
+
+/// What one worker thread is to do.
+pub struct Assignment {
+    pub shared: Arc<Shared>,
+    pub index: usize,
+    pub driver: IoDriver,
+    pub cpu: Option<usize>,
+    pub listener: Option<Arc<Listener>>,
+    pub busy_poll: Duration,
+}
+
+/// The descriptors that the event loop itself waits on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Signal {
+    Bell,
+    Timer,
+    Listener,
+}
+
+/// Which [`Signal`]s have fired, by discriminant.
+type Signals = [bool; 3];
+
+/// One way of waiting for sockets and moving their bytes. The first three methods carry out the
+/// [`Action`](logic::Action)s of the same names.
+trait Driver {
+    fn start_reading(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>);
+    fn stop_reading(&mut self, worker: &mut Worker, key: usize);
+    fn watch_writable(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>);
+
+    /// Has `signal` fire once, when `fd` is readable. `fd` must outlive the next [`wait`](Self::wait).
+    fn watch_signal(&mut self, signal: Signal, fd: BorrowedFd<'_>) -> io::Result<()>;
+
+    /// Collects events, and says whether there are any.
+    fn wait(&mut self, may_sleep: bool) -> io::Result<bool>;
+
+    /// Tells the worker of the collected events.
+    fn dispatch(&mut self, worker: &mut Worker) -> io::Result<Signals>;
+
+    fn writer(&mut self) -> &mut impl Writer<Connection>;
+
+    /// The bytes moved since the last call.
+    fn take_moved(&mut self) -> Io;
+}
+
+/// A worker thread's whole life. It sends on `ready` if its driver starts.
+pub fn run_worker(assignment: Assignment, ready: mpsc::Sender<Registration>) -> io::Result<()> {
+    /// However one worker ends, the rest must not go on without it.
+    struct StopAll(Arc<Shared>);
+    impl Drop for StopAll {
+        fn drop(&mut self) {
+            self.0.request_stop();
+        }
+    }
+    let _stop_all = StopAll(assignment.shared.clone());
+
+    if let Some(Err(error)) = assignment.cpu.map(host::pin_to) {
+        tracing::warn!("worker {} is not pinned to a CPU: {error}", assignment.index);
+    }
+    // One byte more than any frame, so that a longer packet shows as too long instead of cut.
+    let buffer_bytes = assignment.shared.rules.message_bytes_max + 1;
+    let generation = match assignment.driver {
+        IoDriver::Auto | IoDriver::Uring => uring::Generation::Recent,
+        IoDriver::Uring510 => uring::Generation::Linux510,
+        IoDriver::Epoll => {
+            let unregistered = Err("epoll has no registered buffers".to_owned());
+            return event_loop::run(
+                epoll::Epoll::new(buffer_bytes)?,
+                &assignment,
+                ready,
+                unregistered,
+            );
+        }
+    };
+    let (driver, registration) = uring::Uring::new(generation, buffer_bytes, assignment.index)?;
+    event_loop::run(driver, &assignment, ready, registration)
+}
+
+/// The entry for a key in a table that grows to hold it.
+fn entry_at<T>(table: &mut Vec<Option<T>>, key: usize) -> &mut Option<T> {
+    if key >= table.len() {
+        table.resize_with(key + 1, || None);
+    }
+    &mut table[key]
+}

@@ -1,0 +1,210 @@
+//! Reading a socket that has been found readable.
+//!
+//! Small packets cost by the packet, so many are taken at once into the pool. Large ones cost by
+//! the byte, so each goes through the same warm slot and is routed before the next is read.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use arrayvec::ArrayVec;
+use fims_wire::stats::Io;
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags};
+
+use super::connection::{Zero, last_errno, message_header};
+use super::memory::{LARGE_PACKET_BYTES, POOL_BUFFERS, Pool};
+use super::{Connection, Worker};
+use crate::logic::{Received, Writer};
+
+/// What one connection may have read through the slot in a turn, so that others get theirs.
+const SLOT_TURN_BYTES: usize = 256 * 1024;
+
+/// This many small packets in a row end a connection's spell of large ones.
+const SMALL_STREAK: u8 = 8;
+
+/// What a connection's last packets were like.
+#[derive(Clone, Copy, Default)]
+pub struct Habit {
+    small_packets_to_go: u8,
+}
+
+impl Habit {
+    pub fn is_large(self) -> bool {
+        self.small_packets_to_go > 0
+    }
+
+    #[inline]
+    pub fn note(&mut self, packet_bytes: usize) {
+        self.small_packets_to_go = match packet_bytes > LARGE_PACKET_BYTES {
+            true => SMALL_STREAK,
+            false => self.small_packets_to_go.saturating_sub(1),
+        };
+    }
+}
+
+/// A driver's way of reading into its slot.
+pub trait Port: Writer<Connection> {
+    fn moved(&mut self) -> &mut Io;
+
+    /// Whether the slot is registered, and so worth using for a small packet too.
+    fn has_registered_slot(&self) -> bool;
+
+    /// Reads one packet. `is_readable` is true if the socket is known to have something.
+    fn read(
+        &mut self,
+        socket: &Connection,
+        slot: &mut [u8],
+        is_readable: bool,
+    ) -> Result<usize, Errno>;
+}
+
+pub fn read_unregistered(
+    socket: &Connection,
+    slot: &mut [u8],
+    moved: &mut Io,
+) -> Result<usize, Errno> {
+    let (bytes, _) = net::recv(socket, slot, RecvFlags::DONTWAIT)?;
+    moved.read_bytes += bytes as u64;
+    Ok(bytes)
+}
+
+/// Whether there will be more to read.
+pub enum Outcome {
+    Open,
+    Ended(Option<io::Error>),
+}
+
+/// One connection that has been found readable.
+pub struct Ready<'a> {
+    pub key: usize,
+    pub socket: &'a Connection,
+    pub habit: &'a mut Habit,
+}
+
+impl Ready<'_> {
+    pub fn read_large(
+        &mut self,
+        port: &mut impl Port,
+        slot: &mut [u8],
+        worker: &mut Worker,
+    ) -> Outcome {
+        let mut turn_bytes = 0;
+        while turn_bytes < SLOT_TURN_BYTES && self.habit.is_large() {
+            match port.read(self.socket, slot, turn_bytes == 0) {
+                Ok(0) => return self.after_zeros(1, port, worker),
+                Ok(bytes) => {
+                    self.habit.note(bytes);
+                    turn_bytes += bytes;
+                    worker
+                        .handle_packets(port, &[Received { key: self.key, bytes: &slot[..bytes] }]);
+                }
+                Err(errno) => return after_error(errno),
+            }
+        }
+        Outcome::Open
+    }
+
+    /// Makes sense of `count` reads in a row that gave no bytes.
+    pub fn after_zeros(
+        &mut self,
+        count: usize,
+        port: &mut impl Port,
+        worker: &mut Worker,
+    ) -> Outcome {
+        match self.socket.explain_zero() {
+            Zero::End => return Outcome::Ended(None),
+            Zero::Nothing => {}
+            Zero::EmptyPacket => {
+                (0..count).for_each(|_| {
+                    worker.handle_packets(port, &[Received { key: self.key, bytes: &[] }])
+                });
+            }
+        }
+        Outcome::Open
+    }
+}
+
+pub fn after_error(errno: Errno) -> Outcome {
+    match errno {
+        // A client that closes with unread input causes one reset before its last packets.
+        Errno::AGAIN
+        | Errno::INTR
+        | Errno::CANCELED
+        | Errno::CONNRESET
+        | Errno::NOBUFS
+        | Errno::NOMEM => Outcome::Open,
+        _ => Outcome::Ended(Some(errno.into())),
+    }
+}
+
+/// The pool, filled by `recvmmsg`.
+pub struct BurstReader {
+    pool: Pool,
+    /// What the headers point to.
+    _buffers: Vec<libc::iovec>,
+    headers: Vec<libc::mmsghdr>,
+}
+
+impl BurstReader {
+    pub fn new(buffer_bytes: usize) -> io::Result<Self> {
+        let pool = Pool::new(buffer_bytes)?;
+        let mut buffers: Vec<_> = (0..POOL_BUFFERS).map(|index| pool.buffer(index)).collect();
+        let headers = buffers.iter_mut().map(|buffer| message_header(buffer, 1)).collect();
+        Ok(Self { pool, _buffers: buffers, headers })
+    }
+
+    /// Reads one turn's worth, in whichever way suits the connection.
+    pub fn read(
+        &mut self,
+        mut ready: Ready<'_>,
+        port: &mut impl Port,
+        slot: &mut [u8],
+        worker: &mut Worker,
+    ) -> Outcome {
+        if ready.habit.is_large() {
+            return ready.read_large(port, slot, worker);
+        }
+        let mut packets: ArrayVec<Received<'_>, { POOL_BUFFERS + 1 }> = ArrayVec::new();
+        if port.has_registered_slot() {
+            match port.read(ready.socket, slot, true) {
+                Ok(bytes) => packets.push(Received { key: ready.key, bytes: &slot[..bytes] }),
+                Err(errno) => return after_error(errno),
+            }
+        }
+        let (count, outcome) = match self.receive(ready.socket) {
+            Ok(count) => (count, Outcome::Open),
+            Err(errno) => (0, after_error(errno)),
+        };
+        let sizes = self.headers[..count].iter().map(|header| header.msg_len as usize).enumerate();
+        for (index, bytes) in sizes.clone() {
+            port.moved().read_bytes += bytes as u64;
+            // SAFETY: the kernel has the pool only during `receive`, which needs `&mut self`.
+            let bytes = unsafe { self.pool.packet(index, bytes) };
+            packets.push(Received { key: ready.key, bytes });
+        }
+        // At the end of the input every remaining read gives zero.
+        let zeros = packets.iter().rev().take_while(|packet| packet.bytes.is_empty()).count();
+        packets.truncate(packets.len() - zeros);
+        packets.iter().for_each(|packet| ready.habit.note(packet.bytes.len()));
+        worker.handle_packets(port, &packets);
+        drop(packets);
+        sizes.for_each(|(index, bytes)| self.pool.forget_packet(index, bytes));
+        if zeros > 0 { ready.after_zeros(zeros, port, worker) } else { outcome }
+    }
+
+    fn receive(&mut self, socket: &Connection) -> Result<usize, Errno> {
+        let (headers, count) = (self.headers.as_mut_ptr(), self.headers.len());
+        // SAFETY: each of the `count` headers points to one buffer of the pool, none of which is
+        // borrowed.
+        let received = unsafe {
+            libc::recvmmsg(
+                socket.as_fd().as_raw_fd(),
+                headers,
+                count as _,
+                libc::MSG_DONTWAIT as _,
+                std::ptr::null_mut(),
+            )
+        };
+        usize::try_from(received).map_err(|_| last_errno())
+    }
+}

@@ -1,0 +1,236 @@
+//! Reading and writing through the worker's registered slot.
+//!
+//! No operation is ever parked on the slot: each is over when its call returns. So one slot is
+//! enough for a worker, and it is always warm.
+
+use std::io::IoSlice;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
+
+use arrayvec::ArrayVec;
+use bytesize::ByteSize;
+use fims_wire::stats::Io;
+use io_uring::{Probe, opcode, squeue, types};
+use rustix::io::Errno;
+
+use super::Generation;
+use super::ring::Ring;
+use crate::driver::reader::{self, Port};
+use crate::driver::{Connection, Registration, host};
+use crate::logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
+
+/// The slot's index among the registered buffers.
+const SLOT: u16 = 0;
+
+pub struct FixedPort {
+    pub ring: Ring,
+    pub moved: Io,
+    /// The slot's addresses, or none if it is not registered.
+    registered: Range<usize>,
+    /// Whether a fixed operation can be told to fail rather than wait.
+    has_nowait: bool,
+    has_vectored: bool,
+}
+
+impl FixedPort {
+    /// Registers the slot if it and those of the workers before fit in half the memlock limit.
+    /// That limit is per user, and the other half is left for a successor and for other programs.
+    pub fn new(
+        ring: Ring,
+        generation: Generation,
+        slot: &mut [u8],
+        worker: usize,
+    ) -> (Self, Registration) {
+        let mut port = Self {
+            ring,
+            moved: Io::default(),
+            registered: 0..0,
+            has_nowait: false,
+            has_vectored: false,
+        };
+        let locked_bytes = slot.len().next_multiple_of(rustix::param::page_size());
+        let limit = host::memlock_bytes();
+        if ((worker + 1) * locked_bytes) as u64 > limit / 2 {
+            let (slot, limit) = (ByteSize(locked_bytes as u64), ByteSize(limit));
+            return (
+                port,
+                Err(format!(
+                    "a worker needs {slot}, and all may take half of the memlock limit of {limit}"
+                )),
+            );
+        }
+        let buffer = libc::iovec { iov_base: slot.as_mut_ptr().cast(), iov_len: slot.len() };
+        // SAFETY: the kernel pins the pages, and touches them only during our own fixed operations,
+        // each of which holds a borrow of the slot.
+        if let Err(error) = unsafe { port.ring.submitter().register_buffers(&[buffer]) } {
+            return (port, Err(format!("the kernel refused to register: {error}")));
+        }
+        port.registered = addresses(slot);
+        if generation == Generation::Recent {
+            port.has_nowait = port.probe_nowait(slot);
+            let mut probe = Probe::new();
+            port.has_vectored = port.ring.submitter().register_probe(&mut probe).is_ok()
+                && probe.is_supported(opcode::WritevFixed::CODE);
+        }
+        (port, Ok(locked_bytes))
+    }
+
+    /// A writer for backlogs, which copies their frames into the slot and writes from there.
+    pub fn through<'a>(&'a mut self, slot: &'a mut [u8]) -> impl Writer<Connection> + 'a {
+        ThroughSlot { port: self, slot }
+    }
+
+    /// A kernel that refuses the flag fails this write, which needs no waiting.
+    fn probe_nowait(&mut self, slot: &[u8]) -> bool {
+        let Ok((socket, _other)) = host::packet_pair() else { return false };
+        let write =
+            opcode::WriteFixed::new(fd(&socket), slot.as_ptr(), 1, SLOT).rw_flags(libc::RWF_NOWAIT);
+        // SAFETY: the socket and the slot outlive the call.
+        unsafe { self.ring.run_now([write.build()].into_iter(), true) }.eq([Ok(1)])
+    }
+
+    fn rw_flags(&self) -> i32 {
+        if self.has_nowait { libc::RWF_NOWAIT } else { 0 }
+    }
+
+    fn is_in_slot(&self, bytes: &[u8]) -> bool {
+        let bytes = addresses(bytes);
+        self.registered.start <= bytes.start && bytes.end <= self.registered.end
+    }
+
+    fn write_entry(&self, socket: &Connection, packet: &[u8]) -> squeue::Entry {
+        opcode::WriteFixed::new(fd(socket), packet.as_ptr(), packet.len() as u32, SLOT)
+            .rw_flags(self.rw_flags())
+            .build()
+    }
+
+    /// The operation that writes these pieces from where they lie, if there is one.
+    fn direct_entry(&self, socket: &Connection, pieces: &[IoSlice<'_>]) -> Option<squeue::Entry> {
+        if !self.has_nowait || !pieces.iter().all(|piece| self.is_in_slot(piece)) {
+            return None;
+        }
+        match pieces {
+            [whole] => Some(self.write_entry(socket, whole)),
+            _ => self.has_vectored.then(|| {
+                let write = opcode::WritevFixed::new(
+                    fd(socket),
+                    pieces.as_ptr().cast(),
+                    pieces.len() as u32,
+                    SLOT,
+                );
+                write.rw_flags(self.rw_flags()).build()
+            }),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The entries must write the first of `packets` to `socket`, from memory that is borrowed.
+    unsafe fn run_writes(
+        &mut self,
+        socket: &Connection,
+        entries: impl ExactSizeIterator<Item = squeue::Entry>,
+        packets: &Packets<'_>,
+    ) -> Written {
+        let mut written = Written { packets: 0, stop: None };
+        // SAFETY: passed on to the caller.
+        for result in unsafe { self.ring.run_now(entries, !self.has_nowait) } {
+            if let Err(errno) = result {
+                written.stop = Some(socket.stop_for(errno));
+                break;
+            }
+            written.packets += 1;
+        }
+        let bytes = packets.bytes_in(written.packets) as u64;
+        self.moved.written_bytes += bytes;
+        self.moved.fixed_written_bytes += bytes;
+        written
+    }
+}
+
+impl Writer<Connection> for FixedPort {
+    /// Several packets cost less in one `sendmmsg` than in a chain of operations.
+    fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
+        let mut all = packets.iter();
+        let only = all.next().filter(|_| all.len() == 0);
+        match only.and_then(|pieces| self.direct_entry(socket, pieces)) {
+            // SAFETY: the entry points into `packets`.
+            Some(entry) => unsafe { self.run_writes(socket, [entry].into_iter(), packets) },
+            None => socket.send(packets, &mut self.moved),
+        }
+    }
+}
+
+impl Port for FixedPort {
+    fn moved(&mut self) -> &mut Io {
+        &mut self.moved
+    }
+
+    fn has_registered_slot(&self) -> bool {
+        !self.registered.is_empty()
+    }
+
+    fn read(
+        &mut self,
+        socket: &Connection,
+        slot: &mut [u8],
+        is_readable: bool,
+    ) -> Result<usize, Errno> {
+        if !self.is_in_slot(slot) {
+            return reader::read_unregistered(socket, slot, &mut self.moved);
+        }
+        if !is_readable && !self.has_nowait {
+            return Err(Errno::AGAIN);
+        }
+        let read = opcode::ReadFixed::new(fd(socket), slot.as_mut_ptr(), slot.len() as u32, SLOT);
+        let read = read.rw_flags(self.rw_flags()).build();
+        // SAFETY: the socket and the slot are borrowed for the whole call.
+        let result = unsafe { self.ring.run_now([read].into_iter(), !self.has_nowait) }.next();
+        let bytes = result.unwrap_or(Err(Errno::AGAIN))?;
+        self.moved.read_bytes += bytes as u64;
+        self.moved.fixed_read_bytes += bytes as u64;
+        Ok(bytes)
+    }
+}
+
+struct ThroughSlot<'a> {
+    port: &'a mut FixedPort,
+    slot: &'a mut [u8],
+}
+
+impl Writer<Connection> for ThroughSlot<'_> {
+    fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
+        if !self.port.is_in_slot(self.slot) {
+            return socket.send(packets, &mut self.port.moved);
+        }
+        let mut entries: ArrayVec<squeue::Entry, PACKETS_MAX> = ArrayVec::new();
+        let mut free = &mut *self.slot;
+        for pieces in packets.iter() {
+            let Some(packet) = free.split_off_mut(..pieces.iter().map(|piece| piece.len()).sum())
+            else {
+                break;
+            };
+            let mut filled = 0;
+            for piece in pieces {
+                packet[filled..filled + piece.len()].copy_from_slice(piece);
+                filled += piece.len();
+            }
+            entries.push(self.port.write_entry(socket, packet));
+        }
+        // SAFETY: the entries point into the slot, which is borrowed.
+        let mut written = unsafe { self.port.run_writes(socket, entries.drain(..), packets) };
+        if written.packets < packets.iter().len() {
+            written.stop.get_or_insert(Stop::Full);
+        }
+        written
+    }
+}
+
+pub fn fd(socket: &impl AsFd) -> types::Fd {
+    types::Fd(socket.as_fd().as_raw_fd())
+}
+
+fn addresses(bytes: &[u8]) -> Range<usize> {
+    let Range { start, end } = bytes.as_ptr_range();
+    start.addr()..end.addr()
+}

@@ -1,0 +1,272 @@
+//! The io_uring driver, for recent kernels and for Linux 5.10.
+//!
+//! A connection that is being read has exactly one operation in flight: a multishot receive, if
+//! the kernel has that and its packets are small, or else a poll, after which it is read at once.
+
+mod fixed;
+mod provided;
+mod ring;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use fims_wire::stats::Io;
+use io_uring::{cqueue, opcode};
+use memmap2::MmapMut;
+
+use self::fixed::{FixedPort, fd};
+use self::provided::Provided;
+use self::ring::{Completion, Purpose, Ring};
+use super::memory::{self, POOL_BUFFERS};
+use super::reader::{self, BurstReader, Habit, Outcome, Ready};
+use super::{Connection, Driver, Peer, Registration, Signal, Signals, Worker, entry_at};
+use crate::logic::Writer;
+
+/// Which kernels' features may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generation {
+    Linux510,
+    /// Linux 6.1 or later. What came after that is probed for.
+    Recent,
+}
+
+/// How small packets come in.
+enum Intake {
+    Multishot(Provided),
+    Polled(BurstReader),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Waiting for its turn to have a multishot receive armed.
+    InLine,
+    Armed(Purpose),
+    Cancelling,
+}
+
+struct Input {
+    peer: Arc<Peer>,
+    state: State,
+    habit: Habit,
+    must_stop: bool,
+    last_fed_turn: u64,
+}
+
+pub struct Uring {
+    port: FixedPort,
+    slot: MmapMut,
+    intake: Intake,
+    inputs: Vec<Option<Input>>,
+    /// Each holds its socket open while a poll names it.
+    drains: Vec<Option<Arc<Peer>>>,
+    /// Keys, the longest unfed first: a receive takes every free buffer if its sender is flooding.
+    line: BinaryHeap<Reverse<(u64, usize)>>,
+    dispatching: Vec<Completion>,
+    turn: u64,
+}
+
+impl Uring {
+    pub fn new(
+        generation: Generation,
+        buffer_bytes: usize,
+        worker: usize,
+    ) -> io::Result<(Self, Registration)> {
+        let mut slot = memory::map(buffer_bytes)?;
+        let (port, registration) =
+            FixedPort::new(Ring::new(generation)?, generation, &mut slot, worker);
+        let intake = match generation {
+            Generation::Recent => {
+                // SAFETY: `drop` withdraws it, and nothing below can fail.
+                Intake::Multishot(unsafe { Provided::offer(&port.ring, buffer_bytes) }?)
+            }
+            Generation::Linux510 => Intake::Polled(BurstReader::new(buffer_bytes)?),
+        };
+        let driver = Self {
+            port,
+            slot,
+            intake,
+            inputs: Vec::new(),
+            drains: Vec::new(),
+            line: BinaryHeap::new(),
+            dispatching: Vec::new(),
+            turn: 0,
+        };
+        Ok((driver, registration))
+    }
+
+    /// Gives an input with nothing in flight its next operation, or its end.
+    fn go_on(&mut self, worker: &mut Worker, key: usize, outcome: Outcome) {
+        let Some(input) = &mut self.inputs[key] else { return };
+        if let Outcome::Ended(error) = outcome {
+            self.inputs[key] = None;
+            worker.handle_input_ended(&mut self.port, key, error.as_ref());
+        } else if input.must_stop {
+            self.inputs[key] = None;
+            worker.handle_reading_stopped(key);
+        } else if matches!(self.intake, Intake::Multishot(_)) && !input.habit.is_large() {
+            input.state = State::InLine;
+            self.line.push(Reverse((input.last_fed_turn, key)));
+        } else {
+            input.state = State::Armed(Purpose::Readable);
+            let poll = opcode::PollAdd::new(fd(&input.peer.socket), libc::POLLIN as u32);
+            // SAFETY: the input holds the socket open until the completion.
+            unsafe { self.port.ring.queue(poll.build(), Purpose::Readable, key) };
+        }
+    }
+
+    /// No more are armed in a turn than there are buffers, or most would only fail again.
+    fn arm_receives(&mut self) {
+        for Reverse((_, key)) in std::iter::from_fn(|| self.line.pop()).take(POOL_BUFFERS) {
+            if let Some(input) =
+                self.inputs[key].as_mut().filter(|input| input.state == State::InLine)
+            {
+                input.state = State::Armed(Purpose::Receive);
+                let receive = opcode::RecvMulti::new(fd(&input.peer.socket), provided::GROUP);
+                // SAFETY: the input holds the socket open until the last completion, and the
+                // buffers stay until they are withdrawn.
+                unsafe { self.port.ring.queue(receive.build(), Purpose::Receive, key) };
+            }
+        }
+    }
+
+    /// The packet itself has been handled already.
+    fn after_receive(&mut self, worker: &mut Worker, done: Completion) {
+        let key = done.index;
+        let Some(input) = &mut self.inputs[key] else { return };
+        let outcome = match done.result {
+            Ok(0) => {
+                let mut ready = Ready { key, socket: &input.peer.socket, habit: &mut input.habit };
+                ready.after_zeros(1, &mut self.port, worker)
+            }
+            Ok(bytes) => {
+                self.port.moved.read_bytes += bytes as u64;
+                input.last_fed_turn = self.turn;
+                input.habit.note(bytes);
+                Outcome::Open
+            }
+            Err(errno) => reader::after_error(errno),
+        };
+        if !cqueue::more(done.flags) {
+            self.go_on(worker, key, outcome);
+        } else if input.habit.is_large() {
+            input.cancel(&mut self.port.ring, key);
+        }
+    }
+
+    fn after_readable(&mut self, worker: &mut Worker, done: Completion) {
+        let key = done.index;
+        let Some(input) = &mut self.inputs[key] else { return };
+        let mut ready = Ready { key, socket: &input.peer.socket, habit: &mut input.habit };
+        let outcome = match (done.result, &mut self.intake) {
+            _ if input.must_stop => Outcome::Open,
+            (Err(errno), _) => reader::after_error(errno),
+            (Ok(_), Intake::Multishot(_)) => {
+                ready.read_large(&mut self.port, &mut self.slot, worker)
+            }
+            (Ok(_), Intake::Polled(reader)) => {
+                reader.read(ready, &mut self.port, &mut self.slot, worker)
+            }
+        };
+        self.go_on(worker, key, outcome);
+    }
+}
+
+impl Input {
+    fn cancel(&mut self, ring: &mut Ring, key: usize) {
+        if let State::Armed(purpose) = self.state {
+            self.state = State::Cancelling;
+            ring.cancel(purpose, key);
+        }
+    }
+}
+
+impl Driver for Uring {
+    fn start_reading(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>) {
+        let input = Input {
+            peer,
+            state: State::InLine,
+            habit: Habit::default(),
+            must_stop: false,
+            last_fed_turn: self.turn,
+        };
+        *entry_at(&mut self.inputs, key) = Some(input);
+        self.go_on(worker, key, Outcome::Open);
+    }
+
+    fn stop_reading(&mut self, worker: &mut Worker, key: usize) {
+        let Some(input) = &mut self.inputs[key] else { return };
+        input.must_stop = true;
+        match input.state {
+            State::InLine => self.go_on(worker, key, Outcome::Open),
+            _ => input.cancel(&mut self.port.ring, key),
+        }
+    }
+
+    fn watch_writable(&mut self, _worker: &mut Worker, key: usize, peer: Arc<Peer>) {
+        let poll = opcode::PollAdd::new(fd(&peer.socket), libc::POLLOUT as u32);
+        *entry_at(&mut self.drains, key) = Some(peer);
+        // SAFETY: `drains` holds the socket open until the completion.
+        unsafe { self.port.ring.queue(poll.build(), Purpose::Writable, key) };
+    }
+
+    fn watch_signal(&mut self, signal: Signal, watched: BorrowedFd<'_>) -> io::Result<()> {
+        let poll = opcode::PollAdd::new(fd(&watched), libc::POLLIN as u32);
+        // SAFETY: a poll names no memory, and the caller keeps the descriptor until it is submitted.
+        unsafe { self.port.ring.queue(poll.build(), Purpose::Signal, signal as usize) };
+        Ok(())
+    }
+
+    fn wait(&mut self, may_sleep: bool) -> io::Result<bool> {
+        self.arm_receives();
+        self.port.ring.wait(may_sleep && self.line.is_empty());
+        Ok(!self.port.ring.completions.is_empty())
+    }
+
+    fn dispatch(&mut self, worker: &mut Worker) -> io::Result<Signals> {
+        self.turn += 1;
+        // Fixed operations reap as they go, and what they find waits for the next turn.
+        let mut completions = std::mem::take(&mut self.dispatching);
+        std::mem::swap(&mut completions, &mut self.port.ring.completions);
+        if let Intake::Multishot(provided) = &mut self.intake {
+            // SAFETY: they were just taken from this ring, and are drained below.
+            unsafe {
+                provided
+                    .lend(&completions, |packets| worker.handle_packets(&mut self.port, packets))
+            };
+        }
+        let mut fired = Signals::default();
+        for done in completions.drain(..) {
+            match done.purpose {
+                Purpose::Receive => self.after_receive(worker, done),
+                Purpose::Readable => self.after_readable(worker, done),
+                Purpose::Writable => {
+                    self.drains[done.index] = None;
+                    worker.handle_writable(&mut self.port.through(&mut self.slot), done.index);
+                }
+                Purpose::Signal => fired[done.index] = true,
+                Purpose::Immediate | Purpose::Cancel => {}
+            }
+        }
+        self.dispatching = completions;
+        Ok(fired)
+    }
+
+    fn writer(&mut self) -> &mut impl Writer<Connection> {
+        &mut self.port
+    }
+
+    fn take_moved(&mut self) -> Io {
+        std::mem::take(&mut self.port.moved)
+    }
+}
+
+impl Drop for Uring {
+    fn drop(&mut self) {
+        if let Intake::Multishot(provided) = &self.intake {
+            provided.withdraw(&self.port.ring);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+use std::io;
+use std::path::PathBuf;
+
+use crate::IoDriver;
+
+/// Why a broker did not start, or did not run to an orderly stop.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is out of range.
+    #[error("{0}")]
+    Config(String),
+    /// Another server owns the socket. It has not been disturbed.
+    #[error("another broker is serving {}", .0.display())]
+    AlreadyRunning(PathBuf),
+    /// The socket or its lock file could not be set up.
+    #[error("cannot listen on {}: {cause}", path.display())]
+    Socket {
+        /// The socket.
+        path: PathBuf,
+        /// What failed.
+        cause: io::Error,
+    },
+    /// The driver that was asked for, or the last resort of `auto`, does not work on this host.
+    #[error("the {driver} driver cannot start: {cause}")]
+    Driver {
+        /// The driver.
+        driver: IoDriver,
+        /// What failed.
+        cause: io::Error,
+    },
+    /// A worker failed, and the others were stopped.
+    #[error("a worker failed: {0}")]
+    Worker(io::Error),
+}
+
+/// Says which step an operating-system error came from.
+pub(crate) trait During<T> {
+    fn during(self, step: impl std::fmt::Display) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, step: impl std::fmt::Display) -> io::Result<T> {
+        self.map_err(Into::into)
+            .map_err(|error| io::Error::new(error.kind(), format!("{step}: {error}")))
+    }
+}

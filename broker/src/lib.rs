@@ -1,0 +1,32 @@
+//! The fims broker as a library, for programs and tests that embed it. `fims_server` is a thin
+//! shell round it.
+//!
+//! ```
+//! use fims_broker::{Broker, Config};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let mut config = Config::default();
+//! config.socket = folder.path().join("fims.socket");
+//! let broker = Broker::start(&config)?;
+//! // Clients can connect now.
+//! let totals = broker.stop()?;
+//! assert_eq!(totals.outbound.shed.total(), 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! It logs through [`tracing`] from its workers, so a subscriber should not block.
+
+mod config;
+mod driver;
+mod error;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod logic;
+#[cfg(not(feature = "internals"))]
+mod logic;
+mod server;
+
+pub use config::{Config, IoDriver, Placement};
+pub use error::Error;
+pub use fims_wire::stats::Stats;
+pub use server::{Broker, Stopper};

@@ -1,0 +1,180 @@
+//! What the workers share.
+//!
+//! Locks are taken in this order, and never two outboxes at once: the table's editor or the
+//! registry, then one peer's outbox or profile.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::CachePadded;
+use fims_wire::Dialect;
+use fims_wire::stats::{Io, Stats};
+use slab::Slab;
+
+use super::peer::{Credentials, Peer, Reason};
+use super::session::Session;
+use super::sync::{AtomicBool, AtomicUsize, Mutex, Ordering, Snapshot, snapshot_of};
+use super::table::Table;
+use crate::Placement;
+
+/// The settings that the logic follows. [`Config`](crate::Config) describes them.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Rules {
+    pub workers: usize,
+    pub placement: Placement,
+    pub message_bytes_max: usize,
+    pub backlog_bytes: usize,
+    pub total_backlog_bytes: usize,
+    pub connections_max: usize,
+    pub handshake_timeout: Duration,
+    pub hold_timeout: Duration,
+}
+
+/// One subscription in the table.
+pub struct Subscriber<S> {
+    pub peer: Arc<Peer<S>>,
+    pub dialect: Dialect,
+    pub pub_only: bool,
+}
+
+impl<S> Clone for Subscriber<S> {
+    fn clone(&self) -> Self {
+        Self { peer: self.peer.clone(), ..*self }
+    }
+}
+
+/// What others may send to one worker or ask of it.
+pub struct Desk<S> {
+    pub arrivals: SegQueue<Session<S>>,
+    /// The share of a core that it last used, and when.
+    pub load: Mutex<Option<(f32, Instant)>>,
+    io: Mutex<Io>,
+}
+
+struct Registry<S> {
+    open: Slab<Arc<Peer<S>>>,
+    next_id: u64,
+    /// The totals of the connections that have ended.
+    retired: Stats,
+}
+
+/// One broker's shared state.
+pub struct Bus<S> {
+    pub(super) rules: Rules,
+    pub(super) table: Snapshot<Table<Subscriber<S>>>,
+    /// Held from reading the table to publishing its successor.
+    pub(super) table_editor: Mutex<()>,
+    pub(super) desks: Vec<CachePadded<Desk<S>>>,
+    pub(super) backlog_bytes: CachePadded<AtomicUsize>,
+    /// Connections that are still being read, plus backlogs that are still being drained.
+    pub(super) unfinished: CachePadded<AtomicUsize>,
+    registry: Mutex<Registry<S>>,
+    is_stopping: AtomicBool,
+}
+
+impl<S> Bus<S> {
+    /// A bus with no clients.
+    pub fn new(rules: Rules) -> Self {
+        let desk = || Desk {
+            arrivals: SegQueue::new(),
+            load: Mutex::new(None),
+            io: Mutex::new(Io::default()),
+        };
+        Self {
+            rules,
+            table: snapshot_of(Table::default()),
+            table_editor: Mutex::new(()),
+            desks: (0..rules.workers).map(|_| desk().into()).collect(),
+            backlog_bytes: AtomicUsize::new(0).into(),
+            unfinished: AtomicUsize::new(0).into(),
+            registry: Mutex::new(Registry {
+                open: Slab::new(),
+                next_id: 0,
+                retired: Stats::default(),
+            }),
+            is_stopping: AtomicBool::new(false),
+        }
+    }
+
+    /// Begins the shutdown. The caller wakes the workers.
+    pub fn request_stop(&self) {
+        self.is_stopping.store(true, Ordering::Release);
+    }
+
+    /// Whether the shutdown has begun.
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Acquire)
+    }
+
+    /// Adds to what a worker's driver has moved.
+    pub fn count_io(&self, worker: usize, moved: Io) {
+        *self.desks[worker].io.lock() += moved;
+    }
+
+    /// The counters. Each client's add up, and so their sum does.
+    pub fn stats(&self) -> Stats {
+        let registry = self.registry.lock();
+        let mut stats = registry.retired.clone();
+        stats.clients = registry.open.iter().map(|(_, peer)| peer.stats()).collect();
+        drop(registry);
+        stats.clients.sort_unstable_by_key(|client| client.id);
+        for client in &stats.clients {
+            stats.inbound += client.inbound;
+            stats.outbound += client.outbound;
+        }
+        for desk in &self.desks {
+            stats.io += *desk.io.lock();
+        }
+        stats
+    }
+
+    /// Makes a peer of the socket, or closes it if the connection limit is reached.
+    pub(super) fn register(&self, socket: S, credentials: Credentials) -> Option<Arc<Peer<S>>> {
+        let mut registry = self.registry.lock();
+        if registry.open.len() >= self.rules.connections_max {
+            registry.count_disconnect(Reason::TooManyConnections);
+            return None;
+        }
+        registry.next_id += 1;
+        let peer = Peer::new(socket, credentials, registry.next_id, registry.open.vacant_key());
+        let slot = registry.open.insert(Arc::new(peer));
+        self.unfinished.fetch_add(1, Ordering::AcqRel);
+        Some(registry.open[slot].clone())
+    }
+
+    /// Moves a closed peer's counts into the totals, in one step as [`stats`](Self::stats) sees it.
+    pub(super) fn retire(&self, peer: &Peer<S>, reason: Reason) {
+        let mut registry = self.registry.lock();
+        registry.retired.inbound += peer.profile.lock().inbound;
+        let mut outbox = peer.outbox.lock();
+        outbox.is_retired = true;
+        registry.retired.outbound += outbox.counts();
+        registry.count_disconnect(reason);
+        registry.open.remove(peer.slot);
+    }
+
+    /// Counts frames that a worker matched to a peer just as it retired.
+    pub(super) fn count_too_late(&self, frames: u64) {
+        let totals = &mut self.registry.lock().retired.outbound;
+        totals.deliveries += frames;
+        totals.shed.disconnected += frames;
+    }
+
+    /// The peers that have a backlog, with its size.
+    pub(super) fn backlogs(&self) -> Vec<(usize, Arc<Peer<S>>)> {
+        let registry = self.registry.lock();
+        let sized = registry
+            .open
+            .iter()
+            .map(|(_, peer)| (peer.backlog_bytes.load(Ordering::Relaxed), peer));
+        sized.filter(|&(bytes, _)| bytes > 0).map(|(bytes, peer)| (bytes, peer.clone())).collect()
+    }
+}
+
+impl<S> Registry<S> {
+    fn count_disconnect(&mut self, reason: Reason) {
+        *self.retired.disconnects.entry(reason.name().to_owned()).or_default() += 1;
+    }
+}

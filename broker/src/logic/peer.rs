@@ -1,0 +1,134 @@
+//! What every worker may know of one connection.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use fims_wire::stats::{ClientStats, Inbound};
+
+use super::outbox::Outbox;
+use super::sync::{AtomicU8, AtomicUsize, Mutex, Ordering};
+
+const INPUT_ENDED: u8 = 1;
+const INPUT_AWAITED: u8 = 2;
+
+/// Who the kernel says connected.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Credentials {
+    /// 0 if it is outside the broker's pid namespace.
+    pub pid: u32,
+    /// Its effective user.
+    pub uid: u32,
+}
+
+/// Why a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    ClosedByClient,
+    BadGreeting,
+    WrongVersion,
+    BadName,
+    HandshakeTimeout,
+    TooManyConnections,
+    UnreadAnswers,
+    SocketError,
+    Shutdown,
+}
+
+impl Reason {
+    /// As logs and counters name it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClosedByClient => "closed-by-client",
+            Self::BadGreeting => "bad-greeting",
+            Self::WrongVersion => "wrong-version",
+            Self::BadName => "bad-name",
+            Self::HandshakeTimeout => "handshake-timeout",
+            Self::TooManyConnections => "too-many-connections",
+            Self::UnreadAnswers => "unread-answers",
+            Self::SocketError => "socket-error",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}
+
+/// What the reading worker makes known.
+#[derive(Default)]
+pub struct Profile {
+    pub inbound: Inbound,
+    pub worker: usize,
+    pub subscriptions: usize,
+    /// Some worker is reporting this client's malformed frames.
+    pub is_watched: bool,
+}
+
+/// One connection.
+pub struct Peer<S> {
+    /// Closed when the peer is dropped.
+    pub socket: S,
+    pub(super) id: u64,
+    /// Small, and unique among open connections.
+    pub(super) slot: usize,
+    pub(super) outbox: Mutex<Outbox>,
+    pub(super) profile: Mutex<Profile>,
+    /// The outbox's charge, readable without its lock.
+    pub(super) backlog_bytes: AtomicUsize,
+    credentials: Credentials,
+    /// Escaped, so that it is safe wherever it is shown.
+    name: OnceLock<String>,
+    input: AtomicU8,
+}
+
+impl<S> Peer<S> {
+    pub(super) fn new(socket: S, credentials: Credentials, id: u64, slot: usize) -> Self {
+        Self {
+            socket,
+            id,
+            slot,
+            outbox: Mutex::new(Outbox::new()),
+            profile: Mutex::new(Profile::default()),
+            backlog_bytes: AtomicUsize::new(0),
+            credentials,
+            name: OnceLock::new(),
+            input: AtomicU8::new(0),
+        }
+    }
+
+    pub(super) fn set_name(&self, name: &[u8]) {
+        self.name.get_or_init(|| name.escape_ascii().to_string());
+    }
+
+    /// Records that all its frames are routed, and says whether the accepting worker waits for that.
+    pub(super) fn end_input(&self) -> bool {
+        self.input.fetch_or(INPUT_ENDED, Ordering::AcqRel) & INPUT_AWAITED != 0
+    }
+
+    /// Asks to be woken by [`end_input`](Self::end_input), and says whether that is still to come.
+    pub(super) fn await_input(&self) -> bool {
+        self.input.fetch_or(INPUT_AWAITED, Ordering::AcqRel) & INPUT_ENDED == 0
+    }
+
+    pub(super) fn has_input_ended(&self) -> bool {
+        self.input.load(Ordering::Acquire) & INPUT_ENDED != 0
+    }
+
+    pub(super) fn stats(&self) -> ClientStats {
+        let mut stats = ClientStats::default();
+        stats.id = self.id;
+        stats.name = self.name.get().cloned().unwrap_or_default();
+        (stats.pid, stats.uid) = (self.credentials.pid, self.credentials.uid);
+        stats.outbound = self.outbox.lock().counts();
+        let profile = self.profile.lock();
+        (stats.inbound, stats.worker) = (profile.inbound, profile.worker);
+        stats.subscriptions = profile.subscriptions;
+        stats
+    }
+}
+
+impl<S> fmt::Display for Peer<S> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.get() {
+            Some(name) => write!(formatter, "\"{name}\" (pid {})", self.credentials.pid),
+            None => write!(formatter, "an unnamed client (pid {})", self.credentials.pid),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Frames for the broker itself, and its answers.
+
+use std::sync::Arc;
+
+use fims_wire::extension::{self, Features};
+use fims_wire::subscription::{self, Refusal};
+use fims_wire::{BROKER_NAME, Dialect, Frame};
+
+use super::{Router, Turn};
+use crate::logic::backlog::Answer;
+use crate::logic::bus::Subscriber;
+use crate::logic::outbox::from_broker;
+use crate::logic::session::{Interest, Session, interests_in};
+use crate::logic::table::Table;
+use crate::logic::{Socket, Writer};
+
+impl<S: Socket> Router<S> {
+    #[cold]
+    pub(super) fn take_control(
+        &mut self,
+        turn: &mut Turn<'_, impl Writer<S>>,
+        session: &mut Session<S>,
+        frame: &Frame<'_>,
+        dialect: Dialect,
+    ) {
+        // Whoever reads an answer may rely on all that came before it being routed and counted.
+        self.flush(turn);
+        self.tally.received += 1;
+        self.tally.control += 1;
+        self.publish_tally(&session.peer);
+        session.peer.outbox.lock().dialect = dialect;
+        match frame.method {
+            extension::NEGOTIATE if frame.body.is_empty() => {
+                self.negotiate(turn.writer, session, frame, dialect)
+            }
+            extension::FLUSH if session.features.contains(Features::FLUSH) => {
+                let answer = Frame { method: extension::FLUSH, uri: frame.uri, ..Frame::default() };
+                self.answer(turn.writer, session, plain_answer(answer, dialect));
+            }
+            extension::STATS if session.features.contains(Features::STATS) => {
+                self.report_stats(turn.writer, session, dialect);
+            }
+            _ => match subscription::parse(frame.body) {
+                Ok(list) => self.subscribe(turn.writer, session, interests_in(list), dialect),
+                Err(refusal) => self.refuse(turn.writer, session, refusal, dialect),
+            },
+        }
+    }
+
+    /// A client waits for the answer to any `sub`, so even an unreadable one gets it.
+    pub(super) fn refuse_if_subscription(
+        &mut self,
+        turn: &mut Turn<'_, impl Writer<S>>,
+        session: &Session<S>,
+        bytes: &[u8],
+    ) {
+        let possible = [Dialect::Long, Dialect::Short].into_iter();
+        let mut possible =
+            possible.filter(|&dialect| session.dialect.is_none_or(|known| known == dialect));
+        if let Some(dialect) = possible.find(|dialect| dialect.is_for_broker(bytes)) {
+            self.flush(turn);
+            self.refuse(turn.writer, session, Refusal::Malformed, dialect);
+        }
+    }
+
+    #[inline]
+    pub(super) fn report_no_responders(
+        &mut self,
+        turn: &mut Turn<'_, impl Writer<S>>,
+        session: &Session<S>,
+        &Frame { uri, replyto, .. }: &Frame<'_>,
+    ) {
+        if let Some(dialect) = session.dialect
+            && session.features.contains(Features::NO_RESPONDERS)
+            && !replyto.is_empty()
+        {
+            let answer =
+                Frame { method: extension::NO_RESPONDERS, uri, replyto, ..Frame::default() };
+            self.answer(turn.writer, session, plain_answer(answer, dialect));
+        }
+    }
+
+    /// Takes a connection that has ended out of the table.
+    pub fn unsubscribe(&mut self, session: &mut Session<S>) {
+        if !session.interests.is_empty() {
+            let bus = &self.courier.bus;
+            let _editing = bus.table_editor.lock();
+            bus.table.store(edited(&bus.table.load(), session, Vec::new()));
+        }
+    }
+
+    pub fn answer(&mut self, writer: &mut impl Writer<S>, session: &Session<S>, answer: Answer) {
+        let peer = &session.peer;
+        self.courier.with_outbox(peer, |outbox, _| outbox.answer((writer, &peer.socket), answer));
+    }
+
+    fn subscribe(
+        &mut self,
+        writer: &mut impl Writer<S>,
+        session: &mut Session<S>,
+        interests: Vec<Interest>,
+        dialect: Dialect,
+    ) {
+        session.peer.profile.lock().subscriptions = interests.len();
+        let answer =
+            plain_answer(Frame { body: subscription::ACCEPTED, ..Frame::default() }, dialect);
+        let bus = self.courier.bus.clone();
+        let editing = bus.table_editor.lock();
+        // Kept to the end, so that its paths are freed outside both locks.
+        let old_table = bus.table.load();
+        let new_table = edited(&old_table, session, interests);
+        // A worker that sees the new table must take this lock to write, and so comes after the
+        // answer. One that read its frame after the answer could be read sees the new table.
+        self.courier.with_outbox(&session.peer, |outbox, bus| {
+            bus.table.store(new_table);
+            drop(editing);
+            outbox.answer((writer, &session.peer.socket), answer);
+        });
+    }
+
+    fn refuse(
+        &mut self,
+        writer: &mut impl Writer<S>,
+        session: &Session<S>,
+        refusal: Refusal<'_>,
+        dialect: Dialect,
+    ) {
+        let body = &refusal.to_answer();
+        tracing::info!("{} had a subscription refused: {}", session.peer, body.escape_ascii());
+        self.answer(writer, session, plain_answer(Frame { body, ..Frame::default() }, dialect));
+    }
+
+    fn negotiate(
+        &mut self,
+        writer: &mut impl Writer<S>,
+        session: &mut Session<S>,
+        frame: &Frame<'_>,
+        dialect: Dialect,
+    ) {
+        let mut grants = Features::from_list(frame.uri);
+        if dialect == Dialect::Short {
+            grants -= Features::BATCH;
+        }
+        session.features |= grants;
+        let list = grants.to_list();
+        let answer =
+            Frame { method: extension::NEGOTIATE, uri: list.as_bytes(), ..Frame::default() };
+        self.answer(writer, session, Answer { bytes: from_broker(answer, dialect), grants });
+    }
+
+    fn report_stats(
+        &mut self,
+        writer: &mut impl Writer<S>,
+        session: &Session<S>,
+        dialect: Dialect,
+    ) {
+        let bus = &self.courier.bus;
+        let make = || {
+            serde_json::to_vec(&bus.stats()).expect("counters and names always serialise").into()
+        };
+        let document: Arc<[u8]> = self.stats_document.get_or_insert_with(make).clone();
+        let part = Frame {
+            method: extension::STATS,
+            uri: extension::STATS_CONTINUES,
+            process_name: BROKER_NAME,
+            ..Frame::default()
+        };
+        let mut bodies =
+            document.chunks(bus.rules.message_bytes_max - part.encoded_len(dialect)).peekable();
+        while let Some(body) = bodies.next()
+            && session.peer.outbox.lock().is_open()
+        {
+            let uri = if bodies.peek().is_some() { part.uri } else { &[] };
+            self.answer(writer, session, plain_answer(Frame { uri, body, ..part }, dialect));
+        }
+    }
+}
+
+fn plain_answer(frame: Frame<'_>, dialect: Dialect) -> Answer {
+    Answer { bytes: from_broker(frame, dialect), grants: Features::empty() }
+}
+
+/// The table with the session's interests replaced. Those that stay are not touched.
+fn edited<S>(
+    table: &Table<Subscriber<S>>,
+    session: &mut Session<S>,
+    new: Vec<Interest>,
+) -> Arc<Table<Subscriber<S>>> {
+    let mut table = table.clone();
+    let (peer, dialect) = (&session.peer, session.dialect.unwrap_or(Dialect::Long));
+    let old = &session.interests;
+    for interest in old.iter().filter(|interest| new.binary_search(interest).is_err()) {
+        table.remove(&interest.uri, |subscriber| Arc::ptr_eq(&subscriber.peer, peer));
+    }
+    for interest in new.iter().filter(|interest| old.binary_search(interest).is_err()) {
+        table.insert(
+            &interest.uri,
+            Subscriber { peer: peer.clone(), dialect, pub_only: interest.pub_only },
+        );
+    }
+    session.interests = new;
+    Arc::new(table)
+}

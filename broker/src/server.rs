@@ -1,0 +1,189 @@
+//! Starting and stopping the worker threads.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use bytesize::ByteSize;
+use tracing::{info, warn};
+
+use crate::driver::{self, Assignment, Listener, Registration, Shared, host};
+use crate::error::During;
+use crate::logic::{ACCEPTING_WORKER, Rules};
+use crate::{Config, Error, IoDriver, Stats};
+
+/// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
+pub struct Broker {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<io::Result<()>>>,
+    driver: IoDriver,
+    /// Dropped after the workers have been joined, which removes the socket.
+    _listener: Arc<Listener>,
+}
+
+/// Stops a broker from another thread.
+#[derive(Clone)]
+pub struct Stopper(Arc<Shared>);
+
+impl Stopper {
+    /// Begins the shutdown, and returns at once.
+    pub fn stop(&self) {
+        self.0.request_stop();
+    }
+}
+
+impl Broker {
+    /// Takes the socket and starts the workers. Clients can connect when this returns.
+    pub fn start(config: &Config) -> Result<Self, Error> {
+        config.validate()?;
+        let listener = Arc::new(Listener::bind(config)?);
+        let rules = Rules {
+            workers: config.workers,
+            placement: config.placement,
+            message_bytes_max: carried_message_size(config)?,
+            backlog_bytes: config.backlog_bytes,
+            total_backlog_bytes: config.total_backlog_bytes,
+            connections_max: config.max_connections,
+            handshake_timeout: config.handshake_timeout,
+            hold_timeout: config.hold_timeout,
+        };
+        let (preferred, last_resort) = match config.io {
+            IoDriver::Auto => (&[IoDriver::Uring, IoDriver::Uring510][..], IoDriver::Epoll),
+            forced => (&[][..], forced),
+        };
+        let mut passed_over = Vec::new();
+        let launch = |driver| Self::launch(config, rules, driver, &listener);
+        let started = preferred.iter().find_map(|&driver| {
+            launch(driver).map_err(|error| passed_over.push(error.to_string())).ok()
+        });
+        let (broker, registrations) = started.map_or_else(|| launch(last_resort), Ok)?;
+
+        let why = match (config.io, passed_over.is_empty()) {
+            (IoDriver::Auto, true) => "this kernel has all that it needs".to_owned(),
+            (IoDriver::Auto, false) => passed_over.join("; "),
+            _ => "it was asked for".to_owned(),
+        };
+        info!("driver {}, because {why}", broker.driver);
+        report_registrations(&registrations);
+        info!(
+            "listening on {} with {} worker(s); messages up to {} bytes",
+            config.socket.display(),
+            config.workers,
+            rules.message_bytes_max
+        );
+        Ok(broker)
+    }
+
+    /// The driver in use, which is never `Auto`.
+    pub fn driver(&self) -> IoDriver {
+        self.driver
+    }
+
+    /// The counters as they stand.
+    pub fn stats(&self) -> Stats {
+        self.shared.bus.stats()
+    }
+
+    /// A handle that makes [`wait`](Self::wait) return.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.shared.clone())
+    }
+
+    /// Stops accepting, routes what was already sent, delivers backlogs for up to three seconds
+    /// and removes the socket. Gives the final counters.
+    pub fn stop(self) -> Result<Stats, Error> {
+        self.shared.request_stop();
+        self.wait()
+    }
+
+    /// Waits until a [`Stopper`] has been used or a worker has failed.
+    pub fn wait(mut self) -> Result<Stats, Error> {
+        self.join().map_err(Error::Worker)?;
+        Ok(self.stats())
+    }
+
+    fn join(&mut self) -> io::Result<()> {
+        let outcomes: Vec<_> = self.workers.drain(..).map(JoinHandle::join).collect();
+        outcomes
+            .into_iter()
+            .try_for_each(|outcome| outcome.map_err(|_| io::Error::other("it panicked"))?)
+    }
+
+    /// Starts every worker on one driver, or none: trying it is the only probe to be trusted.
+    fn launch(
+        config: &Config,
+        rules: Rules,
+        driver: IoDriver,
+        listener: &Arc<Listener>,
+    ) -> Result<(Self, Vec<Registration>), Error> {
+        let failed = |cause| Error::Driver { driver, cause };
+        let shared = Arc::new(Shared::new(rules).map_err(failed)?);
+        let mut broker = Self { shared, workers: Vec::new(), driver, _listener: listener.clone() };
+        let cpus = host::allowed_cpus();
+        let mut registrations = vec![];
+        // The accepting worker comes last, so that no client meets a launch that then fails.
+        for index in
+            (0..config.workers).filter(|&index| index != ACCEPTING_WORKER).chain([ACCEPTING_WORKER])
+        {
+            let assignment = Assignment {
+                shared: broker.shared.clone(),
+                index,
+                driver,
+                cpu: cpus.get(index % cpus.len().max(1)).copied(),
+                listener: (index == ACCEPTING_WORKER).then(|| listener.clone()),
+                busy_poll: config.busy_poll,
+            };
+            let (ready, report) = mpsc::channel();
+            let thread = thread::Builder::new().name(format!("fims-worker-{index}"));
+            let spawned = thread.spawn(move || driver::run_worker(assignment, ready));
+            broker.workers.push(spawned.during("starting a thread").map_err(failed)?);
+            match report.recv() {
+                Ok(registration) => registrations.push(registration),
+                Err(mpsc::RecvError) => {
+                    broker.shared.request_stop();
+                    return Err(failed(broker.join().err().unwrap_or(io::ErrorKind::Other.into())));
+                }
+            }
+        }
+        Ok((broker, registrations))
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.shared.request_stop();
+        if let Err(error) = self.join() {
+            tracing::error!("{}", Error::Worker(error));
+        }
+    }
+}
+
+fn carried_message_size(config: &Config) -> Result<usize, Error> {
+    let carried = host::packet_bytes_max()
+        .map_err(|cause| Error::Socket { path: config.socket.clone(), cause })?;
+    if carried < config.max_message_size {
+        warn!(
+            "messages are limited to {carried} bytes instead of {}, because net.core.wmem_max is {}; \
+             to lift that, run: sysctl -w net.core.wmem_max={}",
+            config.max_message_size,
+            host::wmem_max_behind(carried),
+            fims_wire::MESSAGE_BYTES_MAX
+        );
+    }
+    Ok(carried.min(config.max_message_size))
+}
+
+fn report_registrations(registrations: &[Registration]) {
+    let sizes: Vec<usize> =
+        registrations.iter().filter_map(|slot| slot.as_ref().ok().copied()).collect();
+    let summary = format!(
+        "registered {} of buffers, for {} of {} worker(s)",
+        ByteSize(sizes.iter().sum::<usize>() as u64),
+        sizes.len(),
+        registrations.len()
+    );
+    match registrations.iter().find_map(|slot| slot.as_ref().err()) {
+        Some(why) => info!("{summary}; running unregistered because {why}"),
+        None => info!("{summary}"),
+    }
+}
