@@ -1,0 +1,53 @@
+use fims_wire::Frame;
+
+use crate::Error;
+
+/// A message to send. It borrows its parts, which may be text or bytes.
+///
+/// ```
+/// # use fims_client::Message;
+/// let request = Message::new("set", "/site/mode").body(r#"{"value":2}"#).replyto("/me");
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Message<'a>(Frame<'a>);
+
+impl<'a> Message<'a> {
+    /// A message with no body. Usual methods are `pub`, `set`, `get`, `post` and `del`.
+    #[inline]
+    pub fn new(
+        method: &'a (impl AsRef<[u8]> + ?Sized),
+        uri: &'a (impl AsRef<[u8]> + ?Sized),
+    ) -> Self {
+        Self(Frame { method: method.as_ref(), uri: uri.as_ref(), ..Frame::default() })
+    }
+
+    /// Sets the body, which the broker never looks at.
+    #[inline]
+    pub fn body(self, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self(Frame { body: body.as_ref(), ..self.0 })
+    }
+
+    /// Asks for a `set` to this URI in reply. Subscribe to it first.
+    #[inline]
+    pub fn replyto(self, replyto: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self(Frame { replyto: replyto.as_ref(), ..self.0 })
+    }
+
+    /// Says on whose behalf the message is sent. Nothing checks it.
+    #[inline]
+    pub fn username(self, username: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self(Frame { username: username.as_ref(), ..self.0 })
+    }
+
+    /// The frame, if a broker would route it.
+    #[inline]
+    pub(crate) fn signed(&self, process_name: &'a [u8]) -> Result<Frame<'a>, Error> {
+        match self.0 {
+            Frame { method: [], .. } => Err(Error::MissingField("method")),
+            Frame { uri: [], .. } => Err(Error::MissingField("uri")),
+            frame if frame.is_for_broker() => Err(Error::ReservedMethod),
+            frame => Ok(Frame { process_name, ..frame }),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::Context;
+use lexopt::Arg;
+
+/// A command line as GNU `getopt` reads it, which is what site scripts are written against.
+#[derive(Debug, Default)]
+pub struct Arguments {
+    flags: BTreeMap<char, Vec<u8>>,
+    first_word: Option<Vec<u8>>,
+}
+
+impl Arguments {
+    /// Gives `None` if help was asked for.
+    pub(crate) fn parse(
+        words: impl Iterator<Item = OsString>,
+        flags: &str,
+    ) -> Result<Option<Self>, lexopt::Error> {
+        let mut parser = lexopt::Parser::from_args(words);
+        parser.set_short_equals(false);
+        let mut arguments = Self::default();
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Arg::Short(flag) if flags.contains(flag) => {
+                    arguments.flags.insert(flag, parser.value()?.into_vec());
+                }
+                Arg::Short('h') | Arg::Long("help") => return Ok(None),
+                Arg::Value(word) => {
+                    arguments.first_word.get_or_insert(word.into_vec());
+                }
+                unknown => return Err(unknown.unexpected()),
+            }
+        }
+        Ok(Some(arguments))
+    }
+
+    /// The last value given for a flag.
+    pub fn get(&self, flag: char) -> Option<&[u8]> {
+        self.flags.get(&flag).map(Vec::as_slice)
+    }
+
+    /// The same, for a flag that must be given.
+    pub fn require(&self, flag: char, meaning: &str) -> anyhow::Result<&[u8]> {
+        self.get(flag).with_context(|| format!("-{flag} {meaning} is required; -h shows the usage"))
+    }
+
+    /// The first word that belongs to no flag.
+    pub fn first_word(&self) -> Option<&[u8]> {
+        self.first_word.as_deref()
+    }
+}

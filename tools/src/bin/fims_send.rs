@@ -1,0 +1,68 @@
+//! Sends one message, and prints the reply if one is asked for.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use fims_client::{Client, Error, Message, Subscription};
+use fims_tools::{Arguments, note, print};
+use fims_wire::MESSAGE_BYTES_MAX;
+
+const NAME: &str = "fims_send";
+
+const HELP: &str = "\
+Usage: fims_send -m METHOD -u URI [-r REPLYTO] [-n USERNAME] [-f FILE] [BODY]
+
+  -m METHOD    usually pub, set, get, post or del
+  -u URI       where to send
+  -r REPLYTO   wait up to 5 s for a reply on this URI, and print its body
+  -n USERNAME  send under this username
+  -f FILE      take the body from this file instead of BODY
+
+Put -- before a BODY that begins with a dash. FIMS_SOCKET names the broker's socket.
+";
+
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+
+fn main() -> ExitCode {
+    fims_tools::run(NAME, "murnf", HELP, send)
+}
+
+fn send(arguments: &Arguments) -> anyhow::Result<()> {
+    let message = Message::new(arguments.require('m', "METHOD")?, arguments.require('u', "URI")?);
+    let from_file =
+        arguments.get('f').map(|path| read_body(Path::new(OsStr::from_bytes(path)))).transpose()?;
+    let message = message
+        .body(from_file.as_deref().or(arguments.first_word()).unwrap_or_default())
+        .username(arguments.get('n').unwrap_or_default());
+
+    let mut client = Client::connect(NAME)?;
+    let Some(replyto) = arguments.get('r') else { return Ok(client.send(&message)?) };
+    client.subscribe([Subscription::to(replyto)])?;
+    client.send(&message.replyto(replyto))?;
+    match client.receive(Some(REPLY_TIMEOUT)) {
+        Ok(reply) => print(&[reply.body, b"\n"].concat())?,
+        // Scripts depend on this being a success.
+        Err(Error::TimedOut) => note("Receive Timeout."),
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+fn read_body(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MESSAGE_BYTES_MAX as u64 + 1).read_to_end(&mut body))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        body.len() <= MESSAGE_BYTES_MAX,
+        "{} is larger than any message, at over {MESSAGE_BYTES_MAX} bytes",
+        path.display()
+    );
+    Ok(body)
+}

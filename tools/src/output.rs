@@ -1,0 +1,43 @@
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+/// Writes to standard output at once. A pipe or a file gets the exact bytes; a terminal gets
+/// control characters escaped, so that a message cannot take it over.
+pub fn print(text: &[u8]) -> io::Result<()> {
+    let mut output = io::stdout().lock();
+    if output.is_terminal() {
+        output.write_all(for_terminal(text).as_bytes())?;
+    } else {
+        output.write_all(text)?;
+    }
+    output.flush()
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub fn note(line: impl Display) {
+    let _ = io::stderr().write_all(for_terminal(format!("{line}\n").as_bytes()).as_bytes());
+}
+
+fn for_terminal(text: &[u8]) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for chunk in text.utf8_chunks() {
+        for character in chunk.valid().replace("\r\n", "\n").chars() {
+            if character.is_control() && !matches!(character, '\n' | '\t') {
+                shown.extend(character.escape_default());
+            } else {
+                shown.push(character);
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_terminal_gets_text_and_nothing_else() {
+        let hostile = b"\x1b[2J\xc2\x9b\xff\rgr\xc3\xbcn\t{\r\n}";
+        assert_eq!(super::for_terminal(hostile), "\\u{1b}[2J\\u{9b}\\xff\\rgr\u{fc}n\t{\n}");
+    }
+}
