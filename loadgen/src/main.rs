@@ -1,0 +1,74 @@
+//! `fims-loadgen`: measures fims brokers beside baselines and peers, and checks every delivery.
+#![forbid(unsafe_code)]
+
+mod cpus;
+mod plan;
+mod report;
+mod runner;
+mod scenarios;
+mod systems;
+mod workload;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::plan::{Common, Measurement};
+use self::report::Report;
+
+/// Measures fims brokers beside baselines and peers, and checks every delivery for loss and order
+#[derive(Parser)]
+#[command(name = "fims-loadgen", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Measure(Measurement),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    let descriptors = getrlimit(Resource::Nofile);
+    // If this fails, the scenario that runs out says so.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+    let outcome = match command {
+        Command::Measure(measurement) => measure(&measurement, &common),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("fims-loadgen: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn measure(measurement: &Measurement, common: &Common) -> anyhow::Result<()> {
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
+    }
+    let (setup, method) = (common.setup(), common.method());
+    let rows = runner::run(&measurement.groups(common)?, common.rounds, &setup, method)?;
+    anyhow::ensure!(!rows.is_empty(), "none of those systems can run this scenario");
+    let report = Report::new(rows, common.rounds, &setup, method)?;
+    let output = if common.json {
+        serde_json::to_string_pretty(&report)? + "\n"
+    } else {
+        report::text(&report)
+    };
+    std::io::stdout().write_all(output.as_bytes())?;
+    if let Some(path) = &common.svg {
+        std::fs::write(path, report::chart(&report))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

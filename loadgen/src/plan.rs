@@ -1,0 +1,259 @@
+//! The command line's measurements, as groups of scenarios and systems.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use fims_broker::{IoDriver, Placement};
+
+use crate::runner::Group;
+use crate::scenarios::{Method, SMALL_BODY_BYTES, Scenario, Table};
+use crate::systems::{Setup, System};
+use crate::workload::{BODY_BYTES_MIN, PUBLISHERS_MAX};
+
+const COMPARED_BODY_BYTES: [usize; 5] = [128, 1 << 10, 4 << 10, 16 << 10, 64 << 10];
+const COMPARED_RATE: u64 = 20_000;
+
+#[derive(clap::Subcommand)]
+pub enum Measurement {
+    /// Every scenario on the JSON baseline, the threaded relay, and our broker plain and batched
+    Compare,
+    /// Publishers to subscribers that each hear all of them
+    Throughput {
+        #[command(flatten)]
+        bodies: Bodies,
+        #[arg(long, default_value_t = 1, value_parser = count(PUBLISHERS_MAX))]
+        publishers: usize,
+        #[arg(long, default_value = "1", value_delimiter = ',', value_parser = count(1000))]
+        subscribers: Vec<usize>,
+    },
+    /// One request and its reply at a time
+    RoundTrip {
+        #[command(flatten)]
+        bodies: Bodies,
+    },
+    /// One-way latency at a fixed rate, counted from when each message was due
+    Latency {
+        #[command(flatten)]
+        bodies: Bodies,
+        /// Messages a second
+        #[arg(long, default_value_t = NonZero::new(COMPARED_RATE).expect("it is not zero"))]
+        rate: NonZero<u64>,
+        /// Further subscribers that never read; only our broker can be run with any
+        #[arg(long, default_value = "0", value_delimiter = ',')]
+        stopped: Vec<usize>,
+    },
+    /// Traffic shaped like a battery site's
+    Mix,
+    /// Independent pairs on one worker, two, and so on up to the number of CPUs
+    Scaling,
+    /// Routing and subscribing among 1,000 and 100,000 subscriptions
+    Churn,
+}
+
+#[derive(clap::Args)]
+pub struct Bodies {
+    /// Body sizes, such as 128,4KiB
+    #[arg(long, default_value = "128", value_delimiter = ',', value_parser = body_size)]
+    size: Vec<usize>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Measuring")]
+pub struct Common {
+    /// The systems to run, instead of the command's usual ones
+    #[arg(long, global = true, value_enum, value_delimiter = ',')]
+    systems: Vec<System>,
+    /// Also run nats-server and redis-server, if they are on PATH
+    #[arg(long, global = true)]
+    peers: bool,
+    /// Measure the running broker at this socket instead of an embedded one
+    #[arg(long, global = true, value_name = "PATH", env = fims_wire::SOCKET_VARIABLE)]
+    socket: Option<PathBuf>,
+    /// The embedded broker's workers, and the CPUs that every server gets
+    #[arg(long, global = true, default_value_t = 1, value_parser = count(1024))]
+    workers: usize,
+    /// The embedded broker's driver
+    #[arg(long, global = true, value_enum, default_value_t = IoDriver::Auto)]
+    io: IoDriver,
+    /// The embedded broker's placement
+    #[arg(long, global = true, value_enum, default_value_t = Placement::Adaptive)]
+    placement: Placement,
+    /// Rounds of each scenario on each system
+    #[arg(long, global = true, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    pub rounds: u16,
+    /// How long each round is measured
+    #[arg(long, global = true, value_name = "TIME", default_value = "200ms", value_parser = round_time)]
+    round_time: Duration,
+    /// The most messages that a publisher has in flight
+    #[arg(long, global = true, value_name = "COUNT", default_value_t = 2048, value_parser = count(1 << 24))]
+    window: usize,
+    /// The most bytes of bodies that a publisher has in flight
+    #[arg(long, global = true, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
+    window_bytes: usize,
+    /// Print JSON, with every round's figures, instead of tables
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Also write a chart to this file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub svg: Option<PathBuf>,
+}
+
+impl Common {
+    pub fn setup(&self) -> Setup {
+        Setup {
+            workers: self.workers,
+            placement: self.placement,
+            io: self.io,
+            socket: self.socket.clone(),
+        }
+    }
+
+    pub fn method(&self) -> Method {
+        Method {
+            duration: self.round_time,
+            window_messages: self.window,
+            window_bytes: self.window_bytes,
+        }
+    }
+
+    /// The peers to add. One that is missing is named on standard error.
+    fn peers(&self) -> Vec<System> {
+        let is_installed = |peer: &System| {
+            let is_installed = peer.peer_version().is_some();
+            if !is_installed {
+                eprintln!("SKIPPED: {}'s server is not on PATH", peer.label());
+            }
+            is_installed
+        };
+        System::PEERS.into_iter().filter(|_| self.peers).filter(is_installed).collect()
+    }
+}
+
+impl Measurement {
+    pub fn groups(&self, common: &Common) -> anyhow::Result<Vec<Group>> {
+        use System::{Batched, Broker, BusyPoll, Json, Relay};
+        let peers = common.peers();
+        let chosen = |usual: &[System]| {
+            if common.systems.is_empty() { usual.to_vec() } else { common.systems.clone() }
+        };
+        let race = |scenario: Scenario, usual: &[System]| -> Group {
+            let mut systems = chosen(usual);
+            systems.extend(&peers);
+            systems.sort_unstable();
+            systems.dedup();
+            systems.into_iter().map(|system| (scenario, system)).collect()
+        };
+        // Scenarios that are compared with each other, on our broker alone.
+        let series = |scenarios: Vec<Scenario>, usual: &[System]| -> Group {
+            let ours: Vec<_> =
+                chosen(usual).into_iter().filter(|system| system.is_ours()).collect();
+            scenarios
+                .into_iter()
+                .flat_map(|scenario| ours.iter().map(move |&system| (scenario, system)))
+                .collect()
+        };
+        let throughput =
+            |sizes: &[usize], publishers: usize, fan_outs: &[usize], usual: &[System]| {
+                let each_size = sizes.iter().flat_map(|&body_bytes| {
+                    fan_outs.iter().map(move |&subscribers| Scenario::Throughput {
+                        body_bytes,
+                        publishers,
+                        subscribers,
+                    })
+                });
+                each_size.map(|scenario| race(scenario, usual)).collect::<Vec<_>>()
+            };
+        let cpus = crate::cpus::allowed()?.len();
+        let scaling = || {
+            let counts = std::iter::successors(Some(1), |&workers| {
+                (workers < cpus).then(|| cpus.min(2 * workers))
+            });
+            series(
+                counts
+                    .map(|workers| Scenario::Workers { workers, pairs: cpus.min(PUBLISHERS_MAX) })
+                    .collect(),
+                &[Broker],
+            )
+        };
+        let churn = || {
+            let kinds = [Scenario::Routing, Scenario::Subscribing].into_iter();
+            kinds.flat_map(|kind| {
+                [true, false].map(|shares_first_segment| {
+                    let sizes = [1_000, 100_000]
+                        .map(|subscriptions| kind(Table { subscriptions, shares_first_segment }));
+                    series(sizes.to_vec(), &[Broker])
+                })
+            })
+        };
+        let fixed_rate = |body_bytes, messages_per_second, stopped| Scenario::FixedRate {
+            body_bytes,
+            messages_per_second,
+            stopped,
+        };
+        let (all, pair) = ([Json, Relay, Broker, Batched], [Relay, Broker]);
+        Ok(match self {
+            Self::Compare => {
+                let mut groups = throughput(&COMPARED_BODY_BYTES, 1, &[1, 8], &all);
+                groups.push(race(Scenario::SiteMix, &all));
+                let timed = [Json, Relay, Broker, BusyPoll];
+                groups.push(race(Scenario::RoundTrip { body_bytes: SMALL_BODY_BYTES }, &timed));
+                groups.push(race(fixed_rate(SMALL_BODY_BYTES, COMPARED_RATE, 0), &timed));
+                groups.extend(common.socket.is_none().then(scaling).into_iter().chain(churn()));
+                groups
+            }
+            Self::Throughput { bodies, publishers, subscribers } => {
+                throughput(&bodies.size, *publishers, subscribers, &pair)
+            }
+            Self::RoundTrip { bodies } => bodies
+                .size
+                .iter()
+                .map(|&body_bytes| race(Scenario::RoundTrip { body_bytes }, &pair))
+                .collect(),
+            Self::Latency { bodies, rate, stopped } => {
+                let group = |&bytes: &usize| match stopped[..] {
+                    [0] => race(fixed_rate(bytes, rate.get(), 0), &pair),
+                    _ => series(
+                        stopped
+                            .iter()
+                            .map(|&stopped| fixed_rate(bytes, rate.get(), stopped))
+                            .collect(),
+                        &[Broker],
+                    ),
+                };
+                bodies.size.iter().map(group).collect()
+            }
+            Self::Mix => vec![race(Scenario::SiteMix, &pair)],
+            Self::Scaling => {
+                anyhow::ensure!(
+                    common.socket.is_none(),
+                    "the workers of a running broker cannot be varied"
+                );
+                vec![scaling()]
+            }
+            Self::Churn => churn().collect(),
+        })
+    }
+}
+
+fn count(most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most as u64)
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    usize::try_from(text.parse::<bytesize::ByteSize>()?.as_u64()).map_err(|error| error.to_string())
+}
+
+fn body_size(text: &str) -> Result<usize, String> {
+    let (least, most) = (BODY_BYTES_MIN, fims_wire::MESSAGE_BYTES_MAX);
+    Some(size(text)?)
+        .filter(|bytes| (least..=most).contains(bytes))
+        .ok_or(format!("expected {least} to {most} bytes"))
+}
+
+fn round_time(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
+    Some(time).filter(|time| allowed.contains(time)).ok_or("expected 1ms to 1h".to_owned())
+}

@@ -1,0 +1,227 @@
+//! What is measured. One round of a scenario against one system gives a [`Sample`].
+
+mod checker;
+mod exchange;
+mod flow;
+
+use std::fmt;
+use std::time::Duration;
+
+use fims_broker::Placement;
+use hdrhistogram::Histogram;
+
+use self::flow::Pace;
+use crate::cpus;
+use crate::systems::{Endpoint, Interests, Server, Setup, System};
+use crate::workload::{URIS_PER_CONNECTION, Workload};
+
+/// The body wherever a scenario does not choose one.
+pub const SMALL_BODY_BYTES: usize = 128;
+
+/// Silence for this long means that a message was lost.
+const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Scenario {
+    Throughput {
+        body_bytes: usize,
+        publishers: usize,
+        subscribers: usize,
+    },
+    SiteMix,
+    RoundTrip {
+        body_bytes: usize,
+    },
+    /// With `stopped` further subscribers that never read.
+    FixedRate {
+        body_bytes: usize,
+        messages_per_second: u64,
+        stopped: usize,
+    },
+    Workers {
+        workers: usize,
+        pairs: usize,
+    },
+    Routing(Table),
+    Subscribing(Table),
+}
+
+/// How full the subscription table is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Table {
+    pub subscriptions: usize,
+    pub shares_first_segment: bool,
+}
+
+/// What is the same for every system.
+#[derive(Clone, Copy, Debug)]
+pub struct Method {
+    /// How long a round is measured, after a warm-up of a fifth of that.
+    pub duration: Duration,
+    /// The most that one publisher has in flight: this many messages, or `window_bytes` of bodies.
+    pub window_messages: usize,
+    pub window_bytes: usize,
+}
+
+/// One round's figures.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Sample {
+    /// Deliveries, round trips or subscriptions.
+    pub per_second: f64,
+    pub server_cpu_ns_each: Option<f64>,
+    /// Of the bytes that the server moved.
+    pub fixed_buffer_share: Option<f64>,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub p999_us: f64,
+}
+
+/// What the load saw.
+struct Tally {
+    per_second: f64,
+    /// With those of the warm-up, as the processor time has them too.
+    operations: u64,
+    load_cpu: Duration,
+    latency_ns: Histogram<u64>,
+}
+
+impl Scenario {
+    /// Whether latency is the point, rather than rate.
+    pub fn is_about_latency(self) -> bool {
+        matches!(self, Self::RoundTrip { .. } | Self::FixedRate { .. })
+    }
+
+    /// Runs one round on a fresh server. Any loss or disorder is an error.
+    pub fn run(self, system: System, setup: &Setup, method: Method) -> anyhow::Result<Sample> {
+        let mut setup = setup.clone();
+        if let Self::Workers { workers, .. } = self {
+            (setup.workers, setup.placement) = (workers, Placement::Spread);
+        }
+        let server = system.start(&setup)?;
+        let server = &*server;
+        let _bystanders = self.bystanders(server)?;
+        let flow = |workload, pace| flow::prepare(server, workload, pace, method);
+        let load = match self {
+            Self::Throughput { body_bytes, publishers, subscribers } => {
+                flow(Workload::fan_out(body_bytes, publishers, subscribers), Pace::Window)
+            }
+            Self::SiteMix => flow(Workload::site_mix(), Pace::Window),
+            Self::FixedRate { body_bytes, messages_per_second, .. } => {
+                flow(Workload::fan_out(body_bytes, 1, 1), Pace::PerSecond(messages_per_second))
+            }
+            Self::Workers { pairs, .. } => {
+                flow(Workload::pairs(SMALL_BODY_BYTES, pairs), Pace::Window)
+            }
+            Self::Routing(table) => {
+                flow(Workload::each_of(table.uris(0), SMALL_BODY_BYTES), Pace::Window)
+            }
+            Self::RoundTrip { body_bytes } => exchange::round_trips(server, body_bytes, method),
+            Self::Subscribing(table) => exchange::subscriptions(server, table, method),
+        }?;
+        measure(server, || cpus::confined_to(&cpus::divide(setup.workers)?.1, load))
+    }
+
+    /// Connections that subscribe and then do nothing.
+    fn bystanders(self, server: &dyn Server) -> anyhow::Result<Vec<Box<dyn Endpoint>>> {
+        let lists = match self {
+            Self::Routing(table) | Self::Subscribing(table) => (1..table.subscriptions
+                / URIS_PER_CONNECTION)
+                .map(|connection| table.uris(connection))
+                .collect(),
+            Self::FixedRate { stopped, .. } => vec![vec!["/loadgen".to_owned()]; stopped],
+            _ => Vec::new(),
+        };
+        lists.iter().map(|prefixes| server.connect(Interests { prefixes, uris: &[] })).collect()
+    }
+}
+
+/// A scenario whose clients are connected.
+type Load = Box<dyn FnOnce() -> anyhow::Result<Tally>>;
+
+fn measure(
+    server: &dyn Server,
+    load: impl FnOnce() -> anyhow::Result<Tally>,
+) -> anyhow::Result<Sample> {
+    let cpu = || cpus::process_time(server.pid()?);
+    let (io_before, cpu_before) = (server.io(), cpu());
+    let tally = load()?;
+    let mut server_cpu = cpu().zip(cpu_before).map(|(after, before)| after - before);
+    if server.pid() == Some(std::process::id()) {
+        server_cpu = server_cpu.map(|whole_process| whole_process.saturating_sub(tally.load_cpu));
+    }
+    let fixed_buffer_share = server.io().zip(io_before).map(|(after, before)| {
+        let fixed = after.fixed_read_bytes + after.fixed_written_bytes
+            - before.fixed_read_bytes
+            - before.fixed_written_bytes;
+        let all = after.read_bytes + after.written_bytes - before.read_bytes - before.written_bytes;
+        fixed as f64 / all as f64
+    });
+    let percentile_us = |quantile| tally.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
+    Ok(Sample {
+        per_second: tally.per_second,
+        server_cpu_ns_each: server_cpu.map(|cpu| cpu.as_nanos() as f64 / tally.operations as f64),
+        fixed_buffer_share,
+        p50_us: percentile_us(0.5),
+        p99_us: percentile_us(0.99),
+        p999_us: percentile_us(0.999),
+    })
+}
+
+fn latency_histogram() -> Histogram<u64> {
+    Histogram::new_with_max(60_000_000_000, 3).expect("the bounds are valid")
+}
+
+impl Method {
+    fn warm_up(self) -> Duration {
+        self.duration / 5
+    }
+}
+
+impl Table {
+    fn uri(self, number: usize) -> String {
+        match self.shares_first_segment {
+            true => format!("/loadgen/device_{number:06}"),
+            false => format!("/loadgen_{number:06}/device"),
+        }
+    }
+
+    fn uris(self, connection: usize) -> Vec<String> {
+        (0..URIS_PER_CONNECTION).map(|n| self.uri(connection * URIS_PER_CONNECTION + n)).collect()
+    }
+}
+
+pub fn size_label(bytes: usize) -> String {
+    if bytes.is_multiple_of(1024) { format!("{} KiB", bytes / 1024) } else { format!("{bytes} B") }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spread = if self.shares_first_segment {
+            "one first segment"
+        } else {
+            "all first segments different"
+        };
+        write!(formatter, "{} subscriptions, {spread}", self.subscriptions)
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&match *self {
+            Self::Throughput { body_bytes, publishers, subscribers } => {
+                format!("{}, {publishers} to {subscribers}", size_label(body_bytes))
+            }
+            Self::SiteMix => "site mix".to_owned(),
+            Self::RoundTrip { body_bytes } => format!("round trip, {}", size_label(body_bytes)),
+            Self::FixedRate { body_bytes, messages_per_second, stopped } => {
+                let beside =
+                    if stopped > 0 { format!(", {stopped} stopped") } else { String::new() };
+                format!("one way, {} at {messages_per_second}/s{beside}", size_label(body_bytes))
+            }
+            Self::Workers { workers, pairs } => format!("{pairs} pairs on {workers} worker(s)"),
+            Self::Routing(table) => format!("routing among {table}"),
+            Self::Subscribing(table) => format!("subscribing among {table}"),
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! The systems that can be measured, behind one pair of traits.
+
+mod fims;
+mod json;
+mod nats;
+mod peer;
+mod redis;
+mod relay;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fims_broker::{Config, IoDriver, Placement};
+use fims_client::Features;
+use fims_wire::stats::Io;
+
+use crate::cpus;
+
+/// How long a receive waits before its thread looks whether the run is over.
+pub const RECEIVE_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// What the busy-polling rows give the broker and its clients.
+const BUSY_POLL: Duration = Duration::from_micros(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum System {
+    /// JSON envelopes through a thread-per-connection server, as fims once was
+    Json,
+    /// Binary frames through a thread-per-connection server, standing in for the original
+    Relay,
+    /// Our broker, one frame a packet
+    Broker,
+    /// The same with every flag at its default, free to use all CPUs
+    Defaults,
+    /// The same with busy polling in broker and clients
+    BusyPoll,
+    /// Our broker with the batch extension
+    Batched,
+    /// nats-server from PATH, on loopback TCP
+    Nats,
+    /// redis-server from PATH, on a Unix socket
+    Redis,
+}
+
+/// How our broker is run.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// Also the number of CPUs that any other server gets.
+    pub workers: usize,
+    pub placement: Placement,
+    pub io: IoDriver,
+    /// A running broker to use instead of an embedded one.
+    pub socket: Option<PathBuf>,
+}
+
+/// What a connection wants to hear, in both of the forms that servers take.
+#[derive(Clone, Copy, Default)]
+pub struct Interests<'a> {
+    pub prefixes: &'a [String],
+    /// Every URI under those that will be used. Exact names are the peers' fastest case.
+    pub uris: &'a [&'a str],
+}
+
+/// A running server, which is stopped on drop.
+pub trait Server {
+    /// Returns when the subscriptions are live.
+    fn connect(&self, interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>>;
+
+    /// The process that it runs in, if that can be known.
+    fn pid(&self) -> Option<u32>;
+
+    /// The bytes that it has moved, if it says.
+    fn io(&self) -> Option<Io> {
+        None
+    }
+}
+
+/// One client.
+pub trait Endpoint: Send {
+    /// May gather, until [`flush`](Self::flush).
+    fn send(&mut self, method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()>;
+
+    fn flush(&mut self) -> anyhow::Result<()>;
+
+    /// The next body, or `None` after [`RECEIVE_TIMEOUT`].
+    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>>;
+
+    /// Replaces the subscriptions, where the system can.
+    fn resubscribe(&mut self, _prefixes: &[String]) -> anyhow::Result<()> {
+        anyhow::bail!("this system cannot replace subscriptions")
+    }
+}
+
+impl System {
+    pub const PEERS: [Self; 2] = [Self::Nats, Self::Redis];
+
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Broker | Self::Defaults | Self::BusyPoll | Self::Batched)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Json => "JSON envelope",
+            Self::Relay => "threaded relay",
+            Self::Broker => "fims-uring",
+            Self::Defaults => "fims-uring defaults",
+            Self::BusyPoll => "fims-uring busy-poll",
+            Self::Batched => "fims-uring batched",
+            Self::Nats => "NATS",
+            Self::Redis => "Redis",
+        }
+    }
+
+    /// What a peer's program says of its version, or `None` if it is not on PATH.
+    pub fn peer_version(self) -> Option<String> {
+        match self {
+            Self::Nats => peer::version(nats::PROGRAM),
+            Self::Redis => peer::version(redis::PROGRAM),
+            _ => None,
+        }
+    }
+
+    /// Starts the server on its share of the CPUs.
+    pub fn start(self, setup: &Setup) -> anyhow::Result<Box<dyn Server>> {
+        let mut config = Config::default();
+        config.io = setup.io;
+        let mut its_cpus = cpus::allowed()?;
+        if self != Self::Defaults {
+            (config.workers, config.placement) = (setup.workers, setup.placement);
+            (its_cpus, _) = cpus::divide(setup.workers)?;
+        }
+        if self == Self::BusyPoll {
+            config.busy_poll = BUSY_POLL;
+        }
+        let broker = |features| fims::Fims::broker(config, setup.socket.clone(), features);
+        cpus::confined_to(&its_cpus, || {
+            Ok(match self {
+                Self::Json => Box::new(json::Json::start()?) as Box<dyn Server>,
+                Self::Relay => Box::new(fims::Fims::relay()?),
+                Self::Broker | Self::Defaults | Self::BusyPoll => {
+                    Box::new(broker(Features::empty())?)
+                }
+                Self::Batched => Box::new(broker(Features::BATCH)?),
+                Self::Nats => Box::new(nats::Nats::start()?),
+                Self::Redis => Box::new(redis::Redis::start()?),
+            })
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! What the NATS and Redis drivers share: a server process, and a pipelined stream to it.
+
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use tempfile::TempDir;
+
+/// As much as our own batches gather.
+const PIPELINE_BYTES: usize = 60 * 1024;
+
+/// Holds the largest message, and lets one read take all that a socket has.
+const READ_BUFFER_BYTES: usize = 2 << 20;
+
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub fn version(program: &str) -> Option<String> {
+    let output = Command::new(program).arg("--version").output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    Some(text.split(" sha=").next()?.trim().to_owned())
+}
+
+/// A server in a folder of its own, killed on drop.
+pub struct Process {
+    child: Child,
+    folder: TempDir,
+}
+
+impl Process {
+    /// Starts the program, and waits until `find_address` can find it listening.
+    pub fn start<T>(
+        program: &str,
+        arguments: &[&str],
+        find_address: impl Fn(&Path) -> Option<T>,
+    ) -> anyhow::Result<(Self, T)> {
+        let folder = tempfile::tempdir()?;
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let mut process = Self {
+            child: command.spawn().with_context(|| format!("cannot start {program}"))?,
+            folder,
+        };
+        let started = Instant::now();
+        loop {
+            if let Some(address) = find_address(process.folder.path()) {
+                return Ok((process, address));
+            }
+            if let Some(status) = process.child.try_wait()? {
+                bail!("{program} ended at once, with {status}");
+            }
+            ensure!(started.elapsed() < START_TIMEOUT, "{program} did not start to listen");
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Commands gathered for one write. Both protocols end a payload with CRLF.
+#[derive(Default)]
+pub struct Pipeline(Vec<u8>);
+
+impl Pipeline {
+    pub fn put(&mut self, text: &str) -> &mut Self {
+        self.0.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    /// A number and the end of its line.
+    pub fn put_length(&mut self, length: usize) -> &mut Self {
+        self.put(itoa::Buffer::new().format(length)).put("\r\n")
+    }
+
+    /// As in our own batches, the payload that fills the pipeline is not copied.
+    pub fn put_payload(&mut self, payload: &[u8], stream: &mut impl Write) -> io::Result<()> {
+        if self.0.len() + payload.len() < PIPELINE_BYTES {
+            self.0.extend_from_slice(payload);
+            self.put("\r\n");
+            return Ok(());
+        }
+        let mut pieces = [&self.0, payload, b"\r\n"].map(IoSlice::new);
+        let mut rest = &mut pieces[..];
+        while !rest.is_empty() {
+            let written = stream.write_vectored(rest)?;
+            IoSlice::advance_slices(&mut rest, written);
+        }
+        self.0.clear();
+        Ok(())
+    }
+
+    pub fn flush(&mut self, stream: &mut impl Write) -> io::Result<()> {
+        stream.write_all(&self.0)?;
+        self.0.clear();
+        Ok(())
+    }
+}
+
+/// One unit of a stream: its size, and where in it a message's payload lies.
+pub struct Unit {
+    pub bytes: usize,
+    pub payload: Option<std::ops::Range<usize>>,
+}
+
+/// Reads a stream in large pieces, and hands out views.
+pub struct Reader {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self { buffer: vec![0; READ_BUFFER_BYTES], start: 0, end: 0 }
+    }
+
+    /// The next unit, or `None` on a time-out. `measure` gives `None` while it needs more bytes.
+    pub fn next(
+        &mut self,
+        stream: &mut impl Read,
+        measure: impl Fn(&[u8]) -> Option<Unit>,
+    ) -> anyhow::Result<Option<Unit>> {
+        loop {
+            let unread = &self.buffer[self.start..self.end];
+            if let Some(unit) = measure(unread).filter(|unit| unit.bytes <= unread.len()) {
+                self.start += unit.bytes;
+                return Ok(Some(unit));
+            }
+            if self.start > 0 {
+                self.buffer.copy_within(self.start..self.end, 0);
+                (self.start, self.end) = (0, self.end - self.start);
+            }
+            match stream.read(&mut self.buffer[self.end..]) {
+                Ok(0) => bail!("the server has closed the connection"),
+                Ok(bytes) => self.end += bytes,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// The bytes of the unit that [`next`](Self::next) gave last.
+    pub fn bytes_of(&self, unit: &Unit) -> &[u8] {
+        &self.buffer[self.start - unit.bytes..self.start]
+    }
+}
+
+/// The line at `start`, without its CRLF, and where the next begins.
+#[inline]
+pub fn line_at(bytes: &[u8], start: usize) -> Option<(&[u8], usize)> {
+    let rest = bytes.get(start..)?;
+    let end = memchr::memchr(b'\n', rest)?;
+    Some((&rest[..end.saturating_sub(1)], start + end + 1))
+}
+
+/// The number that a line ends with.
+#[inline]
+pub fn trailing_number(line: &[u8]) -> usize {
+    let digits = line.iter().rev().take(9).take_while(|byte| byte.is_ascii_digit()).count();
+    line[line.len() - digits..]
+        .iter()
+        .fold(0, |number, digit| number * 10 + usize::from(digit - b'0'))
+}

@@ -1,0 +1,100 @@
+//! Redis pub/sub at its fastest: a Unix socket, exact channels, no persistence, and no replies to
+//! publishers.
+
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use rustix::net::sockopt::set_socket_send_buffer_size;
+
+use super::peer::{Pipeline, Process, Reader, Unit, line_at, trailing_number};
+use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server};
+
+pub const PROGRAM: &str = "redis-server";
+
+const MESSAGE_START: &[u8] = b"*3\r\n$7\r\nmessage\r\n";
+
+pub struct Redis {
+    process: Process,
+    socket: PathBuf,
+}
+
+impl Redis {
+    pub fn start() -> anyhow::Result<Self> {
+        let arguments = ["--port", "0", "--unixsocket", "redis.socket", "--save", ""];
+        let (process, socket) = Process::start(PROGRAM, &arguments, |folder| {
+            Some(folder.join("redis.socket")).filter(|socket| UnixStream::connect(socket).is_ok())
+        })?;
+        Ok(Self { process, socket })
+    }
+}
+
+impl Server for Redis {
+    fn connect(&self, interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
+        let mut redis = RedisEndpoint {
+            publishing: UnixStream::connect(&self.socket)?,
+            subscribed: UnixStream::connect(&self.socket)?,
+            pipeline: Pipeline::default(),
+            reader: Reader::new(),
+        };
+        set_socket_send_buffer_size(&redis.publishing, fims_wire::MESSAGE_BYTES_MAX)?;
+        redis.pipeline.put("CLIENT REPLY OFF\r\n").flush(&mut redis.publishing)?;
+        for uri in interests.uris {
+            redis.pipeline.put("SUBSCRIBE ").put(uri).put("\r\n").flush(&mut redis.subscribed)?;
+            // The confirmation is six lines, of which the last is a number.
+            for _ in 0..6 {
+                let line = redis
+                    .reader
+                    .next(&mut redis.subscribed, measure)?
+                    .context("Redis did not answer")?;
+                let line = redis.reader.bytes_of(&line);
+                ensure!(!line.starts_with(b"-"), "Redis said {}", line.escape_ascii());
+            }
+        }
+        redis.subscribed.set_read_timeout(Some(RECEIVE_TIMEOUT))?;
+        Ok(Box::new(redis))
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.process.pid())
+    }
+}
+
+/// A connection that has subscribed may not publish, so there are two.
+struct RedisEndpoint {
+    publishing: UnixStream,
+    subscribed: UnixStream,
+    pipeline: Pipeline,
+    reader: Reader,
+}
+
+/// A whole message, or else one line.
+fn measure(bytes: &[u8]) -> Option<Unit> {
+    if !bytes.starts_with(MESSAGE_START) {
+        let (_, next) = line_at(bytes, 0).filter(|_| !MESSAGE_START.starts_with(bytes))?;
+        return Some(Unit { bytes: next, payload: None });
+    }
+    let (channel_length, channel) = line_at(bytes, MESSAGE_START.len())?;
+    let (payload_length, start) = line_at(bytes, channel + trailing_number(channel_length) + 2)?;
+    let end = start + trailing_number(payload_length);
+    Some(Unit { bytes: end + 2, payload: Some(start..end) })
+}
+
+impl Endpoint for RedisEndpoint {
+    fn send(&mut self, _method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()> {
+        self.pipeline.put("*3\r\n$7\r\nPUBLISH\r\n$").put_length(uri.len()).put(uri).put("\r\n$");
+        Ok(self.pipeline.put_length(body.len()).put_payload(body, &mut self.publishing)?)
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        Ok(self.pipeline.flush(&mut self.publishing)?)
+    }
+
+    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
+        let Some(unit) = self.reader.next(&mut self.subscribed, measure)? else { return Ok(None) };
+        let bytes = self.reader.bytes_of(&unit);
+        let payload =
+            unit.payload.with_context(|| format!("Redis said {}", bytes.escape_ascii()))?;
+        Ok(Some(&bytes[payload]))
+    }
+}
