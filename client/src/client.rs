@@ -1,5 +1,6 @@
 use std::fmt;
 use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -200,6 +201,14 @@ impl Client {
             }
         }
         Err(Error::BadAnswer)
+    }
+}
+
+/// For `poll` and its kin. The client may hold messages that the socket no longer shows, so
+/// [`receive`](Client::receive) with a zero time-out until it times out before waiting on this.
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.sender.link.socket.as_fd()
     }
 }
 

@@ -80,6 +80,9 @@ pub struct Common {
     /// The embedded broker's placement
     #[arg(long, global = true, value_enum, default_value_t = Placement::Adaptive)]
     placement: Placement,
+    /// Clients that send one message a packet use sendmmsg and recvmmsg, so that the load is less of a limit
+    #[arg(long, global = true)]
+    mmsg: bool,
     /// Rounds of each scenario on each system
     #[arg(long, global = true, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     pub rounds: u16,
@@ -107,6 +110,7 @@ impl Common {
             placement: self.placement,
             io: self.io,
             socket: self.socket.clone(),
+            uses_mmsg: self.mmsg,
         }
     }
 

@@ -60,7 +60,7 @@ impl Epoll {
 
     fn read(&mut self, worker: &mut Worker, key: usize) {
         let Some((peer, habit)) = &mut self.inputs[key] else { return };
-        let ready = Ready { key, socket: &peer.socket, habit };
+        let ready = Ready { key, peer, habit };
         if let Outcome::Ended(error) =
             self.reader.read(ready, &mut self.port, &mut self.slot, worker)
         {
@@ -175,16 +175,11 @@ impl Port for PlainPort {
         &mut self.moved
     }
 
-    fn has_registered_slot(&self) -> bool {
+    fn starts_with_fixed_read(&self) -> bool {
         false
     }
 
-    fn read(
-        &mut self,
-        socket: &Connection,
-        slot: &mut [u8],
-        _is_readable: bool,
-    ) -> Result<usize, Errno> {
-        reader::read_unregistered(socket, slot, &mut self.moved)
+    fn read(&mut self, peer: &Peer, slot: &mut [u8], _is_readable: bool) -> Result<usize, Errno> {
+        reader::read_unregistered(&peer.socket, slot, &mut self.moved)
     }
 }

@@ -13,11 +13,11 @@ use rustix::net::{self, RecvFlags};
 
 use super::connection::{Zero, last_errno, message_header};
 use super::memory::{LARGE_PACKET_BYTES, POOL_BUFFERS, Pool};
-use super::{Connection, Worker};
+use super::{Connection, Peer, Worker};
 use crate::logic::{Received, Writer};
 
 /// What one connection may have read through the slot in a turn, so that others get theirs.
-const SLOT_TURN_BYTES: usize = 256 * 1024;
+const SLOT_TURN_BYTES: usize = 512 * 1024;
 
 /// This many small packets in a row end a connection's spell of large ones.
 const SMALL_STREAK: u8 = 8;
@@ -46,16 +46,11 @@ impl Habit {
 pub trait Port: Writer<Connection> {
     fn moved(&mut self) -> &mut Io;
 
-    /// Whether the slot is registered, and so worth using for a small packet too.
-    fn has_registered_slot(&self) -> bool;
+    /// Whether the first packet of every readable socket goes through the slot, whatever its size.
+    fn starts_with_fixed_read(&self) -> bool;
 
     /// Reads one packet. `is_readable` is true if the socket is known to have something.
-    fn read(
-        &mut self,
-        socket: &Connection,
-        slot: &mut [u8],
-        is_readable: bool,
-    ) -> Result<usize, Errno>;
+    fn read(&mut self, peer: &Peer, slot: &mut [u8], is_readable: bool) -> Result<usize, Errno>;
 }
 
 pub fn read_unregistered(
@@ -77,7 +72,7 @@ pub enum Outcome {
 /// One connection that has been found readable.
 pub struct Ready<'a> {
     pub key: usize,
-    pub socket: &'a Connection,
+    pub peer: &'a Peer,
     pub habit: &'a mut Habit,
 }
 
@@ -90,7 +85,7 @@ impl Ready<'_> {
     ) -> Outcome {
         let mut turn_bytes = 0;
         while turn_bytes < SLOT_TURN_BYTES && self.habit.is_large() {
-            match port.read(self.socket, slot, turn_bytes == 0) {
+            match port.read(self.peer, slot, turn_bytes == 0) {
                 Ok(0) => return self.after_zeros(1, port, worker),
                 Ok(bytes) => {
                     self.habit.note(bytes);
@@ -111,7 +106,7 @@ impl Ready<'_> {
         port: &mut impl Port,
         worker: &mut Worker,
     ) -> Outcome {
-        match self.socket.explain_zero() {
+        match self.peer.socket.explain_zero() {
             Zero::End => return Outcome::Ended(None),
             Zero::Nothing => {}
             Zero::EmptyPacket => {
@@ -165,13 +160,13 @@ impl BurstReader {
             return ready.read_large(port, slot, worker);
         }
         let mut packets: ArrayVec<Received<'_>, { POOL_BUFFERS + 1 }> = ArrayVec::new();
-        if port.has_registered_slot() {
-            match port.read(ready.socket, slot, true) {
+        if port.starts_with_fixed_read() {
+            match port.read(ready.peer, slot, true) {
                 Ok(bytes) => packets.push(Received { key: ready.key, bytes: &slot[..bytes] }),
                 Err(errno) => return after_error(errno),
             }
         }
-        let (count, outcome) = match self.receive(ready.socket) {
+        let (count, outcome) = match self.receive(&ready.peer.socket) {
             Ok(count) => (count, Outcome::Open),
             Err(errno) => (0, after_error(errno)),
         };

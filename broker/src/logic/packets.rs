@@ -64,6 +64,11 @@ impl<'a> Packets<'a> {
         self.extents[..packets].iter().map(|extent| extent.frames).sum()
     }
 
+    /// Whether these are for a subscriber that was granted `batch`.
+    pub fn are_batches(&self) -> bool {
+        self.gather_bytes_max > 0
+    }
+
     /// The size of the first `packets` together.
     pub fn bytes_in(&self, packets: usize) -> usize {
         self.extents[..packets].iter().map(|extent| extent.bytes).sum()

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use fims_wire::stats::{ClientStats, Inbound};
 
 use super::outbox::Outbox;
-use super::sync::{AtomicU8, AtomicUsize, Mutex, Ordering};
+use super::sync::{AtomicBool, AtomicU8, AtomicUsize, Mutex, Ordering};
 
 const INPUT_ENDED: u8 = 1;
 const INPUT_AWAITED: u8 = 2;
@@ -76,6 +76,7 @@ pub struct Peer<S> {
     /// Escaped, so that it is safe wherever it is shown.
     name: OnceLock<String>,
     input: AtomicU8,
+    sends_batches: AtomicBool,
 }
 
 impl<S> Peer<S> {
@@ -90,7 +91,17 @@ impl<S> Peer<S> {
             credentials,
             name: OnceLock::new(),
             input: AtomicU8::new(0),
+            sends_batches: AtomicBool::new(false),
         }
+    }
+
+    /// Whether the client was granted `batch`, which its driver may read differently.
+    pub fn sends_batches(&self) -> bool {
+        self.sends_batches.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn allow_batches(&self) {
+        self.sends_batches.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn set_name(&self, name: &[u8]) {

@@ -32,6 +32,7 @@ struct Conditions {
     seconds_per_round: f64,
     window_messages: usize,
     window_bytes: usize,
+    clients_use_mmsg: bool,
     peers: Vec<String>,
 }
 
@@ -77,6 +78,7 @@ impl Report {
             seconds_per_round: method.duration.as_secs_f64(),
             window_messages: method.window_messages,
             window_bytes: method.window_bytes,
+            clients_use_mmsg: setup.uses_mmsg,
             peers: System::PEERS.into_iter().filter(ran).filter_map(System::peer_version).collect(),
         };
         let mut report = Self {

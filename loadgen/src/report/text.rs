@@ -33,6 +33,9 @@ fn conditions(report: &Report) -> String {
             size_label(conditions.window_bytes)
         ),
     ];
+    if conditions.clients_use_mmsg {
+        lines.push("Unbatched clients move many packets in each system call.".to_owned());
+    }
     lines.extend(conditions.peers.iter().cloned());
     lines.join("\n") + "\n"
 }

@@ -1,8 +1,7 @@
-//! Servers that speak layout 1, all driven by the client that users get.
+//! Servers that speak layout 1. Unless `--mmsg` is given, the client that users get drives them.
 
 use std::any::Any;
-use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::os::fd::{AsFd, OwnedFd};
 
 use fims_broker::{Broker, Config};
 use fims_client::{Batch, Client, Error, Features, Message, Options, Subscription};
@@ -12,34 +11,34 @@ use fims_wire::{
 };
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
+use super::packets::PacketSocket;
 use super::relay::{self, Codec, Relay, Request};
-use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server};
+use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server, Setup};
 
 pub const PROCESS_NAME: &str = "loadgen";
 
 pub struct Fims {
     options: Options,
     pid: Option<u32>,
+    uses_mmsg: bool,
     /// An embedded server and its folder.
     _running: Option<Box<dyn Any>>,
 }
 
 impl Fims {
-    /// Our broker: the one at `socket`, or else an embedded one.
-    pub fn broker(
-        mut config: Config,
-        socket: Option<PathBuf>,
-        features: Features,
-    ) -> anyhow::Result<Self> {
+    /// Our broker: the one at the socket in `setup`, or else an embedded one.
+    pub fn broker(mut config: Config, setup: &Setup, features: Features) -> anyhow::Result<Self> {
         let options = Options::new(PROCESS_NAME).features(features).busy_poll(config.busy_poll);
-        if let Some(socket) = socket {
-            let options = options.socket(&socket);
+        let uses_mmsg = setup.uses_mmsg && !features.contains(Features::BATCH);
+        if let Some(socket) = &setup.socket {
+            let options = options.socket(socket);
             // A whole handshake first, for its clear error.
             options.connect()?;
-            let pid = getsockopt(&relay::dial(&socket)?, PeerCredentials)?.pid();
+            let pid = getsockopt(&relay::dial(socket)?, PeerCredentials)?.pid();
             return Ok(Self {
                 options,
                 pid: u32::try_from(pid).ok().filter(|&pid| pid > 0),
+                uses_mmsg,
                 _running: None,
             });
         }
@@ -49,14 +48,20 @@ impl Fims {
         Ok(Self {
             options: options.socket(config.socket),
             pid: Some(std::process::id()),
+            uses_mmsg,
             _running: Some(running),
         })
     }
 
-    pub fn relay() -> anyhow::Result<Self> {
+    pub fn relay(setup: &Setup) -> anyhow::Result<Self> {
         let relay = Relay::start::<Binary>()?;
         let options = Options::new(PROCESS_NAME).socket(relay.socket());
-        Ok(Self { options, pid: Some(std::process::id()), _running: Some(Box::new(relay)) })
+        Ok(Self {
+            options,
+            pid: Some(std::process::id()),
+            uses_mmsg: setup.uses_mmsg,
+            _running: Some(Box::new(relay)),
+        })
     }
 }
 
@@ -66,6 +71,10 @@ impl Server for Fims {
         let mut endpoint = FimsEndpoint { batch: client.sender().batch(), client };
         if !interests.prefixes.is_empty() {
             endpoint.resubscribe(interests.prefixes)?;
+        }
+        if self.uses_mmsg {
+            let socket = endpoint.client.as_fd().try_clone_to_owned()?;
+            return Ok(Box::new(MmsgEndpoint(PacketSocket::new(socket, true)?)));
         }
         Ok(Box::new(endpoint))
     }
@@ -110,6 +119,25 @@ impl Endpoint for FimsEndpoint {
 
     fn resubscribe(&mut self, prefixes: &[String]) -> anyhow::Result<()> {
         Ok(self.client.subscribe(prefixes.iter().map(Subscription::to))?)
+    }
+}
+
+struct MmsgEndpoint(PacketSocket);
+
+impl Endpoint for MmsgEndpoint {
+    fn send(&mut self, method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()> {
+        let (method, uri, process_name) =
+            (method.as_bytes(), uri.as_bytes(), PROCESS_NAME.as_bytes());
+        let frame = Frame { method, uri, process_name, body, ..Frame::default() };
+        self.0.send(|packet| Ok(frame.append_to(packet, Dialect::Long)?))
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        self.0.flush()
+    }
+
+    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
+        self.0.receive()?.map(|packet| Ok(Frame::parse(packet, Dialect::Long)?.body)).transpose()
     }
 }
 

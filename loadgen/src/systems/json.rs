@@ -7,13 +7,12 @@
 use std::borrow::Cow;
 use std::os::fd::OwnedFd;
 
-use rustix::io::Errno;
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::relay::{self, Codec, PACKET_BYTES_MAX, Relay, Request};
-use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server};
+use super::packets::PacketSocket;
+use super::relay::{self, Codec, Relay, Request};
+use super::{Endpoint, Interests, Server, Setup};
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a, Body> {
@@ -26,11 +25,14 @@ struct Envelope<'a, Body> {
     body: Body,
 }
 
-pub struct Json(Relay);
+pub struct Json {
+    relay: Relay,
+    uses_mmsg: bool,
+}
 
 impl Json {
-    pub fn start() -> anyhow::Result<Self> {
-        Relay::start::<Self>().map(Self)
+    pub fn start(setup: &Setup) -> anyhow::Result<Self> {
+        Ok(Self { relay: Relay::start::<Self>()?, uses_mmsg: setup.uses_mmsg })
     }
 }
 
@@ -59,17 +61,13 @@ impl Codec for Json {
 
 impl Server for Json {
     fn connect(&self, interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
-        let socket = relay::dial(&self.0.socket())?;
-        let mut endpoint = JsonEndpoint {
-            socket,
-            outgoing: Vec::new(),
-            incoming: vec![0; PACKET_BYTES_MAX],
-            body: String::new(),
-        };
+        let socket = PacketSocket::new(relay::dial(&self.relay.socket())?, self.uses_mmsg)?;
+        let mut endpoint = JsonEndpoint { socket, body: String::new() };
         if !interests.prefixes.is_empty() {
-            endpoint.resubscribe(interests.prefixes)?;
+            endpoint.send("sub", "", interests.prefixes.join(" ").as_bytes())?;
+            endpoint.flush()?;
+            while endpoint.receive()?.is_none() {}
         }
-        set_socket_timeout(&endpoint.socket, Timeout::Recv, Some(RECEIVE_TIMEOUT))?;
         Ok(Box::new(endpoint))
     }
 
@@ -79,9 +77,7 @@ impl Server for Json {
 }
 
 struct JsonEndpoint {
-    socket: OwnedFd,
-    outgoing: Vec<u8>,
-    incoming: Vec<u8>,
+    socket: PacketSocket,
     body: String,
 }
 
@@ -93,26 +89,16 @@ impl Endpoint for JsonEndpoint {
             replyto: None,
             body: str::from_utf8(body)?,
         };
-        self.outgoing.clear();
-        serde_json::to_writer(&mut self.outgoing, &envelope)?;
-        Ok(relay::send(&self.socket, &self.outgoing)?)
+        self.socket.send(|packet| Ok(serde_json::to_writer(packet, &envelope)?))
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {
-        Ok(())
+        self.socket.flush()
     }
 
     fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
-        match relay::receive(&self.socket, &mut self.incoming) {
-            Ok(packet) => self.body = serde_json::from_slice::<Envelope<'_, String>>(packet)?.body,
-            Err(error) if error.downcast_ref() == Some(&Errno::AGAIN) => return Ok(None),
-            Err(error) => return Err(error),
-        }
+        let Some(packet) = self.socket.receive()? else { return Ok(None) };
+        self.body = serde_json::from_slice::<Envelope<'_, String>>(packet)?.body;
         Ok(Some(self.body.as_bytes()))
-    }
-
-    fn resubscribe(&mut self, prefixes: &[String]) -> anyhow::Result<()> {
-        self.send("sub", "", prefixes.join(" ").as_bytes())?;
-        relay::receive(&self.socket, &mut self.incoming).map(drop)
     }
 }

@@ -3,6 +3,7 @@
 mod fims;
 mod json;
 mod nats;
+mod packets;
 mod peer;
 mod redis;
 mod relay;
@@ -52,6 +53,8 @@ pub struct Setup {
     pub io: IoDriver,
     /// A running broker to use instead of an embedded one.
     pub socket: Option<PathBuf>,
+    /// Whether clients that send one message a packet move many packets in each system call.
+    pub uses_mmsg: bool,
 }
 
 /// What a connection wants to hear, in both of the forms that servers take.
@@ -133,11 +136,11 @@ impl System {
         if self == Self::BusyPoll {
             config.busy_poll = BUSY_POLL;
         }
-        let broker = |features| fims::Fims::broker(config, setup.socket.clone(), features);
+        let broker = |features| fims::Fims::broker(config, setup, features);
         cpus::confined_to(&its_cpus, || {
             Ok(match self {
-                Self::Json => Box::new(json::Json::start()?) as Box<dyn Server>,
-                Self::Relay => Box::new(fims::Fims::relay()?),
+                Self::Json => Box::new(json::Json::start(setup)?) as Box<dyn Server>,
+                Self::Relay => Box::new(fims::Fims::relay(setup)?),
                 Self::Broker | Self::Defaults | Self::BusyPoll => {
                     Box::new(broker(Features::empty())?)
                 }

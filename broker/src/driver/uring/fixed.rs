@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::Generation;
 use super::ring::Ring;
 use crate::driver::reader::{self, Port};
-use crate::driver::{Connection, Registration, host};
+use crate::driver::{Connection, Peer, Registration, host};
 use crate::logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
 
 /// The slot's index among the registered buffers.
@@ -25,6 +25,7 @@ const SLOT: u16 = 0;
 pub struct FixedPort {
     pub ring: Ring,
     pub moved: Io,
+    generation: Generation,
     /// The slot's addresses, or none if it is not registered.
     registered: Range<usize>,
     /// Whether a fixed operation can be told to fail rather than wait.
@@ -44,6 +45,7 @@ impl FixedPort {
         let mut port = Self {
             ring,
             moved: Io::default(),
+            generation,
             registered: 0..0,
             has_nowait: false,
             has_vectored: false,
@@ -152,7 +154,7 @@ impl Writer<Connection> for FixedPort {
     /// Several packets cost less in one `sendmmsg` than in a chain of operations.
     fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
         let mut all = packets.iter();
-        let only = all.next().filter(|_| all.len() == 0);
+        let only = all.next().filter(|_| all.len() == 0 && packets.are_batches());
         match only.and_then(|pieces| self.direct_entry(socket, pieces)) {
             // SAFETY: the entry points into `packets`.
             Some(entry) => unsafe { self.run_writes(socket, [entry].into_iter(), packets) },
@@ -166,17 +168,14 @@ impl Port for FixedPort {
         &mut self.moved
     }
 
-    fn has_registered_slot(&self) -> bool {
-        !self.registered.is_empty()
+    fn starts_with_fixed_read(&self) -> bool {
+        self.generation == Generation::Linux510 && !self.registered.is_empty()
     }
 
-    fn read(
-        &mut self,
-        socket: &Connection,
-        slot: &mut [u8],
-        is_readable: bool,
-    ) -> Result<usize, Errno> {
-        if !self.is_in_slot(slot) {
+    fn read(&mut self, peer: &Peer, slot: &mut [u8], is_readable: bool) -> Result<usize, Errno> {
+        let socket = &peer.socket;
+        let is_fixed = peer.sends_batches() || (is_readable && self.starts_with_fixed_read());
+        if !is_fixed || !self.is_in_slot(slot) {
             return reader::read_unregistered(socket, slot, &mut self.moved);
         }
         if !is_readable && !self.has_nowait {

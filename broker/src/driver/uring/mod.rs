@@ -138,7 +138,7 @@ impl Uring {
         let Some(input) = &mut self.inputs[key] else { return };
         let outcome = match done.result {
             Ok(0) => {
-                let mut ready = Ready { key, socket: &input.peer.socket, habit: &mut input.habit };
+                let mut ready = Ready { key, peer: &input.peer, habit: &mut input.habit };
                 ready.after_zeros(1, &mut self.port, worker)
             }
             Ok(bytes) => {
@@ -159,7 +159,7 @@ impl Uring {
     fn after_readable(&mut self, worker: &mut Worker, done: Completion) {
         let key = done.index;
         let Some(input) = &mut self.inputs[key] else { return };
-        let mut ready = Ready { key, socket: &input.peer.socket, habit: &mut input.habit };
+        let mut ready = Ready { key, peer: &input.peer, habit: &mut input.habit };
         let outcome = match (done.result, &mut self.intake) {
             _ if input.must_stop => Outcome::Open,
             (Err(errno), _) => reader::after_error(errno),

@@ -141,6 +141,9 @@ impl<S: Socket> Router<S> {
         if dialect == Dialect::Short {
             grants -= Features::BATCH;
         }
+        if grants.contains(Features::BATCH) {
+            session.peer.allow_batches();
+        }
         session.features |= grants;
         let list = grants.to_list();
         let answer =
