@@ -56,7 +56,7 @@ fn measure(measurement: &Measurement, common: &Common) -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
     }
-    let (setup, method) = (common.setup(), common.method());
+    let (setup, method) = (common.setup(), common.method()?);
     let rows = runner::run(&measurement.groups(common)?, common.rounds, &setup, method)?;
     anyhow::ensure!(!rows.is_empty(), "none of those systems can run this scenario");
     let report = Report::new(rows, common.rounds, &setup, method)?;

@@ -9,7 +9,7 @@ use fims_broker::{IoDriver, Placement};
 
 use crate::runner::Group;
 use crate::scenarios::{Method, SMALL_BODY_BYTES, Scenario, Table};
-use crate::systems::{Setup, System};
+use crate::systems::{Setup, System, send_buffer_bytes};
 use crate::workload::{BODY_BYTES_MIN, PUBLISHERS_MAX};
 
 const COMPARED_BODY_BYTES: [usize; 5] = [128, 1 << 10, 4 << 10, 16 << 10, 64 << 10];
@@ -89,12 +89,12 @@ pub struct Common {
     /// How long each round is measured
     #[arg(long, global = true, value_name = "TIME", default_value = "200ms", value_parser = round_time)]
     round_time: Duration,
-    /// The most messages that a publisher has in flight
-    #[arg(long, global = true, value_name = "COUNT", default_value_t = 2048, value_parser = count(1 << 24))]
-    window: usize,
-    /// The most bytes of bodies that a publisher has in flight
-    #[arg(long, global = true, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
-    window_bytes: usize,
+    /// The most messages that a publisher has in flight [default: as many small ones as a socket holds]
+    #[arg(long, global = true, value_name = "COUNT",  value_parser = count(1 << 24))]
+    window: Option<usize>,
+    /// The most bytes of bodies that a publisher has in flight [default: half of a socket's buffer]
+    #[arg(long, global = true, value_name = "SIZE",  value_parser = size)]
+    window_bytes: Option<usize>,
     /// Print JSON, with every round's figures, instead of tables
     #[arg(long, global = true)]
     pub json: bool,
@@ -114,12 +114,15 @@ impl Common {
         }
     }
 
-    pub fn method(&self) -> Method {
-        Method {
+    pub fn method(&self) -> anyhow::Result<Method> {
+        // The kernel charges a socket about this much for a small packet.
+        const PACKET_CHARGE_BYTES: usize = 1024;
+        let socket_bytes = send_buffer_bytes()?;
+        Ok(Method {
             duration: self.round_time,
-            window_messages: self.window,
-            window_bytes: self.window_bytes,
-        }
+            window_messages: self.window.unwrap_or(socket_bytes / PACKET_CHARGE_BYTES),
+            window_bytes: self.window_bytes.unwrap_or(socket_bytes / 2),
+        })
     }
 
     /// The peers to add. One that is missing is named on standard error.

@@ -14,8 +14,10 @@ pub const BODY_BYTES_MIN: usize = STAMP_AT + STAMP_DIGITS + 2;
 pub const PUBLISHERS_MAX: usize = 256;
 
 const STAMP_AT: usize = 6;
-const STAMP_DIGITS: usize = 12;
-const NUMBER_BITS: u32 = 40;
+const STAMP_DIGITS: usize = 16;
+const NUMBER_BITS: u32 = 56;
+const LOW_HALVES: u64 = u64::from_le_bytes([0x0f; 8]);
+const LETTERS_A: u64 = u64::from_le_bytes([b'a'; 8]);
 
 /// So that routing is not measured on one remembered URI.
 const URIS_PER_SCRIPT: usize = 16;
@@ -46,13 +48,10 @@ impl Workload {
         }
     }
 
-    /// Each publisher has a subscriber of its own.
-    pub fn pairs(body_bytes: usize, pairs: usize) -> Self {
-        let prefixes = (0..pairs).map(|pair| format!("/loadgen{pair}"));
-        Self {
-            scripts: prefixes.clone().map(|prefix| script(&prefix, body_bytes)).collect(),
-            subscribers: prefixes.map(|prefix| vec![prefix]).collect(),
-        }
+    /// One publisher and one subscriber, under a first segment of their own.
+    pub fn pair(body_bytes: usize, index: usize) -> Self {
+        let prefix = format!("/loadgen{index}");
+        Self { scripts: vec![script(&prefix, body_bytes)], subscribers: vec![vec![prefix]] }
     }
 
     /// One publisher, and one subscriber that names each of these URIs.
@@ -156,22 +155,24 @@ pub fn json_body(bytes: usize, seed: u64) -> Vec<u8> {
     body
 }
 
-/// Writes the stamp as letters from `a` to `p`, four bits each.
+/// Writes the stamp as letters from `a` to `p`: the low halves of its bytes, then the high ones.
 #[inline]
 pub fn stamp(body: &mut [u8], publisher: usize, number: u64) {
     let value = (publisher as u64) << NUMBER_BITS | number;
-    for (digit, byte) in body[STAMP_AT..STAMP_AT + STAMP_DIGITS].iter_mut().enumerate() {
-        *byte = b'a' + (value >> (4 * digit) & 15) as u8;
-    }
+    let digits = [value, value >> 4].map(|half| ((half & LOW_HALVES) + LETTERS_A).to_le_bytes());
+    body[STAMP_AT..STAMP_AT + STAMP_DIGITS].copy_from_slice(digits.as_flattened());
 }
 
 /// The publisher and the number.
 #[inline]
 pub fn read_stamp(body: &[u8]) -> Option<(usize, u64)> {
-    let digits = body.get(STAMP_AT..STAMP_AT + STAMP_DIGITS)?.iter().enumerate();
-    let value = digits.fold(0, |value, (digit, byte)| {
-        value | u64::from(byte.wrapping_sub(b'a') & 15) << (4 * digit)
-    });
+    let half = |at: usize| {
+        Some(
+            u64::from_le_bytes(*body.get(at..)?.first_chunk()?).wrapping_sub(LETTERS_A)
+                & LOW_HALVES,
+        )
+    };
+    let value = half(STAMP_AT)? | half(STAMP_AT + 8)? << 4;
     Some(((value >> NUMBER_BITS) as usize, value & ((1 << NUMBER_BITS) - 1)))
 }
 

@@ -109,7 +109,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Reads the frame at the start of `bytes`, and gives what follows it.
-    #[inline]
+    #[inline(always)]
     pub fn split_first(bytes: &'a [u8], dialect: Dialect) -> Result<(Self, &'a [u8]), Malformed> {
         let (lengths, body_length, rest) = match (dialect, bytes) {
             (Dialect::Long, &[m, u, r, p, n, _, _, _, b0, b1, b2, b3, ref rest @ ..]) => {
@@ -190,9 +190,14 @@ impl<'a> Frame<'a> {
     }
 
     /// Encodes the frame at the end of `packet`, which an error leaves as it was.
-    #[inline]
+    #[inline(always)]
     pub fn append_to(&self, packet: &mut Vec<u8>, dialect: Dialect) -> Result<(), FieldTooLong> {
-        packet.extend_from_slice(&self.header(dialect)?);
+        let header = self.header(dialect)?;
+        // A copy of a known size needs no call.
+        match dialect {
+            Dialect::Long => packet.extend_from_slice(&header.bytes),
+            Dialect::Short => packet.extend_from_slice(&header),
+        }
         for part in self.parts(dialect) {
             if !part.is_empty() {
                 packet.extend_from_slice(part);

@@ -9,8 +9,19 @@
 
 /// The segments of a URI, outermost first.
 #[inline]
-pub fn segments(uri: &[u8]) -> impl Iterator<Item = &[u8]> {
-    uri.split(|&byte| byte == b'/').filter(|segment| !segment.is_empty())
+pub fn segments(mut uri: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let segment;
+        (segment, uri) = split_first(uri)?;
+        Some(segment)
+    })
+}
+
+/// The first segment, and all that follows it.
+#[inline]
+pub fn split_first(uri: &[u8]) -> Option<(&[u8], &[u8])> {
+    let uri = &uri[uri.iter().position(|&byte| byte != b'/')?..];
+    Some(uri.split_at(uri.iter().position(|&byte| byte == b'/').unwrap_or(uri.len())))
 }
 
 /// Whether a subscription to `prefix` hears a message sent to `uri`.

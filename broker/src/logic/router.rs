@@ -14,7 +14,7 @@ use super::courier::Courier;
 use super::outbox::Copies;
 use super::session::Session;
 use super::staging::{Run, Share, Staging};
-use super::table::Table;
+use super::table::{Alike, Table};
 use super::watchlist::Trouble;
 use super::{Peer, Received, Socket, Writer};
 
@@ -118,7 +118,7 @@ impl<S: Socket> Router<S> {
         let table = self.courier.bus.table.load();
         let mut rest = packet;
         loop {
-            let (frame, after) = match Frame::split_first(rest, dialect) {
+            let (frame, mut after) = match Frame::split_first(rest, dialect) {
                 Ok((frame, after)) if is_batch || after.is_empty() => (frame, after),
                 Ok(_) => return self.skip(turn, session, rest, Malformed::TrailingBytes.into()),
                 Err(flaw) => return self.skip(turn, session, rest, flaw.into()),
@@ -136,7 +136,15 @@ impl<S: Socket> Router<S> {
                     frames: 1,
                     lossless_sender,
                 };
-                self.route(turn, &table, session, &frame, run);
+                if let Some(alike) = self.route(turn, &table, session, &frame, run) {
+                    let frames = take_alike(&mut after, alike, frame.is_pub());
+                    self.staging.extend_last((packet.len() - after.len()) as u32, frames);
+                    self.tally.received += u64::from(frames);
+                    self.tally.routed += u64::from(frames);
+                }
+                if self.staging.is_full() {
+                    self.flush(turn);
+                }
             }
             if after.is_empty() {
                 return;
@@ -145,20 +153,21 @@ impl<S: Socket> Router<S> {
         }
     }
 
+    /// Stages one frame. If it went somewhere unconverted, says which URIs would go the same way.
     #[inline]
-    fn route(
+    fn route<'a>(
         &mut self,
         turn: &mut Turn<'_, impl Writer<S>>,
         table: &Table<Subscriber<S>>,
         session: &Session<S>,
-        frame: &Frame<'_>,
+        frame: &Frame<'a>,
         run: Run,
-    ) {
+    ) -> Option<Alike<'a>> {
         let is_pub = frame.is_pub();
         let (mut is_routed, mut converted) = (false, None);
         let staging = &mut self.staging;
         staging.next_frame();
-        table.for_each_match(frame.uri, |subscriber| {
+        let alike = table.for_each_match(frame.uri, |subscriber| {
             if (is_pub || !subscriber.pub_only) && !Arc::ptr_eq(&subscriber.peer, &session.peer) {
                 is_routed = true;
                 let run = match Some(subscriber.dialect) == session.dialect {
@@ -172,13 +181,11 @@ impl<S: Socket> Router<S> {
         self.tally.received += 1;
         if is_routed {
             self.tally.routed += 1;
-            if self.staging.is_full() {
-                self.flush(turn);
-            }
         } else {
             self.tally.unrouted += 1;
             self.report_no_responders(turn, session, frame);
         }
+        (is_routed && converted.is_none()).then_some(alike)
     }
 
     /// Counts and reports the unusable frame at the start of `bytes`.
@@ -212,6 +219,23 @@ impl<S: Socket> Router<S> {
     fn publish_tally(&mut self, peer: &Peer<S>) {
         peer.profile.lock().inbound += std::mem::take(&mut self.tally);
     }
+}
+
+/// Takes the frames at the start of a batch's rest that go where the one before them went, and
+/// counts them. A sender's stream mostly stays under one prefix, and these need no search.
+#[inline]
+fn take_alike(rest: &mut &[u8], alike: Alike<'_>, are_pubs: bool) -> u32 {
+    let mut frames = 0;
+    while let Ok((frame, after)) = Frame::split_first(rest, Dialect::Long)
+        && alike.includes(frame.uri)
+        && frame.is_pub() == are_pubs
+        && !frame.is_for_broker()
+        && missing_field(&frame).is_none()
+    {
+        frames += 1;
+        *rest = after;
+    }
+    frames
 }
 
 #[inline]

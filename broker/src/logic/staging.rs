@@ -47,6 +47,8 @@ pub struct Staging<S> {
     hints: Vec<u32>,
     converted: Vec<u8>,
     frame: u64,
+    /// The destinations of that frame.
+    touched: Vec<usize>,
     runs: usize,
 }
 
@@ -66,6 +68,7 @@ impl<S> Staging<S> {
             hints: Vec::new(),
             converted: Vec::new(),
             frame: 0,
+            touched: Vec::new(),
             runs: 0,
         }
     }
@@ -78,6 +81,7 @@ impl<S> Staging<S> {
     #[inline]
     pub fn next_frame(&mut self) {
         self.frame += 1;
+        self.touched.clear();
     }
 
     /// Rewrites the frame of `run` in another dialect.
@@ -100,6 +104,7 @@ impl<S> Staging<S> {
         if std::mem::replace(&mut destination.last_frame, self.frame) == self.frame {
             return;
         }
+        self.touched.push(index);
         match destination.runs.last_mut() {
             // A run within one packet is within the message limit. Converted ones might not be.
             Some(last)
@@ -113,6 +118,17 @@ impl<S> Staging<S> {
             _ => {
                 destination.runs.push(run);
                 self.runs += 1;
+            }
+        }
+    }
+
+    /// Sends the frames that follow the last one in its packet, up to `end`, wherever it went.
+    #[inline]
+    pub fn extend_last(&mut self, end: u32, frames: u32) {
+        for &index in &self.touched {
+            if let Some(run) = self.destinations[index].runs.last_mut() {
+                run.end = end;
+                run.frames += frames;
             }
         }
     }

@@ -24,6 +24,24 @@ pub struct Table<T> {
     below: Option<Children<T>>,
 }
 
+/// The part of a URI that decided a search.
+#[derive(Clone, Copy)]
+pub struct Alike<'a> {
+    prefix: &'a [u8],
+    with_all_below: bool,
+}
+
+impl Alike<'_> {
+    /// Whether a search for `uri` is sure to find the same, which is cheaper to see than to do.
+    #[inline]
+    pub fn includes(self, uri: &[u8]) -> bool {
+        uri.strip_prefix(self.prefix).is_some_and(|rest| match rest {
+            [] => true,
+            [next, ..] => self.with_all_below && (*next == b'/' || self.prefix.is_empty()),
+        })
+    }
+}
+
 impl<T> Default for Table<T> {
     fn default() -> Self {
         Self { here: None, below: None }
@@ -31,16 +49,27 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: Clone> Table<T> {
-    /// Visits every entry at `uri` or above it.
+    /// Visits every entry at `uri` or above it, and says which other URIs have the same entries.
     #[inline]
-    pub fn for_each_match(&self, uri: &[u8], mut visit: impl FnMut(&T)) {
-        let mut node = self;
-        let mut segments = uri::segments(uri);
+    pub fn for_each_match<'a>(&self, uri: &'a [u8], mut visit: impl FnMut(&T)) -> Alike<'a> {
+        let (mut node, mut rest) = (self, uri);
         loop {
             node.entries().iter().for_each(&mut visit);
-            match node.below.as_ref().and_then(|below| below.get(segments.next()?)) {
+            let child = match &node.below {
+                Some(below) => match uri::split_first(rest) {
+                    Some((segment, after)) => {
+                        rest = after;
+                        below.get(segment)
+                    }
+                    None => return Alike { prefix: uri, with_all_below: false },
+                },
+                None => None,
+            };
+            match child {
                 Some(child) => node = child,
-                None => return,
+                None => {
+                    return Alike { prefix: &uri[..uri.len() - rest.len()], with_all_below: true };
+                }
             }
         }
     }
@@ -122,6 +151,14 @@ mod tests {
                 .filter(|&entry| uri::covers(list[entry].as_bytes(), uri.as_bytes()))
                 .collect();
             assert_eq!(matches(&table, &uri), expected);
+            let alike = table.for_each_match(uri.as_bytes(), |_| {});
+            assert!(alike.includes(uri.as_bytes()));
+            for other in std::iter::repeat_with(&mut random_uri)
+                .take(50)
+                .filter(|other| alike.includes(other.as_bytes()))
+            {
+                assert_eq!(matches(&table, &other), expected, "{other} is not like {uri}");
+            }
             table.remove(prefix.as_bytes(), |&entry| entry == removed);
         }
         assert!(table.is_empty());

@@ -77,7 +77,7 @@ fn call(caller: &mut dyn Endpoint, body: &[u8]) -> anyhow::Result<()> {
     caller.flush()?;
     let sent_at = Instant::now();
     loop {
-        if let Some(reply) = caller.receive()? {
+        if let Some(reply) = caller.receive(true)? {
             ensure!(reply == body, "a reply differs from its request");
             return Ok(());
         }
@@ -88,7 +88,7 @@ fn call(caller: &mut dyn Endpoint, body: &[u8]) -> anyhow::Result<()> {
 fn respond(responder: &mut dyn Endpoint, is_over: &AtomicBool) -> anyhow::Result<()> {
     let mut reply = Vec::new();
     while !is_over.load(Ordering::Relaxed) {
-        if let Some(request) = responder.receive()? {
+        if let Some(request) = responder.receive(true)? {
             request.clone_into(&mut reply);
             responder.send("set", REPLIES, &reply)?;
             responder.flush()?;

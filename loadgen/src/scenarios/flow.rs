@@ -1,18 +1,15 @@
-//! Publishers to subscribers, a thread for each, as separate programs would be.
+//! Publishers to subscribers.
 //!
-//! A publisher stays within a window of its slowest subscriber, which it learns through shared
-//! memory so that no system carries acknowledgements. At a fixed rate there is no window, and
-//! latency counts from when a message was due, so a stall is charged to all that it delayed.
+//! One thread plays all the clients of a lane, so the load wastes nothing on switching between
+//! them, and a publisher knows how far its slowest subscriber has come without any system having
+//! to carry acknowledgements. At a fixed rate latency counts from when a message was due, so a
+//! stall is charged to every message that it delayed.
 
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
-use crossbeam_utils::CachePadded;
 use hdrhistogram::Histogram;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::checker::Checker;
 use super::{LOSS_TIMEOUT, Load, Method, Tally, latency_histogram};
@@ -23,272 +20,284 @@ use crate::workload::{Step, Workload, stamp};
 /// At full speed, one message in this many is timed. It is prime, to meet every step of a script.
 const TIMED_EVERY: u64 = 61;
 
-/// Covers a wake-up that the relaxed counters let slip.
-const PARK_TIMEOUT: Duration = Duration::from_millis(1);
+/// Each client has a turn of this fraction of the window, so that the server is never left dry.
+const TURNS_PER_WINDOW: u64 = 16;
 
 #[derive(Clone, Copy)]
 pub enum Pace {
-    Window,
+    FullSpeed,
     PerSecond(u64),
 }
 
-struct PublisherBoard {
-    thread: OnceLock<Thread>,
-    /// It is parked until every subscriber has come this far.
-    wake_at: AtomicU64,
-    /// How many it will send in all, once it knows.
-    total: AtomicU64,
-    sent_at_ns: Vec<AtomicU64>,
+struct Publisher {
+    endpoint: Box<dyn Endpoint>,
+    script: Vec<Step>,
+    place: usize,
+    sent: u64,
+    /// When the timed messages in flight were sent.
+    sent_at: Vec<Duration>,
 }
 
-struct SubscriberBoard {
-    deliveries: CachePadded<AtomicU64>,
-    /// The next number due from each publisher.
-    expected: Vec<CachePadded<AtomicU64>>,
+struct Subscriber {
+    endpoint: Box<dyn Endpoint>,
+    checker: Checker,
+    may_have_more: bool,
 }
 
-/// What the threads of one round share.
-struct Board {
-    publishers: Vec<PublisherBoard>,
-    subscribers: Vec<SubscriberBoard>,
+struct Lane {
+    publishers: Vec<Publisher>,
+    subscribers: Vec<Subscriber>,
     pace: Pace,
     window: u64,
+    method: Method,
+    is_busy_polling: bool,
     started: Instant,
-    warm_up: Duration,
-    is_ending: AtomicBool,
-    has_failed: AtomicBool,
+    deliveries: u64,
+    latency_ns: Histogram<u64>,
 }
 
+/// Each workload gets a thread of its own.
 pub fn prepare(
     server: &dyn Server,
-    workload: Workload,
+    workloads: Vec<Workload>,
     pace: Pace,
     method: Method,
 ) -> anyhow::Result<Load> {
-    let subscribe = |(index, prefixes): (usize, &Vec<String>)| {
-        let endpoint =
-            server.connect(Interests { prefixes, uris: &workload.uris_heard_by(index) })?;
-        Ok((endpoint, Checker::new(&workload, index)))
-    };
-    let subscribers = workload
-        .subscribers
-        .iter()
-        .enumerate()
-        .map(subscribe)
-        .collect::<anyhow::Result<Vec<_>>>()?;
-    let window =
-        method.window_messages.min(method.window_bytes / workload.mean_body_bytes()).max(1) as u64;
-    let publishers = workload
-        .scripts
-        .into_iter()
-        .map(|script| Ok((server.connect(Interests::default())?, script)));
-    let publishers = publishers.collect::<anyhow::Result<Vec<_>>>()?;
-    Ok(Box::new(move || run(publishers, subscribers, pace, window, method)))
+    let lanes = workloads.into_iter().map(|workload| Lane::connect(server, workload, pace, method));
+    let mut lanes = lanes.collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(Box::new(move || {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = lanes.iter_mut().map(|lane| scope.spawn(|| lane.run())).collect();
+            let mut all = Tally {
+                per_second: 0.0,
+                operations: 0,
+                load_cpu: Duration::ZERO,
+                latency_ns: latency_histogram(),
+            };
+            for thread in threads {
+                let one = thread.join().map_err(|_| anyhow!("the load panicked"))??;
+                all.per_second += one.per_second;
+                all.operations += one.operations;
+                all.load_cpu += one.load_cpu;
+                all.latency_ns += one.latency_ns;
+            }
+            Ok(all)
+        })
+    }))
 }
 
-fn run(
-    mut publishers: Vec<(Box<dyn Endpoint>, Vec<Step>)>,
-    mut subscribers: Vec<(Box<dyn Endpoint>, Checker)>,
-    pace: Pace,
-    window: u64,
-    method: Method,
-) -> anyhow::Result<Tally> {
-    let publisher_board = |_| PublisherBoard {
-        thread: OnceLock::new(),
-        wake_at: u64::MAX.into(),
-        total: u64::MAX.into(),
-        sent_at_ns: (0..window / TIMED_EVERY + 2).map(|_| 0.into()).collect(),
-    };
-    let subscriber_board = |(_, checker): &(_, Checker)| SubscriberBoard {
-        deliveries: CachePadded::default(),
-        expected: (0..publishers.len())
-            .map(|from| AtomicU64::new(checker.expected(from)).into())
-            .collect(),
-    };
-    let board = &Board {
-        publishers: (0..publishers.len()).map(publisher_board).collect(),
-        subscribers: subscribers.iter().map(subscriber_board).collect(),
-        pace,
-        window,
-        started: Instant::now(),
-        warm_up: method.warm_up(),
-        is_ending: false.into(),
-        has_failed: false.into(),
-    };
-    thread::scope(|scope| {
-        let listening = subscribers.iter_mut().enumerate().map(|(index, (endpoint, checker))| {
-            scope.spawn(move || board.finish(board.listen(index, &mut **endpoint, checker)))
-        });
-        let publishing = publishers.iter_mut().enumerate().map(|(index, (endpoint, script))| {
-            scope.spawn(move || {
-                board.finish(
-                    board.publish(index, &mut **endpoint, script).map(|()| latency_histogram()),
-                )
+impl Lane {
+    fn connect(
+        server: &dyn Server,
+        workload: Workload,
+        pace: Pace,
+        method: Method,
+    ) -> anyhow::Result<Self> {
+        let window =
+            method.window_messages.min(method.window_bytes / workload.mean_body_bytes()).max(1)
+                as u64;
+        let subscribe = |(index, prefixes): (usize, &Vec<String>)| {
+            let endpoint =
+                server.connect(Interests { prefixes, uris: &workload.uris_heard_by(index) })?;
+            Ok(Subscriber {
+                endpoint,
+                checker: Checker::new(&workload, index),
+                may_have_more: false,
             })
-        });
-        let threads: Vec<_> = listening.chain(publishing).collect();
-
-        thread::sleep(method.warm_up());
-        let (before, measuring_since) = (board.deliveries(), Instant::now());
-        thread::sleep(method.duration);
-        let per_second =
-            (board.deliveries() - before) as f64 / measuring_since.elapsed().as_secs_f64();
-        board.is_ending.store(true, Relaxed);
-
-        let mut tally = Tally {
-            per_second,
-            operations: 0,
-            load_cpu: Duration::ZERO,
-            latency_ns: latency_histogram(),
         };
-        for thread in threads {
-            let (latency_ns, cpu) = thread.join().map_err(|_| anyhow!("a client panicked"))??;
-            tally.latency_ns += latency_ns;
-            tally.load_cpu += cpu;
-        }
-        Ok(Tally { operations: board.deliveries(), ..tally })
-    })
-}
-
-impl Board {
-    fn deliveries(&self) -> u64 {
-        self.subscribers.iter().map(|subscriber| subscriber.deliveries.load(Relaxed)).sum()
-    }
-
-    fn slowest(&self, publisher: usize) -> u64 {
-        self.subscribers
+        let subscribers = workload
+            .subscribers
             .iter()
-            .map(|subscriber| subscriber.expected[publisher].load(Relaxed))
-            .min()
-            .unwrap_or(0)
+            .enumerate()
+            .map(subscribe)
+            .collect::<anyhow::Result<_>>()?;
+        let publisher = |script| {
+            let sent_at = vec![Duration::ZERO; (window / TIMED_EVERY) as usize + 2];
+            Ok(Publisher {
+                endpoint: server.connect(Interests::default())?,
+                script,
+                place: 0,
+                sent: 0,
+                sent_at,
+            })
+        };
+        Ok(Self {
+            publishers: workload
+                .scripts
+                .into_iter()
+                .map(publisher)
+                .collect::<anyhow::Result<_>>()?,
+            subscribers,
+            pace,
+            window,
+            method,
+            is_busy_polling: server.has_busy_polling_clients(),
+            started: Instant::now(),
+            deliveries: 0,
+            latency_ns: latency_histogram(),
+        })
     }
 
-    fn finish<T>(&self, outcome: anyhow::Result<T>) -> anyhow::Result<(T, Duration)> {
-        self.has_failed.fetch_or(outcome.is_err(), Relaxed);
-        Ok((outcome?, cpus::thread_time()))
-    }
-
-    fn sent_at_ns(&self, publisher: usize, number: u64) -> &AtomicU64 {
-        let times = &self.publishers[publisher].sent_at_ns;
-        &times[(number / TIMED_EVERY) as usize % times.len()]
-    }
-
-    fn publish(
-        &self,
-        index: usize,
-        endpoint: &mut dyn Endpoint,
-        script: &mut [Step],
-    ) -> anyhow::Result<()> {
-        let own = &self.publishers[index];
-        own.thread.get_or_init(thread::current);
+    fn run(&mut self) -> anyhow::Result<Tally> {
         // By default a sleep may run 50 µs over, which would count as latency.
         rustix::thread::set_current_timer_slack(std::num::NonZero::new(1))?;
-        let (mut number, mut allowed) = (0, 0);
-        while own.total.load(Relaxed) == u64::MAX {
-            if self.is_ending.load(Relaxed) {
-                // One more pass, so that each subscriber hears something after the total is known.
-                own.total.store(number + script.len() as u64, Relaxed);
-            }
-            for step in &mut *script {
-                match self.pace {
-                    Pace::PerSecond(rate) => {
-                        let early_by = due(number, rate).saturating_sub(self.started.elapsed());
-                        if !early_by.is_zero() {
-                            endpoint.flush()?;
-                            thread::sleep(early_by);
-                        }
-                    }
-                    Pace::Window => {
-                        if number >= allowed {
-                            let Some(further) = self.wait_for_room(index, endpoint, number)? else {
-                                return Ok(());
-                            };
-                            allowed = further;
-                        }
-                        if number.is_multiple_of(TIMED_EVERY) {
-                            self.sent_at_ns(index, number)
-                                .store(self.started.elapsed().as_nanos() as u64, Relaxed);
-                        }
-                    }
-                }
-                stamp(&mut step.body, index, number);
-                endpoint.send(step.method, &step.uri, &step.body)?;
-                number += 1;
-            }
-        }
-        endpoint.flush()
+        self.started = Instant::now();
+        let warm_up = self.method.warm_up();
+        self.run_until(true, |lane| lane.started.elapsed() >= warm_up)?;
+        let (deliveries_before, since) = (self.deliveries, Instant::now());
+        self.run_until(true, |lane| since.elapsed() >= lane.method.duration)?;
+        let per_second =
+            (self.deliveries - deliveries_before) as f64 / since.elapsed().as_secs_f64();
+        self.run_until(false, |lane| {
+            (0..lane.publishers.len()).all(|index| lane.in_flight(index) == 0)
+        })?;
+        let latency_ns = self.latency_ns.clone();
+        Ok(Tally {
+            per_second,
+            operations: self.deliveries,
+            load_cpu: cpus::thread_time(),
+            latency_ns,
+        })
     }
 
-    /// Gives the number up to which the publisher may now send, or `None` if the round has failed.
-    fn wait_for_room(
-        &self,
-        index: usize,
-        endpoint: &mut dyn Endpoint,
-        number: u64,
-    ) -> anyhow::Result<Option<u64>> {
-        let half_emptied = number.saturating_sub(self.window / 2);
-        if self.slowest(index) < half_emptied {
-            endpoint.flush()?;
-            let wake_at = &self.publishers[index].wake_at;
-            wake_at.store(half_emptied, Relaxed);
-            while self.slowest(index) < half_emptied {
-                if self.has_failed.load(Relaxed) {
-                    return Ok(None);
-                }
-                thread::park_timeout(PARK_TIMEOUT);
+    fn run_until(
+        &mut self,
+        is_sending: bool,
+        is_over: impl Fn(&Self) -> bool,
+    ) -> anyhow::Result<()> {
+        let mut last_progress = Instant::now();
+        while !is_over(self) {
+            let has_sent = is_sending && self.publish()?;
+            if !has_sent || matches!(self.pace, Pace::PerSecond(_)) {
+                self.publishers.iter_mut().try_for_each(|publisher| publisher.endpoint.flush())?;
             }
-            wake_at.store(u64::MAX, Relaxed);
+            if !self.subscribers.iter().all(|subscriber| subscriber.may_have_more) {
+                let is_busy = has_sent
+                    || self.is_busy_polling
+                    || self.subscribers.iter().any(|one| one.may_have_more);
+                self.wait(if is_busy {
+                    Duration::ZERO
+                } else {
+                    self.time_to_next_message(is_sending)
+                })?;
+            }
+            if self.listen()? || has_sent {
+                last_progress = Instant::now();
+            }
+            ensure!(
+                last_progress.elapsed() < LOSS_TIMEOUT,
+                "lost: nothing more came after {} deliveries",
+                self.deliveries
+            );
         }
-        Ok(Some(self.slowest(index).min(number) + self.window))
+        Ok(())
     }
 
-    fn listen(
-        &self,
-        index: usize,
-        endpoint: &mut dyn Endpoint,
-        checker: &mut Checker,
-    ) -> anyhow::Result<Histogram<u64>> {
-        let own = &self.subscribers[index];
-        let mut latency_ns = latency_histogram();
-        let (mut deliveries, mut silent_since) = (0, None);
-        let has_all = |checker: &Checker| {
-            let mut totals =
-                self.publishers.iter().map(|publisher| publisher.total.load(Relaxed)).enumerate();
-            totals.all(|(from, total)| checker.expected(from) >= total)
-        };
-        while !(self.is_ending.load(Relaxed) && has_all(checker) || self.has_failed.load(Relaxed)) {
-            let Some(body) = endpoint.receive()? else {
-                let silence = silent_since.get_or_insert_with(Instant::now).elapsed();
-                ensure!(
-                    silence < LOSS_TIMEOUT,
-                    "lost: subscriber {index} waited in vain after {deliveries} messages"
-                );
-                continue;
-            };
-            let (from, number) = checker.check(body)?;
-            let sent = match self.pace {
-                Pace::PerSecond(rate) => Some(due(number, rate)),
-                Pace::Window => number
-                    .is_multiple_of(TIMED_EVERY)
-                    .then(|| Duration::from_nanos(self.sent_at_ns(from, number).load(Relaxed))),
-            };
-            if let Some(sent) = sent.filter(|&sent| sent >= self.warm_up) {
-                latency_ns.saturating_record(
-                    self.started.elapsed().saturating_sub(sent).as_nanos() as u64,
-                );
+    fn turn(&self) -> u64 {
+        self.window.div_ceil(TURNS_PER_WINDOW)
+    }
+
+    fn in_flight(&self, publisher: usize) -> u64 {
+        let slowest =
+            self.subscribers.iter().map(|subscriber| subscriber.checker.expected(publisher)).min();
+        self.publishers[publisher].sent.saturating_sub(slowest.unwrap_or(u64::MAX))
+    }
+
+    fn time_to_next_message(&self, is_sending: bool) -> Duration {
+        match self.pace {
+            Pace::PerSecond(rate) if is_sending && self.in_flight(0) < self.window => {
+                due(self.publishers[0].sent, rate).saturating_sub(self.started.elapsed())
             }
-            (deliveries, silent_since) = (deliveries + 1, None);
-            own.deliveries.store(deliveries, Relaxed);
-            own.expected[from].store(checker.expected(from), Relaxed);
-            let publisher = &self.publishers[from];
-            let wake_at = publisher.wake_at.load(Relaxed);
-            if (number + 1..=checker.expected(from)).contains(&wake_at)
-                && self.slowest(from) >= wake_at
-            {
-                publisher.thread.get().map(Thread::unpark);
+            _ => LOSS_TIMEOUT,
+        }
+    }
+
+    /// Gives each publisher a turn, and says whether any sent.
+    fn publish(&mut self) -> anyhow::Result<bool> {
+        let mut has_sent = false;
+        for index in 0..self.publishers.len() {
+            let (room, turn) = (self.window - self.in_flight(index), self.turn());
+            let publisher = &mut self.publishers[index];
+            let count = match self.pace {
+                Pace::FullSpeed if room < turn => 0,
+                Pace::FullSpeed => turn,
+                Pace::PerSecond(rate) => {
+                    let now = self.started.elapsed();
+                    (0..room.min(turn))
+                        .take_while(|ahead| due(publisher.sent + ahead, rate) <= now)
+                        .count() as u64
+                }
+            };
+            for _ in 0..count {
+                publisher.send_next(index, self.started)?;
+                has_sent = true;
             }
         }
-        Ok(latency_ns)
+        Ok(has_sent)
+    }
+
+    fn wait(&mut self, timeout: Duration) -> anyhow::Result<()> {
+        let sockets = self.subscribers.iter().map(|subscriber| subscriber.endpoint.incoming());
+        let mut polled: Vec<_> =
+            sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
+        let timeout = timeout.try_into()?;
+        rustix::io::retry_on_intr(|| poll(&mut polled, Some(&timeout)))?;
+        let ready: Vec<bool> = polled.iter().map(|socket| !socket.revents().is_empty()).collect();
+        self.subscribers
+            .iter_mut()
+            .zip(ready)
+            .for_each(|(subscriber, is_ready)| subscriber.may_have_more |= is_ready);
+        Ok(())
+    }
+
+    /// Gives each subscriber a turn, and says whether any received.
+    fn listen(&mut self) -> anyhow::Result<bool> {
+        let (deliveries_before, warm_up) = (self.deliveries, self.method.warm_up());
+        let turn = self.turn() * self.publishers.len() as u64;
+        for subscriber in self.subscribers.iter_mut().filter(|subscriber| subscriber.may_have_more)
+        {
+            for _ in 0..turn {
+                let Some(body) = subscriber.endpoint.receive(false)? else {
+                    subscriber.may_have_more = false;
+                    break;
+                };
+                let (from, number) = subscriber.checker.check(body)?;
+                self.deliveries += 1;
+                let sent_at = match self.pace {
+                    Pace::PerSecond(rate) => Some(due(number, rate)),
+                    Pace::FullSpeed => self.publishers[from].timing(number).copied(),
+                };
+                if let Some(sent_at) = sent_at.filter(|&sent_at| sent_at >= warm_up) {
+                    self.latency_ns.saturating_record(
+                        self.started.elapsed().saturating_sub(sent_at).as_nanos() as u64,
+                    );
+                }
+            }
+        }
+        Ok(self.deliveries > deliveries_before)
+    }
+}
+
+impl Publisher {
+    #[inline]
+    fn timing(&mut self, number: u64) -> Option<&mut Duration> {
+        number.is_multiple_of(TIMED_EVERY).then(|| {
+            let slot = (number / TIMED_EVERY) as usize % self.sent_at.len();
+            &mut self.sent_at[slot]
+        })
+    }
+
+    #[inline]
+    fn send_next(&mut self, index: usize, started: Instant) -> anyhow::Result<()> {
+        if let Some(sent_at) = self.timing(self.sent) {
+            *sent_at = started.elapsed();
+        }
+        let step = &mut self.script[self.place];
+        stamp(&mut step.body, index, self.sent);
+        self.endpoint.send(step.method, &step.uri, &step.body)?;
+        self.sent += 1;
+        self.place = if self.place + 1 == self.script.len() { 0 } else { self.place + 1 };
+        Ok(())
     }
 }
 

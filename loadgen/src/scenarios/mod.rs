@@ -5,7 +5,7 @@ mod exchange;
 mod flow;
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fims_broker::Placement;
 use hdrhistogram::Histogram;
@@ -19,7 +19,7 @@ use crate::workload::{URIS_PER_CONNECTION, Workload};
 pub const SMALL_BODY_BYTES: usize = 128;
 
 /// Silence for this long means that a message was lost.
-const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
+pub const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -70,6 +70,8 @@ pub struct Sample {
     /// Deliveries, round trips or subscriptions.
     pub per_second: f64,
     pub server_cpu_ns_each: Option<f64>,
+    /// The CPUs that the load kept busy. When it has no more, the load is the limit, not the server.
+    pub load_cpus_used: f64,
     /// Of the bytes that the server moved.
     pub fixed_buffer_share: Option<f64>,
     pub p50_us: f64,
@@ -101,20 +103,21 @@ impl Scenario {
         let server = system.start(&setup)?;
         let server = &*server;
         let _bystanders = self.bystanders(server)?;
-        let flow = |workload, pace| flow::prepare(server, workload, pace, method);
+        let flow = |workload, pace| flow::prepare(server, vec![workload], pace, method);
         let load = match self {
             Self::Throughput { body_bytes, publishers, subscribers } => {
-                flow(Workload::fan_out(body_bytes, publishers, subscribers), Pace::Window)
+                flow(Workload::fan_out(body_bytes, publishers, subscribers), Pace::FullSpeed)
             }
-            Self::SiteMix => flow(Workload::site_mix(), Pace::Window),
+            Self::SiteMix => flow(Workload::site_mix(), Pace::FullSpeed),
             Self::FixedRate { body_bytes, messages_per_second, .. } => {
                 flow(Workload::fan_out(body_bytes, 1, 1), Pace::PerSecond(messages_per_second))
             }
             Self::Workers { pairs, .. } => {
-                flow(Workload::pairs(SMALL_BODY_BYTES, pairs), Pace::Window)
+                let lanes = (0..pairs).map(|index| Workload::pair(SMALL_BODY_BYTES, index));
+                flow::prepare(server, lanes.collect(), Pace::FullSpeed, method)
             }
             Self::Routing(table) => {
-                flow(Workload::each_of(table.uris(0), SMALL_BODY_BYTES), Pace::Window)
+                flow(Workload::each_of(table.uris(0), SMALL_BODY_BYTES), Pace::FullSpeed)
             }
             Self::RoundTrip { body_bytes } => exchange::round_trips(server, body_bytes, method),
             Self::Subscribing(table) => exchange::subscriptions(server, table, method),
@@ -145,7 +148,9 @@ fn measure(
 ) -> anyhow::Result<Sample> {
     let cpu = || cpus::process_time(server.pid()?);
     let (io_before, cpu_before) = (server.io(), cpu());
+    let started = Instant::now();
     let tally = load()?;
+    let load_cpus_used = tally.load_cpu.div_duration_f64(started.elapsed());
     let mut server_cpu = cpu().zip(cpu_before).map(|(after, before)| after - before);
     if server.pid() == Some(std::process::id()) {
         server_cpu = server_cpu.map(|whole_process| whole_process.saturating_sub(tally.load_cpu));
@@ -161,6 +166,7 @@ fn measure(
     Ok(Sample {
         per_second: tally.per_second,
         server_cpu_ns_each: server_cpu.map(|cpu| cpu.as_nanos() as f64 / tally.operations as f64),
+        load_cpus_used,
         fixed_buffer_share,
         p50_us: percentile_us(0.5),
         p99_us: percentile_us(0.99),

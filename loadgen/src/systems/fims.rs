@@ -1,7 +1,8 @@
 //! Servers that speak layout 1. Unless `--mmsg` is given, the client that users get drives them.
 
 use std::any::Any;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use fims_broker::{Broker, Config};
 use fims_client::{Batch, Client, Error, Features, Message, Options, Subscription};
@@ -11,7 +12,7 @@ use fims_wire::{
 };
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
-use super::packets::PacketSocket;
+use super::packets::{PacketSocket, limit_sending};
 use super::relay::{self, Codec, Relay, Request};
 use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server, Setup};
 
@@ -21,6 +22,7 @@ pub struct Fims {
     options: Options,
     pid: Option<u32>,
     uses_mmsg: bool,
+    is_busy_polling: bool,
     /// An embedded server and its folder.
     _running: Option<Box<dyn Any>>,
 }
@@ -29,6 +31,7 @@ impl Fims {
     /// Our broker: the one at the socket in `setup`, or else an embedded one.
     pub fn broker(mut config: Config, setup: &Setup, features: Features) -> anyhow::Result<Self> {
         let options = Options::new(PROCESS_NAME).features(features).busy_poll(config.busy_poll);
+        let is_busy_polling = !config.busy_poll.is_zero();
         let uses_mmsg = setup.uses_mmsg && !features.contains(Features::BATCH);
         if let Some(socket) = &setup.socket {
             let options = options.socket(socket);
@@ -39,6 +42,7 @@ impl Fims {
                 options,
                 pid: u32::try_from(pid).ok().filter(|&pid| pid > 0),
                 uses_mmsg,
+                is_busy_polling,
                 _running: None,
             });
         }
@@ -49,6 +53,7 @@ impl Fims {
             options: options.socket(config.socket),
             pid: Some(std::process::id()),
             uses_mmsg,
+            is_busy_polling,
             _running: Some(running),
         })
     }
@@ -60,6 +65,7 @@ impl Fims {
             options,
             pid: Some(std::process::id()),
             uses_mmsg: setup.uses_mmsg,
+            is_busy_polling: false,
             _running: Some(Box::new(relay)),
         })
     }
@@ -68,6 +74,7 @@ impl Fims {
 impl Server for Fims {
     fn connect(&self, interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
         let client = self.options.connect()?;
+        limit_sending(&client)?;
         let mut endpoint = FimsEndpoint { batch: client.sender().batch(), client };
         if !interests.prefixes.is_empty() {
             endpoint.resubscribe(interests.prefixes)?;
@@ -81,6 +88,10 @@ impl Server for Fims {
 
     fn pid(&self) -> Option<u32> {
         self.pid
+    }
+
+    fn has_busy_polling_clients(&self) -> bool {
+        self.is_busy_polling
     }
 
     fn io(&self) -> Option<Io> {
@@ -109,8 +120,12 @@ impl Endpoint for FimsEndpoint {
         Ok(self.batch.flush()?)
     }
 
-    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
-        match self.client.receive(Some(RECEIVE_TIMEOUT)) {
+    fn incoming(&self) -> BorrowedFd<'_> {
+        self.client.as_fd()
+    }
+
+    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
+        match self.client.receive(Some(if may_wait { RECEIVE_TIMEOUT } else { Duration::ZERO })) {
             Ok(frame) => Ok(Some(frame.body)),
             Err(Error::TimedOut) => Ok(None),
             Err(error) => Err(error.into()),
@@ -136,8 +151,15 @@ impl Endpoint for MmsgEndpoint {
         self.0.flush()
     }
 
-    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
-        self.0.receive()?.map(|packet| Ok(Frame::parse(packet, Dialect::Long)?.body)).transpose()
+    fn incoming(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
+        self.0
+            .receive(may_wait)?
+            .map(|packet| Ok(Frame::parse(packet, Dialect::Long)?.body))
+            .transpose()
     }
 }
 

@@ -5,7 +5,7 @@
 //! and the server scans past the body without unescaping it and forwards the packet as it came.
 
 use std::borrow::Cow;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -66,7 +66,7 @@ impl Server for Json {
         if !interests.prefixes.is_empty() {
             endpoint.send("sub", "", interests.prefixes.join(" ").as_bytes())?;
             endpoint.flush()?;
-            while endpoint.receive()?.is_none() {}
+            while endpoint.receive(true)?.is_none() {}
         }
         Ok(Box::new(endpoint))
     }
@@ -96,8 +96,12 @@ impl Endpoint for JsonEndpoint {
         self.socket.flush()
     }
 
-    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
-        let Some(packet) = self.socket.receive()? else { return Ok(None) };
+    fn incoming(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
+        let Some(packet) = self.socket.receive(may_wait)? else { return Ok(None) };
         self.body = serde_json::from_slice::<Envelope<'_, String>>(packet)?.body;
         Ok(Some(self.body.as_bytes()))
     }

@@ -8,6 +8,7 @@ mod peer;
 mod redis;
 mod relay;
 
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use fims_broker::{Config, IoDriver, Placement};
 use fims_client::Features;
 use fims_wire::stats::Io;
 
+pub use self::packets::send_buffer_bytes;
 use crate::cpus;
 
 /// How long a receive waits before its thread looks whether the run is over.
@@ -73,6 +75,10 @@ pub trait Server {
     /// The process that it runs in, if that can be known.
     fn pid(&self) -> Option<u32>;
 
+    fn has_busy_polling_clients(&self) -> bool {
+        false
+    }
+
     /// The bytes that it has moved, if it says.
     fn io(&self) -> Option<Io> {
         None
@@ -86,8 +92,11 @@ pub trait Endpoint: Send {
 
     fn flush(&mut self) -> anyhow::Result<()>;
 
-    /// The next body, or `None` after [`RECEIVE_TIMEOUT`].
-    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>>;
+    /// The next body, if it is there or, with `may_wait`, comes within [`RECEIVE_TIMEOUT`].
+    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>>;
+
+    /// What to wait on once [`receive`](Self::receive) has given `None`.
+    fn incoming(&self) -> BorrowedFd<'_>;
 
     /// Replaces the subscriptions, where the system can.
     fn resubscribe(&mut self, _prefixes: &[String]) -> anyhow::Result<()> {

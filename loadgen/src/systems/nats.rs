@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use anyhow::{Context, bail};
@@ -43,7 +44,7 @@ impl Server for Nats {
         }
         nats.pipeline.put("PING\r\n").flush(&mut nats.stream)?;
         loop {
-            let unit = nats.next_unit()?.context("NATS did not answer")?;
+            let unit = nats.next_unit(true)?.context("NATS did not answer")?;
             if nats.reader.bytes_of(&unit).starts_with(b"PONG") {
                 nats.stream.set_read_timeout(Some(RECEIVE_TIMEOUT))?;
                 return Ok(Box::new(nats));
@@ -63,8 +64,10 @@ struct NatsEndpoint {
 }
 
 impl NatsEndpoint {
-    fn next_unit(&mut self) -> anyhow::Result<Option<Unit>> {
-        let Some(unit) = self.reader.next(&mut self.stream, measure)? else { return Ok(None) };
+    fn next_unit(&mut self, may_wait: bool) -> anyhow::Result<Option<Unit>> {
+        let Some(unit) = self.reader.next(&self.stream, may_wait, measure)? else {
+            return Ok(None);
+        };
         match self.reader.bytes_of(&unit) {
             b"PING\r\n" => self.pipeline.put("PONG\r\n").flush(&mut self.stream)?,
             error @ [b'-', ..] => bail!("NATS said {}", error.escape_ascii()),
@@ -95,8 +98,12 @@ impl Endpoint for NatsEndpoint {
         Ok(self.pipeline.flush(&mut self.stream)?)
     }
 
-    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
-        while let Some(unit) = self.next_unit()? {
+    fn incoming(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+
+    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
+        while let Some(unit) = self.next_unit(may_wait)? {
             if let Some(payload) = unit.payload.clone() {
                 return Ok(Some(&self.reader.bytes_of(&unit)[payload]));
             }

@@ -1,16 +1,19 @@
 //! A client's packet socket, moving one packet in each system call or many.
 
 use std::io::{IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::ensure;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::sockopt::{
+    Timeout, set_socket_send_buffer_size, set_socket_timeout, socket_send_buffer_size,
+};
 use rustix::net::{self, MMsgHdr, SendAncillaryBuffer, SendFlags};
 
 use super::RECEIVE_TIMEOUT;
 use super::relay::{self, PACKET_BYTES_MAX};
+use crate::scenarios::LOSS_TIMEOUT;
 
 const PACKETS_PER_CALL: usize = 64;
 
@@ -33,6 +36,7 @@ pub struct PacketSocket {
 impl PacketSocket {
     pub fn new(socket: OwnedFd, uses_mmsg: bool) -> anyhow::Result<Self> {
         set_socket_timeout(&socket, Timeout::Recv, Some(RECEIVE_TIMEOUT))?;
+        limit_sending(&socket)?;
         let packets_per_call = if uses_mmsg { PACKETS_PER_CALL } else { 1 };
         Ok(Self {
             socket,
@@ -86,10 +90,10 @@ impl PacketSocket {
         Ok(())
     }
 
-    /// The next packet, or `None` after [`RECEIVE_TIMEOUT`].
-    pub fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
+    /// As [`Endpoint::receive`](super::Endpoint::receive).
+    pub fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
         if self.handed_out == self.incoming_sizes.len() {
-            match self.refill() {
+            match self.refill(if may_wait { MsgFlags::empty() } else { MsgFlags::MSG_DONTWAIT }) {
                 Err(Errno::EAGAIN | Errno::EINTR) => return Ok(None),
                 outcome => outcome?,
             }
@@ -101,7 +105,7 @@ impl PacketSocket {
         Ok(Some(packet))
     }
 
-    fn refill(&mut self) -> nix::Result<()> {
+    fn refill(&mut self, flags: MsgFlags) -> nix::Result<()> {
         let last_size = self.incoming_sizes.last().map_or(1, |&size| size.max(1));
         let count = (BYTES_PER_CALL / last_size).clamp(1, self.packets_per_call);
         self.incoming_sizes.clear();
@@ -111,7 +115,7 @@ impl PacketSocket {
             self.incoming_sizes.push(nix::sys::socket::recv(
                 socket,
                 &mut self.incoming[..PACKET_BYTES_MAX],
-                MsgFlags::empty(),
+                flags,
             )?);
         } else {
             let mut buffers: Vec<_> = self
@@ -121,10 +125,34 @@ impl PacketSocket {
                 .map(|buffer| [IoSliceMut::new(buffer)])
                 .collect();
             let mut headers = MultiHeaders::<()>::preallocate(count, None);
-            let received =
-                recvmmsg(socket, &mut headers, &mut buffers, MsgFlags::MSG_WAITFORONE, None)?;
+            let received = recvmmsg(
+                socket,
+                &mut headers,
+                &mut buffers,
+                flags | MsgFlags::MSG_WAITFORONE,
+                None,
+            )?;
             self.incoming_sizes.extend(received.map(|packet| packet.bytes));
         }
         Ok(())
     }
+}
+
+impl AsFd for PacketSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// With a window larger than the sockets, a baseline and the load would wait for each other for
+/// ever. This makes it an error.
+pub fn limit_sending(socket: impl AsFd) -> rustix::io::Result<()> {
+    set_socket_timeout(socket, Timeout::Send, Some(LOSS_TIMEOUT))
+}
+
+/// What a fims socket on this host can hold, as the kernel counts it.
+pub fn send_buffer_bytes() -> anyhow::Result<usize> {
+    let socket = relay::packet_socket()?;
+    set_socket_send_buffer_size(&socket, fims_wire::MESSAGE_BYTES_MAX)?;
+    Ok(socket_send_buffer_size(&socket)?)
 }

@@ -1,11 +1,14 @@
 //! What the NATS and Redis drivers share: a server process, and a pipelined stream to it.
 
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use tempfile::TempDir;
 
 /// As much as our own batches gather.
@@ -132,7 +135,8 @@ impl Reader {
     /// The next unit, or `None` on a time-out. `measure` gives `None` while it needs more bytes.
     pub fn next(
         &mut self,
-        stream: &mut impl Read,
+        stream: impl AsFd,
+        may_wait: bool,
         measure: impl Fn(&[u8]) -> Option<Unit>,
     ) -> anyhow::Result<Option<Unit>> {
         loop {
@@ -145,10 +149,11 @@ impl Reader {
                 self.buffer.copy_within(self.start..self.end, 0);
                 (self.start, self.end) = (0, self.end - self.start);
             }
-            match stream.read(&mut self.buffer[self.end..]) {
-                Ok(0) => bail!("the server has closed the connection"),
-                Ok(bytes) => self.end += bytes,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+            let flags = if may_wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+            match recv(&stream, &mut self.buffer[self.end..], flags) {
+                Ok((0, _)) => bail!("the server has closed the connection"),
+                Ok((bytes, _)) => self.end += bytes,
+                Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
                 Err(error) => return Err(error.into()),
             }
         }

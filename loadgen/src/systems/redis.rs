@@ -1,6 +1,7 @@
 //! Redis pub/sub at its fastest: a Unix socket, exact channels, no persistence, and no replies to
 //! publishers.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -45,7 +46,7 @@ impl Server for Redis {
             for _ in 0..6 {
                 let line = redis
                     .reader
-                    .next(&mut redis.subscribed, measure)?
+                    .next(&redis.subscribed, true, measure)?
                     .context("Redis did not answer")?;
                 let line = redis.reader.bytes_of(&line);
                 ensure!(!line.starts_with(b"-"), "Redis said {}", line.escape_ascii());
@@ -90,8 +91,14 @@ impl Endpoint for RedisEndpoint {
         Ok(self.pipeline.flush(&mut self.publishing)?)
     }
 
-    fn receive(&mut self) -> anyhow::Result<Option<&[u8]>> {
-        let Some(unit) = self.reader.next(&mut self.subscribed, measure)? else { return Ok(None) };
+    fn incoming(&self) -> BorrowedFd<'_> {
+        self.subscribed.as_fd()
+    }
+
+    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
+        let Some(unit) = self.reader.next(&self.subscribed, may_wait, measure)? else {
+            return Ok(None);
+        };
         let bytes = self.reader.bytes_of(&unit);
         let payload =
             unit.payload.with_context(|| format!("Redis said {}", bytes.escape_ascii()))?;

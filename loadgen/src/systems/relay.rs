@@ -125,7 +125,7 @@ fn serve<C: Codec>(socket: Arc<OwnedFd>, table: &RwLock<Node>) -> anyhow::Result
     }
 }
 
-fn packet_socket() -> rustix::io::Result<OwnedFd> {
+pub fn packet_socket() -> rustix::io::Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
