@@ -1,0 +1,160 @@
+//! Flags, the socket file, and the choice of driver.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::{Command, Stdio};
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::server::{Server, command};
+
+on_each_driver!(workers_are_pinned_and_the_driver_is_named, busy_polling_routes_and_then_sleeps);
+
+fn workers_are_pinned_and_the_driver_is_named(driver: &str) {
+    let server = Server::start(driver);
+    server.logged(&format!("driver {driver}, because it was asked for"));
+    let threads = server.threads("status");
+    let workers: Vec<_> =
+        threads.iter().filter(|status| status.starts_with("Name:\tfims-worker")).collect();
+    assert_eq!(workers.len(), 3);
+    for status in workers {
+        let cpus =
+            status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap();
+        assert!(cpus.parse::<usize>().is_ok(), "{cpus}");
+    }
+}
+
+fn busy_polling_routes_and_then_sleeps(driver: &str) {
+    let server = Server::with(driver, &["--busy-poll", "500"]);
+    server.assert_routes();
+    crate::resources::wait_until_asleep(&server);
+}
+
+/// Starts a broker under a filter that refuses one system call, as container runtimes do.
+fn under_seccomp(forbidden: i64, driver: &'static str) -> Server {
+    let starter = std::thread::spawn(move || {
+        let refuse = SeccompAction::Errno(libc::EPERM as u32);
+        let architecture = std::env::consts::ARCH.try_into().unwrap();
+        let filter = SeccompFilter::new(
+            [(forbidden, vec![])].into(),
+            SeccompAction::Allow,
+            refuse,
+            architecture,
+        );
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        Server::custom(|socket| command(socket, &["--io", driver, "--workers", "2"]))
+    });
+    starter.join().unwrap()
+}
+
+/// Starts a broker after a shell has lowered one of its limits.
+pub fn under_ulimit(limit: &str, flags: &[&str]) -> Server {
+    let server = Server::custom(|socket| {
+        let broker = command(socket, flags);
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!("ulimit {limit} && exec \"$0\" \"$@\""));
+        shell.arg(broker.get_program()).args(broker.get_args()).stderr(Stdio::piped());
+        shell
+    });
+    server.ready()
+}
+
+#[test]
+fn auto_falls_back_to_epoll_where_io_uring_is_refused() {
+    for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter] {
+        let server = under_seccomp(call, "auto").ready();
+        assert!(server.logged("driver epoll, because").contains("Operation not permitted"));
+        server.assert_routes();
+    }
+}
+
+#[test]
+fn a_forced_driver_that_cannot_start_names_the_cause() {
+    let mut server = under_seccomp(libc::SYS_io_uring_setup, "uring-5.10");
+    assert_eq!(server.exit_status().code(), Some(1));
+    server.logged("the uring-5.10 driver cannot start: io_uring_setup: Operation not permitted");
+    assert!(!server.socket.exists());
+}
+
+mod uring_5_10_or_later {
+    use super::*;
+
+    #[test]
+    fn auto_chooses_io_uring() {
+        let server = Server::start("auto");
+        println!("{}", server.logged("driver uring"));
+        server.assert_routes();
+    }
+
+    #[test]
+    fn no_more_than_half_of_the_memlock_limit_is_registered() {
+        let server = under_ulimit("-l 64", &["--workers", "1", "--max-message-size", "40000"]);
+        server.logged(
+            "registered 0 B of buffers, for 0 of 1 worker(s); running unregistered because",
+        );
+        server.assert_routes();
+        let flags = ["--workers", "2", "--max-message-size", "20000"];
+        let line = under_ulimit("-l 64", &flags).logged("registered");
+        // The limit is per user, so other programs can leave less than the one slot that fits.
+        assert!(
+            line.contains("20.0 KiB of buffers, for 1 of 2") || line.contains("for 0 of 2"),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn the_descriptor_limit_is_raised() {
+    let server = under_ulimit("-Sn 64", &["--workers", "1"]);
+    let _open: Vec<_> = (0..100).map(|_| server.raw()).collect();
+    server.assert_routes();
+}
+
+#[test]
+fn the_socket_has_its_mode_and_group_whatever_the_umask() {
+    let own_group = rustix::process::getegid().as_raw();
+    let found = fs::metadata(&Server::start("auto").socket).unwrap();
+    assert_eq!((found.mode() & 0o777, found.gid()), (0o660, own_group));
+    let group = if rustix::process::geteuid().is_root() { 4321 } else { own_group };
+    let server =
+        Server::with("auto", &["--socket-mode", "0606", "--socket-group", &group.to_string()]);
+    let found = fs::metadata(&server.socket).unwrap();
+    assert_eq!((found.mode() & 0o777, found.gid()), (0o606, group));
+}
+
+#[test]
+fn the_environment_can_name_the_socket() {
+    let server = Server::custom(|socket| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_fims_server"));
+        command.args(["--workers", "1"]).env("FIMS_SOCKET", socket).stderr(Stdio::piped());
+        command
+    });
+    server.ready().assert_routes();
+}
+
+#[test]
+fn a_file_in_the_sockets_place_is_left_alone() {
+    let mut server = Server::custom(|socket| {
+        fs::write(socket, "precious").unwrap();
+        command(socket, &[])
+    });
+    assert_eq!(server.exit_status().code(), Some(1));
+    server.logged("something that is not a socket has that name");
+    assert_eq!(fs::read(&server.socket).unwrap(), b"precious");
+}
+
+#[test]
+fn settings_out_of_range_are_refused_with_the_rule() {
+    for (flag, value, rule) in [
+        ("--workers", "0", "from 1 to 1024"),
+        ("--max-message-size", "924289", "from 1024 to 924288 bytes"),
+        ("--backlog-bytes", "lots", "expected a size"),
+        ("--socket-mode", "rw", "expected octal digits"),
+        ("--socket-group", "no such group", "there is no such group"),
+        ("--hold-timeout", "100years", "longer than a day"),
+    ] {
+        let mut server = Server::custom(|socket| command(socket, &[flag, value]));
+        assert!(!server.exit_status().success());
+        server.logged(rule);
+    }
+}
