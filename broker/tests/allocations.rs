@@ -35,8 +35,12 @@ fn assert_no_allocation_per_message(io: IoDriver) {
             });
             sender.flush().unwrap();
             for listener in &mut listeners {
-                (0..count)
-                    .for_each(|_| assert_eq!(listener.receive(Some(Duration::from_secs(60))).unwrap().body.len(), bytes));
+                (0..count).for_each(|_| {
+                    assert_eq!(
+                        listener.receive(Some(Duration::from_secs(60))).unwrap().body.len(),
+                        bytes
+                    )
+                });
             }
         }
     };

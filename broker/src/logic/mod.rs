@@ -9,6 +9,8 @@ mod backlog;
 mod bus;
 mod courier;
 mod gate;
+#[cfg(all(test, feature = "loom"))]
+mod interleavings;
 mod outbox;
 mod packets;
 mod peer;

@@ -47,6 +47,8 @@ pub enum Drain {
 
 pub struct Outbox {
     pub dialect: Dialect,
+    /// How many are live in the table.
+    pub subscriptions: usize,
     backlog: Backlog,
     features: Features,
     counts: Outbound,
@@ -69,6 +71,7 @@ impl Outbox {
     pub fn new() -> Self {
         Self {
             dialect: Dialect::Long,
+            subscriptions: 0,
             backlog: Backlog::default(),
             features: Features::empty(),
             counts: Outbound::default(),

@@ -56,7 +56,7 @@ impl Reason {
 pub struct Profile {
     pub inbound: Inbound,
     pub worker: usize,
-    pub subscriptions: usize,
+
     /// Some worker is reporting this client's malformed frames.
     pub is_watched: bool,
 }
@@ -127,10 +127,12 @@ impl<S> Peer<S> {
         stats.id = self.id;
         stats.name = self.name.get().cloned().unwrap_or_default();
         (stats.pid, stats.uid) = (self.credentials.pid, self.credentials.uid);
-        stats.outbound = self.outbox.lock().counts();
+        let outbox = self.outbox.lock();
+        (stats.outbound, stats.subscriptions) = (outbox.counts(), outbox.subscriptions);
+        drop(outbox);
         let profile = self.profile.lock();
         (stats.inbound, stats.worker) = (profile.inbound, profile.worker);
-        stats.subscriptions = profile.subscriptions;
+
         stats
     }
 }

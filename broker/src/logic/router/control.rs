@@ -101,7 +101,6 @@ impl<S: Socket> Router<S> {
         interests: Vec<Interest>,
         dialect: Dialect,
     ) {
-        session.peer.profile.lock().subscriptions = interests.len();
         let answer =
             plain_answer(Frame { body: subscription::ACCEPTED, ..Frame::default() }, dialect);
         let bus = self.courier.bus.clone();
@@ -114,6 +113,7 @@ impl<S: Socket> Router<S> {
         self.courier.with_outbox(&session.peer, |outbox, bus| {
             bus.table.store(new_table);
             drop(editing);
+            outbox.subscriptions = session.interests.len();
             outbox.answer((writer, &session.peer.socket), answer);
         });
     }

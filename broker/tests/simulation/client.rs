@@ -1,0 +1,178 @@
+//! Clients that send at random, and label each packet with what it means.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use fims_wire::extension::Features;
+use fims_wire::subscription::{self, Subscription};
+use fims_wire::{Dialect, Frame};
+
+use crate::driver::Wire;
+
+pub const MESSAGE_BYTES_MAX: usize = 1024;
+
+const URIS: [&str; 7] = ["/", "/a", "/a/b", "/a/b/c", "/ab", "/b", "/b/a"];
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub method: &'static str,
+    pub uri: &'static str,
+    pub is_request: bool,
+    /// Unique in the run.
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Meaning {
+    Negotiate(Features),
+    Subscribe(Vec<(&'static str, bool)>),
+    /// A control frame that changes nothing.
+    Ping,
+    Message(Message),
+    Malformed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sent {
+    pub bytes: Vec<u8>,
+    /// Of each frame in it; none for the handshake.
+    pub meanings: Vec<Meaning>,
+    /// Its place among this client's packets.
+    pub number: usize,
+}
+
+pub struct Client {
+    pub wire: Rc<RefCell<Wire>>,
+    pub dialect: Dialect,
+    pub has_closed: bool,
+    /// Out of 100 chances to read, how many it takes.
+    pub diligence: u8,
+    pub packets_sent: usize,
+    features: Features,
+}
+
+impl Message {
+    pub fn frame(&self) -> Frame<'_> {
+        let replyto: &[u8] = if self.is_request { b"/me" } else { b"" };
+        Frame {
+            method: self.method.as_bytes(),
+            uri: self.uri.as_bytes(),
+            replyto,
+            process_name: b"sim",
+            username: b"",
+            body: &self.body,
+        }
+    }
+}
+
+impl Client {
+    pub fn new(index: usize, rng: &mut Rng) -> Self {
+        let wire =
+            Wire { client: index, capacity: [1, 2, 5, 100][rng.usize(..4)], ..Wire::default() };
+        let dialect = if rng.usize(..5) == 0 { Dialect::Short } else { Dialect::Long };
+        let mut client = Self {
+            wire: Rc::new(RefCell::new(wire)),
+            dialect,
+            has_closed: false,
+            diligence: [0, 10, 100, 100][rng.usize(..4)],
+            packets_sent: 0,
+            features: Features::empty(),
+        };
+        client.send(b"\x01\0\0\0\0\x04\0\0".to_vec(), Vec::new());
+        client.send(b"sim".to_vec(), Vec::new());
+        if rng.bool() {
+            client.features = Features::from_bits_truncate(rng.u32(..));
+            if dialect == Dialect::Short {
+                client.features -= Features::BATCH;
+            }
+            client.send_control(
+                "sub+",
+                &client.features.to_list(),
+                b"",
+                Meaning::Negotiate(client.features),
+            );
+        } else {
+            client.send_control("sub", "", b"", Meaning::Ping);
+        }
+        client
+    }
+
+    pub fn act(&mut self, rng: &mut Rng, next_id: &mut u64) {
+        match rng.usize(..100) {
+            0..12 => {
+                let list: Vec<_> = (0..rng.usize(1..4))
+                    .map(|_| (URIS[rng.usize(..URIS.len())], rng.usize(..4) == 0))
+                    .collect();
+                let entries: Vec<_> = list
+                    .iter()
+                    .map(|&(uri, pub_only)| Subscription { uri: uri.as_bytes(), pub_only })
+                    .collect();
+                self.send_control(
+                    "sub",
+                    "",
+                    &subscription::encode(&entries).unwrap(),
+                    Meaning::Subscribe(list),
+                );
+            }
+            12..14 => self.send_control("sub+flush", "", b"", Meaning::Ping),
+            14..16 => {
+                self.send(vec![200; [0, 3, 40, 5000][rng.usize(..4)]], vec![Meaning::Malformed])
+            }
+            _ => self.send_messages(rng, next_id),
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.has_closed = true;
+        let mut wire = self.wire.borrow_mut();
+        (wire.is_input_shut, wire.is_output_shut) = (true, true);
+    }
+
+    fn send_messages(&mut self, rng: &mut Rng, next_id: &mut u64) {
+        let is_batch = self.features.contains(Features::BATCH);
+        let (mut bytes, mut meanings) = (Vec::new(), Vec::new());
+        let mut uri = "";
+        for index in 0..if is_batch { rng.usize(1..12) } else { 1 } {
+            *next_id += 1;
+            if index == 0 || rng.bool() {
+                uri = URIS[rng.usize(..URIS.len())];
+            }
+            let (method, body) =
+                (["pub", "pub", "set"][rng.usize(..3)], format!("{next_id:08}").into_bytes());
+            let mut message = Message { method, uri, is_request: rng.usize(..8) == 0, body };
+            if !is_batch && rng.usize(..30) == 0 {
+                let spare = MESSAGE_BYTES_MAX - message.frame().encoded_len(self.dialect);
+                message.body.extend(vec![b' '; spare - rng.usize(..6)]);
+            }
+            message.frame().append_to(&mut bytes, self.dialect).unwrap();
+            meanings.push(Meaning::Message(message));
+        }
+        if is_batch && rng.usize(..20) == 0 {
+            bytes.extend([200; 20]);
+            meanings.push(Meaning::Malformed);
+        }
+        self.send(bytes, meanings);
+    }
+
+    fn send_control(&mut self, method: &str, uri: &str, body: &[u8], meaning: Meaning) {
+        let mut bytes = Vec::new();
+        let frame = Frame {
+            method: method.as_bytes(),
+            uri: uri.as_bytes(),
+            process_name: b"sim",
+            body,
+            ..Frame::default()
+        };
+        frame.append_to(&mut bytes, self.dialect).unwrap();
+        self.send(bytes, vec![meaning]);
+    }
+
+    fn send(&mut self, bytes: Vec<u8>, meanings: Vec<Meaning>) {
+        let mut wire = self.wire.borrow_mut();
+        if !wire.is_input_shut {
+            wire.to_broker.push_back(Sent { bytes, meanings, number: self.packets_sent });
+            self.packets_sent += 1;
+        }
+    }
+}

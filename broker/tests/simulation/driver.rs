@@ -1,0 +1,206 @@
+//! A driver with no kernel behind it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use fims_broker::logic::{Action, Packets, Peer, Received, Socket, Stop, Worker, Writer, Written};
+
+use crate::client::Sent;
+use crate::model::Model;
+
+/// Both directions of one connection.
+#[derive(Default)]
+pub struct Wire {
+    pub client: usize,
+    pub to_broker: VecDeque<Sent>,
+    pub to_client: VecDeque<Vec<u8>>,
+    /// All that the broker ever wrote, read or not.
+    pub written: Vec<Vec<u8>>,
+    pub capacity: usize,
+    pub is_input_shut: bool,
+    pub is_output_shut: bool,
+    pub is_released: bool,
+}
+
+pub struct FakeSocket(pub Rc<RefCell<Wire>>);
+
+impl Drop for FakeSocket {
+    fn drop(&mut self) {
+        self.0.borrow_mut().is_released = true;
+        self.shut_down();
+    }
+}
+
+impl Socket for FakeSocket {
+    fn shut_down(&self) {
+        self.0.borrow_mut().is_output_shut = true;
+        self.shut_down_input();
+    }
+
+    fn shut_down_input(&self) {
+        self.0.borrow_mut().is_input_shut = true;
+    }
+
+    fn hung_up(sockets: &[&Self]) -> Vec<bool> {
+        sockets.iter().map(|socket| socket.0.borrow().is_input_shut).collect()
+    }
+}
+
+pub struct FakeWriter {
+    rng: Rng,
+    /// Out of 100 packets, how many meet `ENOBUFS`.
+    pub shortage_percent: u8,
+    pub shortages: u64,
+}
+
+impl Writer<FakeSocket> for FakeWriter {
+    fn write(&mut self, socket: &FakeSocket, packets: &Packets<'_>) -> Written {
+        let mut wire = socket.0.borrow_mut();
+        for (index, pieces) in packets.iter().enumerate() {
+            let is_short = self.rng.u8(..100) < self.shortage_percent;
+            self.shortages += u64::from(is_short);
+            if wire.is_output_shut || is_short || wire.to_client.len() >= wire.capacity {
+                return Written {
+                    packets: index,
+                    stop: Some(if wire.is_output_shut { Stop::Gone } else { Stop::Full }),
+                };
+            }
+            let packet: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
+            wire.written.push(packet.clone());
+            wire.to_client.push_back(packet);
+        }
+        Written { packets: packets.iter().len(), stop: None }
+    }
+}
+
+enum Completion {
+    Packet(usize, Sent),
+    Ended { is_reset: bool },
+    Stopped,
+}
+
+struct Input {
+    peer: Arc<Peer<FakeSocket>>,
+    must_stop: bool,
+    /// Its last completion is queued.
+    is_over: bool,
+}
+
+pub struct FakeDriver {
+    pub worker: Worker<FakeSocket>,
+    pub writer: FakeWriter,
+    inputs: BTreeMap<usize, Input>,
+    /// Reads that the kernel has done, which the worker hears of later.
+    completions: VecDeque<(usize, Completion)>,
+    watches: Vec<(usize, Arc<Peer<FakeSocket>>)>,
+    buffer_bytes: usize,
+    pub stops: u64,
+}
+
+impl FakeDriver {
+    pub fn new(worker: Worker<FakeSocket>, buffer_bytes: usize, rng: &mut Rng) -> Self {
+        let writer = FakeWriter {
+            rng: rng.fork(),
+            shortage_percent: [0, 0, 3, 30][rng.usize(..4)],
+            shortages: 0,
+        };
+        Self {
+            worker,
+            writer,
+            inputs: BTreeMap::new(),
+            completions: VecDeque::new(),
+            watches: Vec::new(),
+            buffer_bytes,
+            stops: 0,
+        }
+    }
+
+    pub fn carry_out_actions(&mut self, bells: &mut [bool]) {
+        while let Some(action) = self.worker.poll_action() {
+            match action {
+                Action::StartReading { key, peer } => {
+                    let earlier =
+                        self.inputs.insert(key, Input { peer, must_stop: false, is_over: false });
+                    assert!(earlier.is_none(), "a key was reused while it was being read");
+                }
+                Action::StopReading { key } => {
+                    self.inputs.get_mut(&key).into_iter().for_each(|input| input.must_stop = true)
+                }
+                Action::WatchWritable { key, peer } => self.watches.push((key, peer)),
+                Action::Wake { worker } => bells[worker] = true,
+                Action::ReleaseMemory => {}
+            }
+        }
+    }
+
+    /// The kernel's side: each input may complete a few reads.
+    pub fn complete_reads(&mut self, rng: &mut Rng, may_reset: bool) {
+        for (&key, input) in self.inputs.iter_mut().filter(|(_, input)| !input.is_over) {
+            let mut wire = input.peer.socket.0.borrow_mut();
+            for _ in 0..rng.usize(..4) {
+                let Some(mut sent) = wire.to_broker.pop_front() else { break };
+                sent.bytes.truncate(self.buffer_bytes);
+                self.completions.push_back((key, Completion::Packet(wire.client, sent)));
+            }
+            let last = if may_reset && rng.usize(..2000) == 0 {
+                wire.to_broker.clear();
+                (wire.is_input_shut, wire.is_output_shut) = (true, true);
+                Completion::Ended { is_reset: true }
+            } else if wire.is_input_shut && wire.to_broker.is_empty() {
+                Completion::Ended { is_reset: false }
+            } else if input.must_stop && rng.bool() {
+                Completion::Stopped
+            } else {
+                continue;
+            };
+            input.is_over = true;
+            self.completions.push_back((key, last));
+        }
+    }
+
+    pub fn dispatch(&mut self, rng: &mut Rng, model: &mut Model) {
+        let count = rng.usize(..=self.completions.len());
+        let completions: Vec<_> = self.completions.drain(..count).collect();
+        let mut packets = Vec::new();
+        for (key, completion) in &completions {
+            if let Completion::Packet(client, sent) = completion {
+                model.handle(*client, sent);
+                packets.push(Received { key: *key, bytes: &sent.bytes });
+            }
+        }
+        self.worker.handle_packets(&mut self.writer, &packets);
+        for (key, completion) in &completions {
+            match completion {
+                Completion::Packet(..) => {}
+                Completion::Stopped => {
+                    self.inputs.remove(key);
+                    self.stops += 1;
+                    self.worker.handle_reading_stopped(*key);
+                }
+                Completion::Ended { is_reset } => {
+                    let client = self.inputs.remove(key).unwrap().peer.socket.0.borrow().client;
+                    model.end_input(client, *is_reset);
+                    let error = is_reset.then(|| std::io::Error::other("simulated"));
+                    self.worker.handle_input_ended(&mut self.writer, *key, error.as_ref());
+                }
+            }
+        }
+    }
+
+    /// Now and then a watch fires although its socket is full.
+    pub fn fire_watches(&mut self, rng: &mut Rng) {
+        for (key, peer) in std::mem::take(&mut self.watches) {
+            let wire = peer.socket.0.borrow();
+            let is_ready = wire.is_output_shut || wire.to_client.len() < wire.capacity;
+            drop(wire);
+            if rng.usize(..20) < if is_ready { 10 } else { 1 } {
+                self.worker.handle_writable(&mut self.writer, key);
+            } else {
+                self.watches.push((key, peer));
+            }
+        }
+    }
+}

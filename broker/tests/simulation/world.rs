@@ -1,0 +1,223 @@
+//! One run: settings, clients, workers and a clock, all moved by one seed.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use fims_broker::Placement;
+use fims_broker::logic::{ACCEPTING_WORKER, Bus, Credentials, Rules, Worker};
+
+use crate::client::{Client, MESSAGE_BYTES_MAX};
+use crate::driver::{FakeDriver, FakeSocket};
+use crate::model::{Model, Promises};
+
+const STEPS: usize = 3000;
+const CLIENTS_OPEN_MAX: usize = 7;
+
+/// How often each thing worth reaching was reached.
+pub type Coverage = BTreeMap<&'static str, u64>;
+
+pub struct World {
+    rng: Rng,
+    rules: Rules,
+    bus: Arc<Bus<FakeSocket>>,
+    drivers: Vec<FakeDriver>,
+    bells: Vec<bool>,
+    clients: Vec<Client>,
+    unaccepted: VecDeque<usize>,
+    model: Model,
+    started: Instant,
+    now: Instant,
+    tick: Duration,
+    next_id: u64,
+}
+
+impl World {
+    #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let (never, plenty) = (Duration::from_secs(86_400), 1 << 30);
+        let rules = Rules {
+            workers: rng.usize(1..=4),
+            placement: if rng.bool() { Placement::Spread } else { Placement::Adaptive },
+            message_bytes_max: MESSAGE_BYTES_MAX,
+            backlog_bytes: [0, 600, 3000, plenty][rng.usize(..4)],
+            total_backlog_bytes: [12_000, plenty, plenty][rng.usize(..3)],
+            connections_max: 1000,
+            handshake_timeout: never,
+            hold_timeout: [Duration::from_millis(5), never][rng.usize(..2)],
+        };
+        // A slow clock never reaches the one-shot gate's limit; a fast one lets connections move.
+        let tick = Duration::from_micros([100, 5000][rng.usize(..2)]);
+        let model = Model::new(Promises {
+            backlogs_never_fill: rules.backlog_bytes == plenty
+                && rules.total_backlog_bytes == plenty,
+            holds_never_expire: rules.hold_timeout == never && rules.total_backlog_bytes == plenty,
+            gate_never_expires: tick < Duration::from_millis(1),
+        });
+        let (bus, now) = (Arc::new(Bus::new(rules)), Instant::now());
+        let drivers = (0..rules.workers).map(|index| {
+            FakeDriver::new(Worker::new(bus.clone(), index, now), MESSAGE_BYTES_MAX + 1, &mut rng)
+        });
+        Self {
+            drivers: drivers.collect(),
+            bells: vec![false; rules.workers],
+            clients: Vec::new(),
+            unaccepted: VecDeque::new(),
+            started: now,
+            next_id: 0,
+            rng,
+            rules,
+            bus,
+            model,
+            now,
+            tick,
+        }
+    }
+
+    pub fn run(mut self) -> Coverage {
+        let mut most_workers_in_use = 0;
+        for step in 0..STEPS {
+            match self.rng.usize(..100) {
+                0..3 => self.connect(),
+                3..45 => self.let_a_client_act(),
+                _ => self.let_a_worker_turn(true),
+            }
+            if step % 200 == 0 {
+                most_workers_in_use = most_workers_in_use.max(self.check_counters());
+            }
+        }
+        self.shut_down();
+        let stats = self.bus.stats();
+        self.model.audit(&self.clients, &stats);
+        let shed = stats.outbound.shed;
+        let is_adaptive = self.rules.placement == Placement::Adaptive;
+        let coverage = Coverage::from([
+            ("written", stats.outbound.written),
+            ("shed: backlog full", shed.backlog_full),
+            ("shed: total full", shed.total_backlog_full),
+            ("shed: oversized", shed.oversized),
+            ("shed: disconnected", shed.disconnected),
+            ("shed: shutdown", shed.shutdown),
+            ("gap notices", self.model.gap_notices),
+            ("resets", stats.disconnects.get("socket-error").copied().unwrap_or(0)),
+            ("shortages", self.drivers.iter().map(|driver| driver.writer.shortages).sum()),
+            ("holds", if self.rules.workers == 1 { self.drivers[0].stops } else { 0 }),
+            ("adaptive moves", u64::from(is_adaptive && most_workers_in_use > 1)),
+        ]);
+        self.drivers.drain(..).for_each(drop);
+        drop(self.bus);
+        let is_released = |(index, client): (usize, &Client)| {
+            client.wire.borrow().is_released || self.unaccepted.contains(&index)
+        };
+        assert!(self.clients.iter().enumerate().all(is_released), "a socket was leaked");
+        coverage
+    }
+
+    fn connect(&mut self) {
+        if self.clients.iter().filter(|client| !client.has_closed).count() < CLIENTS_OPEN_MAX {
+            self.model.connect(
+                (0..self.clients.len()).filter(|&index| self.clients[index].has_closed).collect(),
+            );
+            self.unaccepted.push_back(self.clients.len());
+            self.clients.push(Client::new(self.clients.len(), &mut self.rng));
+        }
+    }
+
+    fn let_a_client_act(&mut self) {
+        let mut open: Vec<_> =
+            self.clients.iter_mut().filter(|client| !client.has_closed).collect();
+        let Some(client) = self.rng.choice(open.iter_mut()) else { return };
+        if self.rng.u8(..100) < client.diligence {
+            let mut wire = client.wire.borrow_mut();
+            let count = self.rng.usize(..=wire.to_client.len());
+            wire.to_client.drain(..count);
+        }
+        if self.rng.usize(..80) == 0 {
+            client.close()
+        } else {
+            client.act(&mut self.rng, &mut self.next_id)
+        }
+    }
+
+    fn let_a_worker_turn(&mut self, is_running: bool) {
+        self.now += self.tick;
+        let index = self.rng.usize(..self.drivers.len());
+        let driver = &mut self.drivers[index];
+        driver.worker.set_time(self.now);
+        driver.complete_reads(&mut self.rng, is_running);
+        driver.dispatch(&mut self.rng, &mut self.model);
+        driver.fire_watches(&mut self.rng);
+        if self.rng.bool() && std::mem::take(&mut self.bells[index]) {
+            driver.worker.handle_wake(&mut driver.writer);
+        }
+        if driver.worker.deadline().is_some_and(|deadline| deadline <= self.now) {
+            driver.worker.handle_time(&mut driver.writer);
+        }
+        if index == ACCEPTING_WORKER
+            && driver.worker.wants_connections()
+            && let Some(client) = self.unaccepted.pop_front()
+        {
+            let socket = FakeSocket(self.clients[client].wire.clone());
+            driver.worker.handle_accepted(&mut driver.writer, socket, Credentials::default());
+        }
+        if driver.worker.wants_load() {
+            // The first worker is flat out for two seconds in three, and the others are idle.
+            let elapsed = (self.now - self.started).as_millis() as u64;
+            let busy = elapsed / 3000 * 2000 + (elapsed % 3000).min(2000);
+            driver.worker.handle_load(Duration::from_millis(if index == ACCEPTING_WORKER {
+                busy
+            } else {
+                0
+            }));
+        }
+        driver.carry_out_actions(&mut self.bells);
+    }
+
+    /// Gives the number of workers in use.
+    fn check_counters(&self) -> usize {
+        let stats = self.bus.stats();
+        assert!(
+            stats
+                .clients
+                .iter()
+                .all(|client| client.inbound.adds_up() && client.outbound.adds_up())
+        );
+        // Answers are never shed, so they alone may go over.
+        let answer_bytes =
+            200 * (stats.inbound.control + stats.inbound.unrouted + stats.clients.len() as u64);
+        assert!(
+            stats.outbound.queued_bytes <= self.rules.total_backlog_bytes as u64 + answer_bytes
+        );
+        stats
+            .clients
+            .iter()
+            .map(|client| client.worker)
+            .collect::<std::collections::BTreeSet<_>>()
+            .len()
+    }
+
+    /// Diligent clients read to the end, and the others not at all.
+    fn shut_down(&mut self) {
+        self.bus.request_stop();
+        self.model.is_stopping = true;
+        for driver in &mut self.drivers {
+            driver.writer.shortage_percent = 0;
+            driver.worker.set_time(self.now);
+            driver.worker.handle_wake(&mut driver.writer);
+            driver.carry_out_actions(&mut self.bells);
+        }
+        self.tick = Duration::from_micros(500);
+        for client in self.clients.iter().filter(|client| client.diligence == 100) {
+            client.wire.borrow_mut().capacity = usize::MAX;
+        }
+        while !self.drivers.iter().all(|driver| driver.worker.is_done()) {
+            self.let_a_worker_turn(false);
+        }
+        for (index, driver) in self.drivers.iter_mut().enumerate() {
+            std::mem::replace(&mut driver.worker, Worker::new(self.bus.clone(), index, self.now))
+                .finish();
+        }
+    }
+}

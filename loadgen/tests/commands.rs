@@ -1,0 +1,112 @@
+//! `fims-loadgen` as a program. The rounds are far too short to mean anything, so no speed is
+//! asserted.
+
+use std::process::{Command, Output};
+
+use fims_broker::{Broker, Config};
+use serde_json::Value;
+
+fn loadgen(arguments: &str) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_fims-loadgen"))
+        .args(arguments.split(' '))
+        .env_remove("FIMS_SOCKET")
+        .output()
+        .unwrap()
+}
+
+fn succeeding(arguments: &str) -> String {
+    let output = loadgen(arguments);
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !errors.contains("SKIPPED"), "{errors}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn measured(arguments: &str) -> Value {
+    serde_json::from_str(&succeeding(&format!("{arguments} --rounds 1 --round-time 20ms --json")))
+        .unwrap()
+}
+
+fn external_broker(folder: &tempfile::TempDir, backlog_bytes: usize) -> (Broker, String) {
+    let mut config = Config::default();
+    (config.socket, config.backlog_bytes) = (folder.path().join("fims.socket"), backlog_bytes);
+    (Broker::start(&config).unwrap(), format!("--socket {}", config.socket.display()))
+}
+
+#[test]
+fn compare_runs_every_scenario_on_every_system_and_draws_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let svg = folder.path().join("chart.svg");
+    let report = measured(&format!("compare --peers --svg {}", svg.display()));
+    let results = report["results"].as_array().unwrap();
+    let count = |field: &str, value: &str| {
+        results.iter().filter(|row| row.pointer(field).unwrap() == value).count()
+    };
+    assert_eq!(
+        ["json", "relay", "nats", "redis", "batched", "busy-poll"]
+            .map(|system| count("/system", system)),
+        [13, 13, 13, 13, 11, 2]
+    );
+    assert_eq!(
+        ["site-mix", "routing", "subscribing"].map(|kind| count("/scenario/kind", kind)),
+        [6, 4, 4]
+    );
+    assert_eq!(report["gains"].as_array().unwrap().len(), 11);
+    assert_eq!(report["conditions"]["peers"].as_array().unwrap().len(), 2);
+    assert_eq!(std::fs::read_to_string(svg).unwrap().matches(">fims-uring batched<").count(), 11);
+}
+
+#[test]
+fn the_table_states_the_window_and_the_figures() {
+    let table = succeeding(
+        "throughput --publishers 3 --subscribers 2 --size 1KiB --window 64 --mmsg --rounds 2 --round-time 20ms",
+    );
+    for expected in
+        ["at most 64 messages", "1 KiB, 3 to 2", "threaded relay", "CPU ns each", "p99 µs", "fixed"]
+    {
+        assert!(table.contains(expected), "{table}");
+    }
+}
+
+#[test]
+fn a_running_broker_can_be_measured() {
+    let folder = tempfile::tempdir().unwrap();
+    let (broker, socket) = external_broker(&folder, 1 << 20);
+    let median =
+        &measured(&format!("round-trip --systems broker {socket}"))["results"][0]["median"];
+    assert!(
+        median["server_cpu_ns_each"].as_f64().unwrap() > 0.0
+            && median["fixed_buffer_share"].is_number()
+    );
+    assert!(broker.stats().inbound.routed > 0);
+}
+
+#[test]
+fn loss_fails_the_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_broker, socket) = external_broker(&folder, 0);
+    let output = loadgen(&format!(
+        "throughput --systems broker --size 64KiB --window 5000 --window-bytes 1GiB {socket}"
+    ));
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("lost"));
+}
+
+#[test]
+fn a_missing_peer_is_named() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fims-loadgen"));
+    let output = command
+        .args(["mix", "--peers", "--rounds=1", "--round-time=5ms"])
+        .env_clear()
+        .env("PATH", "/absent")
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("SKIPPED: NATS")
+    );
+}
+
+#[test]
+fn a_short_soak_adds_up() {
+    let report = succeeding("soak --duration 4s --fault-interval 100ms");
+    assert!(report.contains("The accounting is exact"), "{report}");
+}

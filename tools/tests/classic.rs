@@ -1,0 +1,225 @@
+//! The classic tools as site scripts use them.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use fims_broker::{Broker, Config};
+use fims_client::{Client, Message, Options};
+use tempfile::TempDir;
+
+const SEND: &str = env!("CARGO_BIN_EXE_fims_send");
+const LISTEN: &str = env!("CARGO_BIN_EXE_fims_listen");
+const ECHO: &str = env!("CARGO_BIN_EXE_fims_echo");
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Dropping it stops the broker, which ends any tool still running.
+struct Bus {
+    broker: Broker,
+    socket: PathBuf,
+    folder: TempDir,
+}
+
+impl Bus {
+    fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut config = Config::default();
+        config.socket = folder.path().join("fims.socket");
+        Self { broker: Broker::start(&config).unwrap(), socket: config.socket, folder }
+    }
+
+    fn command(&self, tool: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(tool);
+        command.args(arguments).env("FIMS_SOCKET", &self.socket).current_dir(&self.folder);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// Gives the exit code, standard output and standard error.
+    fn run(&self, tool: &str, arguments: &[&str]) -> (i32, String, String) {
+        finish(self.command(tool, arguments).spawn().unwrap())
+    }
+
+    fn spawn_subscribed(&self, mut command: Command) -> Child {
+        let child = command.spawn().unwrap();
+        let started = Instant::now();
+
+        let is_subscribed = |stats: fims_broker::Stats| {
+            stats.clients.iter().any(|client| client.pid == child.id() && client.subscriptions > 0)
+        };
+        while !is_subscribed(self.broker.stats()) {
+            assert!(started.elapsed() < PATIENCE, "it did not subscribe");
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        child
+    }
+
+    fn listener(&self, uri: &str) -> Client {
+        let mut client = Options::new("test").socket(&self.socket).connect().unwrap();
+        client.subscribe([uri]).unwrap();
+        client
+    }
+}
+
+fn finish(child: Child) -> (i32, String, String) {
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+fn printed(text: &str) -> (i32, String, String) {
+    (0, text.into(), String::new())
+}
+
+#[test]
+fn send_reads_its_arguments_as_getopt_does() {
+    let bus = Bus::start();
+    let mut listener = bus.listener("/");
+    std::fs::write(bus.folder.path().join("body"), b"from\0file\n").unwrap();
+    let cases: [(&[&str], [&str; 4]); 7] = [
+        (&["-m", "set", "-u", "/a", "1"], ["set", "/a", "", "1"]),
+        (&["2", "-mset", "-u/a", "-nops"], ["set", "/a", "ops", "2"]),
+        (&["-m", "set", "-u", "/a", "--", "-5"], ["set", "/a", "", "-5"]),
+        (
+            &["-m", "set", "-m", "pub", "-u", "/a", "-u", "/b", "3", "ignored"],
+            ["pub", "/b", "", "3"],
+        ),
+        (&["-m", "set", "-u", "/a", "-f", "body", "loses"], ["set", "/a", "", "from\0file\n"]),
+        (&["-m", "-x", "-u=/a", "-n", "--", "-"], ["-x", "=/a", "--", "-"]),
+        (&["-m", "get", "-u", "/a"], ["get", "/a", "", ""]),
+    ];
+    for (arguments, expected) in cases {
+        assert_eq!(bus.run(SEND, arguments), printed(""));
+        let frame = listener.receive(Some(PATIENCE)).unwrap();
+        assert_eq!(
+            [frame.method, frame.uri, frame.username, frame.body],
+            expected.map(str::as_bytes)
+        );
+        assert_eq!(frame.process_name, b"fims_send");
+    }
+}
+
+#[test]
+fn send_fails_with_the_cause_and_sends_nothing() {
+    let bus = Bus::start();
+    let long = "x".repeat(256);
+    let cases: [(&[&str], &str); 8] = [
+        (&["-u", "/a"], "-m METHOD is required"),
+        (&["-m", "set"], "-u URI is required"),
+        (&["-m", "set", "-u"], "missing argument"),
+        (&["-m", "set", "-u", "/a", "-5"], "invalid option"),
+        (&["-m", "set", "-u", "/a", "-f", "absent", "1"], "cannot read absent"),
+        (&["-m", "set", "-u", "/a", "-f", "/dev/zero"], "larger than any message"),
+        (&["-m", "set", "-u", &long], "the uri is 256 bytes long"),
+        (&["-m", "get", "-u", "/a", "-r", "me"], "Invalid Uri: me"),
+    ];
+    for (arguments, cause) in cases {
+        let (code, output, errors) = bus.run(SEND, arguments);
+        assert!(
+            code == 1 && output.is_empty() && errors.contains(cause),
+            "{arguments:?}: {errors}"
+        );
+    }
+    let inbound = bus.broker.stop().unwrap().inbound;
+    assert_eq!(inbound.received, inbound.control);
+}
+
+#[test]
+fn a_reply_that_never_comes_is_a_success_on_standard_error() {
+    let bus = Bus::start();
+    assert_eq!(
+        bus.run(SEND, &["-m", "get", "-u", "/a", "-r/me"]),
+        (0, String::new(), "Receive Timeout.\n".into())
+    );
+}
+
+#[test]
+fn without_a_broker_each_exits_1() {
+    let mut bus = Bus::start();
+    bus.socket.set_file_name("absent");
+    for (tool, arguments) in [(SEND, &["-mset", "-u/a"][..]), (LISTEN, &[]), (ECHO, &["-u/a"])] {
+        let (code, output, errors) = bus.run(tool, arguments);
+        assert!(code == 1 && output.is_empty() && errors.contains("cannot connect to"), "{errors}");
+    }
+}
+
+#[test]
+fn echo_answers_only_requests_to_exactly_its_uri() {
+    let bus = Bus::start();
+    let mirror = bus.spawn_subscribed(bus.command(ECHO, &["-u", "/a"]));
+    let fixed = bus.spawn_subscribed(bus.command(ECHO, &["-u", "/b", "-b", "87"]));
+    assert_eq!(bus.run(SEND, &["-m", "set", "-u", "/a", "-r", "/me", "hello"]), printed("hello\n"));
+    assert_eq!(bus.run(SEND, &["-m", "get", "-u", "/a", "-r", "/me"]), printed("\n"));
+    assert_eq!(bus.run(SEND, &["-m", "get", "-u", "/b", "-r", "/me", "hello"]), printed("87\n"));
+
+    let mut caller = bus.listener("/me");
+    let fills_the_limit = vec![0; caller.max_message_size() - 12 - "get/a/me/oversizedtest".len()];
+    for unanswered in [
+        Message::new("pub", "/a").replyto("/me/pub"),
+        Message::new("get", "/a/below").replyto("/me/below"),
+        Message::new("get", "/a"),
+        Message::new("get", "/a").replyto("/me/oversized").body(&fills_the_limit),
+    ] {
+        caller.send(&unanswered).unwrap();
+    }
+    caller.send(&Message::new("publish", "/a").replyto("/me/yes").username("ops")).unwrap();
+    let reply = caller.receive(Some(PATIENCE)).unwrap();
+    assert_eq!(
+        [reply.method, reply.uri, reply.process_name, reply.username],
+        ["set", "/me/yes", "fims_echo", "ops"].map(str::as_bytes)
+    );
+    drop(bus);
+    assert!(finish(mirror).2.contains("a request went unanswered"));
+    assert_eq!(finish(fixed).0, 1);
+}
+
+#[test]
+fn listen_prints_the_exact_layout_at_once_in_local_time() {
+    let bus = Bus::start();
+    let mut command = bus.command(LISTEN, &["-u/a", "-m", "se", "-n", "2"]);
+    command.env("TZ", "XXX-9");
+    let mut child = bus.spawn_subscribed(command);
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let own = uzers::get_current_username().unwrap().into_string().unwrap();
+    bus.run(SEND, &["-m", "pub", "-u", "/a", "filtered"]);
+    bus.run(SEND, &["-m", "set", "-u", "/b", "elsewhere"]);
+    bus.run(SEND, &["-m", "set", "-u", "/a/b", "--", "-5"]);
+    // The second message is not sent until the first has come through the pipe.
+    let first: Vec<_> = lines.by_ref().take(8).collect();
+    let username = format!("Username:     {own}");
+    let expected = [
+        "",
+        "Method:       set",
+        "Uri:          /a/b",
+        "ReplyTo:      (null)",
+        "Process Name: fims_send ",
+        &username,
+        "Body:         -5 ",
+    ];
+    assert_eq!(first[..7], expected);
+    let stamp = first[7].strip_prefix("Timestamp:    ").unwrap();
+    let shown: jiff::Timestamp = format!("{stamp}+09:00").parse().unwrap();
+    assert!(
+        stamp.len() == 26 && jiff::Timestamp::now().duration_since(shown).abs().as_secs() < 600,
+        "{stamp}"
+    );
+
+    bus.listener("/me").send(&Message::new("send", "/a").replyto("/me").username("ops")).unwrap();
+    let second: Vec<_> = lines.collect();
+    assert_eq!(
+        second[3..7],
+        ["ReplyTo:      /me", "Process Name: test ", "Username:     ops", "Body:         (null) "]
+    );
+    assert_eq!((second.len(), finish(child)), (8, printed("")));
+}
+
+#[test]
+fn listen_ends_quietly_when_its_reader_does() {
+    let bus = Bus::start();
+    let mut child = bus.spawn_subscribed(bus.command(LISTEN, &[]));
+    drop(child.stdout.take());
+    bus.run(SEND, &["-m", "pub", "-u", "/anything"]);
+    assert_eq!(finish(child), printed(""));
+}
