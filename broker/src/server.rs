@@ -37,16 +37,7 @@ impl Broker {
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.validate()?;
         let listener = Arc::new(Listener::bind(config)?);
-        let rules = Rules {
-            workers: config.workers,
-            placement: config.placement,
-            message_bytes_max: carried_message_size(config)?,
-            backlog_bytes: config.backlog_bytes,
-            total_backlog_bytes: config.total_backlog_bytes,
-            connections_max: config.max_connections,
-            handshake_timeout: config.handshake_timeout,
-            hold_timeout: config.hold_timeout,
-        };
+        let rules = Rules { message_bytes_max: carried_message_size(config)?, ..config.into() };
         let (preferred, last_resort) = match config.io {
             IoDriver::Auto => (&[IoDriver::Uring, IoDriver::Uring510][..], IoDriver::Epoll),
             forced => (&[][..], forced),

@@ -109,7 +109,8 @@ fn a_late_answer_is_not_taken_for_the_next() {
 
 #[test]
 fn a_failed_handshake_says_why() {
-    let cases: [(fn(Script), &str); 3] = [
+    type Server = fn(Script);
+    let cases: [(Server, &str); 3] = [
         (|server| server.say(b"\x02\0\0\0\x80\x1a\x0e\0"), "does not speak fims layout 1"),
         (drop, "connection limit"),
         (|server| drop(server.hear()), "sent no greeting"),

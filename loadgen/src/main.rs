@@ -6,6 +6,7 @@ mod plan;
 mod report;
 mod runner;
 mod scenarios;
+mod soak;
 mod systems;
 mod workload;
 
@@ -33,6 +34,10 @@ struct Arguments {
 enum Command {
     #[command(flatten)]
     Measure(Measurement),
+    /// The site mix with clients that are stopped, resumed, killed and restarted; checks the accounting
+    Soak(soak::Soak),
+    #[command(hide = true)]
+    SoakClient(soak::SoakClient),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +47,10 @@ fn main() -> ExitCode {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
     let outcome = match command {
         Command::Measure(measurement) => measure(&measurement, &common),
+        Command::Soak(soak) => soak
+            .run(&common.setup())
+            .and_then(|report| Ok(std::io::stdout().write_all(report.as_bytes())?)),
+        Command::SoakClient(client) => soak::run_client(&client),
     };
     outcome.map_or_else(
         |error| {

@@ -27,6 +27,8 @@ pub enum Measurement {
         publishers: usize,
         #[arg(long, default_value = "1", value_delimiter = ',', value_parser = count(1000))]
         subscribers: Vec<usize>,
+        #[command(flatten)]
+        stopped: Stopped,
     },
     /// One request and its reply at a time
     RoundTrip {
@@ -40,9 +42,8 @@ pub enum Measurement {
         /// Messages a second
         #[arg(long, default_value_t = NonZero::new(COMPARED_RATE).expect("it is not zero"))]
         rate: NonZero<u64>,
-        /// Further subscribers that never read; only our broker can be run with any
-        #[arg(long, default_value = "0", value_delimiter = ',')]
-        stopped: Vec<usize>,
+        #[command(flatten)]
+        stopped: Stopped,
     },
     /// Traffic shaped like a battery site's
     Mix,
@@ -57,6 +58,13 @@ pub struct Bodies {
     /// Body sizes, such as 128,4KiB
     #[arg(long, default_value = "128", value_delimiter = ',', value_parser = body_size)]
     size: Vec<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct Stopped {
+    /// Compare our broker with itself beside these numbers of subscribers that never read, such as 0,1
+    #[arg(long = "stopped", value_name = "COUNTS", value_delimiter = ',')]
+    counts: Vec<usize>,
 }
 
 #[derive(clap::Args)]
@@ -161,17 +169,30 @@ impl Measurement {
                 .flat_map(|scenario| ours.iter().map(move |&system| (scenario, system)))
                 .collect()
         };
-        let throughput =
-            |sizes: &[usize], publishers: usize, fan_outs: &[usize], usual: &[System]| {
-                let each_size = sizes.iter().flat_map(|&body_bytes| {
-                    fan_outs.iter().map(move |&subscribers| Scenario::Throughput {
-                        body_bytes,
-                        publishers,
-                        subscribers,
-                    })
-                });
-                each_size.map(|scenario| race(scenario, usual)).collect::<Vec<_>>()
+        let race_or_series =
+            |stopped: &[usize], usual: &[System], scenario: &dyn Fn(usize) -> Scenario| {
+                match stopped {
+                    [] => race(scenario(0), usual),
+                    counts => series(counts.iter().copied().map(scenario).collect(), &[Broker]),
+                }
             };
+        let throughput = |sizes: &[usize],
+                          publishers,
+                          fan_outs: &[usize],
+                          stopped: &[usize],
+                          usual: &[System]| {
+            let cases =
+                sizes.iter().flat_map(|&size| fan_outs.iter().map(move |&fan_out| (size, fan_out)));
+            let group = |(body_bytes, subscribers)| {
+                race_or_series(stopped, usual, &|stopped| Scenario::Throughput {
+                    body_bytes,
+                    publishers,
+                    subscribers,
+                    stopped,
+                })
+            };
+            cases.map(group).collect::<Vec<_>>()
+        };
         let cpus = crate::cpus::allowed()?.len();
         let scaling = || {
             let counts = std::iter::successors(Some(1), |&workers| {
@@ -202,7 +223,7 @@ impl Measurement {
         let (all, pair) = ([Json, Relay, Broker, Batched], [Relay, Broker]);
         Ok(match self {
             Self::Compare => {
-                let mut groups = throughput(&COMPARED_BODY_BYTES, 1, &[1, 8], &all);
+                let mut groups = throughput(&COMPARED_BODY_BYTES, 1, &[1, 8], &[], &all);
                 groups.push(race(Scenario::SiteMix, &all));
                 let timed = [Json, Relay, Broker, BusyPoll];
                 groups.push(race(Scenario::RoundTrip { body_bytes: SMALL_BODY_BYTES }, &timed));
@@ -210,8 +231,8 @@ impl Measurement {
                 groups.extend(common.socket.is_none().then(scaling).into_iter().chain(churn()));
                 groups
             }
-            Self::Throughput { bodies, publishers, subscribers } => {
-                throughput(&bodies.size, *publishers, subscribers, &pair)
+            Self::Throughput { bodies, publishers, subscribers, stopped } => {
+                throughput(&bodies.size, *publishers, subscribers, &stopped.counts, &pair)
             }
             Self::RoundTrip { bodies } => bodies
                 .size
@@ -219,15 +240,10 @@ impl Measurement {
                 .map(|&body_bytes| race(Scenario::RoundTrip { body_bytes }, &pair))
                 .collect(),
             Self::Latency { bodies, rate, stopped } => {
-                let group = |&bytes: &usize| match stopped[..] {
-                    [0] => race(fixed_rate(bytes, rate.get(), 0), &pair),
-                    _ => series(
-                        stopped
-                            .iter()
-                            .map(|&stopped| fixed_rate(bytes, rate.get(), stopped))
-                            .collect(),
-                        &[Broker],
-                    ),
+                let group = |&bytes: &usize| {
+                    race_or_series(&stopped.counts, &pair, &|stopped| {
+                        fixed_rate(bytes, rate.get(), stopped)
+                    })
                 };
                 bodies.size.iter().map(group).collect()
             }

@@ -16,9 +16,9 @@ use super::peer::{Credentials, Peer, Reason};
 use super::session::Session;
 use super::sync::{AtomicBool, AtomicUsize, Mutex, Ordering, Snapshot, snapshot_of};
 use super::table::Table;
-use crate::Placement;
+use crate::{Config, Placement};
 
-/// The settings that the logic follows. [`Config`](crate::Config) describes them.
+/// The settings that the logic follows. [`Config`] describes them.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Rules {
@@ -30,6 +30,21 @@ pub struct Rules {
     pub connections_max: usize,
     pub handshake_timeout: Duration,
     pub hold_timeout: Duration,
+}
+
+impl From<&Config> for Rules {
+    fn from(config: &Config) -> Self {
+        Self {
+            workers: config.workers,
+            placement: config.placement,
+            message_bytes_max: config.max_message_size,
+            backlog_bytes: config.backlog_bytes,
+            total_backlog_bytes: config.total_backlog_bytes,
+            connections_max: config.max_connections,
+            handshake_timeout: config.handshake_timeout,
+            hold_timeout: config.hold_timeout,
+        }
+    }
 }
 
 /// One subscription in the table.

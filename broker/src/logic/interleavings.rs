@@ -2,13 +2,13 @@
 //! simulation covers what happens between calls; this covers what happens within them.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 
 use super::*;
-use crate::Placement;
+use crate::Config;
 
 #[derive(Default)]
 struct Wire {
@@ -114,17 +114,7 @@ fn explore(
     second: fn(&mut Side),
     check: fn(&Bus<Fake>, &mut Side, &mut Side),
 ) {
-    let (long, plenty) = (Duration::from_secs(60), 1 << 20);
-    let rules = Rules {
-        workers: 2,
-        placement: Placement::Adaptive,
-        message_bytes_max: 1024,
-        backlog_bytes: 300,
-        total_backlog_bytes: plenty,
-        connections_max: 10,
-        handshake_timeout: long,
-        hold_timeout: long,
-    };
+    let rules = Rules { workers: 2, backlog_bytes: 300, ..Rules::from(&Config::default()) };
     loom::model(move || {
         let scenario = on_a_large_stack(move || {
             let bus = Arc::new(Bus::new(rules));

@@ -24,16 +24,17 @@ pub const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Scenario {
+    /// With `stopped` further subscribers that never read.
     Throughput {
         body_bytes: usize,
         publishers: usize,
         subscribers: usize,
+        stopped: usize,
     },
     SiteMix,
     RoundTrip {
         body_bytes: usize,
     },
-    /// With `stopped` further subscribers that never read.
     FixedRate {
         body_bytes: usize,
         messages_per_second: u64,
@@ -105,7 +106,7 @@ impl Scenario {
         let _bystanders = self.bystanders(server)?;
         let flow = |workload, pace| flow::prepare(server, vec![workload], pace, method);
         let load = match self {
-            Self::Throughput { body_bytes, publishers, subscribers } => {
+            Self::Throughput { body_bytes, publishers, subscribers, .. } => {
                 flow(Workload::fan_out(body_bytes, publishers, subscribers), Pace::FullSpeed)
             }
             Self::SiteMix => flow(Workload::site_mix(), Pace::FullSpeed),
@@ -132,7 +133,9 @@ impl Scenario {
                 / URIS_PER_CONNECTION)
                 .map(|connection| table.uris(connection))
                 .collect(),
-            Self::FixedRate { stopped, .. } => vec![vec!["/loadgen".to_owned()]; stopped],
+            Self::Throughput { stopped, .. } | Self::FixedRate { stopped, .. } => {
+                vec![vec!["/loadgen".to_owned()]; stopped]
+            }
             _ => Vec::new(),
         };
         lists.iter().map(|prefixes| server.connect(Interests { prefixes, uris: &[] })).collect()
@@ -214,16 +217,24 @@ impl fmt::Display for Table {
 
 impl fmt::Display for Scenario {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let beside =
+            |stopped| if stopped > 0 { format!(", {stopped} stopped") } else { String::new() };
         formatter.pad(&match *self {
-            Self::Throughput { body_bytes, publishers, subscribers } => {
-                format!("{}, {publishers} to {subscribers}", size_label(body_bytes))
+            Self::Throughput { body_bytes, publishers, subscribers, stopped } => {
+                format!(
+                    "{}, {publishers} to {subscribers}{}",
+                    size_label(body_bytes),
+                    beside(stopped)
+                )
             }
             Self::SiteMix => "site mix".to_owned(),
             Self::RoundTrip { body_bytes } => format!("round trip, {}", size_label(body_bytes)),
             Self::FixedRate { body_bytes, messages_per_second, stopped } => {
-                let beside =
-                    if stopped > 0 { format!(", {stopped} stopped") } else { String::new() };
-                format!("one way, {} at {messages_per_second}/s{beside}", size_label(body_bytes))
+                format!(
+                    "one way, {} at {messages_per_second}/s{}",
+                    size_label(body_bytes),
+                    beside(stopped)
+                )
             }
             Self::Workers { workers, pairs } => format!("{pairs} pairs on {workers} worker(s)"),
             Self::Routing(table) => format!("routing among {table}"),

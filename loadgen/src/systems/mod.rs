@@ -7,6 +7,7 @@ mod packets;
 mod peer;
 mod redis;
 mod relay;
+mod streams;
 
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 
-use super::peer::{Pipeline, Process, Reader, Unit, line_at, trailing_number};
+use super::peer::{Pipeline, Process, Reader};
+use super::streams::{Unit, nats_unit};
 use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server};
 
 pub const PROGRAM: &str = "nats-server";
@@ -65,7 +66,7 @@ struct NatsEndpoint {
 
 impl NatsEndpoint {
     fn next_unit(&mut self, may_wait: bool) -> anyhow::Result<Option<Unit>> {
-        let Some(unit) = self.reader.next(&self.stream, may_wait, measure)? else {
+        let Some(unit) = self.reader.next(&self.stream, may_wait, nats_unit)? else {
             return Ok(None);
         };
         match self.reader.bytes_of(&unit) {
@@ -75,12 +76,6 @@ impl NatsEndpoint {
         }
         Ok(Some(unit))
     }
-}
-
-fn measure(bytes: &[u8]) -> Option<Unit> {
-    let (line, next) = line_at(bytes, 0)?;
-    let payload = line.starts_with(b"MSG ").then(|| next..next + trailing_number(line));
-    Some(Unit { bytes: payload.as_ref().map_or(next, |payload| payload.end + 2), payload })
 }
 
 impl Endpoint for NatsEndpoint {

@@ -11,6 +11,8 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use tempfile::TempDir;
 
+use super::streams::Unit;
+
 /// As much as our own batches gather.
 const PIPELINE_BYTES: usize = 60 * 1024;
 
@@ -114,12 +116,6 @@ impl Pipeline {
     }
 }
 
-/// One unit of a stream: its size, and where in it a message's payload lies.
-pub struct Unit {
-    pub bytes: usize,
-    pub payload: Option<std::ops::Range<usize>>,
-}
-
 /// Reads a stream in large pieces, and hands out views.
 pub struct Reader {
     buffer: Vec<u8>,
@@ -163,21 +159,4 @@ impl Reader {
     pub fn bytes_of(&self, unit: &Unit) -> &[u8] {
         &self.buffer[self.start - unit.bytes..self.start]
     }
-}
-
-/// The line at `start`, without its CRLF, and where the next begins.
-#[inline]
-pub fn line_at(bytes: &[u8], start: usize) -> Option<(&[u8], usize)> {
-    let rest = bytes.get(start..)?;
-    let end = memchr::memchr(b'\n', rest)?;
-    Some((&rest[..end.saturating_sub(1)], start + end + 1))
-}
-
-/// The number that a line ends with.
-#[inline]
-pub fn trailing_number(line: &[u8]) -> usize {
-    let digits = line.iter().rev().take(9).take_while(|byte| byte.is_ascii_digit()).count();
-    line[line.len() - digits..]
-        .iter()
-        .fold(0, |number, digit| number * 10 + usize::from(digit - b'0'))
 }

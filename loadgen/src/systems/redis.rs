@@ -8,12 +8,11 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use rustix::net::sockopt::set_socket_send_buffer_size;
 
-use super::peer::{Pipeline, Process, Reader, Unit, line_at, trailing_number};
+use super::peer::{Pipeline, Process, Reader};
+use super::streams::redis_unit;
 use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server};
 
 pub const PROGRAM: &str = "redis-server";
-
-const MESSAGE_START: &[u8] = b"*3\r\n$7\r\nmessage\r\n";
 
 pub struct Redis {
     process: Process,
@@ -46,7 +45,7 @@ impl Server for Redis {
             for _ in 0..6 {
                 let line = redis
                     .reader
-                    .next(&redis.subscribed, true, measure)?
+                    .next(&redis.subscribed, true, redis_unit)?
                     .context("Redis did not answer")?;
                 let line = redis.reader.bytes_of(&line);
                 ensure!(!line.starts_with(b"-"), "Redis said {}", line.escape_ascii());
@@ -69,18 +68,6 @@ struct RedisEndpoint {
     reader: Reader,
 }
 
-/// A whole message, or else one line.
-fn measure(bytes: &[u8]) -> Option<Unit> {
-    if !bytes.starts_with(MESSAGE_START) {
-        let (_, next) = line_at(bytes, 0).filter(|_| !MESSAGE_START.starts_with(bytes))?;
-        return Some(Unit { bytes: next, payload: None });
-    }
-    let (channel_length, channel) = line_at(bytes, MESSAGE_START.len())?;
-    let (payload_length, start) = line_at(bytes, channel + trailing_number(channel_length) + 2)?;
-    let end = start + trailing_number(payload_length);
-    Some(Unit { bytes: end + 2, payload: Some(start..end) })
-}
-
 impl Endpoint for RedisEndpoint {
     fn send(&mut self, _method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()> {
         self.pipeline.put("*3\r\n$7\r\nPUBLISH\r\n$").put_length(uri.len()).put(uri).put("\r\n$");
@@ -96,7 +83,7 @@ impl Endpoint for RedisEndpoint {
     }
 
     fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
-        let Some(unit) = self.reader.next(&self.subscribed, may_wait, measure)? else {
+        let Some(unit) = self.reader.next(&self.subscribed, may_wait, redis_unit)? else {
             return Ok(None);
         };
         let bytes = self.reader.bytes_of(&unit);

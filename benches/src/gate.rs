@@ -1,0 +1,150 @@
+//! The regression gate: counts that a noisy machine cannot move, held against recorded ones.
+//! `scripts/gate` builds and runs it.
+#![forbid(unsafe_code)]
+
+mod syscalls;
+
+use std::alloc::System;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, bail, ensure};
+use fims_benches::{CASES, OPERATIONS, prepare};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const RISE_MAX: f64 = 1.05;
+
+/// A table a hundred times as large may cost this much more.
+const TABLE_GROWTH_MAX: f64 = 2.0;
+
+const REPEATS: usize = 8;
+
+type Counts = BTreeMap<String, f64>;
+
+fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["--under-callgrind", case] => counted_part(&mut prepare(case)),
+        ["record", server, file] => {
+            std::fs::write(
+                file,
+                serde_json::to_string_pretty(&measure(Path::new(server))?)? + "\n",
+            )?;
+        }
+        ["check", server, file] => {
+            let recorded = std::fs::read(file)
+                .with_context(|| format!("cannot read {file}; scripts/gate --record writes it"))?;
+            let failures =
+                compare(&serde_json::from_slice(&recorded)?, &measure(Path::new(server))?);
+            ensure!(
+                failures.is_empty(),
+                "{}\nIf that is intended, run scripts/gate --record",
+                failures.join("\n")
+            );
+        }
+        _ => bail!("usage: fims-gate check|record FIMS_SERVER COUNTS_FILE"),
+    }
+    Ok(())
+}
+
+/// callgrind counts only while this runs, and finds it by name.
+#[inline(never)]
+fn counted_part(work: &mut dyn FnMut()) {
+    (0..REPEATS).for_each(|_| work());
+}
+
+fn measure(server: &Path) -> anyhow::Result<Counts> {
+    let each =
+        |total: usize| (total as f64 * 100.0 / (REPEATS * OPERATIONS) as f64).round() / 100.0;
+    let mut counts = Counts::new();
+    for case in CASES {
+        counts.insert(format!("instructions {case}"), each(instructions(case)?));
+        let mut work = prepare(case);
+        let region = Region::new(ALLOCATOR);
+        counted_part(&mut work);
+        let change = region.change();
+        counts
+            .insert(format!("allocations {case}"), each(change.allocations + change.reallocations));
+    }
+    for driver in ["uring", "uring-5.10", "epoll"] {
+        for (kind, is_batch) in [("plain", false), ("batch", true)] {
+            let calls = syscalls::for_a_burst(server, driver, is_batch)
+                .with_context(|| format!("tracing {driver}"))?;
+            counts.insert(format!("system-calls {driver}/{kind}"), calls as f64);
+        }
+    }
+    Ok(counts)
+}
+
+fn instructions(case: &str) -> anyhow::Result<usize> {
+    let file = tempfile::NamedTempFile::new()?;
+    let status = Command::new("valgrind")
+        .args([
+            "--tool=callgrind",
+            "--quiet",
+            "--collect-atstart=no",
+            "--toggle-collect=*counted_part*",
+        ])
+        .arg(format!("--callgrind-out-file={}", file.path().display()))
+        .arg(std::env::current_exe()?)
+        .args(["--under-callgrind", case])
+        .status()
+        .context("cannot run valgrind")?;
+    ensure!(status.success(), "{case} failed under callgrind");
+    let profile = std::fs::read_to_string(file)?;
+    let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")?.parse().ok());
+    total.filter(|&total| total > 0).context("callgrind counted nothing")
+}
+
+/// Prints both side by side, and gives the failures.
+fn compare(recorded: &Counts, measured: &Counts) -> Vec<String> {
+    let mut failures = Vec::new();
+    for (name, &now) in measured {
+        let before = recorded.get(name).copied();
+        println!("{name:52} {:>10.2} recorded {now:>10.2} now", before.unwrap_or(f64::NAN));
+        match before {
+            Some(before) if now <= before * RISE_MAX => {}
+            Some(before) => failures.push(format!("{name} rose from {before} to {now}")),
+            None => failures.push(format!("{name} has no recorded count")),
+        }
+        let in_small_table =
+            name.strip_suffix("/100000").and_then(|stem| measured.get(&format!("{stem}/1000")));
+        if let Some(small) = in_small_table.filter(|&small| now > small * TABLE_GROWTH_MAX) {
+            failures.push(format!(
+                "{name} is {now}, over {TABLE_GROWTH_MAX} times the {small} of a small table"
+            ));
+        }
+    }
+    failures
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failures(recorded: &[(&str, f64)], measured: &[(&str, f64)]) -> usize {
+        let counts = |pairs: &[(&str, f64)]| {
+            pairs.iter().map(|&(name, count)| (name.to_owned(), count)).collect()
+        };
+        compare(&counts(recorded), &counts(measured)).len()
+    }
+
+    #[test]
+    fn a_rise_of_over_five_percent_fails_and_so_does_any_from_zero() {
+        assert_eq!(failures(&[("a", 100.0), ("b", 100.0)], &[("a", 105.0), ("b", 50.0)]), 0);
+        assert_eq!(
+            failures(&[("a", 100.0), ("b", 0.0)], &[("a", 105.1), ("b", 0.01), ("new", 1.0)]),
+            3
+        );
+    }
+
+    #[test]
+    fn recording_does_not_excuse_a_table_that_scales_badly() {
+        let counts = [("t/1000", 100.0), ("t/100000", 201.0)];
+        assert_eq!(failures(&counts, &counts), 1);
+    }
+}

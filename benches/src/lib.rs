@@ -1,0 +1,107 @@
+//! Work for the I/O-free core, in one thread. `cargo bench` times it and the gate counts it.
+#![forbid(unsafe_code)]
+
+mod rig;
+
+use std::hint::black_box;
+
+use fims_wire::{Dialect, Frame};
+
+use self::rig::{Rig, encode, sub};
+
+/// Every case does this many operations in one call.
+pub const OPERATIONS: usize = 250;
+
+/// The names that [`prepare`] knows. A number is a count of subscribers or of subscriptions.
+pub const CASES: [&str; 14] = [
+    "frame/parse",
+    "frame/encode",
+    "route/plain/1",
+    "route/plain/8",
+    "route/batch/1",
+    "route/batch/8",
+    "table/route/one-segment/1000",
+    "table/route/one-segment/100000",
+    "table/route/many-segments/1000",
+    "table/route/many-segments/100000",
+    "table/subscribe/one-segment/1000",
+    "table/subscribe/one-segment/100000",
+    "table/subscribe/many-segments/1000",
+    "table/subscribe/many-segments/100000",
+];
+
+/// A warmed-up case.
+///
+/// # Panics
+///
+/// If the name is not among [`CASES`], or if the core does not do the work.
+pub fn prepare(case: &str) -> Box<dyn FnMut()> {
+    let number = |text: &str| text.parse().expect("a case ends in a number");
+    let mut work: Box<dyn FnMut()> = match case.split('/').collect::<Vec<_>>()[..] {
+        ["frame", "parse"] => {
+            let packet = message("/components/ess_01");
+            Box::new(move || {
+                (0..OPERATIONS).for_each(|_| {
+                    assert!(black_box(Frame::parse(black_box(&packet), Dialect::Long)).is_ok())
+                })
+            })
+        }
+        ["frame", "encode"] => {
+            let (packet, mut batch) = (message("/components/ess_01"), Vec::new());
+            Box::new(move || {
+                let frame = Frame::parse(&packet, Dialect::Long).expect("it was just encoded");
+                batch.clear();
+                (0..OPERATIONS).for_each(|_| {
+                    black_box(&frame).append_to(&mut batch, Dialect::Long).expect("it fits")
+                });
+            })
+        }
+        ["route", kind, subscribers] => fan_out(kind == "batch", number(subscribers)),
+        ["table", operation, shape, size] => {
+            in_table(operation == "route", shape == "one-segment", number(size))
+        }
+        _ => panic!("there is no case {case}"),
+    };
+    work();
+    work
+}
+
+fn message(uri: &str) -> Vec<u8> {
+    encode("pub", uri, &[b'x'; 128])
+}
+
+fn fan_out(is_batch: bool, subscribers: usize) -> Box<dyn FnMut()> {
+    let mut rig = Rig::new();
+    for _ in 0..subscribers {
+        let subscriber = rig.connect(is_batch);
+        rig.feed(subscriber, &[sub(&["/components".to_owned()])]);
+    }
+    let sender = rig.connect(is_batch);
+    let frames: Vec<_> =
+        (0..OPERATIONS).map(|n| message(&format!("/components/ess_{:02}", n % 16))).collect();
+    let bytes_out = frames.concat().len() * subscribers;
+    let packets = if is_batch { vec![frames.concat()] } else { frames };
+    Box::new(move || assert_eq!(rig.feed(sender, &packets), bytes_out))
+}
+
+fn in_table(is_routing: bool, has_one_segment: bool, size: usize) -> Box<dyn FnMut()> {
+    let uri = move |n: usize| {
+        if has_one_segment { format!("/components/d{n:06}") } else { format!("/d{n:06}/status") }
+    };
+    let mut rig = Rig::new();
+    for first in (0..size).step_by(OPERATIONS) {
+        let subscriber = rig.connect(false);
+        rig.feed(subscriber, &[sub(&(first..first + OPERATIONS).map(uri).collect::<Vec<_>>())]);
+    }
+    let client = rig.connect(false);
+    let packets: Vec<_> = match is_routing {
+        true => (0..OPERATIONS).map(|n| message(&uri(n))).collect(),
+        false => (0..OPERATIONS).map(|n| sub(&[uri(size + n)])).collect(),
+    };
+    let bytes_out = if is_routing {
+        packets.concat().len()
+    } else {
+        OPERATIONS * (12 + "fims_serverSUCCESS".len())
+    };
+    Box::new(move || assert_eq!(rig.feed(client, &packets), bytes_out))
+}

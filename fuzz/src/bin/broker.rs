@@ -1,0 +1,82 @@
+//! A worker fed any packets by three clients whose sockets are sometimes full. It must write only
+//! whole frames, and its counters must add up.
+#![no_main]
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fims_broker::Config;
+use fims_broker::logic::{
+    Action, Bus, Credentials, Packets, Received, Rules, Socket, Stop, Worker, Writer, Written,
+};
+use fims_wire::{Dialect, Frame};
+
+struct Fake;
+
+impl Socket for Fake {
+    fn shut_down(&self) {}
+    fn shut_down_input(&self) {}
+    fn hung_up(sockets: &[&Self]) -> Vec<bool> {
+        vec![false; sockets.len()]
+    }
+}
+
+struct Inspector {
+    is_full: bool,
+}
+
+impl Writer<Fake> for Inspector {
+    fn write(&mut self, _socket: &Fake, packets: &Packets<'_>) -> Written {
+        for piece in
+            packets.iter().flatten().filter(|piece| !piece.starts_with(b"\x01\0\0\0\0\x04"))
+        {
+            let is_whole = |dialect| {
+                let mut rest = &piece[..];
+                while let Ok((_, after)) = Frame::split_first(rest, dialect) {
+                    rest = after;
+                }
+                rest.is_empty()
+            };
+            assert!(piece.len() <= 1024 && (is_whole(Dialect::Long) || is_whole(Dialect::Short)));
+        }
+        match self.is_full {
+            true => Written { packets: 0, stop: Some(Stop::Full) },
+            false => Written { packets: packets.iter().len(), stop: None },
+        }
+    }
+}
+
+static RULES: std::sync::LazyLock<Rules> = std::sync::LazyLock::new(|| Rules {
+    workers: 1,
+    message_bytes_max: 1024,
+    backlog_bytes: 400,
+    ..Rules::from(&Config::default())
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let bus = Arc::new(Bus::new(*RULES));
+    let mut worker = Worker::new(bus.clone(), 0, Instant::now());
+    let writer = &mut Inspector { is_full: false };
+    for key in 0..3 {
+        worker.handle_accepted(writer, Fake, Credentials::default());
+        // The third's handshake is left to the input.
+        if key < 2 {
+            let handshake = [&b"\x01\0\0\0\0\0\0\0"[..], b"name"];
+            worker.handle_packets(writer, &handshake.map(|bytes| Received { key, bytes }));
+        }
+    }
+    for (choice, packet) in fims_fuzz::packets(bytes) {
+        writer.is_full = choice & 4 != 0;
+        worker.handle_packets(
+            writer,
+            &[Received { key: usize::from(choice & 3) % 3, bytes: &packet }],
+        );
+        while let Some(action) = (!writer.is_full).then(|| worker.poll_action()).flatten() {
+            if let Action::WatchWritable { key, .. } = action {
+                worker.handle_writable(writer, key);
+            }
+        }
+    }
+    let stats = bus.stats();
+    assert!(stats.inbound.adds_up() && stats.outbound.adds_up());
+});

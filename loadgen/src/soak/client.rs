@@ -1,0 +1,146 @@
+//! One process of a soak. It prints a line when it is ready, runs until its standard input closes,
+//! and then prints what it has seen.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use fims_client::{Client, Error, Features, Message, Options, Subscription};
+use serde::{Deserialize, Serialize};
+
+use crate::workload::{Step, Workload, read_stamp, stamp};
+
+/// The site mix's subscriber to everything.
+pub const WITNESS: usize = 0;
+
+/// Each publisher sends this many messages in every control cycle.
+const BURST: usize = 10;
+const CYCLE: Duration = Duration::from_millis(10);
+
+/// A stamp's number holds the publisher's life above these bits.
+const COUNT_BITS: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Publisher(usize),
+    Subscriber(usize),
+}
+
+impl Role {
+    fn features(self) -> Features {
+        let (Self::Publisher(index) | Self::Subscriber(index)) = self;
+        let batch = if index % 2 == 1 { Features::BATCH } else { Features::empty() };
+        match self {
+            Self::Publisher(2) => Features::LOSSLESS,
+            Self::Publisher(_) => batch,
+            Self::Subscriber(_) => batch | Features::GAP | Features::FLUSH,
+        }
+    }
+
+    pub fn is_lossless(self) -> bool {
+        self.features().contains(Features::LOSSLESS)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Seen {
+    /// Messages by publisher and life.
+    pub by_sender: BTreeMap<u64, u64>,
+    pub told_shed: u64,
+}
+
+#[derive(clap::Args)]
+pub struct SoakClient {
+    #[arg(id = "broker")]
+    socket: PathBuf,
+    role: String,
+    life: u64,
+}
+
+pub fn run_client(SoakClient { socket, role, life }: &SoakClient) -> anyhow::Result<()> {
+    // A stopped client would otherwise outlive an interrupted soak.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    let role: Role = serde_json::from_str(role)?;
+    // An answer may be awaited across being stopped.
+    let options =
+        Options::new(format!("{role:?}")).socket(socket).answer_timeout(Duration::from_secs(3600));
+    let mut client = options.features(role.features()).connect()?;
+    let mut mix = Workload::site_mix();
+    if let Role::Subscriber(index) = role {
+        client.subscribe(mix.subscribers[index].iter().map(Subscription::to))?;
+    }
+    println!("ready");
+    let input = std::thread::spawn(|| std::io::stdin().lines().count());
+    let is_over = || input.is_finished();
+    let seen = match role {
+        Role::Publisher(index) => publish(&client, index, *life, &mut mix.scripts[index], is_over),
+        Role::Subscriber(index) => listen(&mut client, index == WITNESS, is_over),
+    }?;
+    println!("{}", serde_json::to_string(&seen)?);
+    Ok(())
+}
+
+fn sender_key(publisher: usize, life: u64) -> u64 {
+    life << 8 | publisher as u64
+}
+
+fn publish(
+    client: &Client,
+    index: usize,
+    life: u64,
+    script: &mut [Step],
+    is_over: impl Fn() -> bool,
+) -> anyhow::Result<Seen> {
+    let mut batch = client.sender().batch();
+    let mut count = 0;
+    while !is_over() {
+        for _ in 0..BURST {
+            let step = &mut script[count as usize % script.len()];
+            stamp(&mut step.body, index, life << COUNT_BITS | count);
+            batch.send(&Message::new(step.method, &step.uri).body(&step.body))?;
+            count += 1;
+        }
+        batch.flush()?;
+        std::thread::sleep(CYCLE);
+    }
+    Ok(Seen { by_sender: [(sender_key(index, life), count)].into(), told_shed: 0 })
+}
+
+fn listen(
+    client: &mut Client,
+    is_witness: bool,
+    is_over: impl Fn() -> bool,
+) -> anyhow::Result<Seen> {
+    let mut seen = Seen::default();
+    let mut next_counts = BTreeMap::new();
+    let mut is_draining = false;
+    // One that is restarted in mid-traffic never finds a pause, so it drains only so much.
+    let mut drain_budget = 100_000;
+    while drain_budget > 0 {
+        if !is_draining && is_over() {
+            client.flush()?;
+            is_draining = true;
+        }
+        drain_budget -= u32::from(is_draining);
+        match client.receive(Some(if is_draining { Duration::ZERO } else { CYCLE })) {
+            Ok(frame) => {
+                let (publisher, number) = read_stamp(frame.body).context("a body has no stamp")?;
+                let (sender, count) =
+                    (sender_key(publisher, number >> COUNT_BITS), u64::from(number as u32));
+                let due = next_counts.insert(sender, count + 1).unwrap_or(0);
+                ensure!(
+                    count == due || count > due && !is_witness,
+                    "message {count} of {sender:x} came when {due} was due"
+                );
+                *seen.by_sender.entry(sender).or_default() += 1;
+            }
+            Err(Error::Gap { shed }) if is_witness => bail!("the witness lost {shed} messages"),
+            Err(Error::Gap { shed }) => seen.told_shed += shed,
+            Err(Error::TimedOut) if is_draining => break,
+            Err(Error::TimedOut) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(seen)
+}

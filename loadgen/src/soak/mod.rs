@@ -1,0 +1,282 @@
+//! The site mix for a long time, with clients that are stopped, resumed, killed and restarted.
+//!
+//! The broker's counters are checked against what the clients saw for themselves. One subscriber,
+//! the witness, hears everything and is never harmed, so it must lose nothing.
+
+mod client;
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use fims_broker::{Broker, Config, Placement, Stats};
+use indicatif::ProgressBar;
+use rustix::process::{Pid, Signal, kill_process};
+
+use self::client::{Role, Seen, WITNESS};
+pub use self::client::{SoakClient, run_client};
+use crate::systems::Setup;
+use crate::workload::Workload;
+
+/// What receive buffers and the allocator may keep after any load, for each worker and one more.
+const RESIDENT_SLACK_BYTES: u64 = 2 << 20;
+
+/// The broker gives memory back a second after it falls quiet.
+const RELEASE_TIME: Duration = Duration::from_millis(1500);
+
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Soak {
+    /// How long to run
+    #[arg(long, value_name = "TIME", default_value = "10min")]
+    duration: humantime::Duration,
+    /// The time between faults
+    #[arg(long, value_name = "TIME", default_value = "250ms")]
+    fault_interval: humantime::Duration,
+    /// Chooses the faults
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+/// A client process, killed on drop.
+struct Process {
+    role: Role,
+    life: u32,
+    child: Child,
+    output: BufReader<ChildStdout>,
+    is_stopped: bool,
+}
+
+impl Process {
+    fn start(socket: &Path, role: Role, life: u32) -> anyhow::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg("soak-client")
+            .arg(socket)
+            .args([serde_json::to_string(&role)?, life.to_string()]);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(child.stdout.take().context("no pipe")?);
+        let mut process = Self { role, life, child, output, is_stopped: false };
+        process.read_line()?;
+        Ok(process)
+    }
+
+    fn read_line(&mut self) -> anyhow::Result<String> {
+        let mut line = String::new();
+        ensure!(self.output.read_line(&mut line)? > 0, "{:?} has failed", self.role);
+        Ok(line)
+    }
+
+    fn set_stopped(&mut self, is_stopped: bool) -> anyhow::Result<()> {
+        self.is_stopped = is_stopped;
+        Ok(kill_process(
+            Pid::from_child(&self.child),
+            if is_stopped { Signal::STOP } else { Signal::CONT },
+        )?)
+    }
+
+    /// Lets it finish in order, and gives what it sent or heard.
+    fn finish(&mut self) -> anyhow::Result<Seen> {
+        self.set_stopped(false)?;
+        drop(self.child.stdin.take());
+        Ok(serde_json::from_str(&self.read_line()?)?)
+    }
+
+    fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Soak {
+    pub fn run(&self, setup: &Setup) -> anyhow::Result<String> {
+        ensure!(
+            setup.socket.is_none(),
+            "a soak checks the totals, so it runs a broker of its own; drop --socket"
+        );
+        let folder = tempfile::tempdir()?;
+        let mut config = Config::default();
+        (config.socket, config.io) = (folder.path().join("fims.socket"), setup.io);
+        (config.workers, config.placement) = (setup.workers.max(2), Placement::Spread);
+        let broker = Broker::start(&config)?;
+        let mix = Workload::site_mix();
+        let roles = (0..mix.subscribers.len())
+            .map(Role::Subscriber)
+            .chain((0..mix.scripts.len()).map(Role::Publisher));
+        let resident_at_start = resident_bytes()?;
+        let mut processes = roles
+            .map(|role| Process::start(&config.socket, role, 0))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+
+        let mut sent = Seen::default();
+        let (faults, peaks) =
+            self.inflict_faults(&broker, &config.socket, &mut processes, &mut sent)?;
+        let publishers = processes.split_off(mix.subscribers.len());
+        processes.iter_mut().try_for_each(|subscriber| subscriber.set_stopped(false))?;
+        for mut publisher in publishers {
+            sent.by_sender.append(&mut publisher.finish()?.by_sender);
+        }
+        let is_at_rest = |stats: &Stats| {
+            stats.clients.len() == mix.subscribers.len() && stats.outbound.queued_bytes == 0
+        };
+        let stats = settled(|| Ok(Some(broker.stats()).filter(is_at_rest)))
+            .context("the backlogs did not drain")?;
+        audit(&stats, processes, &sent)?;
+
+        std::thread::sleep(RELEASE_TIME);
+        let resident_max = resident_at_start + (config.workers as u64 + 1) * RESIDENT_SLACK_BYTES;
+        let resident_at_end =
+            settled(|| Ok(Some(resident_bytes()?).filter(|&bytes| bytes <= resident_max)))
+                .with_context(|| {
+                    format!("resident memory stays above {}", ByteSize(resident_max))
+                })?;
+        let (inbound, outbound) = (stats.inbound, stats.outbound);
+        Ok(format!(
+            "{} on {} with {} workers; faults: {faults:?}\n\
+             Frames: {} received = {} routed + {} unrouted + {} control + {} malformed\n\
+             Deliveries: {} = {} written + {} shed from full backlogs + {} shed at disconnection\n\
+             Resident: {} at the start, {} at the end; peaks by quarter: {}\n\
+             The accounting is exact, and the witness heard every routed message in order.\n",
+            self.duration,
+            broker.driver(),
+            config.workers,
+            inbound.received,
+            inbound.routed,
+            inbound.unrouted,
+            inbound.control,
+            inbound.malformed,
+            outbound.deliveries,
+            outbound.written,
+            outbound.shed.total() - outbound.shed.disconnected,
+            outbound.shed.disconnected,
+            ByteSize(resident_at_start),
+            ByteSize(resident_at_end),
+            peaks.map(|peak| ByteSize(peak).to_string()).join(", "),
+        ))
+    }
+
+    /// Gives the number of each fault, and the peak resident memory in each quarter of the time.
+    fn inflict_faults(
+        &self,
+        broker: &Broker,
+        socket: &Path,
+        processes: &mut [Process],
+        sent: &mut Seen,
+    ) -> anyhow::Result<(BTreeMap<&'static str, u64>, [u64; 4])> {
+        let mut rng = fastrand::Rng::with_seed(self.seed);
+        let (mut faults, mut peaks) = (BTreeMap::new(), [0; 4]);
+        let (bar, started) = (ProgressBar::new(self.duration.as_secs()), Instant::now());
+        while started.elapsed() < *self.duration {
+            std::thread::sleep(Duration::min(*self.duration, *self.fault_interval));
+            let peak = &mut peaks
+                [((4.0 * started.elapsed().div_duration_f64(*self.duration)) as usize).min(3)];
+            *peak = resident_bytes()?.max(*peak);
+            let stats = broker.stats();
+            ensure!(
+                stats.inbound.adds_up() && stats.outbound.adds_up(),
+                "the counters do not add up: {stats:?}"
+            );
+            for process in &mut *processes {
+                ensure!(process.child.try_wait()?.is_none(), "{:?} has failed", process.role);
+            }
+            let victim = &mut processes[rng.usize(WITNESS + 1..processes.len())];
+            let fault = match rng.usize(..4) {
+                0 => "killed",
+                _ if victim.is_stopped => "resumed",
+                1 => "restarted",
+                _ => "stopped",
+            };
+            *faults.entry(fault).or_default() += 1;
+            if fault == "stopped" || fault == "resumed" {
+                victim.set_stopped(fault == "stopped")?;
+            } else {
+                // A publisher that is held back could not finish until its subscriber is resumed.
+                if fault == "restarted" && !victim.role.is_lossless() {
+                    let seen = victim.finish()?;
+                    sent.by_sender.extend(
+                        seen.by_sender
+                            .into_iter()
+                            .filter(|_| matches!(victim.role, Role::Publisher(_))),
+                    );
+                }
+                victim.kill();
+                *victim = Process::start(socket, victim.role, victim.life + 1)?;
+            }
+            bar.set_position(started.elapsed().as_secs());
+        }
+        bar.finish_and_clear();
+        Ok((faults, peaks))
+    }
+}
+
+/// Holds the broker's counters against what the remaining subscribers heard and publishers sent.
+fn audit(stats: &Stats, subscribers: Vec<Process>, sent: &Seen) -> anyhow::Result<()> {
+    ensure!(
+        stats.inbound.adds_up() && stats.outbound.adds_up(),
+        "the counters do not add up: {stats:?}"
+    );
+    ensure!(
+        stats.inbound.unrouted + stats.inbound.malformed == 0,
+        "frames went astray: {:?}",
+        stats.inbound
+    );
+    for mut subscriber in subscribers {
+        let heard = subscriber.finish()?;
+        let total: u64 = heard.by_sender.values().sum();
+        let counted = stats
+            .clients
+            .iter()
+            .find(|client| client.pid == subscriber.child.id())
+            .context("a client is missing")?
+            .outbound;
+        ensure!(
+            (total, heard.told_shed) == (counted.written, counted.shed.total()),
+            "{:?} heard {total} and was told of {} shed, but the broker counts {counted:?}",
+            subscriber.role,
+            heard.told_shed
+        );
+        if subscriber.role == Role::Subscriber(WITNESS) {
+            ensure!(
+                total == stats.inbound.routed && total > 0,
+                "the witness heard {total} of {}",
+                stats.inbound.routed
+            );
+            for (sender, &count) in &sent.by_sender {
+                ensure!(
+                    heard.by_sender.get(sender).copied().unwrap_or(0) == count,
+                    "the witness missed some of {sender:x}'s {count}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+fn settled<T>(check: impl Fn() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = check()? {
+            return Ok(found);
+        }
+        ensure!(started.elapsed() < SETTLE_TIMEOUT, "gave up after {SETTLE_TIMEOUT:?}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// This process is the broker and little else.
+fn resident_bytes() -> anyhow::Result<u64> {
+    let statm = std::fs::read_to_string("/proc/self/statm")?;
+    let pages: u64 = statm.split(' ').nth(1).context("statm is short")?.parse()?;
+    Ok(pages * rustix::param::page_size() as u64)
+}

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing it moves to the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
+export PATH="$PATH:/usr/sbin"
+# shellcheck disable=SC2034  # for the scripts that source this
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+
+# need PROGRAM:PACKAGE...  Installs the Debian package of each program that is not on PATH.
+need() {
+    local pair missing=() as_root=()
+    for pair in "$@"; do
+        command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "Install these, or their equals on this system: ${missing[*]}" >&2
+        return 1
+    fi
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
