@@ -74,7 +74,7 @@ impl Client {
     /// time-out not at all.
     ///
     /// [`Error::Gap`] and [`Error::NoResponders`] arrive here, at their place in the stream.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, timeout: Option<Duration>) -> Result<Frame<'_>, Error> {
         if !self.inbox.has_message() {
             self.wait_for_message(timeout)?;
@@ -160,6 +160,7 @@ impl Client {
         self.waiter.receive(&self.sender.link.socket, self.inbox.buffer(), timeout)
     }
 
+    #[inline(never)]
     fn wait_for_message(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         let started = Instant::now();
         let mut left = timeout;

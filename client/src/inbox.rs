@@ -47,7 +47,7 @@ impl Inbox {
         !self.unread.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_message(&mut self) -> Result<Frame<'_>, Error> {
         let Range { start, end } = std::mem::take(&mut self.unread);
         let (frame, after) = Frame::split_first(&self.buffer[start..end], Dialect::Long)?;

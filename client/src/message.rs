@@ -41,7 +41,7 @@ impl<'a> Message<'a> {
     }
 
     /// The frame, if a broker would route it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn signed(&self, process_name: &'a [u8]) -> Result<Frame<'a>, Error> {
         match self.0 {
             Frame { method: [], .. } => Err(Error::MissingField("method")),

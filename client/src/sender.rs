@@ -89,26 +89,35 @@ pub struct Batch {
 
 impl Batch {
     /// Adds a message. After an error it is not in the batch, and those before it still are.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, message: &Message<'_>) -> Result<(), Error> {
-        let Self { sender, gathered, packet_bytes_max } = self;
-        let frame = message.signed(&sender.link.process_name)?;
-        let packet_bytes = gathered.len() + frame.encoded_len(Dialect::Long);
-        if packet_bytes < BATCH_BYTES.min(*packet_bytes_max) {
-            return Ok(frame.append_to(gathered, Dialect::Long)?);
+        let frame = message.signed(&self.sender.link.process_name)?;
+        let packet_bytes = self.gathered.len() + frame.encoded_len(Dialect::Long);
+        if packet_bytes < BATCH_BYTES.min(self.packet_bytes_max) {
+            Ok(frame.append_to(&mut self.gathered, Dialect::Long)?)
+        } else {
+            self.send_with(*message, packet_bytes)
         }
-        if packet_bytes > *packet_bytes_max {
-            send_gathered(sender, gathered)?;
+    }
+
+    /// The message that fills a packet need not be copied into it.
+    #[inline(never)]
+    fn send_with(&mut self, message: Message<'_>, packet_bytes: usize) -> Result<(), Error> {
+        if packet_bytes > self.packet_bytes_max {
+            self.flush()?;
         }
-        // The frame that fills the packet need not be copied.
-        sender.send_after(gathered, &frame)?;
-        gathered.clear();
+        self.sender.send_after(&self.gathered, &message.signed(&self.sender.link.process_name)?)?;
+        self.gathered.clear();
         Ok(())
     }
 
     /// Sends what has been gathered.
     pub fn flush(&mut self) -> Result<(), Error> {
-        send_gathered(&self.sender, &mut self.gathered)
+        if !self.gathered.is_empty() {
+            self.sender.link.socket.send(&[IoSlice::new(&self.gathered)])?;
+            self.gathered.clear();
+        }
+        Ok(())
     }
 }
 
@@ -116,12 +125,4 @@ impl Drop for Batch {
     fn drop(&mut self) {
         let _ = self.flush();
     }
-}
-
-fn send_gathered(sender: &Sender, gathered: &mut Vec<u8>) -> Result<(), Error> {
-    if !gathered.is_empty() {
-        sender.link.socket.send(&[IoSlice::new(gathered)])?;
-        gathered.clear();
-    }
-    Ok(())
 }

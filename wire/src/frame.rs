@@ -159,50 +159,55 @@ impl<'a> Frame<'a> {
     /// The header that goes before [`parts`](Self::parts).
     #[inline]
     pub fn header(&self, dialect: Dialect) -> Result<Header, FieldTooLong> {
-        let m = FieldTooLong::check("method", self.method)?;
-        let u = FieldTooLong::check("uri", self.uri)?;
-        let r = FieldTooLong::check("replyto", self.replyto)?;
-        let p = FieldTooLong::check("process name", self.process_name)?;
+        let (start, end) = self.header_words(dialect)?;
+        let mut bytes = [0; 12];
+        bytes[..8].copy_from_slice(&start.to_le_bytes());
+        bytes[8..].copy_from_slice(&end.to_le_bytes());
+        Ok(Header { bytes, dialect })
+    }
+
+    /// The header's first eight bytes and the long one's last four. Put together byte by byte in
+    /// memory, it would stall the copy that follows.
+    #[inline(always)]
+    fn header_words(&self, dialect: Dialect) -> Result<(u64, u32), FieldTooLong> {
+        let length = |field, text| FieldTooLong::check(field, text).map(u64::from);
+        let lengths = length("method", self.method)?
+            | length("uri", self.uri)? << 8
+            | length("replyto", self.replyto)? << 16
+            | length("process name", self.process_name)? << 24;
         let too_long = |_| FieldTooLong {
             field: "body",
             bytes: self.body.len(),
             bytes_max: u32::MAX as usize,
         };
-        let [b0, b1, b2, b3] = u32::try_from(self.body.len()).map_err(too_long)?.to_le_bytes();
-        let bytes = match dialect {
-            Dialect::Long => [
-                m,
-                u,
-                r,
-                p,
-                FieldTooLong::check("username", self.username)?,
-                0,
-                0,
-                0,
-                b0,
-                b1,
-                b2,
-                b3,
-            ],
-            Dialect::Short => [m, u, r, p, b0, b1, b2, b3, 0, 0, 0, 0],
-        };
-        Ok(Header { bytes, dialect })
+        let body_length = u32::try_from(self.body.len()).map_err(too_long)?;
+        Ok(match dialect {
+            Dialect::Long => (lengths | length("username", self.username)? << 32, body_length),
+            Dialect::Short => (lengths | u64::from(body_length) << 32, 0),
+        })
     }
 
     /// Encodes the frame at the end of `packet`, which an error leaves as it was.
     #[inline(always)]
     pub fn append_to(&self, packet: &mut Vec<u8>, dialect: Dialect) -> Result<(), FieldTooLong> {
-        let header = self.header(dialect)?;
-        // A copy of a known size needs no call.
-        match dialect {
-            Dialect::Long => packet.extend_from_slice(&header.bytes),
-            Dialect::Short => packet.extend_from_slice(&header),
+        let (start, end) = self.header_words(dialect)?;
+        packet.extend_from_slice(&start.to_le_bytes());
+        if dialect == Dialect::Long {
+            packet.extend_from_slice(&end.to_le_bytes());
         }
-        for part in self.parts(dialect) {
+        let mut append = |part: &[u8]| {
             if !part.is_empty() {
-                packet.extend_from_slice(part);
+                packet.extend_from_slice(part)
             }
-        }
+        };
+        // Written out, because a loop keeps the parts in memory.
+        let [method, uri, replyto, process_name, username, body] = self.parts(dialect);
+        append(method);
+        append(uri);
+        append(replyto);
+        append(process_name);
+        append(username);
+        append(body);
         Ok(())
     }
 }
