@@ -89,9 +89,15 @@ impl Connection {
                 Stop::Full
             }
             Errno::MSGSIZE => Stop::TooLarge,
-            _ => {
+            Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN => {
                 // Makes sure that its reader learns of the end.
                 Self::hung_up(&[self]);
+                Stop::Gone
+            }
+            // The client must not stay connected and hear nothing.
+            _ => {
+                tracing::warn!("closing a connection that cannot be written to: {errno}");
+                self.shut_down();
                 Stop::Gone
             }
         }
