@@ -21,6 +21,10 @@
 pub mod extension;
 mod frame;
 mod handshake;
+#[cfg(feature = "legacy")]
+pub mod legacy;
+#[cfg(feature = "seal")]
+pub mod seal;
 #[cfg(feature = "stats")]
 pub mod stats;
 pub mod subscription;

@@ -45,6 +45,12 @@ impl<'a> From<&'a str> for Subscription<'a> {
     }
 }
 
+impl<'a> From<&'a String> for Subscription<'a> {
+    fn from(uri: &'a String) -> Self {
+        Self::to(uri)
+    }
+}
+
 /// Why the broker turns a list down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -1,0 +1,104 @@
+//! Sealed bodies: AES-256-GCM over the body, bound to the frame's readable strings.
+//!
+//! A site shares one key and sends too many messages for random nonces under it. So each
+//! [`Sealer`] derives a key of its own from a random salt and counts its nonces, and every sealed
+//! body carries that salt and count.
+//!
+//! ```
+//! use fims_wire::Frame;
+//! use fims_wire::seal::{Keys, OpenError, Opener, Sealer};
+//!
+//! # let key_file = "5f".repeat(32).into_bytes();
+//! let keys = Keys::parse(&key_file)?;
+//! let (mut sealer, mut opener) = (Sealer::new(&keys), Opener::new(&keys));
+//!
+//! let sealed = sealer.seal(Frame { uri: b"/ess/1/kw", body: b"500", ..Frame::default() })?;
+//! assert_eq!(opener.open(sealed)?.body, b"500");
+//! assert_eq!(opener.open(Frame { uri: b"/ess/2/kw", ..sealed }), Err(OpenError::Altered));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod keys;
+mod opener;
+mod sealer;
+
+use aes_gcm::Nonce;
+use aes_gcm::aead::consts::U12;
+use arrayvec::ArrayVec;
+
+pub use self::keys::{KeyFileError, KeyId, Keys};
+pub use self::opener::{OpenError, Opener};
+pub use self::sealer::{SealError, Sealer};
+use crate::{Dialect, FIELD_BYTES_MAX, FieldTooLong, Frame};
+
+/// The environment variable that names a key file, and so turns sealing on.
+pub const KEY_FILE_VARIABLE: &str = "FIMS_KEY_FILE";
+
+/// How much longer a sealed body is than its plain one.
+pub const OVERHEAD_BYTES: usize = PREAMBLE_BYTES + TAG_BYTES;
+
+/// No UTF-8 text begins with this.
+const MAGIC: [u8; 4] = *b"\xf5FIM";
+const VERSION: u8 = 1;
+const SALT_BYTES: usize = 16;
+const PREAMBLE_BYTES: usize = MAGIC.len() + 1 + 4 + SALT_BYTES + 4;
+const TAG_BYTES: usize = 16;
+
+type Salt = [u8; SALT_BYTES];
+
+/// What stands in the clear ahead of the ciphertext.
+#[derive(Clone, Copy)]
+struct Preamble {
+    key: KeyId,
+    salt: Salt,
+    count: u32,
+}
+
+type AssociatedData = ArrayVec<u8, { PREAMBLE_BYTES + 5 * (1 + FIELD_BYTES_MAX) }>;
+
+impl Preamble {
+    fn split_first(body: &[u8]) -> Result<(Self, &[u8]), OpenError> {
+        fn take<const N: usize>(bytes: &[u8]) -> Result<([u8; N], &[u8]), OpenError> {
+            bytes.split_first_chunk().map(|(first, rest)| (*first, rest)).ok_or(OpenError::Altered)
+        }
+        let ([version], rest) = take(body.strip_prefix(&MAGIC).ok_or(OpenError::NotSealed)?)?;
+        if version != VERSION {
+            return Err(OpenError::UnknownVersion(version));
+        }
+        let (key, rest) = take(rest)?;
+        let (salt, rest) = take(rest)?;
+        let (count, rest) = take(rest)?;
+        Ok((Self { key: KeyId(key), salt, count: u32::from_le_bytes(count) }, rest))
+    }
+
+    fn nonce(&self) -> Nonce<U12> {
+        let mut nonce = [0; 12];
+        nonce[..4].copy_from_slice(&self.count.to_le_bytes());
+        nonce.into()
+    }
+
+    /// Writes all that the tag covers besides the ciphertext. It begins with the preamble's bytes.
+    fn bind(&self, frame: &Frame<'_>, bound: &mut AssociatedData) -> Result<(), FieldTooLong> {
+        let header = frame.header(Dialect::Long)?;
+        let [strings @ .., _] = frame.parts(Dialect::Long);
+        let mut append = |part: &[u8]| {
+            bound.try_extend_from_slice(part).expect("the header has checked the lengths")
+        };
+        append(&MAGIC);
+        append(&[VERSION]);
+        append(&self.key.0);
+        append(&self.salt);
+        append(&self.count.to_le_bytes());
+        append(&header[..strings.len()]);
+        strings.into_iter().for_each(append);
+        Ok(())
+    }
+}
+
+/// The start of a buffer that only ever grows, so that it is not cleared for each message.
+fn room(buffer: &mut Vec<u8>, bytes: usize) -> &mut [u8] {
+    if buffer.len() < bytes {
+        buffer.resize(bytes, 0);
+    }
+    &mut buffer[..bytes]
+}

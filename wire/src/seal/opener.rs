@@ -1,0 +1,106 @@
+use std::fmt;
+
+use aes_gcm::aead::inout::InOutBuf;
+use aes_gcm::{AeadInOut, Aes256Gcm};
+
+use super::{AssociatedData, KeyId, Keys, Preamble, Salt, TAG_BYTES, room};
+use crate::Frame;
+
+/// Salts are random, so the first byte of one chooses its set in the cache.
+const SETS: usize = 256;
+const KEYS_PER_SET: usize = 4;
+
+/// Why a body is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// It does not begin as a sealed body does.
+    #[error("it is not sealed")]
+    NotSealed,
+    /// It claims a format that this release does not know.
+    #[error("it is sealed in version {0} of the format, which this program does not know")]
+    UnknownVersion(u8),
+    /// It names a key that is not loaded.
+    #[error("it is sealed with the key {0}, which is not loaded")]
+    UnknownKey(KeyId),
+    /// The body, or a string of its frame, is not what was sealed.
+    #[error("it has been altered")]
+    Altered,
+}
+
+/// Opens what any [`Sealer`](super::Sealer) with one of its keys has sealed. It keeps up to 1,024
+/// derived keys, and only those that have opened a body, so forgeries cannot push any out.
+pub struct Opener {
+    keys: Keys,
+    cache: Vec<Vec<Derived>>,
+    plain: Vec<u8>,
+}
+
+struct Derived {
+    origin: (KeyId, Salt),
+    cipher: Box<Aes256Gcm>,
+}
+
+impl Opener {
+    /// An opener with all of the keys.
+    pub fn new(keys: &Keys) -> Self {
+        let cache = std::iter::repeat_with(Vec::new).take(SETS).collect();
+        Self { keys: keys.clone(), cache, plain: Vec::new() }
+    }
+
+    /// The frame with its plain body.
+    pub fn open<'a>(&'a mut self, frame: Frame<'a>) -> Result<Frame<'a>, OpenError> {
+        let (preamble, rest) = Preamble::split_first(frame.body)?;
+        let (ciphertext, tag) = rest.split_last_chunk::<TAG_BYTES>().ok_or(OpenError::Altered)?;
+        let mut bound = AssociatedData::new();
+        preamble.bind(&frame, &mut bound).map_err(|_| OpenError::Altered)?;
+        let body = room(&mut self.plain, ciphertext.len());
+        let mut decrypt = |cipher: &Aes256Gcm| {
+            let buffers = InOutBuf::new(ciphertext, body).expect("the lengths are equal");
+            cipher
+                .decrypt_inout_detached(&preamble.nonce(), &bound, buffers, tag.into())
+                .map_err(|_| OpenError::Altered)
+        };
+
+        let origin = (preamble.key, preamble.salt);
+        let set = &mut self.cache[usize::from(preamble.salt[0])];
+        if let Some(derived) = set.iter().find(|derived| derived.origin == origin) {
+            decrypt(&derived.cipher)?;
+        } else {
+            let key = self.keys.find(preamble.key).ok_or(OpenError::UnknownKey(preamble.key))?;
+            let cipher = key.derive(&preamble.salt);
+            decrypt(&cipher)?;
+            set.truncate(KEYS_PER_SET - 1);
+            set.insert(0, Derived { origin, cipher });
+        }
+        Ok(Frame { body, ..frame })
+    }
+}
+
+impl fmt::Debug for Opener {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Opener").field("keys", &self.keys).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::seal::Sealer;
+
+    #[test]
+    fn the_cache_is_bounded_and_takes_only_keys_that_have_opened_a_body() {
+        let keys = Keys::parse(&[b'7'; 64]).unwrap();
+        let mut opener = Opener::new(&keys);
+        let cached = |opener: &Opener| opener.cache.iter().map(Vec::len).sum::<usize>();
+        for _ in 0..3000 {
+            let mut sealer = Sealer::new(&keys);
+            let sealed = sealer.seal(Frame::default()).unwrap();
+            let before = cached(&opener);
+            assert!(opener.open(Frame { uri: b"/forged", ..sealed }).is_err());
+            assert_eq!(cached(&opener), before);
+            assert!(opener.open(sealed).is_ok());
+        }
+        assert!((900..=1024).contains(&cached(&opener)));
+    }
+}

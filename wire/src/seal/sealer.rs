@@ -1,0 +1,112 @@
+use std::fmt;
+
+use aes_gcm::aead::inout::InOutBuf;
+use aes_gcm::{AeadInOut, Aes256Gcm};
+
+use super::{AssociatedData, Keys, OVERHEAD_BYTES, PREAMBLE_BYTES, Preamble, SALT_BYTES, room};
+use crate::{FieldTooLong, Frame};
+
+/// AES blocks under one derived key, 64 GiB. Each message takes at least one, so its count fits too.
+const BLOCKS_MAX: u64 = 1 << 32;
+
+/// Why a body was not sealed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SealError {
+    /// The frame could not be encoded either.
+    #[error(transparent)]
+    FieldTooLong(#[from] FieldTooLong),
+    /// The system gave no random bytes, or cannot report a `fork`.
+    #[error("no fresh salt could be drawn")]
+    NoSalt,
+}
+
+/// Seals bodies under a key that no other sealer has. It draws a new salt after `fork`, and it
+/// cannot be cloned, since either would repeat nonces.
+///
+/// ```compile_fail
+/// fn twin(sealer: &fims_wire::seal::Sealer) -> fims_wire::seal::Sealer {
+///     sealer.clone()
+/// }
+/// ```
+pub struct Sealer {
+    keys: Keys,
+    era: Option<Era>,
+    sealed: Vec<u8>,
+}
+
+/// The life of one salt.
+struct Era {
+    next: Preamble,
+    cipher: Box<Aes256Gcm>,
+    blocks_left: u64,
+    fork: forkguard::Guard,
+}
+
+impl Sealer {
+    /// A sealer with the first of the keys.
+    pub fn new(keys: &Keys) -> Self {
+        Self { keys: keys.clone(), era: None, sealed: Vec::new() }
+    }
+
+    /// The frame with its body sealed, also if that is empty.
+    pub fn seal<'a>(&'a mut self, frame: Frame<'a>) -> Result<Frame<'a>, SealError> {
+        let blocks = frame.body.len().div_ceil(16) as u64 + 1;
+        self.era.take_if(|era| era.fork.detected_fork() || era.blocks_left < blocks);
+        let era = match &mut self.era {
+            Some(era) => era,
+            none => none.insert(Era::begin(&self.keys)?),
+        };
+        let (preamble, mut bound) = (era.next, AssociatedData::new());
+        preamble.bind(&frame, &mut bound)?;
+        era.next.count = preamble.count.wrapping_add(1);
+        era.blocks_left -= blocks;
+
+        let body = room(&mut self.sealed, frame.body.len() + OVERHEAD_BYTES);
+        let (clear, rest) = body.split_at_mut(PREAMBLE_BYTES);
+        let (ciphertext, tag) = rest.split_at_mut(frame.body.len());
+        clear.copy_from_slice(&bound[..PREAMBLE_BYTES]);
+        let buffers = InOutBuf::new(frame.body, ciphertext).expect("the lengths are equal");
+        let outcome = era.cipher.encrypt_inout_detached(&preamble.nonce(), &bound, buffers);
+        tag.copy_from_slice(&outcome.expect("a frame's body is under GCM's limit"));
+        Ok(Frame { body, ..frame })
+    }
+}
+
+impl Era {
+    #[cold]
+    fn begin(keys: &Keys) -> Result<Self, SealError> {
+        let fork = forkguard::Guard::try_new().map_err(|_| SealError::NoSalt)?;
+        let mut salt = [0; SALT_BYTES];
+        getrandom::fill(&mut salt).map_err(|_| SealError::NoSalt)?;
+        let key = keys.sealing();
+        let next = Preamble { key: key.id, salt, count: 0 };
+        Ok(Self { next, cipher: key.derive(&salt), blocks_left: BLOCKS_MAX, fork })
+    }
+}
+
+impl fmt::Debug for Sealer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Sealer").field("keys", &self.keys).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_salt_is_drawn_before_the_count_repeats() {
+        let mut sealer = Sealer::new(&Keys::parse(&[b'7'; 64]).unwrap());
+        let seal = |sealer: &mut Sealer| {
+            Preamble::split_first(sealer.seal(Frame::default()).unwrap().body).unwrap().0
+        };
+        let first = seal(&mut sealer);
+        let era = sealer.era.as_mut().unwrap();
+        assert_eq!(u64::from(era.next.count) + era.blocks_left, 1 << 32);
+        (era.next.count, era.blocks_left) = (u32::MAX, 1);
+        let (last, fresh) = (seal(&mut sealer), seal(&mut sealer));
+        assert_eq!((last.salt, last.count), (first.salt, u32::MAX));
+        assert!(fresh.salt != first.salt && fresh.count == 0);
+    }
+}
