@@ -21,6 +21,9 @@ const RISE_MAX: f64 = 1.05;
 /// A table a hundred times as large may cost this much more.
 const TABLE_GROWTH_MAX: f64 = 2.0;
 
+/// Each process seeds its hash tables anew, and lays out its memory differently.
+const SEALED_DIFFERENCE_MAX: f64 = 0.01;
+
 const REPEATS: usize = 8;
 
 type Counts = BTreeMap<String, f64>;
@@ -119,6 +122,12 @@ fn compare(recorded: &Counts, measured: &Counts) -> Vec<String> {
             ));
         }
     }
+    let routing = |kind| measured.get(&format!("instructions route/{kind}/1"));
+    if let Some((sealed, plain)) = routing("sealed").zip(routing("plain"))
+        && (sealed / plain - 1.0).abs() > SEALED_DIFFERENCE_MAX
+    {
+        failures.push(format!("routing a sealed body costs {sealed}, and a plain one {plain}"));
+    }
     failures
 }
 
@@ -140,6 +149,13 @@ mod tests {
             failures(&[("a", 100.0), ("b", 0.0)], &[("a", 105.1), ("b", 0.01), ("new", 1.0)]),
             3
         );
+    }
+
+    #[test]
+    fn recording_does_not_excuse_a_broker_that_minds_sealing() {
+        let counts =
+            [("instructions route/plain/1", 100.0), ("instructions route/sealed/1", 102.0)];
+        assert_eq!(failures(&counts, &counts), 1);
     }
 
     #[test]

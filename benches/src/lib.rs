@@ -5,6 +5,7 @@ mod rig;
 
 use std::hint::black_box;
 
+use fims_wire::seal::{self, Keys, Opener, Sealer};
 use fims_wire::{Dialect, Frame};
 
 use self::rig::{Rig, encode, sub};
@@ -12,14 +13,21 @@ use self::rig::{Rig, encode, sub};
 /// Every case does this many operations in one call.
 pub const OPERATIONS: usize = 250;
 
-/// The names that [`prepare`] knows. A number is a count of subscribers or of subscriptions.
-pub const CASES: [&str; 14] = [
+const BODY_BYTES: usize = 128;
+
+/// The names that [`prepare`] knows. A number counts subscribers, bytes or subscriptions.
+pub const CASES: [&str; 19] = [
     "frame/parse",
     "frame/encode",
     "route/plain/1",
     "route/plain/8",
+    "route/sealed/1",
     "route/batch/1",
     "route/batch/8",
+    "body/seal/128",
+    "body/seal/4096",
+    "body/open/128",
+    "body/open/4096",
     "table/route/one-segment/1000",
     "table/route/one-segment/100000",
     "table/route/many-segments/1000",
@@ -56,7 +64,8 @@ pub fn prepare(case: &str) -> Box<dyn FnMut()> {
                 });
             })
         }
-        ["route", kind, subscribers] => fan_out(kind == "batch", number(subscribers)),
+        ["route", kind, subscribers] => fan_out(kind, number(subscribers)),
+        ["body", operation, bytes] => sealing(operation == "seal", number(bytes)),
         ["table", operation, shape, size] => {
             in_table(operation == "route", shape == "one-segment", number(size))
         }
@@ -67,10 +76,43 @@ pub fn prepare(case: &str) -> Box<dyn FnMut()> {
 }
 
 fn message(uri: &str) -> Vec<u8> {
-    encode("pub", uri, &[b'x'; 128])
+    encode("pub", uri, &[b'x'; BODY_BYTES])
 }
 
-fn fan_out(is_batch: bool, subscribers: usize) -> Box<dyn FnMut()> {
+fn keys() -> Keys {
+    Keys::parse(&[b'7'; 64]).expect("that is a key")
+}
+
+/// As long as the plain one.
+fn sealed_message(uri: &str) -> Vec<u8> {
+    let plain = encode("pub", uri, &[b'x'; BODY_BYTES - seal::OVERHEAD_BYTES]);
+    let frame = Frame::parse(&plain, Dialect::Long).expect("it was just encoded");
+    encode("pub", uri, Sealer::new(&keys()).seal(frame).expect("it fits").body)
+}
+
+fn sealing(is_sealing: bool, bytes: usize) -> Box<dyn FnMut()> {
+    let bare = Frame {
+        method: b"pub",
+        uri: b"/components/ess_01",
+        process_name: b"bench",
+        ..Frame::default()
+    };
+    let (mut sealer, mut opener) = (Sealer::new(&keys()), Opener::new(&keys()));
+    let plain = vec![b'x'; bytes];
+    let sealed = sealer.seal(Frame { body: &plain, ..bare }).expect("it fits").body.to_vec();
+    Box::new(move || {
+        for _ in 0..OPERATIONS {
+            assert!(match is_sealing {
+                true => black_box(sealer.seal(Frame { body: &plain, ..bare })).is_ok(),
+                false => black_box(opener.open(Frame { body: &sealed, ..bare })).is_ok(),
+            });
+        }
+    })
+}
+
+fn fan_out(kind: &str, subscribers: usize) -> Box<dyn FnMut()> {
+    let is_batch = kind == "batch";
+    let message = if kind == "sealed" { sealed_message } else { message };
     let mut rig = Rig::new();
     for _ in 0..subscribers {
         let subscriber = rig.connect(is_batch);

@@ -51,16 +51,16 @@ pub fn for_a_burst(server: &Path, driver: &str, is_batch: bool) -> anyhow::Resul
         .context("strace started nothing")??;
     let traced = Traced { strace, broker: Pid::from_raw(pid.parse()?).context("no pid")? };
 
-    let options = Options::new("gate").socket(&socket).features(if is_batch {
-        Features::BATCH
-    } else {
-        Features::empty()
-    });
+    let options = Options::new("gate")
+        .socket(&socket)
+        .reconnect(false)
+        .key_file("")
+        .legacy_key_file("")
+        .features(if is_batch { Features::BATCH } else { Features::empty() });
     let mut pairs = Vec::new();
     for pair in 0..PAIRS {
         let uri = format!("/pair{pair}");
-        let (mut sender, mut subscriber) =
-            (wait_for(|| options.connect().ok())?, options.connect()?);
+        let (sender, subscriber) = (wait_for(|| options.connect().ok())?, options.connect()?);
         sender.subscribe(["/unused"])?;
         subscriber.subscribe([&*uri])?;
         pairs.push((uri, sender, subscriber));

@@ -76,6 +76,9 @@ pub struct Config {
     pub hold_timeout: Duration,
     /// How long a worker keeps looking for work before it sleeps.
     pub busy_poll: Duration,
+    /// The original's key file, for a bus whose clients use its encryption. There is none by
+    /// default, whereas `fims_server` looks where the original does.
+    pub legacy_key_file: Option<PathBuf>,
 }
 
 impl Default for Config {
@@ -94,6 +97,7 @@ impl Default for Config {
             handshake_timeout: Duration::from_secs(10),
             hold_timeout: Duration::from_secs(5),
             busy_poll: Duration::ZERO,
+            legacy_key_file: None,
         }
     }
 }

@@ -21,6 +21,14 @@ pub enum Error {
         /// What failed.
         cause: io::Error,
     },
+    /// The original's key file could not be read.
+    #[error("cannot read the legacy key file {}: {cause}", path.display())]
+    LegacyKeyFile {
+        /// The file.
+        path: PathBuf,
+        /// What failed.
+        cause: io::Error,
+    },
     /// The driver that was asked for, or the last resort of `auto`, does not work on this host.
     #[error("the {driver} driver cannot start: {cause}")]
     Driver {

@@ -19,6 +19,7 @@
 mod config;
 mod driver;
 mod error;
+mod legacy_key;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod logic;

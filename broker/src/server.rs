@@ -7,10 +7,10 @@ use std::thread::{self, JoinHandle};
 use bytesize::ByteSize;
 use tracing::{info, warn};
 
-use crate::driver::{self, Assignment, Listener, Registration, Shared, host};
+use crate::driver::{self, Assignment, Connection, Listener, Registration, Shared, host};
 use crate::error::During;
-use crate::logic::{ACCEPTING_WORKER, Rules};
-use crate::{Config, Error, IoDriver, Stats};
+use crate::logic::{ACCEPTING_WORKER, Bus, Rules};
+use crate::{Config, Error, IoDriver, Stats, legacy_key};
 
 /// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Broker {
@@ -36,6 +36,7 @@ impl Broker {
     /// Takes the socket and starts the workers. Clients can connect when this returns.
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.validate()?;
+        let key = config.legacy_key_file.as_deref().map(legacy_key::load).transpose()?;
         let listener = Arc::new(Listener::bind(config)?);
         let rules = Rules { message_bytes_max: carried_message_size(config)?, ..config.into() };
         let (preferred, last_resort) = match config.io {
@@ -43,7 +44,9 @@ impl Broker {
             forced => (&[][..], forced),
         };
         let mut passed_over = Vec::new();
-        let launch = |driver| Self::launch(config, rules, driver, &listener);
+        let launch = |driver| {
+            Self::launch(config, Bus::new(rules).with_legacy_key(key.clone()), driver, &listener)
+        };
         let started = preferred.iter().find_map(|&driver| {
             launch(driver).map_err(|error| passed_over.push(error.to_string())).ok()
         });
@@ -103,12 +106,12 @@ impl Broker {
     /// Starts every worker on one driver, or none: trying it is the only probe to be trusted.
     fn launch(
         config: &Config,
-        rules: Rules,
+        bus: Bus<Connection>,
         driver: IoDriver,
         listener: &Arc<Listener>,
     ) -> Result<(Self, Vec<Registration>), Error> {
         let failed = |cause| Error::Driver { driver, cause };
-        let shared = Arc::new(Shared::new(rules).map_err(failed)?);
+        let shared = Arc::new(Shared::new(bus).map_err(failed)?);
         let mut broker = Self { shared, workers: Vec::new(), driver, _listener: listener.clone() };
         let cpus = host::allowed_cpus();
         let mut registrations = vec![];

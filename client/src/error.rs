@@ -1,12 +1,14 @@
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use fims_wire::extension::Features;
+use fims_wire::seal::OpenError;
 use fims_wire::{FieldTooLong, Malformed, subscription};
 
-/// What can go wrong. The connection stays usable after all but [`Disconnected`](Self::Disconnected)
-/// and [`Io`](Self::Io).
-#[derive(Debug, thiserror::Error)]
+/// What can go wrong, and what a receiver must know of. A client stays usable after any of them,
+/// unless it is disconnected and does not [reconnect](crate::Options::reconnect).
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// No broker could be reached, or it did not complete the handshake.
@@ -15,7 +17,28 @@ pub enum Error {
         /// The socket.
         path: PathBuf,
         /// What failed.
-        cause: io::Error,
+        cause: Arc<io::Error>,
+    },
+    /// A key file cannot be read, or holds something else than keys.
+    #[error("cannot use the key file {}: {cause}", path.display())]
+    KeyFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: Arc<io::Error>,
+    },
+    /// There is a key of each kind, and a bus uses one scheme at a time.
+    #[error(
+        "there is both a key file, {}, and a legacy key file, {}, but a bus uses one scheme at a \
+         time; set FIMS_KEY_FILE or FIMS_LEGACY_KEY_FILE to nothing",
+        key_file.display(),
+        legacy_key_file.display()
+    )]
+    BothKeys {
+        /// The one for sealing.
+        key_file: PathBuf,
+        /// The one for the original's encryption.
+        legacy_key_file: PathBuf,
     },
     /// A string is over 255 bytes. Nothing was sent.
     #[error(transparent)]
@@ -26,7 +49,7 @@ pub enum Error {
     /// The method begins with `sub`, so the broker would not route it. Nothing was sent.
     #[error("a method that begins with \"sub\" is for the broker, and is never routed")]
     ReservedMethod,
-    /// The frame is over [`max_message_size`](crate::Client::max_message_size). Nothing was sent.
+    /// The frame is over [`max_message_size`](crate::Sender::max_message_size). Nothing was sent.
     #[error("the message is {bytes} bytes long, and the limit is {bytes_max}")]
     MessageTooLarge {
         /// The whole frame.
@@ -40,23 +63,25 @@ pub enum Error {
     /// The broker turned the subscriptions down, in these words. The previous ones still hold.
     #[error("the broker refused the subscription: {}", .0.escape_debug())]
     Refused(String),
+    /// The broker turned the subscriptions down, as it does not have this client's legacy key.
+    #[error("the subscription was refused over the legacy key: {0}")]
+    LegacyKeyMismatch(&'static str),
     /// This needs a feature that was not asked for, or that the broker does not have.
     #[error("the broker has not granted the {} feature", .0.to_list())]
     NotGranted(Features),
-    /// Nothing came in time. A request to the broker may still take effect.
+    /// Nothing came in time. What was asked for may still take effect.
     #[error("timed out")]
     TimedOut,
-    /// So many messages came before the broker's answer that waiting was given up. None is lost:
-    /// receive them. The request will still take effect.
-    #[error("too many messages wait to be received before the broker's answer")]
+    /// A wait ran out behind 32 MiB of messages that have not been received. None is lost.
+    #[error("timed out behind too many messages that wait to be received")]
     TooManyUnread,
-    /// With [`Features::GAP`]: the broker shed messages at this place in the stream.
-    #[error("the broker shed {shed} messages here")]
+    /// Messages were shed at this place in the stream, as the receiver was too far behind.
+    #[error("{shed} messages were shed here")]
     Gap {
-        /// How many.
+        /// How many. The broker counts for the whole connection, and each async subscriber is told.
         shed: u64,
     },
-    /// With [`Features::NO_RESPONDERS`]: a request matched no subscription.
+    /// A request matched no subscription. The original server does not say so.
     #[error("nobody subscribes to {}", uri.escape_ascii())]
     NoResponders {
         /// The request's uri.
@@ -64,16 +89,51 @@ pub enum Error {
         /// The request's replyto.
         replyto: Vec<u8>,
     },
+    /// A message was skipped, as its body is plain, altered or sealed with another key.
+    #[error("a body for {} from \"{}\" was refused: {cause}", uri.escape_ascii(), process_name.escape_ascii())]
+    BadSeal {
+        /// Where it was sent.
+        uri: Vec<u8>,
+        /// Who it claims to be from.
+        process_name: Vec<u8>,
+        /// What is wrong with it.
+        cause: OpenError,
+    },
+    /// A message was skipped, as the legacy key does not decrypt its body.
+    #[error(
+        "a body for {} from \"{}\" was refused: the legacy key does not decrypt it",
+        uri.escape_ascii(),
+        process_name.escape_ascii()
+    )]
+    BadLegacyBody {
+        /// Where it was sent.
+        uri: Vec<u8>,
+        /// Who it claims to be from.
+        process_name: Vec<u8>,
+    },
     /// A packet could not be read as a frame, and has been skipped.
     #[error("a packet was skipped: {0}")]
     Malformed(#[from] Malformed),
     /// The broker sent something of its own that makes no sense. It has been skipped.
     #[error("the broker sent an answer or a notice that cannot be read")]
     BadAnswer,
-    /// The broker has closed the connection.
+    /// There is no connection. A message was not sent; a request may or may not have been acted on.
     #[error("the broker has closed the connection")]
     Disconnected,
-    /// The socket failed in some other way.
-    #[error("the socket failed: {0}")]
-    Io(#[from] io::Error),
+    /// The connection and its subscriptions are back. What others sent meanwhile was missed.
+    #[error("the connection is back, and what was sent meanwhile was missed")]
+    Reconnected,
+    /// A value could not be written as JSON, or a body read as it.
+    #[cfg(feature = "json")]
+    #[error("JSON: {0}")]
+    Json(Arc<serde_json::Error>),
+    /// A system call failed in some other way.
+    #[error("a system call failed: {0}")]
+    Io(Arc<io::Error>),
+}
+
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        Self::Io(cause.into())
+    }
 }

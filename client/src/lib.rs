@@ -1,4 +1,5 @@
-//! A blocking client for fims brokers: ours, and the original.
+//! Clients for fims brokers: ours, and the original. They match replies, reconnect and resubscribe
+//! by themselves, and seal bodies if given a [key](Options::key_file).
 //!
 //! ```
 //! use std::time::Duration;
@@ -9,33 +10,52 @@
 //! # config.socket = folder.path().join("fims.socket");
 //! # let _broker = fims_broker::Broker::start(&config)?;
 //! # let socket = &config.socket;
-//! let mut listener = Options::new("listener").socket(socket).connect()?;
-//! listener.subscribe(["/site"])?;
+//! let mut responder = Options::new("responder").socket(socket).connect()?;
+//! responder.subscribe(["/site"])?;
+//! std::thread::spawn(move || responder.receive(None)?.reply("87"));
 //!
-//! let sender = Options::new("sender").socket(socket).connect()?;
-//! sender.send(&Message::new("pub", "/site/soc").body("87"))?;
-//!
-//! let frame = listener.receive(Some(Duration::from_secs(5)))?;
-//! assert_eq!(frame.body, b"87");
+//! let caller = Options::new("caller").socket(socket).connect()?;
+//! let reply = caller.request(&Message::new("get", "/site/soc"), Duration::from_secs(5))?;
+//! assert_eq!(reply.body(), b"87");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio` | the module `asynchronous` |
+//! | `tokio-uring` | that client, reading through io_uring |
+//! | `json` | bodies to and from JSON, with serde |
+//! | `stats` | the broker's counters |
+//!
+//! Warnings, such as of a key file that every user can read, go to the [`log`] crate.
 #![forbid(unsafe_code)]
 
-mod client;
+#[cfg(feature = "tokio")]
+pub mod asynchronous;
+mod blocking;
 mod error;
-mod inbox;
+#[cfg(feature = "json")]
+mod json;
+mod line;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod logic;
+#[cfg(not(feature = "internals"))]
+mod logic;
 mod message;
 mod options;
-mod sender;
-mod socket;
+mod owned;
 
-pub use client::Client;
+pub use blocking::{Batch, Client, Incoming, PendingReply, Sender};
 pub use error::Error;
 pub use fims_wire::Frame;
 pub use fims_wire::extension::Features;
+pub use fims_wire::seal::OpenError;
 #[cfg(feature = "stats")]
 pub use fims_wire::stats::Stats;
 pub use fims_wire::subscription::Subscription;
+#[cfg(feature = "json")]
+pub use json::json;
 pub use message::Message;
 pub use options::Options;
-pub use sender::{Batch, Sender};
+pub use owned::OwnedFrame;

@@ -22,13 +22,22 @@ impl<'a> Message<'a> {
         Self(Frame { method: method.as_ref(), uri: uri.as_ref(), ..Frame::default() })
     }
 
+    /// A reply with no body: a `set` to the request's replyto, under its username.
+    pub fn reply_to(request: &Frame<'a>) -> Result<Self, Error> {
+        match request.replyto {
+            [] => Err(Error::MissingField("request's replyto")),
+            uri => Ok(Self::new("set", uri).username(request.username)),
+        }
+    }
+
     /// Sets the body, which the broker never looks at.
     #[inline]
     pub fn body(self, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self(Frame { body: body.as_ref(), ..self.0 })
     }
 
-    /// Asks for a `set` to this URI in reply. Subscribe to it first.
+    /// Asks for a `set` to this URI in reply. Subscribe to it first, or use
+    /// [`request`](crate::Sender::request), which does both.
     #[inline]
     pub fn replyto(self, replyto: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self(Frame { replyto: replyto.as_ref(), ..self.0 })

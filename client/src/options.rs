@@ -1,8 +1,10 @@
+use std::env::var_os;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fims_wire::extension::Features;
-use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE};
+use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE, legacy, seal};
 
 use crate::{Client, Error};
 
@@ -10,7 +12,7 @@ use crate::{Client, Error};
 ///
 /// ```no_run
 /// # use fims_client::{Features, Options};
-/// let client = Options::new("ess_controller").features(Features::BATCH | Features::GAP).connect()?;
+/// let client = Options::new("ess_controller").features(Features::BATCH).connect()?;
 /// # Ok::<(), fims_client::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -21,18 +23,28 @@ pub struct Options {
     pub(crate) features: Features,
     pub(crate) answer_timeout: Duration,
     pub(crate) busy_poll: Duration,
+    pub(crate) reconnects: bool,
+    pub(crate) key_file: Option<PathBuf>,
+    pub(crate) legacy_key_file: Option<PathBuf>,
 }
 
 impl Options {
     /// The process name, of 1 to 255 bytes, goes into every message and into the broker's log.
     pub fn new(process_name: impl AsRef<[u8]>) -> Self {
-        let socket = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty());
+        let original_key_file =
+            || Some(legacy::DEFAULT_KEY_FILE.into()).filter(|path: &PathBuf| path.exists());
         Self {
             process_name: process_name.as_ref().to_vec(),
-            socket: socket.map_or_else(|| DEFAULT_SOCKET.into(), PathBuf::from),
-            features: Features::empty(),
+            socket: var_os(SOCKET_VARIABLE)
+                .and_then(named)
+                .unwrap_or_else(|| DEFAULT_SOCKET.into()),
+            features: Features::GAP | Features::NO_RESPONDERS | Features::FLUSH,
             answer_timeout: Duration::from_secs(5),
             busy_poll: Duration::ZERO,
+            reconnects: true,
+            key_file: var_os(seal::KEY_FILE_VARIABLE).and_then(named),
+            legacy_key_file: var_os(legacy::KEY_FILE_VARIABLE)
+                .map_or_else(original_key_file, named),
         }
     }
 
@@ -41,10 +53,15 @@ impl Options {
         Self { socket: socket.into(), ..self }
     }
 
-    /// Extensions to ask for; none by default. A broker that lacks them grants fewer, which
-    /// [`Client::features`] shows.
+    /// Asks for these extensions too. `GAP`, `NO_RESPONDERS` and `FLUSH` are asked for by default.
+    /// A broker that lacks some grants fewer, which [`features`](crate::Sender::features) shows.
     pub fn features(self, features: Features) -> Self {
-        Self { features, ..self }
+        Self { features: self.features | features, ..self }
+    }
+
+    /// Does not ask for these extensions.
+    pub fn without_features(self, features: Features) -> Self {
+        Self { features: self.features - features, ..self }
     }
 
     /// How long the broker has for each answer of its own, the greeting too. Five seconds by
@@ -53,14 +70,37 @@ impl Options {
         Self { answer_timeout, ..self }
     }
 
-    /// How long a receive keeps looking before it sleeps, which trades a core for latency. Zero by
-    /// default.
+    /// How long a blocking client keeps looking for a packet before it sleeps, which trades a core
+    /// for latency. Zero by default.
     pub fn busy_poll(self, busy_poll: Duration) -> Self {
         Self { busy_poll, ..self }
     }
 
-    /// Connects, and settles the features.
+    /// Whether a lost connection is made again, with its subscriptions. It is by default, for as
+    /// long as it takes: after 10 ms at first and then at least every second. A blocking client
+    /// keeps a sleeping thread for that. The first connection is tried only once.
+    pub fn reconnect(self, reconnects: bool) -> Self {
+        Self { reconnects, ..self }
+    }
+
+    /// Seals every body with the first key in this file, and refuses all that its keys do not open.
+    /// By default it is `FIMS_KEY_FILE`. An empty path means none.
+    pub fn key_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { key_file: named(path.into().into()), ..self }
+    }
+
+    /// Encrypts as the original does. By default it is `FIMS_LEGACY_KEY_FILE`, or else the
+    /// original's file if that exists. An empty path means none.
+    pub fn legacy_key_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { legacy_key_file: named(path.into().into()), ..self }
+    }
+
+    /// Reads the key file, if any, and connects a blocking client.
     pub fn connect(&self) -> Result<Client, Error> {
         Client::open(self)
     }
+}
+
+fn named(path: OsString) -> Option<PathBuf> {
+    (!path.is_empty()).then(|| path.into())
 }

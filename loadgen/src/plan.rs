@@ -76,6 +76,9 @@ pub struct Common {
     /// Also run nats-server and redis-server, if they are on PATH
     #[arg(long, global = true)]
     peers: bool,
+    /// Also run the JSON baseline with whole envelopes encrypted, and our broker with sealed bodies
+    #[arg(long, global = true, conflicts_with = "mmsg")]
+    encrypted: bool,
     /// Measure the running broker at this socket instead of an embedded one
     #[arg(long, global = true, value_name = "PATH", env = fims_wire::SOCKET_VARIABLE)]
     socket: Option<PathBuf>,
@@ -155,6 +158,8 @@ impl Measurement {
         };
         let race = |scenario: Scenario, usual: &[System]| -> Group {
             let mut systems = chosen(usual);
+            let twins = systems.iter().filter_map(|system| system.encrypted());
+            systems.extend(twins.filter(|_| common.encrypted).collect::<Vec<_>>());
             systems.extend(&peers);
             systems.sort_unstable();
             systems.dedup();

@@ -56,6 +56,20 @@ fn compare_runs_every_scenario_on_every_system_and_draws_them() {
 }
 
 #[test]
+fn encrypted_adds_a_row_for_each_system_that_can_be_and_their_costs() {
+    let report = measured("mix --systems json,relay,broker,batched --encrypted");
+    let systems = |table: &str| {
+        let rows = report[table].as_array().unwrap().iter();
+        rows.map(|row| row["system"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        systems("results"),
+        "json json-encrypted relay broker sealed batched batched-sealed"
+    );
+    assert_eq!(systems("encryption"), "json-encrypted sealed batched-sealed");
+}
+
+#[test]
 fn the_table_states_the_window_and_the_figures() {
     let table = succeeding(
         "throughput --publishers 3 --subscribers 2 --size 1KiB --window 64 --mmsg --rounds 2 --round-time 20ms",

@@ -3,6 +3,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Context;
+use fims_client::{Client, Error, Features, Options};
 use lexopt::Arg;
 
 /// A command line as GNU `getopt` reads it, which is what site scripts are written against.
@@ -10,6 +11,8 @@ use lexopt::Arg;
 pub struct Arguments {
     flags: BTreeMap<char, Vec<u8>>,
     first_word: Option<Vec<u8>>,
+    key_file: Option<OsString>,
+    legacy_key_file: Option<OsString>,
 }
 
 impl Arguments {
@@ -26,6 +29,8 @@ impl Arguments {
                 Arg::Short(flag) if flags.contains(flag) => {
                     arguments.flags.insert(flag, parser.value()?.into_vec());
                 }
+                Arg::Long("key-file") => arguments.key_file = Some(parser.value()?),
+                Arg::Long("legacy-key-file") => arguments.legacy_key_file = Some(parser.value()?),
                 Arg::Short('h') | Arg::Long("help") => return Ok(None),
                 Arg::Value(word) => {
                     arguments.first_word.get_or_insert(word.into_vec());
@@ -34,6 +39,18 @@ impl Arguments {
             }
         }
         Ok(Some(arguments))
+    }
+
+    /// Connects as the original's tools do: with no extensions, and for as long as the broker lasts.
+    pub fn connect(&self, name: &str) -> Result<Client, Error> {
+        let mut options = Options::new(name).without_features(Features::all()).reconnect(false);
+        if let Some(path) = &self.key_file {
+            options = options.key_file(path);
+        }
+        if let Some(path) = &self.legacy_key_file {
+            options = options.legacy_key_file(path);
+        }
+        options.connect()
     }
 
     /// The last value given for a flag.

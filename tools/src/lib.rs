@@ -8,18 +8,33 @@ use std::io;
 use std::process::ExitCode;
 
 pub use arguments::Arguments;
+use fims_client::Error;
 pub use output::{note, print};
+
+const COMMON_HELP: &str = "
+  --key-file FILE         seal bodies with this key (default: FIMS_KEY_FILE)
+  --legacy-key-file FILE  encrypt as the original does (default: FIMS_LEGACY_KEY_FILE, or the
+                          original's key file if it exists)
+
+FIMS_SOCKET names the broker's socket.
+";
+
+/// Whether the error cost one incoming message, and no more.
+pub fn is_skipped_message(error: &Error) -> bool {
+    matches!(error, Error::Malformed(_) | Error::BadSeal { .. } | Error::BadLegacyBody { .. })
+}
 
 /// Runs a tool whose one-letter `flags` each take a value. Any failure exits 1.
 pub fn run(
-    name: &str,
+    name: &'static str,
     flags: &str,
     help: &str,
     tool: impl FnOnce(&Arguments) -> anyhow::Result<()>,
 ) -> ExitCode {
+    output::show_warnings(name);
     let outcome = match Arguments::parse(std::env::args_os().skip(1), flags) {
         Ok(Some(arguments)) => tool(&arguments),
-        Ok(None) => print(help.as_bytes()).map_err(Into::into),
+        Ok(None) => print([help, COMMON_HELP].concat().as_bytes()).map_err(Into::into),
         Err(error) => Err(anyhow::anyhow!("{error}\n{}", help.lines().next().unwrap_or_default())),
     };
     match outcome {

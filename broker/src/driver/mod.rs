@@ -18,7 +18,7 @@ use std::time::Duration;
 use fims_wire::stats::Io;
 use rustix::event::{EventfdFlags, eventfd};
 
-use self::connection::Connection;
+pub use self::connection::Connection;
 pub use self::listener::Listener;
 use crate::IoDriver;
 use crate::error::During;
@@ -39,10 +39,11 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(rules: Rules) -> io::Result<Self> {
+    pub fn new(bus: Bus<Connection>) -> io::Result<Self> {
+        let rules = bus.rules;
         let bell = |_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).during("eventfd");
         let bells = (0..rules.workers).map(bell).collect::<io::Result<_>>()?;
-        Ok(Self { bus: Arc::new(Bus::new(rules)), rules, bells })
+        Ok(Self { bus: Arc::new(bus), rules, bells })
     }
 
     pub fn request_stop(&self) {

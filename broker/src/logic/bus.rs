@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
-use fims_wire::Dialect;
 use fims_wire::stats::{Io, Stats};
+use fims_wire::{Dialect, legacy};
 use slab::Slab;
 
 use super::peer::{Credentials, Peer, Reason};
@@ -77,7 +77,8 @@ struct Registry<S> {
 
 /// One broker's shared state.
 pub struct Bus<S> {
-    pub(super) rules: Rules,
+    pub(crate) rules: Rules,
+    pub(super) legacy_key: Option<legacy::Key>,
     pub(super) table: Snapshot<Table<Subscriber<S>>>,
     /// Held from reading the table to publishing its successor.
     pub(super) table_editor: Mutex<()>,
@@ -99,6 +100,7 @@ impl<S> Bus<S> {
         };
         Self {
             rules,
+            legacy_key: None,
             table: snapshot_of(Table::default()),
             table_editor: Mutex::new(()),
             desks: (0..rules.workers).map(|_| desk().into()).collect(),
@@ -111,6 +113,12 @@ impl<S> Bus<S> {
             }),
             is_stopping: AtomicBool::new(false),
         }
+    }
+
+    /// With a key, subscription lists and the answers to them are encrypted as the original does.
+    #[must_use]
+    pub fn with_legacy_key(self, legacy_key: Option<legacy::Key>) -> Self {
+        Self { legacy_key, ..self }
     }
 
     /// Begins the shutdown. The caller wakes the workers.

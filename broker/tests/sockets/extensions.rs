@@ -82,7 +82,7 @@ fn a_batch_routes_each_frame_on_its_own_merits(driver: &str) {
 fn gap_notices_stand_where_messages_were_shed(driver: &str) {
     let server = Server::with(driver, &["--backlog-bytes", "500KiB"]);
     for features in [Features::GAP, Features::GAP | Features::BATCH] {
-        let (mut listener, mut sender) =
+        let (mut listener, sender) =
             (server.client("listener", features), server.client("sender", Features::FLUSH));
         listener.subscribe(["/a"]).unwrap();
         for n in 0..600 {
@@ -146,7 +146,7 @@ fn a_lossless_sender_is_held_back_and_loses_nothing(driver: &str) {
 
 fn a_lossless_sender_is_not_held_for_ever(driver: &str) {
     let server = Server::with(driver, &["--backlog-bytes", "100KiB", "--hold-timeout", "50ms"]);
-    let (_stuck, mut sender) =
+    let (_stuck, sender) =
         (server.listener(&["/a"]), server.client("careful", Features::LOSSLESS | Features::FLUSH));
     (0..1000).for_each(|_| sender.send(&Message::new("pub", "/a").body(&[0; 10_000])).unwrap());
     sender.flush().unwrap();

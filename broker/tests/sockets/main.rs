@@ -19,6 +19,7 @@ macro_rules! on_each_driver {
 
 mod extensions;
 mod handshake;
+mod legacy;
 mod lifecycle;
 mod ordering;
 mod overload;

@@ -101,8 +101,8 @@ fn alone_adaptive_placement_shares_load_and_gathers_again() {
     // Fan-out makes the broker's work far more than its senders'.
     let _stuck: Vec<_> = (0..200).map(|_| server.listener(&["/a"])).collect();
     let (mut senders, is_over) = ([(); 2].map(|()| server.raw()), AtomicBool::new(false));
-    let mut watcher = server.client("watcher", Features::STATS);
-    let mut is_shared = || watcher.stats().unwrap().clients.iter().any(|client| client.worker == 1);
+    let watcher = server.client("watcher", Features::STATS);
+    let is_shared = || watcher.stats().unwrap().clients.iter().any(|client| client.worker == 1);
     std::thread::scope(|scope| {
         for sender in &senders {
             scope.spawn(|| {
@@ -111,11 +111,11 @@ fn alone_adaptive_placement_shares_load_and_gathers_again() {
                 }
             });
         }
-        let check = || {
+        let check = move || {
             std::thread::sleep(std::time::Duration::from_millis(100));
             is_shared().then_some(())
         };
-        let outcome = scope.spawn(|| eventually("a sender has moved", check)).join();
+        let outcome = scope.spawn(move || eventually("a sender has moved", check)).join();
         is_over.store(true, Ordering::Relaxed);
         outcome.unwrap();
     });

@@ -93,8 +93,8 @@ fn at_scale_stopped_subscribers_cost_no_more_than_the_budget(driver: &str) {
 
 fn at_scale_connections_leave_nothing_behind(driver: &str) {
     let server = Server::with(driver, &["--workers", "2"]);
-    let mut watcher = server.client("watcher", Features::STATS);
-    let mut come_and_go = |count: usize| {
+    let watcher = server.client("watcher", Features::STATS);
+    let come_and_go = |count: usize| {
         std::thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| {

@@ -111,7 +111,9 @@ impl Server {
     pub fn client(&self, name: &str, features: Features) -> Client {
         let client = Options::new(name)
             .socket(&self.socket)
+            .without_features(Features::all())
             .features(features)
+            .reconnect(false)
             .answer_timeout(PATIENCE)
             .connect()
             .unwrap();
@@ -122,7 +124,7 @@ impl Server {
     /// Waits until the counters show something. They must add up whenever they are read.
     #[track_caller]
     pub fn stats_when(&self, what: &str, holds: impl Fn(&Stats) -> bool) -> Stats {
-        let mut client = self.client("stats", Features::STATS);
+        let client = self.client("stats", Features::STATS);
         eventually(what, || {
             let stats = client.stats().unwrap();
             assert!(stats.inbound.adds_up() && stats.outbound.adds_up(), "{stats:?}");

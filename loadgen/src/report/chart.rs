@@ -42,10 +42,10 @@ fn panel(rows: &[Summary]) -> String {
         let baseline = (index + 2) * LINE_HEIGHT - 6;
         let length = (BAR_WIDTH_MAX * row.median.per_second / fastest).max(1.0);
         let colour = match row.system {
-            System::Json | System::Relay => "#9aa0a6",
+            System::Json | System::JsonEncrypted | System::Relay => "#9aa0a6",
             System::Nats | System::Redis => "#e69f00",
-            System::Batched => "#0b5394",
-            System::Broker | System::Defaults | System::BusyPoll => "#6fa8dc",
+            System::Batched | System::BatchedSealed => "#0b5394",
+            System::Broker | System::Sealed | System::Defaults | System::BusyPoll => "#6fa8dc",
         };
         format!(
             "<text x=\"{}\" y=\"{baseline}\" text-anchor=\"end\">{}</text>\

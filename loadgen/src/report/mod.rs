@@ -19,6 +19,7 @@ pub struct Report {
     conditions: Conditions,
     results: Vec<Summary>,
     gains: Vec<Gain>,
+    encryption: Vec<EncryptionCost>,
 }
 
 #[derive(Serialize)]
@@ -55,6 +56,18 @@ struct Gain {
     over_fastest_peer: Option<f64>,
 }
 
+/// What turning encryption on does to one system in one scenario.
+#[derive(Serialize)]
+struct EncryptionCost {
+    scenario: Scenario,
+    system: System,
+    share_of_plain_rate: f64,
+    /// Processor time added to each delivery.
+    clients_ns: f64,
+    server_ns: Option<f64>,
+    over_encrypted_json: Option<f64>,
+}
+
 impl Report {
     pub fn new(rows: Vec<Row>, rounds: u16, setup: &Setup, method: Method) -> anyhow::Result<Self> {
         let (server_cpus, load_cpus) = cpus::divide(setup.workers)?;
@@ -85,9 +98,12 @@ impl Report {
             conditions,
             results: rows.into_iter().map(summarise).collect(),
             gains: Vec::new(),
+            encryption: Vec::new(),
         };
         report.gains =
             report.scenarios().filter_map(|rows| report.gain(rows[0].scenario)).collect();
+        report.encryption =
+            report.results.iter().filter_map(|plain| report.encryption_cost(plain)).collect();
         Ok(report)
     }
 
@@ -102,6 +118,27 @@ impl Report {
             .iter()
             .find(|summary| (summary.scenario, summary.system) == (scenario, system));
         Some(summary?.median)
+    }
+
+    fn encryption_cost(
+        &self,
+        &Summary { scenario, system, median: plain, .. }: &Summary,
+    ) -> Option<EncryptionCost> {
+        let system = system.encrypted()?;
+        let encrypted = self.median(scenario, system).filter(|_| !scenario.is_about_latency())?;
+        let clients_ns = |sample: Sample| 1e9 * sample.load_cpus_used / sample.per_second;
+        let json = self.median(scenario, System::JsonEncrypted).filter(|_| system.is_ours());
+        Some(EncryptionCost {
+            scenario,
+            system,
+            share_of_plain_rate: encrypted.per_second / plain.per_second,
+            clients_ns: clients_ns(encrypted) - clients_ns(plain),
+            server_ns: encrypted
+                .server_cpu_ns_each
+                .zip(plain.server_cpu_ns_each)
+                .map(|(with, without)| with - without),
+            over_encrypted_json: json.map(|json| encrypted.per_second / json.per_second),
+        })
     }
 
     fn gain(&self, scenario: Scenario) -> Option<Gain> {

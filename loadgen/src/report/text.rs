@@ -1,6 +1,6 @@
 //! The report as Markdown tables that also read well in a terminal.
 
-use super::{Gain, Report, Summary, short};
+use super::{EncryptionCost, Gain, Report, Summary, short};
 use crate::scenarios::{Sample, size_label};
 use crate::systems::System;
 
@@ -11,6 +11,9 @@ pub fn text(report: &Report) -> String {
     let mut parts = vec![conditions(report), results(report)];
     if !report.gains.is_empty() {
         parts.push(gains(&report.gains));
+    }
+    if !report.encryption.is_empty() {
+        parts.push(encryption(&report.encryption));
     }
     parts.join("\n")
 }
@@ -112,6 +115,29 @@ fn gains(gains: &[Gain]) -> String {
         "{}\nFraming alone reaches {CLAIMED_RATIO}:1 at: {verdict}.\n",
         table(heads, 1, gains.iter().map(row).collect())
     )
+}
+
+fn encryption(costs: &[EncryptionCost]) -> String {
+    let heads = [
+        "with encryption",
+        "system",
+        "of plain rate",
+        "clients, ns more",
+        "server, ns more",
+        "over encrypted JSON",
+    ];
+    let signed = |ns: f64| format!("{}{}", if ns < 0.0 { '-' } else { '+' }, short(ns.abs()));
+    let row = |cost: &EncryptionCost| {
+        [
+            cost.scenario.to_string(),
+            cost.system.label().to_owned(),
+            format!("{:.0}%", 100.0 * cost.share_of_plain_rate),
+            signed(cost.clients_ns),
+            cost.server_ns.map_or_else(String::new, signed),
+            cost.over_encrypted_json.map_or_else(String::new, short),
+        ]
+    };
+    table(heads, 2, costs.iter().map(row).collect())
 }
 
 /// The first `text_columns` are set to the left, and the figures to the right.

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use fims_client::{Client, Error, Features, Message, Options, Subscription};
+use fims_client::{Client, Error, Features, Message, Subscription};
+
+use crate::systems::bare_options;
 use serde::{Deserialize, Serialize};
 
 use crate::workload::{Step, Workload, read_stamp, stamp};
@@ -64,7 +66,7 @@ pub fn run_client(SoakClient { socket, role, life }: &SoakClient) -> anyhow::Res
     let role: Role = serde_json::from_str(role)?;
     // An answer may be awaited across being stopped.
     let options =
-        Options::new(format!("{role:?}")).socket(socket).answer_timeout(Duration::from_secs(3600));
+        bare_options(&format!("{role:?}")).socket(socket).answer_timeout(Duration::from_secs(3600));
     let mut client = options.features(role.features()).connect()?;
     let mut mix = Workload::site_mix();
     if let Role::Subscriber(index) = role {

@@ -1,9 +1,11 @@
 //! Servers that speak layout 1. Unless `--mmsg` is given, the client that users get drives them.
 
 use std::any::Any;
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use anyhow::ensure;
 use fims_broker::{Broker, Config};
 use fims_client::{Batch, Client, Error, Features, Message, Options, Subscription};
 use fims_wire::stats::Io;
@@ -11,12 +13,22 @@ use fims_wire::{
     BROKER_NAME, Dialect, Frame, Greeting, LAYOUT_VERSION, MESSAGE_BYTES_MAX, subscription,
 };
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use tempfile::NamedTempFile;
 
 use super::packets::{PacketSocket, limit_sending};
 use super::relay::{self, Codec, Relay, Request};
 use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server, Setup};
 
 pub const PROCESS_NAME: &str = "loadgen";
+
+/// A client that does only what a measurement asks for, whatever the environment says.
+pub fn bare_options(name: &str) -> Options {
+    Options::new(name)
+        .without_features(Features::all())
+        .reconnect(false)
+        .key_file("")
+        .legacy_key_file("")
+}
 
 pub struct Fims {
     options: Options,
@@ -25,12 +37,13 @@ pub struct Fims {
     is_busy_polling: bool,
     /// An embedded server and its folder.
     _running: Option<Box<dyn Any>>,
+    key_file: Option<NamedTempFile>,
 }
 
 impl Fims {
     /// Our broker: the one at the socket in `setup`, or else an embedded one.
     pub fn broker(mut config: Config, setup: &Setup, features: Features) -> anyhow::Result<Self> {
-        let options = Options::new(PROCESS_NAME).features(features).busy_poll(config.busy_poll);
+        let options = bare_options(PROCESS_NAME).features(features).busy_poll(config.busy_poll);
         let is_busy_polling = !config.busy_poll.is_zero();
         let uses_mmsg = setup.uses_mmsg && !features.contains(Features::BATCH);
         if let Some(socket) = &setup.socket {
@@ -44,6 +57,7 @@ impl Fims {
                 uses_mmsg,
                 is_busy_polling,
                 _running: None,
+                key_file: None,
             });
         }
         let folder = tempfile::tempdir()?;
@@ -55,33 +69,44 @@ impl Fims {
             uses_mmsg,
             is_busy_polling,
             _running: Some(running),
+            key_file: None,
         })
     }
 
     pub fn relay(setup: &Setup) -> anyhow::Result<Self> {
-        let relay = Relay::start::<Binary>()?;
-        let options = Options::new(PROCESS_NAME).socket(relay.socket());
+        let relay = Relay::start(|| Binary)?;
+        let options = bare_options(PROCESS_NAME).socket(relay.socket());
         Ok(Self {
             options,
             pid: Some(std::process::id()),
             uses_mmsg: setup.uses_mmsg,
             is_busy_polling: false,
             _running: Some(Box::new(relay)),
+            key_file: None,
         })
+    }
+
+    /// Gives its clients a key of their own.
+    pub fn sealed(mut self) -> anyhow::Result<Self> {
+        ensure!(!self.uses_mmsg, "--mmsg goes round the client, which is what seals");
+        let file = self.key_file.insert(NamedTempFile::new()?);
+        write!(file, "{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..))?;
+        self.options = self.options.key_file(file.path());
+        Ok(self)
     }
 }
 
 impl Server for Fims {
     fn connect(&self, interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
         let client = self.options.connect()?;
-        limit_sending(&client)?;
-        let mut endpoint = FimsEndpoint { batch: client.sender().batch(), client };
+        let socket = client.duplicate_socket()?;
+        limit_sending(&socket)?;
+        let mut endpoint = FimsEndpoint { batch: client.batch(), client, socket };
         if !interests.prefixes.is_empty() {
             endpoint.resubscribe(interests.prefixes)?;
         }
         if self.uses_mmsg {
-            let socket = endpoint.client.as_fd().try_clone_to_owned()?;
-            return Ok(Box::new(MmsgEndpoint(PacketSocket::new(socket, true)?)));
+            return Ok(Box::new(MmsgEndpoint(PacketSocket::new(endpoint.socket, true)?)));
         }
         Ok(Box::new(endpoint))
     }
@@ -100,7 +125,7 @@ impl Server for Fims {
             .clone()
             .features(Features::STATS)
             .connect()
-            .and_then(|mut client| client.stats());
+            .and_then(|client| client.stats());
         Some(stats.ok()?.io)
     }
 }
@@ -109,6 +134,8 @@ struct FimsEndpoint {
     client: Client,
     /// Sends at once unless `batch` was granted.
     batch: Batch,
+    /// Polled directly, as the other systems' are.
+    socket: OwnedFd,
 }
 
 impl Endpoint for FimsEndpoint {
@@ -121,7 +148,7 @@ impl Endpoint for FimsEndpoint {
     }
 
     fn incoming(&self) -> BorrowedFd<'_> {
-        self.client.as_fd()
+        self.socket.as_fd()
     }
 
     fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
@@ -176,7 +203,7 @@ impl Codec for Binary {
         Ok(())
     }
 
-    fn read(packet: &[u8]) -> anyhow::Result<Request<'_>> {
+    fn read<'a>(&'a mut self, packet: &'a [u8]) -> anyhow::Result<Request<'a>> {
         let frame = Frame::parse(packet, Dialect::Long)?;
         if !frame.is_for_broker() {
             return Ok(Request::Route { uri: frame.uri.into() });

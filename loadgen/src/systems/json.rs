@@ -2,7 +2,8 @@
 //! escaped string. The sender writes it, and both the server and the receiver parse it.
 //!
 //! It is given every advantage that the format allows. Buffers are reused and strings borrowed,
-//! and the server scans past the body without unescaping it and forwards the packet as it came.
+//! and the server scans past the body without unescaping it and forwards the packet as it came,
+//! also when it had to decrypt it.
 
 use std::borrow::Cow;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,6 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::envelope_cipher::EnvelopeCipher;
 use super::packets::PacketSocket;
 use super::relay::{self, Codec, Relay, Request};
 use super::{Endpoint, Interests, Server, Setup};
@@ -28,20 +30,42 @@ struct Envelope<'a, Body> {
 pub struct Json {
     relay: Relay,
     uses_mmsg: bool,
+    is_encrypted: bool,
 }
 
 impl Json {
-    pub fn start(setup: &Setup) -> anyhow::Result<Self> {
-        Ok(Self { relay: Relay::start::<Self>()?, uses_mmsg: setup.uses_mmsg })
+    pub fn start(setup: &Setup, is_encrypted: bool) -> anyhow::Result<Self> {
+        let relay = Relay::start(move || JsonCodec(is_encrypted.then(EnvelopeCipher::new)))?;
+        Ok(Self { relay, uses_mmsg: setup.uses_mmsg, is_encrypted })
     }
 }
 
-impl Codec for Json {
+struct JsonCodec(Option<EnvelopeCipher>);
+
+impl JsonCodec {
+    fn append(
+        &mut self,
+        envelope: &Envelope<'_, &str>,
+        packet: &mut Vec<u8>,
+    ) -> anyhow::Result<()> {
+        let start = packet.len();
+        serde_json::to_writer(&mut *packet, envelope)?;
+        self.0.as_mut().map_or(Ok(()), |cipher| cipher.encrypt(packet, start))
+    }
+
+    fn text<'a>(&'a mut self, packet: &'a [u8]) -> anyhow::Result<&'a [u8]> {
+        self.0.as_mut().map_or(Ok(packet), |cipher| cipher.decrypt(packet))
+    }
+}
+
+impl Codec for JsonCodec {
     fn shake_hands(_socket: &OwnedFd, _buffer: &mut [u8]) -> anyhow::Result<()> {
         Ok(())
     }
 
-    fn read(packet: &[u8]) -> anyhow::Result<Request<'_>> {
+    fn read<'a>(&'a mut self, packet: &'a [u8]) -> anyhow::Result<Request<'a>> {
+        let is_encrypted = self.0.is_some();
+        let packet = self.text(packet)?;
         let envelope: Envelope<'_, IgnoredAny> = serde_json::from_slice(packet)?;
         if envelope.method != "sub" {
             let uri = match envelope.uri {
@@ -52,17 +76,22 @@ impl Codec for Json {
         }
         let list: Envelope<'_, String> = serde_json::from_slice(packet)?;
         let prefixes = list.body.split(' ').map(|prefix| prefix.as_bytes().to_vec()).collect();
-        Ok(Request::Subscribe {
-            prefixes,
-            answer: serde_json::to_vec(&Envelope { body: "SUCCESS".to_owned(), ..list })?,
-        })
+        let mut answer = Vec::new();
+        let accepted =
+            Envelope { method: list.method, uri: list.uri, replyto: None, body: "SUCCESS" };
+        Self(is_encrypted.then(EnvelopeCipher::new)).append(&accepted, &mut answer)?;
+        Ok(Request::Subscribe { prefixes, answer })
     }
 }
 
 impl Server for Json {
     fn connect(&self, interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
         let socket = PacketSocket::new(relay::dial(&self.relay.socket())?, self.uses_mmsg)?;
-        let mut endpoint = JsonEndpoint { socket, body: String::new() };
+        let mut endpoint = JsonEndpoint {
+            socket,
+            codec: JsonCodec(self.is_encrypted.then(EnvelopeCipher::new)),
+            body: String::new(),
+        };
         if !interests.prefixes.is_empty() {
             endpoint.send("sub", "", interests.prefixes.join(" ").as_bytes())?;
             endpoint.flush()?;
@@ -78,6 +107,7 @@ impl Server for Json {
 
 struct JsonEndpoint {
     socket: PacketSocket,
+    codec: JsonCodec,
     body: String,
 }
 
@@ -89,7 +119,7 @@ impl Endpoint for JsonEndpoint {
             replyto: None,
             body: str::from_utf8(body)?,
         };
-        self.socket.send(|packet| Ok(serde_json::to_writer(packet, &envelope)?))
+        self.socket.send(|packet| self.codec.append(&envelope, packet))
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {
@@ -102,7 +132,7 @@ impl Endpoint for JsonEndpoint {
 
     fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
         let Some(packet) = self.socket.receive(may_wait)? else { return Ok(None) };
-        self.body = serde_json::from_slice::<Envelope<'_, String>>(packet)?.body;
+        self.body = serde_json::from_slice::<Envelope<'_, String>>(self.codec.text(packet)?)?.body;
         Ok(Some(self.body.as_bytes()))
     }
 }

@@ -1,5 +1,6 @@
 //! The systems that can be measured, behind one pair of traits.
 
+mod envelope_cipher;
 mod fims;
 mod json;
 mod nats;
@@ -17,6 +18,7 @@ use fims_broker::{Config, IoDriver, Placement};
 use fims_client::Features;
 use fims_wire::stats::Io;
 
+pub use self::fims::bare_options;
 pub use self::packets::send_buffer_bytes;
 use crate::cpus;
 
@@ -31,16 +33,22 @@ const BUSY_POLL: Duration = Duration::from_micros(200);
 pub enum System {
     /// JSON envelopes through a thread-per-connection server, as fims once was
     Json,
+    /// The same with each envelope encrypted whole, which its server must decrypt to route
+    JsonEncrypted,
     /// Binary frames through a thread-per-connection server, standing in for the original
     Relay,
     /// Our broker, one frame a packet
     Broker,
-    /// The same with every flag at its default, free to use all CPUs
+    /// The same with sealed bodies
+    Sealed,
+    /// Our broker with every flag at its default, free to use all CPUs
     Defaults,
-    /// The same with busy polling in broker and clients
+    /// Our broker with busy polling in broker and clients
     BusyPoll,
     /// Our broker with the batch extension
     Batched,
+    /// The same with sealed bodies
+    BatchedSealed,
     /// nats-server from PATH, on loopback TCP
     Nats,
     /// redis-server from PATH, on a Unix socket
@@ -109,12 +117,25 @@ impl System {
     pub const PEERS: [Self; 2] = [Self::Nats, Self::Redis];
 
     pub fn is_ours(self) -> bool {
-        matches!(self, Self::Broker | Self::Defaults | Self::BusyPoll | Self::Batched)
+        !matches!(self, Self::Json | Self::JsonEncrypted | Self::Relay | Self::Nats | Self::Redis)
+    }
+
+    /// The same system with encryption on, where it has any.
+    pub fn encrypted(self) -> Option<Self> {
+        match self {
+            Self::Json => Some(Self::JsonEncrypted),
+            Self::Broker => Some(Self::Sealed),
+            Self::Batched => Some(Self::BatchedSealed),
+            _ => None,
+        }
     }
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Json => "JSON envelope",
+            Self::JsonEncrypted => "JSON encrypted",
+            Self::Sealed => "fims-uring sealed",
+            Self::BatchedSealed => "batched and sealed",
             Self::Relay => "threaded relay",
             Self::Broker => "fims-uring",
             Self::Defaults => "fims-uring defaults",
@@ -149,7 +170,12 @@ impl System {
         let broker = |features| fims::Fims::broker(config, setup, features);
         cpus::confined_to(&its_cpus, || {
             Ok(match self {
-                Self::Json => Box::new(json::Json::start(setup)?) as Box<dyn Server>,
+                Self::Json | Self::JsonEncrypted => {
+                    Box::new(json::Json::start(setup, self == Self::JsonEncrypted)?)
+                        as Box<dyn Server>
+                }
+                Self::Sealed => Box::new(broker(Features::empty())?.sealed()?),
+                Self::BatchedSealed => Box::new(broker(Features::BATCH)?.sealed()?),
                 Self::Relay => Box::new(fims::Fims::relay(setup)?),
                 Self::Broker | Self::Defaults | Self::BusyPoll => {
                     Box::new(broker(Features::empty())?)

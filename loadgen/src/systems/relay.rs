@@ -28,7 +28,7 @@ pub enum Request<'a> {
 /// All that differs between the binary baseline and the JSON one.
 pub trait Codec: 'static {
     fn shake_hands(socket: &OwnedFd, buffer: &mut [u8]) -> anyhow::Result<()>;
-    fn read(packet: &[u8]) -> anyhow::Result<Request<'_>>;
+    fn read<'a>(&'a mut self, packet: &'a [u8]) -> anyhow::Result<Request<'a>>;
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn start<C: Codec>() -> anyhow::Result<Self> {
+    pub fn start<C: Codec>(codec: impl Fn() -> C + Send + Sync + 'static) -> anyhow::Result<Self> {
         let mut relay = Self {
             listener: Arc::new(packet_socket()?),
             acceptor: None,
@@ -71,7 +71,7 @@ impl Relay {
             thread::scope(|scope| {
                 while let Ok(socket) = net::accept_with(&listener, SocketFlags::CLOEXEC) {
                     // Every connection ends in an error. One that is early shows as lost messages.
-                    scope.spawn(|| serve::<C>(Arc::new(socket), &table).is_ok());
+                    scope.spawn(|| serve(codec(), Arc::new(socket), &table).is_ok());
                 }
             });
         }));
@@ -91,7 +91,7 @@ impl Drop for Relay {
     }
 }
 
-fn serve<C: Codec>(socket: Arc<OwnedFd>, table: &RwLock<Node>) -> anyhow::Result<()> {
+fn serve<C: Codec>(mut codec: C, socket: Arc<OwnedFd>, table: &RwLock<Node>) -> anyhow::Result<()> {
     sockopt::set_socket_send_buffer_size(&socket, MESSAGE_BYTES_MAX)?;
     let mut buffer = vec![0; PACKET_BYTES_MAX];
     C::shake_hands(&socket, &mut buffer)?;
@@ -99,7 +99,7 @@ fn serve<C: Codec>(socket: Arc<OwnedFd>, table: &RwLock<Node>) -> anyhow::Result
     let mut served = Vec::new();
     loop {
         let packet = receive(&socket, &mut buffer)?;
-        match C::read(packet)? {
+        match codec.read(packet)? {
             Request::Route { uri } => {
                 served.clear();
                 served.push(Arc::as_ptr(&socket));

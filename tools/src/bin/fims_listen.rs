@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use fims_client::{Client, Error, Frame, Subscription};
-use fims_tools::{Arguments, note, print};
+use fims_client::{Frame, Subscription};
+use fims_tools::{Arguments, is_skipped_message, note, print};
 
 const NAME: &str = "fims_listen";
 
@@ -15,8 +15,6 @@ Usage: fims_listen [-u URI] [-m METHOD] [-n COUNT]
   -u URI     listen to this URI and all below it (default /)
   -m METHOD  keep only the methods that begin with this
   -n COUNT   exit after printing this many messages
-
-FIMS_SOCKET names the broker's socket.
 ";
 
 fn main() -> ExitCode {
@@ -31,7 +29,7 @@ fn listen(arguments: &Arguments) -> anyhow::Result<()> {
     let own_username = uzers::get_current_username()
         .map_or_else(|| uzers::get_current_uid().to_string().into_bytes(), OsStringExt::into_vec);
 
-    let mut client = Client::connect(NAME)?;
+    let mut client = arguments.connect(NAME)?;
     client.subscribe([Subscription::to(arguments.get('u').unwrap_or(b"/"))])?;
     while messages_left > 0 {
         match client.receive(None) {
@@ -40,7 +38,7 @@ fn listen(arguments: &Arguments) -> anyhow::Result<()> {
                 messages_left -= 1;
             }
             Ok(_) => {}
-            Err(error @ Error::Malformed(_)) => note(format_args!("{NAME}: {error}")),
+            Err(error) if is_skipped_message(&error) => note(format_args!("{NAME}: {error}")),
             Err(error) => return Err(error.into()),
         }
     }

@@ -6,11 +6,11 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use fims_client::{Client, Error, Message, Subscription};
-use fims_tools::{Arguments, note, print};
+use fims_client::{Error, Message, Subscription};
+use fims_tools::{Arguments, is_skipped_message, note, print};
 use fims_wire::MESSAGE_BYTES_MAX;
 
 const NAME: &str = "fims_send";
@@ -23,8 +23,7 @@ Usage: fims_send -m METHOD -u URI [-r REPLYTO] [-n USERNAME] [-f FILE] [BODY]
   -r REPLYTO   wait up to 5 s for a reply on this URI, and print its body
   -n USERNAME  send under this username
   -f FILE      take the body from this file instead of BODY
-
-Put -- before a BODY that begins with a dash. FIMS_SOCKET names the broker's socket.
+  --           what follows is BODY, also if it begins with a dash
 ";
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,16 +40,21 @@ fn send(arguments: &Arguments) -> anyhow::Result<()> {
         .body(from_file.as_deref().or(arguments.first_word()).unwrap_or_default())
         .username(arguments.get('n').unwrap_or_default());
 
-    let mut client = Client::connect(NAME)?;
+    let mut client = arguments.connect(NAME)?;
     let Some(replyto) = arguments.get('r') else { return Ok(client.send(&message)?) };
     client.subscribe([Subscription::to(replyto)])?;
     client.send(&message.replyto(replyto))?;
-    match client.receive(Some(REPLY_TIMEOUT)) {
-        Ok(reply) => print(&[reply.body, b"\n"].concat())?,
-        // Scripts depend on this being a success.
-        Err(Error::TimedOut) => note("Receive Timeout."),
-        Err(error) => return Err(error.into()),
+    let deadline = Instant::now() + REPLY_TIMEOUT;
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        match client.receive(Some(left)) {
+            Ok(reply) => return Ok(print(&[reply.body, b"\n"].concat())?),
+            Err(Error::TimedOut) => break,
+            Err(error) if is_skipped_message(&error) => note(format_args!("{NAME}: {error}")),
+            Err(error) => return Err(error.into()),
+        }
     }
+    // Scripts depend on this being a success.
+    note("Receive Timeout.");
     Ok(())
 }
 

@@ -1,11 +1,13 @@
 //! The command line. Every default is read from [`Config::default`].
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fims_broker::{Config, IoDriver, Placement};
+use fims_wire::legacy;
 use tracing::level_filters::LevelFilter;
 
 /// A fims message broker on thread-per-core io_uring
@@ -66,6 +68,10 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", default_value_t = defaults().hold_timeout.into())]
     hold_timeout: humantime::Duration,
 
+    /// The key file of a bus that uses the original's encryption, or nothing for none [default: the original's, if it exists]
+    #[arg(long, value_name = "PATH", env = legacy::KEY_FILE_VARIABLE)]
+    legacy_key_file: Option<OsString>,
+
     /// The least severe lines that go to standard error
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = levels())]
     pub log_level: LevelFilter,
@@ -87,6 +93,10 @@ impl Arguments {
         config.max_connections = self.max_connections;
         config.handshake_timeout = self.handshake_timeout.into();
         config.hold_timeout = self.hold_timeout.into();
+        config.legacy_key_file = match self.legacy_key_file {
+            Some(named) => (!named.is_empty()).then(|| named.into()),
+            None => Some(PathBuf::from(legacy::DEFAULT_KEY_FILE)).filter(|path| path.exists()),
+        };
         config
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use fims_wire::extension::{self, Features};
 use fims_wire::subscription::{self, Refusal};
-use fims_wire::{BROKER_NAME, Dialect, Frame};
+use fims_wire::{BROKER_NAME, Dialect, Frame, legacy};
+use tracing::{info, warn};
 
 use super::{Router, Turn};
 use crate::logic::backlog::Answer;
@@ -40,10 +41,7 @@ impl<S: Socket> Router<S> {
             extension::STATS if session.features.contains(Features::STATS) => {
                 self.report_stats(turn.writer, session, dialect);
             }
-            _ => match subscription::parse(frame.body) {
-                Ok(list) => self.subscribe(turn.writer, session, interests_in(list), dialect),
-                Err(refusal) => self.refuse(turn.writer, session, refusal, dialect),
-            },
+            _ => self.take_list(turn.writer, session, frame.body, dialect),
         }
     }
 
@@ -59,7 +57,8 @@ impl<S: Socket> Router<S> {
             possible.filter(|&dialect| session.dialect.is_none_or(|known| known == dialect));
         if let Some(dialect) = possible.find(|dialect| dialect.is_for_broker(bytes)) {
             self.flush(turn);
-            self.refuse(turn.writer, session, Refusal::Malformed, dialect);
+            let key = self.courier.bus.legacy_key.clone();
+            self.refuse(turn.writer, session, Refusal::Malformed, dialect, key.as_ref());
         }
     }
 
@@ -94,6 +93,40 @@ impl<S: Socket> Router<S> {
         self.courier.with_outbox(peer, |outbox, _| outbox.answer((writer, &peer.socket), answer));
     }
 
+    fn take_list(
+        &mut self,
+        writer: &mut impl Writer<S>,
+        session: &mut Session<S>,
+        body: &[u8],
+        dialect: Dialect,
+    ) {
+        let key = self.courier.bus.legacy_key.clone();
+        let (mut key, peer) = (key.as_ref(), &session.peer);
+        let decrypted = key.map(|key| key.decrypt(body));
+        let list = decrypted.as_ref().map_or(Some(body), Option::as_deref);
+        let refusal = match list.ok_or(Refusal::Malformed).and_then(subscription::parse) {
+            Ok(list) => return self.subscribe(writer, session, interests_in(list), dialect),
+            Err(refusal) => refusal,
+        };
+        match (refusal, key) {
+            (Refusal::Malformed, Some(_)) if subscription::parse(body).is_ok() => {
+                warn!("{peer} subscribed without the legacy key that this broker has; refused");
+                // It could not read an encrypted refusal.
+                key = None;
+            }
+            (Refusal::Malformed, Some(_)) => warn!(
+                "{peer} sent a subscription that the legacy key does not decrypt; refused. \
+                 Is its key file the same as the broker's?"
+            ),
+            (Refusal::Malformed, None) if body.len().is_multiple_of(16) => warn!(
+                "{peer} sent a subscription that looks encrypted; refused. \
+                 If it has the original's key file, the broker needs --legacy-key-file"
+            ),
+            _ => {}
+        }
+        self.refuse(writer, session, refusal, dialect, key);
+    }
+
     fn subscribe(
         &mut self,
         writer: &mut impl Writer<S>,
@@ -101,9 +134,8 @@ impl<S: Socket> Router<S> {
         interests: Vec<Interest>,
         dialect: Dialect,
     ) {
-        let answer =
-            plain_answer(Frame { body: subscription::ACCEPTED, ..Frame::default() }, dialect);
         let bus = self.courier.bus.clone();
+        let answer = verdict(subscription::ACCEPTED, dialect, bus.legacy_key.as_ref());
         let editing = bus.table_editor.lock();
         // Kept to the end, so that its paths are freed outside both locks.
         let old_table = bus.table.load();
@@ -124,10 +156,11 @@ impl<S: Socket> Router<S> {
         session: &Session<S>,
         refusal: Refusal<'_>,
         dialect: Dialect,
+        key: Option<&legacy::Key>,
     ) {
         let body = &refusal.to_answer();
-        tracing::info!("{} had a subscription refused: {}", session.peer, body.escape_ascii());
-        self.answer(writer, session, plain_answer(Frame { body, ..Frame::default() }, dialect));
+        info!("{} had a subscription refused: {}", session.peer, body.escape_ascii());
+        self.answer(writer, session, verdict(body, dialect, key));
     }
 
     fn negotiate(
@@ -181,6 +214,12 @@ impl<S: Socket> Router<S> {
 
 fn plain_answer(frame: Frame<'_>, dialect: Dialect) -> Answer {
     Answer { bytes: from_broker(frame, dialect), grants: Features::empty() }
+}
+
+/// The answer to a subscription list.
+fn verdict(text: &[u8], dialect: Dialect, key: Option<&legacy::Key>) -> Answer {
+    let encrypted = key.map(|key| key.encrypt(text));
+    plain_answer(Frame { body: encrypted.as_deref().unwrap_or(text), ..Frame::default() }, dialect)
 }
 
 /// The table with the session's interests replaced. Those that stay are not touched.

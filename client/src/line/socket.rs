@@ -3,9 +3,10 @@
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fims_wire::MESSAGE_BYTES_MAX;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
@@ -13,6 +14,7 @@ use rustix::net::{
     SocketType,
 };
 
+use super::Deadline;
 use crate::Error;
 
 /// What the kernel keeps back of a send buffer.
@@ -21,6 +23,9 @@ const PACKET_RESERVE_BYTES: usize = 32;
 /// A large packet can fail for a moment for want of contiguous kernel memory.
 const SHORTAGE_RETRIES: usize = 100;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(1);
+
+/// A longer wait is made of several.
+const TIMEOUT_MAX: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug)]
 pub struct Socket(OwnedFd);
@@ -38,7 +43,7 @@ impl Socket {
         sockopt::set_socket_timeout(
             &socket,
             Timeout::Send,
-            Some(timeout.max(Duration::from_micros(1))),
+            Some(timeout.clamp(Duration::from_micros(1), TIMEOUT_MAX)),
         )?;
         let address = SocketAddrUnix::new(path)?;
         retry_on_intr(|| net::connect(&socket, &address))?;
@@ -51,26 +56,47 @@ impl Socket {
     }
 
     /// Sends one packet, waiting for room.
-    pub fn send(&self, pieces: &[IoSlice<'_>]) -> Result<(), Error> {
+    pub fn send(&self, pieces: &[IoSlice<'_>], deadline: Deadline) -> Result<(), Error> {
+        let mut flags = SendFlags::NOSIGNAL;
+        flags.set(SendFlags::DONTWAIT, deadline != Deadline::Never);
         let mut retries = 0..SHORTAGE_RETRIES;
         loop {
-            match net::sendmsg(
-                self,
-                pieces,
-                &mut SendAncillaryBuffer::default(),
-                SendFlags::NOSIGNAL,
-            ) {
+            match net::sendmsg(self, pieces, &mut SendAncillaryBuffer::default(), flags) {
                 Ok(_) => return Ok(()),
                 Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) if deadline != Deadline::Never => self.wait_for_room(deadline)?,
                 Err(Errno::NOBUFS) if retries.next().is_some() => {
                     std::thread::sleep(SHORTAGE_PAUSE)
                 }
                 Err(Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN) => {
                     return Err(Error::Disconnected);
                 }
-                Err(errno) => return Err(Error::Io(errno.into())),
+                Err(errno) => return Err(io::Error::from(errno).into()),
             }
         }
+    }
+
+    /// It may return early.
+    pub fn wait_for_room(&self, deadline: Deadline) -> Result<(), Error> {
+        let left = deadline.left();
+        if left == Some(Duration::ZERO) {
+            return Err(Error::TimedOut);
+        }
+        let left = left.and_then(|left| left.try_into().ok());
+        match poll(&mut [PollFd::new(self, PollFlags::OUT)], left.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(errno) => Err(io::Error::from(errno).into()),
+        }
+    }
+
+    /// The size of all packets that wait to be read.
+    pub fn unread_bytes(&self) -> usize {
+        rustix::io::ioctl_fionread(self).map_or(0, |bytes| bytes as usize)
+    }
+
+    pub fn shut_down(&self) {
+        // It can only fail by being down already.
+        let _ = net::shutdown(self, net::Shutdown::Both);
     }
 }
 
@@ -80,12 +106,12 @@ impl AsFd for Socket {
     }
 }
 
-/// How the one receiving thread waits.
-#[derive(Debug)]
+/// How a thread waits for one socket's packets.
+#[derive(Debug, Default)]
 pub struct Waiter {
     busy_poll: Duration,
-    /// What the socket is set to. A repeated time-out then costs no system call.
-    socket_timeout: Option<Duration>,
+    /// What the socket was last set to. A repeated time-out then costs no system call.
+    socket_timeout: Option<Option<Duration>>,
 }
 
 impl Waiter {
@@ -98,17 +124,12 @@ impl Waiter {
         &mut self,
         socket: &Socket,
         buffer: &mut [u8],
-        timeout: Option<Duration>,
+        deadline: Deadline,
     ) -> Result<usize, Error> {
-        let started = Instant::now();
-        let (mut waited, mut has_seen_end) = (Duration::ZERO, false);
+        let (spinning, mut has_seen_end) = (Deadline::after(self.busy_poll), false);
         loop {
-            // Whole milliseconds, so that what spinning took does not make each time-out a new one.
-            let left = timeout.map(|timeout| {
-                timeout.saturating_sub(Duration::from_millis(waited.as_millis() as u64))
-            });
-            let is_last_try = timeout.is_some_and(|timeout| waited >= timeout);
-            let is_spinning = waited < self.busy_poll;
+            let left = deadline.left();
+            let (is_last_try, is_spinning) = (left == Some(Duration::ZERO), !spinning.has_passed());
             let flags = if is_spinning || is_last_try {
                 RecvFlags::DONTWAIT
             } else {
@@ -124,16 +145,19 @@ impl Waiter {
                 // The thread that is to answer may need this core.
                 Err(Errno::AGAIN) if is_spinning => std::thread::yield_now(),
                 Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET) => {}
-                Err(errno) => return Err(Error::Io(errno.into())),
+                Err(errno) => return Err(io::Error::from(errno).into()),
             }
-            waited = started.elapsed();
         }
     }
 
-    fn set_timeout(&mut self, socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {
-        if self.socket_timeout != timeout {
+    fn set_timeout(&mut self, socket: &Socket, left: Option<Duration>) -> io::Result<()> {
+        // Whole milliseconds, so that the time since the call does not make each time-out a new one.
+        let timeout = left.map(|left| {
+            Duration::from_millis(left.min(TIMEOUT_MAX).as_nanos().div_ceil(1_000_000) as u64)
+        });
+        if self.socket_timeout != Some(timeout) {
             sockopt::set_socket_timeout(socket, Timeout::Recv, timeout)?;
-            self.socket_timeout = timeout;
+            self.socket_timeout = Some(timeout);
         }
         Ok(())
     }

@@ -1,0 +1,117 @@
+//! The async client, on `tokio-uring` or on plain tokio.
+//!
+//! One task does all the reading, and nothing is ever in the hands of a future. So every future
+//! here can be dropped at any await: a receive loses no message, and a message is sent whole or not
+//! at all.
+//!
+//! ```
+//! use std::time::Duration;
+//! use fims_client::asynchronous::Client;
+//! use fims_client::{Message, Options};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let mut config = fims_broker::Config::default();
+//! # config.socket = folder.path().join("fims.socket");
+//! # let _broker = fims_broker::Broker::start(&config)?;
+//! # let options = Options::new("example").socket(&config.socket);
+//! # tokio::runtime::Runtime::new()?.block_on(async {
+//! let mut requests = Client::connect(&options).await?.subscribe("/site/soc").await?;
+//! tokio::spawn(async move {
+//!     while let Some(Ok(request)) = requests.receive().await {
+//!         let _ = request.reply("87").await;
+//!     }
+//! });
+//!
+//! let caller = Client::connect(&options).await?;
+//! let reply = caller.request(&Message::new("get", "/site/soc"), Duration::from_secs(5)).await?;
+//! assert_eq!(reply.body(), b"87");
+//! # Ok::<(), fims_client::Error>(()) })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod client;
+mod driver;
+mod readers;
+mod subscriber;
+
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+
+pub use self::client::Client;
+pub use self::subscriber::{Incoming, Subscriber};
+use crate::Error;
+use crate::line::{Line, Link};
+use crate::logic::{Core, Ticket};
+
+/// What the handles and the driver's task share.
+struct Shared {
+    line: Line,
+    core: Mutex<Core>,
+    /// Senders wait for room one at a time, in the order in which they came.
+    sending: tokio::sync::Mutex<()>,
+    has_unsent: Notify,
+    wants_input: Notify,
+    connection_changed: Notify,
+}
+
+/// A wait that is given up on drop.
+struct Awaited<'a> {
+    shared: &'a Shared,
+    ticket: Ticket,
+}
+
+impl Shared {
+    /// Changes the core, and lets the driver know of any work that follows.
+    fn with_core<T>(&self, change: impl FnOnce(&mut Core) -> T) -> T {
+        let mut core = self.core.lock();
+        let wanted_input = core.wants_input();
+        let result = change(&mut core);
+        self.line.transmit(&mut core);
+        if core.has_unsent() {
+            self.has_unsent.notify_one();
+        }
+        if !wanted_input && core.wants_input() {
+            self.wants_input.notify_one();
+        }
+        result
+    }
+
+    fn close(&self) {
+        self.core.lock().disconnected(false);
+        self.line.link().hang_up();
+        self.connection_changed.notify_waiters();
+    }
+}
+
+impl Awaited<'_> {
+    async fn outcome(self, timeout: Duration) -> Result<Vec<u8>, Error> {
+        let Self { shared, ticket } = self;
+        let outcome = poll_fn(|context| shared.core.lock().poll_outcome(ticket, context.waker()));
+        let outcome = tokio::time::timeout(timeout, outcome).await;
+        outcome.unwrap_or_else(|_| Err(shared.with_core(|core| core.abandon(ticket))))
+    }
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        self.shared.with_core(|core| core.abandon(self.ticket));
+    }
+}
+
+/// Registers a duplicate of the socket, since a descriptor can be registered only once.
+#[allow(deprecated, reason = "sound for an owned descriptor, and its successor is unsafe")]
+fn watch(link: &Link, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    AsyncFd::with_interest(link.as_fd().try_clone_to_owned()?, interest)
+}
+
+/// Waits for a state that is seldom waited for.
+async fn until(link: &Link, interest: Interest) -> io::Result<()> {
+    watch(link, interest)?.ready(interest).await.map(drop)
+}

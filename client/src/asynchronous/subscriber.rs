@@ -1,0 +1,93 @@
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_core::Stream;
+
+use super::Client;
+use crate::logic::{Ask, Edit, QueueId};
+use crate::{Error, Message, OwnedFrame};
+
+/// One subscription's messages, as a [`Stream`]. Dropping it unsubscribes.
+///
+/// Notices come as errors at their place in the stream, which goes on after them:
+/// [`Gap`](Error::Gap), [`Disconnected`](Error::Disconnected), [`Reconnected`](Error::Reconnected),
+/// and a message that had to be skipped. It ends after [`unsubscribe`](Self::unsubscribe), or a
+/// disconnection that is final.
+///
+/// A slow subscriber delays no other, and no reply. When all of a client's subscribers are 32 MiB
+/// behind, it stops reading. If it must read on, one that is 64 MiB behind loses its oldest
+/// messages and is told so by a gap.
+#[derive(Debug)]
+pub struct Subscriber {
+    client: Client,
+    queue: QueueId,
+}
+
+/// A received message, which dereferences to an [`OwnedFrame`].
+#[derive(Clone, Debug)]
+pub struct Incoming {
+    frame: OwnedFrame,
+    client: Client,
+}
+
+impl Subscriber {
+    pub(super) fn new(client: Client, queue: QueueId) -> Self {
+        Self { client, queue }
+    }
+
+    /// The stream's next item.
+    pub async fn receive(&mut self) -> Option<Result<Incoming, Error>> {
+        poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
+    }
+
+    /// Ends the subscription. The stream ends after all that the broker had sent for it.
+    pub async fn unsubscribe(&mut self) -> Result<(), Error> {
+        self.client.ask(self.removal()).await.map(drop)
+    }
+
+    fn removal(&self) -> Ask {
+        Ask::Edit(Edit::replace(self.queue, []))
+    }
+}
+
+impl Stream for Subscriber {
+    type Item = Result<Incoming, Error>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { client, queue } = &*self;
+        let next = client.shared().with_core(|core| core.queues.poll_next(*queue, context.waker()));
+        next.map_ok(|frame| Incoming { frame, client: client.clone() })
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.client.shared().with_core(|core| {
+            core.queues.close(self.queue);
+            let ticket = core.ask(self.removal());
+            core.abandon(ticket);
+        });
+    }
+}
+
+impl Incoming {
+    /// Sends a [reply](Message::reply_to) with this body.
+    pub async fn reply(&self, body: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.client.send(&Message::reply_to(&self.frame.frame())?.body(&body)).await
+    }
+
+    /// The message alone, which does not keep the connection open.
+    pub fn into_frame(self) -> OwnedFrame {
+        self.frame
+    }
+}
+
+impl Deref for Incoming {
+    type Target = OwnedFrame;
+
+    fn deref(&self) -> &OwnedFrame {
+        &self.frame
+    }
+}

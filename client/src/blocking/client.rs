@@ -1,0 +1,162 @@
+use std::fmt;
+use std::io;
+use std::ops::{Deref, Range};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
+use parking_lot::{Condvar, Mutex};
+
+use super::{Arrival, Keeper, Poller, Reader, Readiness, Sender, Shared, State};
+use crate::line::{Deadline, Line};
+use crate::logic::Decryptor;
+use crate::{Error, Message, Options, OwnedFrame};
+
+/// A blocking client. It receives, and dereferences to a [`Sender`] for all else.
+pub struct Client {
+    sender: Sender,
+    packet: Vec<u8>,
+    /// The frames in `packet` that have not been handed out.
+    unread: Range<usize>,
+    decryptor: Decryptor,
+    /// The last message, if it was read during some other wait.
+    queued: Option<OwnedFrame>,
+}
+
+/// A received message: a view into its client's buffer, which dereferences to a [`Frame`].
+#[derive(Clone, Copy)]
+pub struct Incoming<'a> {
+    frame: Frame<'a>,
+    sender: &'a Sender,
+}
+
+impl Client {
+    /// Connects with the defaults of [`Options`].
+    pub fn connect(process_name: impl AsRef<[u8]>) -> Result<Self, Error> {
+        Options::new(process_name).connect()
+    }
+
+    /// A handle on this connection, for another thread or for use while a message is borrowed.
+    pub fn sender(&self) -> Sender {
+        self.sender.clone()
+    }
+
+    /// The next message. `None` waits for ever, and a zero time-out not at all.
+    ///
+    /// Notices come as errors at their place in the stream, and receiving goes on after them:
+    /// [`Gap`](Error::Gap), [`Disconnected`](Error::Disconnected),
+    /// [`Reconnected`](Error::Reconnected), and a message that had to be skipped.
+    #[inline(always)]
+    pub fn receive(&mut self, timeout: Option<Duration>) -> Result<Incoming<'_>, Error> {
+        if self.unread.is_empty() && self.refill(timeout)? {
+            return Ok(self.lend_queued());
+        }
+        let Range { start, end } = std::mem::take(&mut self.unread);
+        let (frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)?;
+        self.unread = end - after.len()..end;
+        Ok(Incoming { frame: self.decryptor.open(frame)?, sender: &self.sender })
+    }
+
+    /// For this workspace's load generator. No promise covers it.
+    #[doc(hidden)]
+    pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
+        self.sender.0.line.link().as_fd().try_clone_to_owned()
+    }
+
+    pub(crate) fn open(options: &Options) -> Result<Self, Error> {
+        let (line, mut core) = Line::open(options)?;
+        let decryptor = line.scheme.decryptor();
+        let inbox = core.queues.open(None);
+        let keeper = options.reconnects.then(|| Keeper::new(&line.link())).transpose()?;
+        let state =
+            State { core, reader: Some(Reader::new(&line)), readiness: Readiness::default() };
+        let (state, changed, poller) = (Mutex::new(state), Condvar::new(), Poller::new()?);
+        let shared = Arc::new(Shared { line, state, changed, inbox, poller, keeper });
+        if let Some(keeper) = &shared.keeper {
+            keeper.start(Arc::downgrade(&shared))?;
+        }
+        let packet = vec![0; MESSAGE_BYTES_MAX];
+        Ok(Self { sender: Sender(shared), packet, unread: 0..0, decryptor, queued: None })
+    }
+
+    /// Says whether the next message is in `queued` rather than in `packet`.
+    #[inline(never)]
+    fn refill(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
+        let deadline = timeout.map_or(Deadline::Never, Deadline::after);
+        self.queued = None;
+        match self.sender.0.next_message(&mut self.packet, deadline)? {
+            Arrival::Packet { bytes } => self.unread = 0..bytes,
+            Arrival::Queued(item) => self.queued = Some(item?),
+        }
+        Ok(self.queued.is_some())
+    }
+
+    fn lend_queued(&self) -> Incoming<'_> {
+        let frame = self.queued.as_ref().map(OwnedFrame::frame).unwrap_or_default();
+        Incoming { frame, sender: &self.sender }
+    }
+}
+
+impl Deref for Client {
+    type Target = Sender;
+
+    fn deref(&self) -> &Sender {
+        &self.sender
+    }
+}
+
+/// Senders that live on discard the messages that they meet.
+impl Drop for Client {
+    fn drop(&mut self) {
+        let shared = &self.sender.0;
+        shared.state.lock().core.queues.close(shared.inbox);
+        shared.changed.notify_all();
+    }
+}
+
+/// For `poll`, `epoll` and their kin: it is readable when there may be something to receive, and
+/// stays the same through reconnections. A packet can hold several messages, so
+/// [`receive`](Client::receive) with a zero time-out until it times out before waiting again.
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        let shared = &self.sender.0;
+        let mut state = shared.state.lock();
+        state.readiness.is_wanted = true;
+        shared.announce(&mut state);
+        shared.poller.epoll.as_fd()
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Client").field(&self.sender).finish()
+    }
+}
+
+impl Incoming<'_> {
+    /// Sends a [reply](Message::reply_to) with this body.
+    pub fn reply(&self, body: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.sender.send(&Message::reply_to(&self.frame)?.body(&body))
+    }
+
+    /// A copy that outlives the next receive.
+    pub fn to_owned_frame(&self) -> OwnedFrame {
+        OwnedFrame::copy_of(self.frame)
+    }
+}
+
+impl<'a> Deref for Incoming<'a> {
+    type Target = Frame<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Frame<'a> {
+        &self.frame
+    }
+}
+
+impl fmt::Debug for Incoming<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.frame.fmt(formatter)
+    }
+}

@@ -1,0 +1,193 @@
+//! The blocking client. It has no reading thread: whichever thread waits reads for all, and the
+//! others sleep until it has something for them or leaves.
+
+mod batch;
+mod client;
+mod keeper;
+mod readiness;
+mod reply;
+mod sender;
+
+use std::task::{Poll, Waker};
+
+use fims_wire::MESSAGE_BYTES_MAX;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub use self::batch::Batch;
+pub use self::client::{Client, Incoming};
+use self::keeper::Keeper;
+use self::readiness::{Poller, Readiness};
+pub use self::reply::PendingReply;
+pub use self::sender::Sender;
+use crate::Error;
+use crate::line::{Deadline, Line, Waiter};
+use crate::logic::{Ask, Core, Item, QueueId, Ticket};
+
+struct Shared {
+    line: Line,
+    state: Mutex<State>,
+    changed: Condvar,
+    inbox: QueueId,
+    poller: Poller,
+    keeper: Option<Keeper>,
+}
+
+struct State {
+    core: Core,
+    /// Whoever takes this is the one that reads.
+    reader: Option<Reader>,
+    readiness: Readiness,
+}
+
+struct Reader {
+    waiter: Waiter,
+    buffer: Vec<u8>,
+}
+
+/// What a thread is waiting for.
+enum Purpose<'a> {
+    /// A message. A packet of nothing else is left in this buffer.
+    Message(&'a mut [u8]),
+    /// The broker's answer, for which the question must first leave.
+    Answer,
+    /// The end of a connection that has hung up, however much comes before it.
+    End,
+    Other,
+}
+
+enum Arrival {
+    Packet { bytes: usize },
+    Queued(Item),
+}
+
+impl Reader {
+    fn new(line: &Line) -> Self {
+        Self { waiter: Waiter::new(line.options.busy_poll), buffer: vec![0; MESSAGE_BYTES_MAX] }
+    }
+}
+
+impl Shared {
+    fn next_message(&self, buffer: &mut [u8], deadline: Deadline) -> Result<Arrival, Error> {
+        let mut queued = None;
+        let bytes = self.wait(Purpose::Message(buffer), deadline, |core| {
+            queued = match core.queues.poll_next(self.inbox, Waker::noop()) {
+                Poll::Ready(item) => Some(item.unwrap_or(Err(Error::Disconnected))),
+                Poll::Pending => None,
+            };
+            queued.is_some()
+        })?;
+        Ok(queued.map_or(Arrival::Packet { bytes }, Arrival::Queued))
+    }
+
+    fn ask(&self, ask: Ask, deadline: Deadline) -> Result<Vec<u8>, Error> {
+        let ticket = self.state.lock().core.ask(ask);
+        self.outcome(ticket, Purpose::Answer, deadline)
+    }
+
+    /// Uses the ticket up, whatever comes of it.
+    fn outcome(
+        &self,
+        ticket: Ticket,
+        purpose: Purpose<'_>,
+        deadline: Deadline,
+    ) -> Result<Vec<u8>, Error> {
+        let waited = self.wait(purpose, deadline, |core| core.has_outcome(ticket));
+        let core = &mut self.state.lock().core;
+        if let Poll::Ready(outcome) = core.poll_outcome(ticket, Waker::noop()) {
+            return outcome;
+        }
+        Err(match (core.abandon(ticket), waited) {
+            (Error::TimedOut, Err(cause)) | (cause, _) => cause,
+        })
+    }
+
+    /// Reads, or lets another thread read, until `is_done` or until a packet of messages is in the
+    /// purpose's buffer. Gives that packet's length.
+    fn wait(
+        &self,
+        mut purpose: Purpose<'_>,
+        deadline: Deadline,
+        mut is_done: impl FnMut(&mut Core) -> bool,
+    ) -> Result<usize, Error> {
+        let mut state = self.state.lock();
+        // What had arrived by the deadline is still read, but a flood cannot prolong the wait.
+        let mut overtime_bytes = None;
+        let outcome = loop {
+            self.line.transmit(&mut state.core);
+            if is_done(&mut state.core) {
+                break Ok(0);
+            }
+            if matches!(purpose, Purpose::Answer) && state.core.has_unsent() {
+                let link = self.line.link();
+                match MutexGuard::unlocked(&mut state, || link.socket.wait_for_room(deadline)) {
+                    Ok(()) => continue,
+                    Err(error) => break Err(error),
+                }
+            }
+            let is_full = !matches!(purpose, Purpose::End) && !state.core.queues.has_room();
+            let may_read = state.core.is_connected() && !is_full && overtime_bytes != Some(0);
+            let Some(reader) = state.reader.take_if(|_| may_read) else {
+                match deadline {
+                    Deadline::Never => self.changed.wait(&mut state),
+                    Deadline::At(instant) if !deadline.has_passed() => {
+                        self.changed.wait_until(&mut state, instant);
+                    }
+                    _ => break Err(if is_full { Error::TooManyUnread } else { Error::TimedOut }),
+                }
+                continue;
+            };
+            match self.read(&mut state, reader, &mut purpose, deadline) {
+                Ok(Read::Kept(bytes)) => break Ok(bytes),
+                Ok(Read::Sorted(bytes)) if deadline.has_passed() => {
+                    let unread = || self.line.link().socket.unread_bytes();
+                    overtime_bytes = Some(
+                        overtime_bytes
+                            .map_or_else(unread, |left: usize| left.saturating_sub(bytes)),
+                    );
+                }
+                Ok(Read::Sorted(_)) => {}
+                Err(Error::TimedOut) => break Err(Error::TimedOut),
+                Err(cause) => self.line.lose(&mut state.core, &cause),
+            }
+            self.line.transmit(&mut state.core);
+            self.announce(&mut state);
+        };
+        self.announce(&mut state);
+        outcome
+    }
+
+    fn read(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        mut reader: Reader,
+        purpose: &mut Purpose<'_>,
+        deadline: Deadline,
+    ) -> Result<Read, Error> {
+        let (buffer, may_keep) = match purpose {
+            Purpose::Message(buffer) => (&mut **buffer, true),
+            _ => (&mut reader.buffer[..], false),
+        };
+        let link = self.line.link();
+        let receive = || reader.waiter.receive(&link.socket, buffer, deadline);
+        let outcome = MutexGuard::unlocked(state, receive).map(|bytes| {
+            if may_keep && state.core.is_only_messages(&buffer[..bytes]) {
+                return Read::Kept(bytes);
+            }
+            state.core.take_packet(&buffer[..bytes]);
+            Read::Sorted(bytes)
+        });
+        state.reader = Some(reader);
+        outcome
+    }
+
+    /// Lets sleeping threads, and whoever polls the descriptor, see the state as it now is.
+    fn announce(&self, state: &mut State) {
+        state.readiness.update(&self.poller, &self.line, &state.core);
+        self.changed.notify_all();
+    }
+}
+
+enum Read {
+    Kept(usize),
+    Sorted(usize),
+}

@@ -1,0 +1,31 @@
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deadline {
+    /// Passed already, which takes no look at the clock to tell.
+    Now,
+    At(Instant),
+    Never,
+}
+
+impl Deadline {
+    pub fn after(timeout: Duration) -> Self {
+        match timeout {
+            Duration::ZERO => Self::Now,
+            _ => Instant::now().checked_add(timeout).map_or(Self::Never, Self::At),
+        }
+    }
+
+    /// The time that is left, or `None` for no end.
+    pub fn left(self) -> Option<Duration> {
+        match self {
+            Self::Now => Some(Duration::ZERO),
+            Self::At(instant) => Some(instant.saturating_duration_since(Instant::now())),
+            Self::Never => None,
+        }
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.left() == Some(Duration::ZERO)
+    }
+}

@@ -1,0 +1,94 @@
+//! Questions for the broker itself. One is in flight at a time: an answer names no question, and a
+//! subscription list depends on whether the one before it was accepted.
+
+use std::collections::VecDeque;
+
+use fims_wire::Frame;
+use fims_wire::extension::{self, Features};
+
+use super::{Edit, Ticket};
+use crate::Error;
+
+/// No answer of a broker's comes near this, even the counters of its most clients.
+const ANSWER_BYTES_MAX: usize = 64 << 20;
+
+pub enum Ask {
+    Edit(Edit),
+    Flush,
+    #[cfg(feature = "stats")]
+    Stats,
+}
+
+impl Ask {
+    pub(super) fn feature(&self) -> Option<Features> {
+        match self {
+            Self::Edit(_) => None,
+            Self::Flush => Some(Features::FLUSH),
+            #[cfg(feature = "stats")]
+            Self::Stats => Some(Features::STATS),
+        }
+    }
+
+    pub(super) fn answer_method(&self) -> &'static [u8] {
+        match self {
+            Self::Edit(_) => b"",
+            Self::Flush => extension::FLUSH,
+            #[cfg(feature = "stats")]
+            Self::Stats => extension::STATS,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Asks {
+    waiting: VecDeque<(Ticket, Ask)>,
+    is_first_sent: bool,
+    /// The parts of the first one's answer, so far.
+    answer: Vec<u8>,
+}
+
+impl Asks {
+    pub fn push(&mut self, ticket: Ticket, ask: Ask) {
+        self.waiting.push_back((ticket, ask));
+    }
+
+    pub fn pop(&mut self) -> Option<(Ticket, Ask)> {
+        (self.is_first_sent, self.answer) = (false, Vec::new());
+        self.waiting.pop_front()
+    }
+
+    pub fn contains(&self, ticket: Ticket) -> bool {
+        self.waiting.iter().any(|&(other, _)| other == ticket)
+    }
+
+    pub fn unsent(&self) -> Option<&Ask> {
+        self.waiting.front().filter(|_| !self.is_first_sent).map(|(_, ask)| ask)
+    }
+
+    pub fn mark_sent(&mut self) {
+        self.is_first_sent = true;
+    }
+
+    /// Forgets an ask that has not been sent. A removal goes ahead though nobody waits for it.
+    pub fn withdraw(&mut self, ticket: Ticket) {
+        let place = self.waiting.iter().position(|(other, ask)| {
+            *other == ticket && !matches!(ask, Ask::Edit(edit) if edit.only_removes())
+        });
+        if let Some(place) = place.filter(|&place| place > 0 || !self.is_first_sent) {
+            self.waiting.remove(place);
+        }
+    }
+
+    /// Gives the body of the first ask's answer, once this frame completes it.
+    pub fn take_part(&mut self, part: &Frame<'_>) -> Option<Result<Vec<u8>, Error>> {
+        let (_, ask) = self.waiting.front().filter(|_| self.is_first_sent)?;
+        if self.answer.len() <= ANSWER_BYTES_MAX {
+            self.answer.extend_from_slice(part.body);
+        }
+        if (part.method, part.uri) == (extension::STATS, extension::STATS_CONTINUES) {
+            return None;
+        }
+        let is_sound = part.method == ask.answer_method() && self.answer.len() <= ANSWER_BYTES_MAX;
+        Some(if is_sound { Ok(std::mem::take(&mut self.answer)) } else { Err(Error::BadAnswer) })
+    }
+}

@@ -1,0 +1,127 @@
+//! Single subscriptions, on top of a protocol that can only replace them all.
+
+use fims_wire::subscription::{self, EncodeError, Subscription};
+use fims_wire::uri::segments;
+
+use super::QueueId;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Interest {
+    uri: Box<[u8]>,
+    pub_only: bool,
+    /// `None` for the replies.
+    queue: Option<QueueId>,
+}
+
+impl Interest {
+    fn new(queue: Option<QueueId>, Subscription { uri, pub_only }: Subscription<'_>) -> Self {
+        Self { uri: uri.into(), pub_only, queue }
+    }
+}
+
+enum Removal {
+    Nothing,
+    Uri(Box<[u8]>),
+    AllOf(QueueId),
+}
+
+/// A change to the subscriptions, which takes effect whole or not at all.
+pub struct Edit {
+    removal: Removal,
+    additions: Vec<Interest>,
+}
+
+impl Edit {
+    pub fn none() -> Self {
+        Self { removal: Removal::Nothing, additions: Vec::new() }
+    }
+
+    pub fn add(queue: QueueId, subscription: Subscription<'_>) -> Self {
+        Self { additions: vec![Interest::new(Some(queue), subscription)], ..Self::none() }
+    }
+
+    pub fn remove(uri: &[u8]) -> Self {
+        Self { removal: Removal::Uri(uri.into()), ..Self::none() }
+    }
+
+    pub fn replace<'a>(queue: QueueId, list: impl IntoIterator<Item = Subscription<'a>>) -> Self {
+        let additions = list.into_iter().map(|entry| Interest::new(Some(queue), entry)).collect();
+        Self { removal: Removal::AllOf(queue), additions }
+    }
+
+    pub(super) fn only_removes(&self) -> bool {
+        self.additions.is_empty()
+    }
+
+    pub(super) fn emptied_queue(&self) -> Option<QueueId> {
+        match self.removal {
+            Removal::AllOf(queue) if self.only_removes() => Some(queue),
+            _ => None,
+        }
+    }
+
+    fn removes(&self, interest: &Interest) -> bool {
+        match &self.removal {
+            Removal::Nothing => false,
+            Removal::Uri(uri) => {
+                interest.queue.is_some() && segments(uri).eq(segments(&interest.uri))
+            }
+            Removal::AllOf(queue) => interest.queue == Some(*queue),
+        }
+    }
+}
+
+pub struct Interests {
+    /// Sorted, with no repeats.
+    entries: Vec<Interest>,
+    reply_prefix: String,
+}
+
+impl Interests {
+    pub fn new(reply_prefix: String) -> Self {
+        Self { entries: Vec::new(), reply_prefix }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn reply_prefix(&self) -> &str {
+        &self.reply_prefix
+    }
+
+    /// The edit that subscribes to replies, unless it has been made.
+    pub fn reply_subscription(&self) -> Option<Edit> {
+        self.entries.iter().all(|entry| entry.queue.is_some()).then(|| Edit {
+            additions: vec![Interest::new(None, Subscription::to(&self.reply_prefix))],
+            ..Edit::none()
+        })
+    }
+
+    /// Whether the edit subscribes to replies, and that has been done.
+    pub fn has_replies_of(&self, edit: &Edit) -> bool {
+        matches!(&edit.additions[..], [only] if only.queue.is_none() && self.entries.contains(only))
+    }
+
+    pub fn edited(&self, edit: &Edit) -> Self {
+        let kept = self.entries.iter().filter(|entry| !edit.removes(entry));
+        let mut entries: Vec<_> = kept.chain(&edit.additions).cloned().collect();
+        entries.sort();
+        entries.dedup();
+        Self { entries, reply_prefix: self.reply_prefix.clone() }
+    }
+
+    /// The body of a `sub` frame.
+    pub fn list(&self) -> Result<Vec<u8>, EncodeError> {
+        let entries = self.entries.iter();
+        let mut list: Vec<_> = entries
+            .map(|entry| Subscription { uri: &entry.uri, pub_only: entry.pub_only })
+            .collect();
+        list.dedup();
+        // A broker refuses an empty list, and nothing is sent to this URI unasked.
+        if list.is_empty() {
+            list.push(Subscription::to(&self.reply_prefix));
+        }
+        subscription::encode(&list)
+    }
+}

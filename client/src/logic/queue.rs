@@ -1,0 +1,147 @@
+//! Messages that have been read and not yet received, with the notices between them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::task::{Poll, Waker};
+
+use fims_wire::subscription::Subscription;
+use fims_wire::{Frame, uri};
+
+use crate::{Error, OwnedFrame};
+
+/// Several times what a broker holds for a subscriber by default. Reading stops here if it can.
+const FULL_BYTES: usize = 32 << 20;
+
+/// Where reading had to go on, the oldest messages give way at this size.
+const BYTES_MAX: usize = 2 * FULL_BYTES;
+
+/// What a message costs beyond its bytes, and the most that a notice does.
+const MESSAGE_OVERHEAD_BYTES: usize = 128;
+const NOTICE_BYTES: usize = 1024;
+
+pub type QueueId = u64;
+pub type Item = Result<OwnedFrame, Error>;
+
+#[derive(Default)]
+struct Queue {
+    /// A URI and whether it is `pub_only`. Without one the queue takes everything.
+    filter: Option<(Box<[u8]>, bool)>,
+    items: VecDeque<Item>,
+    bytes: usize,
+    /// Messages that stood ahead of the first item.
+    shed: u64,
+    is_ended: bool,
+    waker: Option<Waker>,
+}
+
+#[derive(Default)]
+pub struct Queues {
+    last: QueueId,
+    open: BTreeMap<QueueId, Queue>,
+}
+
+impl Queues {
+    pub fn open(&mut self, filter: Option<Subscription<'_>>) -> QueueId {
+        self.last += 1;
+        let filter = filter.map(|Subscription { uri, pub_only }| (uri.into(), pub_only));
+        self.open.insert(self.last, Queue { filter, ..Queue::default() });
+        self.last
+    }
+
+    pub fn close(&mut self, queue: QueueId) {
+        self.open.remove(&queue);
+    }
+
+    /// Gives `None` once the queue has ended and is empty.
+    pub fn poll_next(&mut self, queue: QueueId, waker: &Waker) -> Poll<Option<Item>> {
+        let Some(queue) = self.open.get_mut(&queue) else { return Poll::Ready(None) };
+        if queue.shed > 0 {
+            return Poll::Ready(Some(Err(Error::Gap { shed: std::mem::take(&mut queue.shed) })));
+        }
+        match queue.pop() {
+            None if !queue.is_ended => {
+                queue.waker = Some(waker.clone());
+                Poll::Pending
+            }
+            item => Poll::Ready(item),
+        }
+    }
+
+    /// Whether any [`poll_next`](Self::poll_next) would be ready.
+    pub fn has_news(&self) -> bool {
+        self.open.values().any(|queue| !queue.items.is_empty() || queue.is_ended)
+    }
+
+    /// Whether there is no queue to fill, or one that is not full.
+    pub fn has_room(&self) -> bool {
+        let mut live = self.open.values().filter(|queue| !queue.is_ended).peekable();
+        live.peek().is_none() || live.any(|queue| queue.bytes < FULL_BYTES)
+    }
+
+    pub fn tell_all(&mut self, notice: &Error) {
+        self.open.values_mut().for_each(|queue| queue.push(Err(notice.clone())));
+    }
+
+    /// Gives the item to every queue that hears this frame.
+    pub(super) fn deliver(&mut self, frame: &Frame<'_>, item: Item) {
+        let mut hearers = self.open.values_mut().filter(|queue| queue.hears(frame));
+        if let Some(first) = hearers.next() {
+            hearers.for_each(|queue| queue.push(item.clone()));
+            first.push(item);
+        }
+    }
+
+    /// Ends a queue that has a subscription of its own.
+    pub(super) fn end_stream(&mut self, queue: QueueId) {
+        if let Some(queue) = self.open.get_mut(&queue).filter(|queue| queue.filter.is_some()) {
+            queue.end();
+        }
+    }
+
+    pub(super) fn end_all(&mut self) {
+        self.open.values_mut().for_each(Queue::end);
+    }
+}
+
+impl Queue {
+    fn hears(&self, frame: &Frame<'_>) -> bool {
+        self.filter.as_ref().is_none_or(|(prefix, pub_only)| {
+            (frame.is_pub() || !pub_only) && uri::covers(prefix, frame.uri)
+        })
+    }
+
+    fn push(&mut self, item: Item) {
+        if self.is_ended {
+            return;
+        }
+        self.bytes += charge(&item);
+        self.items.push_back(item);
+        while self.bytes > BYTES_MAX {
+            if self.shed == 0 {
+                log::warn!(
+                    "over {} MiB of messages are unread; shedding the oldest",
+                    BYTES_MAX >> 20
+                );
+            }
+            let shed = if let Some(Err(Error::Gap { shed })) = self.pop() { shed } else { 1 };
+            self.shed = self.shed.saturating_add(shed);
+        }
+        self.wake();
+    }
+
+    fn pop(&mut self) -> Option<Item> {
+        self.items.pop_front().inspect(|item| self.bytes -= charge(item))
+    }
+
+    fn end(&mut self) {
+        self.is_ended = true;
+        self.wake();
+    }
+
+    fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+fn charge(item: &Item) -> usize {
+    item.as_ref().map_or(NOTICE_BYTES, |frame| frame.bytes() + MESSAGE_OVERHEAD_BYTES)
+}

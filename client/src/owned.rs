@@ -1,0 +1,53 @@
+use std::fmt;
+
+use fims_wire::{Dialect, Frame};
+
+/// A message that owns its bytes. An absent field is empty.
+#[derive(Clone, PartialEq, Eq)]
+pub struct OwnedFrame(Vec<u8>);
+
+impl OwnedFrame {
+    /// All of its fields.
+    pub fn frame(&self) -> Frame<'_> {
+        Frame::parse(&self.0, Dialect::Long).expect("it was encoded here")
+    }
+
+    /// Usually `pub`, `set`, `get`, `post` or `del`.
+    pub fn method(&self) -> &[u8] {
+        self.frame().method
+    }
+
+    /// Where it was sent.
+    pub fn uri(&self) -> &[u8] {
+        self.frame().uri
+    }
+
+    /// The body, decrypted if the client has a key.
+    pub fn body(&self) -> &[u8] {
+        self.frame().body
+    }
+
+    pub(crate) fn copy_of(frame: Frame<'_>) -> Self {
+        let mut bytes = Vec::with_capacity(frame.encoded_len(Dialect::Long));
+        frame.append_to(&mut bytes, Dialect::Long).expect("it came out of a packet");
+        Self(bytes)
+    }
+
+    pub(crate) fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl fmt::Debug for OwnedFrame {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.frame().fmt(formatter)
+    }
+}
