@@ -195,19 +195,20 @@ impl<'a> Frame<'a> {
         if dialect == Dialect::Long {
             packet.extend_from_slice(&end.to_le_bytes());
         }
-        let mut append = |part: &[u8]| {
+        #[inline(always)]
+        fn append(packet: &mut Vec<u8>, part: &[u8]) {
             if !part.is_empty() {
                 packet.extend_from_slice(part)
             }
-        };
+        }
         // Written out, because a loop keeps the parts in memory.
         let [method, uri, replyto, process_name, username, body] = self.parts(dialect);
-        append(method);
-        append(uri);
-        append(replyto);
-        append(process_name);
-        append(username);
-        append(body);
+        append(packet, method);
+        append(packet, uri);
+        append(packet, replyto);
+        append(packet, process_name);
+        append(packet, username);
+        append(packet, body);
         Ok(())
     }
 }

@@ -20,8 +20,8 @@ pub struct Client {
     /// The frames in `packet` that have not been handed out.
     unread: Range<usize>,
     decryptor: Decryptor,
-    /// The last message, if it was read during some other wait.
-    queued: Option<OwnedFrame>,
+    /// Of `packet`. A message that was read during some other wait has been decrypted already.
+    is_encrypted: bool,
 }
 
 /// A received message: a view into its client's buffer, which dereferences to a [`Frame`].
@@ -49,13 +49,17 @@ impl Client {
     /// [`Reconnected`](Error::Reconnected), and a message that had to be skipped.
     #[inline(always)]
     pub fn receive(&mut self, timeout: Option<Duration>) -> Result<Incoming<'_>, Error> {
-        if self.unread.is_empty() && self.refill(timeout)? {
-            return Ok(self.lend_queued());
+        if self.unread.is_empty() {
+            self.refill(timeout)?;
         }
         let Range { start, end } = std::mem::take(&mut self.unread);
-        let (frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)?;
+        let (mut frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)?;
         self.unread = end - after.len()..end;
-        Ok(Incoming { frame: self.decryptor.open(frame)?, sender: &self.sender })
+        if self.is_encrypted {
+            // A copy, or the plain case too would have to keep the frame in memory.
+            frame.body = self.decryptor.decrypt(Frame { ..frame })?;
+        }
+        Ok(Incoming { frame, sender: &self.sender })
     }
 
     /// For this workspace's load generator. No promise covers it.
@@ -77,24 +81,24 @@ impl Client {
             keeper.start(Arc::downgrade(&shared))?;
         }
         let packet = vec![0; MESSAGE_BYTES_MAX];
-        Ok(Self { sender: Sender(shared), packet, unread: 0..0, decryptor, queued: None })
+        Ok(Self { sender: Sender(shared), packet, unread: 0..0, decryptor, is_encrypted: false })
     }
 
-    /// Says whether the next message is in `queued` rather than in `packet`.
+    #[cold]
     #[inline(never)]
-    fn refill(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
+    fn refill(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         let deadline = timeout.map_or(Deadline::Never, Deadline::after);
-        self.queued = None;
-        match self.sender.0.next_message(&mut self.packet, deadline)? {
-            Arrival::Packet { bytes } => self.unread = 0..bytes,
-            Arrival::Queued(item) => self.queued = Some(item?),
-        }
-        Ok(self.queued.is_some())
-    }
-
-    fn lend_queued(&self) -> Incoming<'_> {
-        let frame = self.queued.as_ref().map(OwnedFrame::frame).unwrap_or_default();
-        Incoming { frame, sender: &self.sender }
+        let bytes;
+        (bytes, self.is_encrypted) = match self.sender.0.next_message(&mut self.packet, deadline)? {
+            Arrival::Packet { bytes } => (bytes, !matches!(self.decryptor, Decryptor::Plain)),
+            Arrival::Queued(item) => {
+                let message = item?.into_bytes();
+                self.packet[..message.len()].copy_from_slice(&message);
+                (message.len(), false)
+            }
+        };
+        self.unread = 0..bytes;
+        Ok(())
     }
 }
 

@@ -55,6 +55,7 @@ impl Gather {
     }
 
     /// The message that fills a packet need not be copied into it.
+    #[cold]
     #[inline(never)]
     fn send_with(
         &mut self,

@@ -7,7 +7,7 @@ use fims_wire::subscription::{ACCEPTED, Refusal};
 use fims_wire::{Dialect, Frame, legacy};
 use parking_lot::Mutex;
 
-use crate::Error;
+use crate::{Error, OwnedFrame};
 
 #[derive(Clone, Debug)]
 pub enum Scheme {
@@ -91,10 +91,12 @@ impl Encryptor {
     pub fn append(&self, frame: Frame<'_>, packet: &mut Vec<u8>) -> Result<(), Error> {
         match self {
             Self::Plain => Ok(frame.append_to(packet, Dialect::Long)?),
-            _ => self.append_encrypted(frame, packet),
+            // A copy, or the plain case too would have to keep the frame in memory.
+            _ => self.append_encrypted(Frame { ..frame }, packet),
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn append_encrypted(&self, frame: Frame<'_>, packet: &mut Vec<u8>) -> Result<(), Error> {
         frame.header(Dialect::Long)?;
@@ -110,16 +112,14 @@ impl Encryptor {
 }
 
 impl Decryptor {
-    #[inline(always)]
-    pub fn open<'a>(&'a mut self, frame: Frame<'a>) -> Result<Frame<'a>, Error> {
-        match self {
-            Self::Plain => Ok(frame),
-            _ => Ok(Frame { body: self.decrypt(frame)?, ..frame }),
-        }
+    /// A copy with the plain body.
+    pub fn open(&mut self, frame: Frame<'_>) -> Result<OwnedFrame, Error> {
+        Ok(OwnedFrame::copy_of(Frame { body: self.decrypt(frame)?, ..frame }))
     }
-
+    /// The plain body, which is never longer.
+    #[cold]
     #[inline(never)]
-    fn decrypt<'a>(&'a mut self, frame: Frame<'a>) -> Result<&'a [u8], Error> {
+    pub fn decrypt<'a>(&'a mut self, frame: Frame<'a>) -> Result<&'a [u8], Error> {
         let Frame { uri, process_name, .. } = frame;
         match self {
             Self::Plain => Ok(frame.body),

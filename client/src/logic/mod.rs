@@ -26,7 +26,7 @@ use self::interests::Interests;
 pub use self::queue::{Item, QueueId, Queues};
 pub use self::waits::Ticket;
 use self::waits::Waits;
-use crate::{Error, OwnedFrame};
+use crate::Error;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -260,7 +260,7 @@ impl Core {
             }
             _ if frame.is_for_broker() => self.queues.tell_all(&Error::BadAnswer),
             _ if self.is_reply_uri(frame.uri) => self.take_reply(frame),
-            _ => self.queues.deliver(&frame, self.decryptor.open(frame).map(OwnedFrame::copy_of)),
+            _ => self.queues.deliver(&frame, self.decryptor.open(frame)),
         }
     }
 
@@ -269,7 +269,7 @@ impl Core {
             return log::debug!("a late reply to {} was discarded", frame.uri.escape_ascii());
         };
         match self.decryptor.open(frame) {
-            Ok(reply) => self.waits.finish(ticket, Ok(OwnedFrame::copy_of(reply).into_bytes())),
+            Ok(reply) => self.waits.finish(ticket, Ok(reply.into_bytes())),
             // A forgery must not keep the true reply out.
             Err(refusal) => self.waits.note_refusal(ticket, refusal),
         }
