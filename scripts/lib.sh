@@ -23,3 +23,12 @@ need() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# Installs the packages that web/package-lock.json names, unless they are there.
+need_web_packages() {
+    need node:nodejs npm:npm
+    (($(node --print 'parseInt(process.versions.node)') >= 20)) ||
+        { echo "web/ needs Node.js 20 or later, and this is $(node --version)." >&2; return 1; }
+    [[ web/node_modules/.package-lock.json -nt web/package-lock.json ]] ||
+        npm --prefix web ci --no-audit --no-fund
+}

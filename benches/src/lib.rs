@@ -1,6 +1,7 @@
 //! Work for the I/O-free core, in one thread. `cargo bench` times it and the gate counts it.
 #![forbid(unsafe_code)]
 
+mod calls;
 mod rig;
 
 use std::hint::black_box;
@@ -8,6 +9,7 @@ use std::hint::black_box;
 use fims_wire::seal::{self, Keys, Opener, Sealer};
 use fims_wire::{Dialect, Frame};
 
+pub use self::calls::message as flow_message;
 use self::rig::{Rig, encode, sub};
 
 /// Every case does this many operations in one call.
@@ -16,7 +18,7 @@ pub const OPERATIONS: usize = 250;
 const BODY_BYTES: usize = 128;
 
 /// The names that [`prepare`] knows. A number counts subscribers, bytes or subscriptions.
-pub const CASES: [&str; 19] = [
+pub const CASES: [&str; 20] = [
     "frame/parse",
     "frame/encode",
     "route/plain/1",
@@ -24,6 +26,7 @@ pub const CASES: [&str; 19] = [
     "route/sealed/1",
     "route/batch/1",
     "route/batch/8",
+    "flow/call",
     "body/seal/128",
     "body/seal/4096",
     "body/open/128",
@@ -64,6 +67,7 @@ pub fn prepare(case: &str) -> Box<dyn FnMut()> {
                 });
             })
         }
+        ["flow", "call"] => calls::calls(),
         ["route", kind, subscribers] => fan_out(kind, number(subscribers)),
         ["body", operation, bytes] => sealing(operation == "seal", number(bytes)),
         ["table", operation, shape, size] => {

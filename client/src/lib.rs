@@ -24,6 +24,8 @@
 //! |---|---|
 //! | `tokio` | the module `asynchronous` |
 //! | `tokio-uring` | that client, reading through io_uring |
+//! | `flow` | the module `flow`: FlatBuffers messages and calls between two peers |
+//! | `websocket` | its transport for WebSocket |
 //! | `json` | bodies to and from JSON, with serde |
 //! | `stats` | the broker's counters |
 //!
@@ -34,6 +36,8 @@
 pub mod asynchronous;
 mod blocking;
 mod error;
+#[cfg(feature = "flow")]
+pub mod flow;
 #[cfg(feature = "json")]
 mod json;
 mod line;

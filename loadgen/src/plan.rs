@@ -98,7 +98,7 @@ pub struct Common {
     #[arg(long, global = true, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     pub rounds: u16,
     /// How long each round is measured
-    #[arg(long, global = true, value_name = "TIME", default_value = "200ms", value_parser = round_time)]
+    #[arg(long, global = true, value_name = "TIME", default_value = "130ms", value_parser = round_time)]
     round_time: Duration,
     /// The most messages that a publisher has in flight [default: as many small ones as a socket holds]
     #[arg(long, global = true, value_name = "COUNT",  value_parser = count(1 << 24))]

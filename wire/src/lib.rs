@@ -16,8 +16,9 @@
 //! assert_eq!(Frame::parse(&packet, Dialect::Long)?, sent);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
-#![forbid(unsafe_code)]
 
+#[cfg(feature = "envelope")]
+pub mod envelope;
 pub mod extension;
 mod frame;
 mod handshake;

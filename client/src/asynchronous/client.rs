@@ -1,6 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fims_wire::extension::Features;
 use fims_wire::subscription::Subscription;
@@ -9,9 +9,10 @@ use tokio::io::Interest;
 use tokio::sync::Notify;
 
 use super::driver::{Driver, off_thread};
-use super::{Awaited, Shared, Subscriber, readers, until};
+use super::reply::Awaited;
+use super::{PendingReply, Shared, Subscriber, readers, until};
 use crate::line::{Deadline, Gather, Line, Link};
-use crate::logic::Ask;
+use crate::logic::{Ask, Scheme};
 use crate::{Error, Message, Options, OwnedFrame};
 
 /// An async client. Clones share one connection and can go to any thread. It closes when the last
@@ -82,19 +83,28 @@ impl Client {
         message: &Message<'_>,
         timeout: Duration,
     ) -> Result<OwnedFrame, Error> {
-        let (shared, started) = (self.shared(), Instant::now());
+        self.start_request(message, timeout).await?.wait().await
+    }
+
+    /// Returns when a [request](Self::request) has been sent, so that what follows keeps its order
+    /// without waiting for the reply. The time-out counts from now.
+    pub async fn start_request(
+        &self,
+        message: &Message<'_>,
+        timeout: Duration,
+    ) -> Result<PendingReply, Error> {
+        let (shared, deadline) = (self.shared(), Deadline::after(timeout));
         let send = async {
             let subscription = shared.core.lock().reply_subscription();
             if let Some(ask) = subscription {
-                self.ask_within(ask, timeout).await?;
+                self.ask_within(ask, deadline).await?;
             }
             let link = shared.line.link();
             let (ticket, replyto) = shared.with_core(|core| core.call())?;
-            let awaited = Awaited { shared, ticket };
-            self.send_on(&link, &message.replyto(&replyto)).await.map(|()| awaited)
+            let awaited = Awaited { client: self.clone(), ticket, deadline };
+            self.send_on(&link, &message.replyto(&replyto)).await.map(|()| PendingReply(awaited))
         };
-        let awaited = tokio::time::timeout(timeout, send).await.map_err(|_| Error::TimedOut)??;
-        awaited.outcome(timeout.saturating_sub(started.elapsed())).await.map(OwnedFrame::from_bytes)
+        tokio::time::timeout(timeout, send).await.map_err(|_| Error::TimedOut)?
     }
 
     /// Adds a subscription, and returns when it is live. Where subscriptions overlap, each gets
@@ -103,11 +113,19 @@ impl Client {
         &self,
         subscription: impl Into<Subscription<'a>>,
     ) -> Result<Subscriber, Error> {
-        let shared = self.shared();
-        let (queue, ticket) = shared.with_core(|core| core.open_stream(subscription.into()));
-        let subscriber = Subscriber::new(self.clone(), queue);
-        Awaited { shared, ticket }.outcome(shared.line.options.answer_timeout).await?;
-        Ok(subscriber)
+        self.subscribe_all([subscription.into()]).await
+    }
+
+    /// Adds several subscriptions that share one stream, which gets a message once however many
+    /// of them match it.
+    pub async fn subscribe_all<'a>(
+        &self,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
+    ) -> Result<Subscriber, Error> {
+        let list: Vec<_> = list.into_iter().map(Into::into).collect();
+        let queue = self.shared().with_core(|core| core.queues.open(Some(&list)));
+        let mut subscriber = Subscriber::new(self.clone(), queue);
+        subscriber.resubscribe(list).await.map(|()| subscriber)
     }
 
     /// Returns when the broker has routed all that this connection sent before. Needs
@@ -146,9 +164,19 @@ impl Client {
         line.message_bytes_max(&line.link())
     }
 
+    /// Whether it has a key, of either kind.
+    pub fn is_keyed(&self) -> bool {
+        !matches!(self.shared().line.scheme, Scheme::Plain)
+    }
+
     /// The extensions that the broker granted.
     pub fn features(&self) -> Features {
         self.shared().line.link().terms.features
+    }
+
+    #[cfg(feature = "flow")]
+    pub(crate) fn process_name(&self) -> &[u8] {
+        &self.shared().line.options.process_name
     }
 
     pub(super) fn shared(&self) -> &Shared {
@@ -156,12 +184,12 @@ impl Client {
     }
 
     pub(super) async fn ask(&self, ask: Ask) -> Result<Vec<u8>, Error> {
-        self.ask_within(ask, self.shared().line.options.answer_timeout).await
+        self.ask_within(ask, Deadline::after(self.shared().line.options.answer_timeout)).await
     }
 
-    async fn ask_within(&self, ask: Ask, timeout: Duration) -> Result<Vec<u8>, Error> {
-        let shared = self.shared();
-        Awaited { shared, ticket: shared.with_core(|core| core.ask(ask)) }.outcome(timeout).await
+    async fn ask_within(&self, ask: Ask, deadline: Deadline) -> Result<Vec<u8>, Error> {
+        let ticket = self.shared().with_core(|core| core.ask(ask));
+        Awaited { client: self.clone(), ticket, deadline }.outcome().await
     }
 
     /// A write on the ring could not be taken back, so both runtimes send directly.

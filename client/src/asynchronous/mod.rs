@@ -32,12 +32,11 @@
 mod client;
 mod driver;
 mod readers;
+mod reply;
 mod subscriber;
 
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::Interest;
@@ -45,10 +44,10 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
 pub use self::client::Client;
+pub use self::reply::PendingReply;
 pub use self::subscriber::{Incoming, Subscriber};
-use crate::Error;
 use crate::line::{Line, Link};
-use crate::logic::{Core, Ticket};
+use crate::logic::Core;
 
 /// What the handles and the driver's task share.
 struct Shared {
@@ -59,12 +58,6 @@ struct Shared {
     has_unsent: Notify,
     wants_input: Notify,
     connection_changed: Notify,
-}
-
-/// A wait that is given up on drop.
-struct Awaited<'a> {
-    shared: &'a Shared,
-    ticket: Ticket,
 }
 
 impl Shared {
@@ -87,21 +80,6 @@ impl Shared {
         self.core.lock().disconnected(false);
         self.line.link().hang_up();
         self.connection_changed.notify_waiters();
-    }
-}
-
-impl Awaited<'_> {
-    async fn outcome(self, timeout: Duration) -> Result<Vec<u8>, Error> {
-        let Self { shared, ticket } = self;
-        let outcome = poll_fn(|context| shared.core.lock().poll_outcome(ticket, context.waker()));
-        let outcome = tokio::time::timeout(timeout, outcome).await;
-        outcome.unwrap_or_else(|_| Err(shared.with_core(|core| core.abandon(ticket))))
-    }
-}
-
-impl Drop for Awaited<'_> {
-    fn drop(&mut self) {
-        self.shared.with_core(|core| core.abandon(self.ticket));
     }
 }
 

@@ -7,9 +7,9 @@ use futures_core::Stream;
 
 use super::Client;
 use crate::logic::{Ask, Edit, QueueId};
-use crate::{Error, Message, OwnedFrame};
+use crate::{Error, Message, OwnedFrame, Subscription};
 
-/// One subscription's messages, as a [`Stream`]. Dropping it unsubscribes.
+/// The messages of a subscription, or of several, as a [`Stream`]. Dropping it unsubscribes.
 ///
 /// Notices come as errors at their place in the stream, which goes on after them:
 /// [`Gap`](Error::Gap), [`Disconnected`](Error::Disconnected), [`Reconnected`](Error::Reconnected),
@@ -40,6 +40,16 @@ impl Subscriber {
     /// The stream's next item.
     pub async fn receive(&mut self) -> Option<Result<Incoming, Error>> {
         poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
+    }
+
+    /// Replaces this stream's subscriptions. What matches both lists is neither missed nor
+    /// repeated. An empty list [unsubscribes](Self::unsubscribe), and that is final.
+    pub async fn resubscribe<'a>(
+        &mut self,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
+    ) -> Result<(), Error> {
+        let edit = Edit::replace(self.queue, list.into_iter().map(Into::into));
+        self.client.ask(Ask::Edit(edit)).await.map(drop)
     }
 
     /// Ends the subscription. The stream ends after all that the broker had sent for it.

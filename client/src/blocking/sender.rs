@@ -7,7 +7,7 @@ use fims_wire::subscription::Subscription;
 
 use super::{Batch, PendingReply, Purpose, Shared};
 use crate::line::Deadline;
-use crate::logic::{Ask, Core, Edit};
+use crate::logic::{Ask, Core, Edit, Scheme};
 use crate::{Error, Message, OwnedFrame};
 
 /// All that a [`Client`](crate::Client) does besides receiving, from any number of threads. Messages
@@ -104,6 +104,11 @@ impl Sender {
     /// The largest frame that can be sent: its 12-byte header, strings and plain body together.
     pub fn max_message_size(&self) -> usize {
         self.0.line.message_bytes_max(&self.0.line.link())
+    }
+
+    /// Whether it has a key, of either kind.
+    pub fn is_keyed(&self) -> bool {
+        !matches!(self.0.line.scheme, Scheme::Plain)
     }
 
     /// The extensions that the broker granted.

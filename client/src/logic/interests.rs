@@ -17,6 +17,10 @@ impl Interest {
     fn new(queue: Option<QueueId>, Subscription { uri, pub_only }: Subscription<'_>) -> Self {
         Self { uri: uri.into(), pub_only, queue }
     }
+
+    fn subscription(&self) -> Subscription<'_> {
+        Subscription { uri: &self.uri, pub_only: self.pub_only }
+    }
 }
 
 enum Removal {
@@ -53,11 +57,10 @@ impl Edit {
         self.additions.is_empty()
     }
 
-    pub(super) fn emptied_queue(&self) -> Option<QueueId> {
-        match self.removal {
-            Removal::AllOf(queue) if self.only_removes() => Some(queue),
-            _ => None,
-        }
+    /// The queue whose subscriptions it replaces, and the new ones.
+    pub(super) fn replacement(&self) -> Option<(QueueId, impl Iterator<Item = Subscription<'_>>)> {
+        let Removal::AllOf(queue) = self.removal else { return None };
+        Some((queue, self.additions.iter().map(Interest::subscription)))
     }
 
     fn removes(&self, interest: &Interest) -> bool {
@@ -113,10 +116,7 @@ impl Interests {
 
     /// The body of a `sub` frame.
     pub fn list(&self) -> Result<Vec<u8>, EncodeError> {
-        let entries = self.entries.iter();
-        let mut list: Vec<_> = entries
-            .map(|entry| Subscription { uri: &entry.uri, pub_only: entry.pub_only })
-            .collect();
+        let mut list: Vec<_> = self.entries.iter().map(Interest::subscription).collect();
         list.dedup();
         // A broker refuses an empty list, and nothing is sent to this URI unasked.
         if list.is_empty() {

@@ -210,13 +210,6 @@ impl Core {
         }
     }
 
-    /// Gives a subscription a queue of its own, and asks for it.
-    #[cfg(feature = "tokio")]
-    pub fn open_stream(&mut self, subscription: crate::Subscription<'_>) -> (QueueId, Ticket) {
-        let queue = self.queues.open(Some(subscription));
-        (queue, self.ask(Ask::Edit(Edit::add(queue, subscription))))
-    }
-
     fn encode(&self, ask: &Ask) -> Result<Vec<u8>, Error> {
         let packet = match ask {
             Ask::Edit(edit) => self.subscription_packet(&self.interests.edited(edit).list()?)?,
@@ -309,8 +302,8 @@ impl Core {
 
     fn apply(&mut self, edit: &Edit) {
         self.interests = self.interests.edited(edit);
-        if let Some(queue) = edit.emptied_queue() {
-            self.queues.end_stream(queue);
+        if let Some((queue, list)) = edit.replacement() {
+            self.queues.refilter(queue, list);
         }
     }
 

@@ -23,8 +23,8 @@ pub type Item = Result<OwnedFrame, Error>;
 
 #[derive(Default)]
 struct Queue {
-    /// A URI and whether it is `pub_only`. Without one the queue takes everything.
-    filter: Option<(Box<[u8]>, bool)>,
+    /// URIs, and whether each is `pub_only`. Without a list the queue takes everything.
+    filter: Option<Vec<(Box<[u8]>, bool)>>,
     items: VecDeque<Item>,
     bytes: usize,
     /// Messages that stood ahead of the first item.
@@ -40,9 +40,9 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn open(&mut self, filter: Option<Subscription<'_>>) -> QueueId {
+    pub fn open(&mut self, filter: Option<&[Subscription<'_>]>) -> QueueId {
         self.last += 1;
-        let filter = filter.map(|Subscription { uri, pub_only }| (uri.into(), pub_only));
+        let filter = filter.map(|list| owned(list.iter().copied()));
         self.open.insert(self.last, Queue { filter, ..Queue::default() });
         self.last
     }
@@ -90,9 +90,15 @@ impl Queues {
         }
     }
 
-    /// Ends a queue that has a subscription of its own.
-    pub(super) fn end_stream(&mut self, queue: QueueId) {
-        if let Some(queue) = self.open.get_mut(&queue).filter(|queue| queue.filter.is_some()) {
+    /// Gives a queue that has subscriptions of its own new ones. With none it ends.
+    pub(super) fn refilter<'a>(
+        &mut self,
+        queue: QueueId,
+        list: impl Iterator<Item = Subscription<'a>>,
+    ) {
+        if let Some(queue) = self.open.get_mut(&queue).filter(|queue| queue.filter.is_some())
+            && queue.filter.insert(owned(list)).is_empty()
+        {
             queue.end();
         }
     }
@@ -104,9 +110,10 @@ impl Queues {
 
 impl Queue {
     fn hears(&self, frame: &Frame<'_>) -> bool {
-        self.filter.as_ref().is_none_or(|(prefix, pub_only)| {
+        let covers = |(prefix, pub_only): &(Box<[u8]>, bool)| {
             (frame.is_pub() || !pub_only) && uri::covers(prefix, frame.uri)
-        })
+        };
+        self.filter.as_ref().is_none_or(|list| list.iter().any(covers))
     }
 
     fn push(&mut self, item: Item) {
@@ -140,6 +147,10 @@ impl Queue {
     fn wake(&mut self) {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
+}
+
+fn owned<'a>(list: impl Iterator<Item = Subscription<'a>>) -> Vec<(Box<[u8]>, bool)> {
+    list.map(|Subscription { uri, pub_only }| (uri.into(), pub_only)).collect()
 }
 
 fn charge(item: &Item) -> usize {

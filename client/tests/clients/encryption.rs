@@ -77,6 +77,7 @@ fn a_forged_reply_does_not_keep_the_true_one_out(kind: Kind) {
     let bus = Bus::start();
     let (caller, mut forger) = (kind.connect(&keyed(&bus, "1")), bus.listener("/a"));
     let mut honest = keyed(&bus, "1").connect().unwrap();
+    assert!(honest.is_keyed() && !forger.is_keyed());
     honest.subscribe(["/a/true"]).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| {

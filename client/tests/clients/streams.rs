@@ -17,6 +17,7 @@ on_each_client!(async:
     receives_cancelled_at_random_lose_nothing,
     anything_else_can_be_cancelled_too,
     each_stream_gets_what_matches_it_and_dropping_one_unsubscribes,
+    a_stream_can_have_several_subscriptions_and_change_them,
     a_forgotten_stream_delays_no_other_and_is_told_its_loss,
     a_full_stream_holds_a_lossless_sender_back,
     a_full_stream_does_not_hide_a_restart,
@@ -139,6 +140,26 @@ fn each_stream_gets_what_matches_it_and_dropping_one_unsubscribes(kind: Kind) {
         client.flush().await.unwrap();
     });
     assert_fails!(sender.request(&Message::new("get", "/a"), PATIENCE), Error::NoResponders { .. });
+}
+
+fn a_stream_can_have_several_subscriptions_and_change_them(kind: Kind) {
+    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (client, sender) = (runtime.connect(&bus.options).unwrap(), bus.client());
+    let send_all = || ["/a/b", "/c", "/d"].map(|uri| publish(&sender, uri, uri));
+    runtime.block_on(async {
+        let _everything = client.subscribe("/").await.unwrap();
+        let mut stream = client.subscribe_all(["/a", "/a/b", "/c"]).await.unwrap();
+        send_all();
+        stream.resubscribe(["/c", "/d"]).await.unwrap();
+        assert_fails!(stream.resubscribe(["/a", "bad"]).await, Error::Refused(_));
+        send_all();
+        stream.unsubscribe().await.unwrap();
+        let mut heard = Vec::new();
+        while let Some(message) = stream.receive().await {
+            heard.extend_from_slice(message.unwrap().body());
+        }
+        assert_eq!(heard, b"/a/b/c/c/d");
+    });
 }
 
 fn a_forgotten_stream_delays_no_other_and_is_told_its_loss(kind: Kind) {

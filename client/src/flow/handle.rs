@@ -1,0 +1,305 @@
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use fims_wire::envelope;
+use flatbuffers::FlatBufferBuilder;
+use futures_util::{SinkExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::ledger::{Item, Ledger, Role};
+use super::transport::{Inlet, Outlet};
+use super::{
+    Delivery, Error, Invalid, Limits, Outgoing, Received, Response, Status, Trace, Transport,
+};
+
+use crate::line::Deadline;
+
+/// How long a transport that is being closed may take over its goodbye.
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One end of an exchange. Clones share it, and it closes when the last is dropped.
+///
+/// Every future can be dropped at any await. A cancelled receive loses nothing; a cancelled send
+/// may or may not arrive.
+#[derive(Clone)]
+pub struct Flow(Arc<Handle>);
+
+/// All that is needed to respond to one call, at any later time.
+#[derive(Debug)]
+#[must_use = "the caller waits until its time is up"]
+pub struct Responder {
+    flow: Weak<Shared>,
+    key: u128,
+    trace: Option<Trace>,
+}
+
+/// A call in flight. If it is dropped, its response is discarded.
+#[derive(Debug)]
+#[must_use]
+pub struct PendingCall {
+    flow: Flow,
+    key: u128,
+    deadline: Deadline,
+}
+
+struct Handle(Arc<Shared>);
+
+struct Shared {
+    ledger: Mutex<Ledger>,
+    outlet: tokio::sync::Mutex<Option<Outlet>>,
+    bytes_max: usize,
+    has_items: Notify,
+    wants_input: Notify,
+    closed: Notify,
+}
+
+impl Flow {
+    /// Starts reading the transport, in a task of its own.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn new(transport: Transport) -> Self {
+        Self::with_limits(transport, Limits::default())
+    }
+
+    /// As [`new`](Self::new), with other limits.
+    pub fn with_limits(transport: Transport, limits: Limits) -> Self {
+        let Transport { outlet, inlet, bytes_max, must_be_drained } = transport;
+        let shared = Arc::new(Shared {
+            ledger: Mutex::new(Ledger::new(limits)),
+            outlet: tokio::sync::Mutex::new(Some(outlet)),
+            bytes_max,
+            has_items: Notify::new(),
+            wants_input: Notify::new(),
+            closed: Notify::new(),
+        });
+        tokio::spawn(Handle(shared.clone()).read(inlet, must_be_drained));
+        Self(Arc::new(Handle(shared)))
+    }
+
+    /// Sends a message that wants no response. It waits while the transport is full.
+    pub async fn send(&self, message: Outgoing<'_, '_>) -> Result<(), Error> {
+        self.shared().send(message, Role::OneWay).await
+    }
+
+    /// Sends a finished FlatBuffer as it is. It must have a file identifier of its own.
+    pub async fn send_raw(&self, buffer: impl Into<Bytes>) -> Result<(), Error> {
+        let (shared, buffer) = (self.shared(), buffer.into());
+        match envelope::identifier(&buffer).ok_or(Invalid::NoIdentifier)? {
+            envelope::IDENTIFIER => Err(Error::ReservedIdentifier),
+            _ if buffer.len() > shared.bytes_max => {
+                Err(Error::TooLarge { bytes: buffer.len(), bytes_max: shared.bytes_max })
+            }
+            _ => shared.pass_down(|_| Ok(buffer)).await,
+        }
+    }
+
+    /// Sends a message and awaits its response. A late one is discarded.
+    pub async fn call(
+        &self,
+        message: Outgoing<'_, '_>,
+        timeout: Duration,
+    ) -> Result<Delivery, Error> {
+        self.start_call(message, timeout).await?.wait().await
+    }
+
+    /// Returns when a [call](Self::call) has been sent, which frees the builder for the next. The
+    /// time-out counts from now.
+    pub async fn start_call(
+        &self,
+        message: Outgoing<'_, '_>,
+        timeout: Duration,
+    ) -> Result<PendingCall, Error> {
+        let key = self.shared().with_ledger(Ledger::begin_call)?;
+        let call = PendingCall { flow: self.clone(), key, deadline: Deadline::after(timeout) };
+        by(call.deadline, self.shared().send(message, Role::Call(key))).await.map(|()| call)
+    }
+
+    /// The next message, or a notice at its place among them. It gives `None` when the transport
+    /// has closed and all that came before has been received.
+    pub async fn receive(&self) -> Option<Result<Received, Error>> {
+        let shared = self.shared();
+        let item = loop {
+            let has_items = shared.has_items.notified();
+            match shared.with_ledger(|ledger| (ledger.next_item(), ledger.is_closed())) {
+                (Some(item), _) => break item,
+                (None, true) => return None,
+                (None, false) => has_items.await,
+            }
+        };
+        Some(match item {
+            Item::Raw(identifier, buffer) => Ok(Received::Raw { identifier, buffer }),
+            Item::Notice(notice) => Err(notice),
+            Item::Message(delivery) => {
+                let responder = delivery.header.response_requested.map(|key| Responder {
+                    flow: Arc::downgrade(&self.0.0),
+                    key,
+                    trace: delivery.header.trace,
+                });
+                Ok(Received::Message(delivery, responder))
+            }
+        })
+    }
+
+    /// Closes the transport, and fails every waiting call.
+    pub fn close(&self) {
+        self.shared().close();
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+}
+
+impl PendingCall {
+    /// Awaits the response, until the call's time-out.
+    pub async fn wait(self) -> Result<Delivery, Error> {
+        let ledger = &self.flow.shared().ledger;
+        by(self.deadline, poll_fn(|context| ledger.lock().poll_call(self.key, context.waker())))
+            .await
+    }
+}
+
+impl Drop for PendingCall {
+    fn drop(&mut self) {
+        self.flow.shared().ledger.lock().abandon_call(self.key);
+    }
+}
+
+impl Responder {
+    /// Responds with a result. Unless the message has a trace, it continues the request's.
+    pub async fn respond(self, message: Outgoing<'_, '_>) -> Result<(), Error> {
+        self.send(message, Status::Ok, String::new()).await
+    }
+
+    /// Responds with a status alone.
+    pub async fn conclude(self, status: Status, reason: impl Into<String>) -> Result<(), Error> {
+        self.send(Outgoing::empty(&mut FlatBufferBuilder::new()), status, reason.into()).await
+    }
+
+    async fn send(
+        self,
+        message: Outgoing<'_, '_>,
+        status: Status,
+        reason: String,
+    ) -> Result<(), Error> {
+        let role = Role::Response(Response { key: self.key, status, reason }, self.trace);
+        self.flow.upgrade().ok_or(Error::Closed)?.send(message, role).await
+    }
+}
+
+impl Handle {
+    async fn read(self, mut inlet: Inlet, must_be_drained: bool) {
+        let shared = &*self.0;
+        let reading = async {
+            loop {
+                while !shared.ledger.lock().wants_input() {
+                    shared.wants_input.notified().await;
+                }
+                let arrival = inlet.next().await.ok_or(Error::Closed)?;
+                let mut ledger = shared.ledger.lock();
+                ledger.take(arrival);
+                if ledger.has_items() {
+                    shared.has_items.notify_waiters();
+                }
+            }
+        };
+        let _: Result<(), Error> = shared.unless_closed(reading).await;
+        shared.close();
+        let goodbye = async {
+            let _ = shared.outlet.lock().await.take()?.close().await;
+            while must_be_drained && inlet.next().await.is_some() {}
+            Some(())
+        };
+        let _ = tokio::time::timeout(GOODBYE_TIMEOUT, goodbye).await;
+    }
+}
+
+/// Also if the runtime drops the reading task.
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Shared {
+    fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledger = self.ledger.lock();
+        let wanted_input = ledger.wants_input();
+        let result = change(&mut ledger);
+        if !wanted_input && ledger.wants_input() {
+            self.wants_input.notify_one();
+        }
+        result
+    }
+
+    async fn send(&self, message: Outgoing<'_, '_>, role: Role) -> Result<(), Error> {
+        let queued_ns = now_ns();
+        self.pass_down(|ledger| ledger.finish(message, role, [queued_ns, now_ns()], self.bytes_max))
+            .await
+    }
+
+    /// The buffer is made only when the transport can take it, so numbers leave in order.
+    async fn pass_down(
+        &self,
+        make: impl FnOnce(&mut Ledger) -> Result<Bytes, Error>,
+    ) -> Result<(), Error> {
+        self.unless_closed(async {
+            let mut outlet = self.outlet.lock().await;
+            let outlet = outlet.as_mut().ok_or(Error::Closed)?;
+            poll_fn(|context| outlet.poll_ready_unpin(context)).await?;
+            let buffer = make(&mut self.ledger.lock())?;
+            outlet.start_send_unpin(buffer)?;
+            outlet.flush().await
+        })
+        .await
+    }
+
+    async fn unless_closed(
+        &self,
+        work: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        let closed = self.closed.notified();
+        if self.ledger.lock().is_closed() {
+            return Err(Error::Closed);
+        }
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            () = closed => Err(Error::Closed),
+        }
+    }
+
+    fn close(&self) {
+        self.ledger.lock().close();
+        self.closed.notify_waiters();
+        self.has_items.notify_waiters();
+    }
+}
+
+impl fmt::Debug for Flow {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Flow").finish_non_exhaustive()
+    }
+}
+
+/// Sets a timer only if the work has to wait.
+async fn by<T>(
+    deadline: Deadline,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::select! {
+        biased;
+        outcome = work => outcome,
+        () = async { tokio::time::sleep(deadline.left().unwrap_or(Duration::MAX)).await } => Err(Error::TimedOut),
+    }
+}
+
+fn now_ns() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+}

@@ -1,0 +1,251 @@
+//! All that a flow decides, with no I/O and no clock.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::task::{Poll, Waker};
+
+use bytes::Bytes;
+use fims_wire::envelope::{self, Form};
+
+use super::random::Random;
+use super::{Delivery, Error, Header, Outgoing, Response, Seq, Status, Trace};
+
+/// Sequence numbers are followed for this many of the latest streams.
+const STREAMS_MAX: usize = 16;
+
+/// What a place in the queue costs beyond its buffer.
+const ITEM_OVERHEAD_BYTES: usize = 512;
+
+/// What a flow may hold. Start from [`Limits::default`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Calls that wait for their responses; 1,024 by default.
+    pub calls: usize,
+    /// What waits to be received; 16 MiB by default. At this size the flow stops reading. While a
+    /// response is awaited it reads on instead, and sheds the oldest messages at twice the size.
+    pub queue_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { calls: 1024, queue_bytes: 16 << 20 }
+    }
+}
+
+/// What a message is for.
+pub enum Role {
+    OneWay,
+    Call(u128),
+    /// With its request's trace.
+    Response(Response, Option<Trace>),
+}
+
+pub enum Item {
+    Raw([u8; 4], Bytes),
+    Message(Delivery),
+    Notice(Error),
+}
+
+enum Call {
+    Waiting(Option<Waker>),
+    Finished(Result<Delivery, Error>),
+}
+
+pub struct Ledger {
+    limits: Limits,
+    random: Random,
+    stream: u32,
+    next_number: u64,
+    /// The number that is due in each stream, the latest stream first.
+    due: VecDeque<(u32, u64)>,
+    calls: BTreeMap<u128, Call>,
+    queue: VecDeque<(Item, usize)>,
+    queue_bytes: usize,
+    /// Items that stood ahead of the first in the queue.
+    shed: u64,
+    is_closed: bool,
+}
+
+impl Ledger {
+    pub fn new(limits: Limits) -> Self {
+        let mut random = Random::new();
+        Self {
+            limits,
+            stream: random.next() as u32,
+            random,
+            next_number: 0,
+            due: VecDeque::new(),
+            calls: BTreeMap::new(),
+            queue: VecDeque::new(),
+            queue_bytes: 0,
+            shed: 0,
+            is_closed: false,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn wants_input(&self) -> bool {
+        self.queue_bytes <= self.limits.queue_bytes || !self.calls.is_empty()
+    }
+
+    /// Gives the new call's key.
+    pub fn begin_call(&mut self) -> Result<u128, Error> {
+        if self.calls.len() >= self.limits.calls {
+            return Err(Error::TooManyCalls);
+        }
+        let key = self.random.next();
+        self.calls.insert(key, Call::Waiting(None));
+        Ok(key)
+    }
+
+    /// The outcome is given once, and that ends the call.
+    pub fn poll_call(&mut self, key: u128, waker: &Waker) -> Poll<Result<Delivery, Error>> {
+        if let Some(Call::Waiting(waiting)) = self.calls.get_mut(&key) {
+            *waiting = Some(waker.clone());
+            return Poll::Pending;
+        }
+        match self.calls.remove(&key) {
+            Some(Call::Finished(outcome)) => Poll::Ready(outcome),
+            _ => Poll::Ready(Err(Error::Closed)),
+        }
+    }
+
+    pub fn abandon_call(&mut self, key: u128) {
+        self.calls.remove(&key);
+    }
+
+    /// Fills in the header and finishes the buffer, which must be the next to be sent.
+    pub fn finish(
+        &mut self,
+        outgoing: Outgoing<'_, '_>,
+        role: Role,
+        [queued_ns, sent_ns]: [u64; 2],
+        bytes_max: usize,
+    ) -> Result<Bytes, Error> {
+        let seq = Some(Seq { stream: self.stream, number: self.next_number, queued_ns, sent_ns });
+        let mut header = Header { seq, trace: outgoing.trace, ..Header::default() };
+        match role {
+            Role::OneWay => {}
+            Role::Call(key) => header.response_requested = Some(key),
+            Role::Response(response, of_request) => {
+                header.response = Some(response);
+                let continued = || Some(of_request?.child((self.random.next() as u64).max(1)));
+                header.trace = header.trace.or_else(continued);
+            }
+        }
+        let buffer = outgoing.finish(&header);
+        if buffer.len() > bytes_max {
+            return Err(Error::TooLarge { bytes: buffer.len(), bytes_max });
+        }
+        self.next_number += 1;
+        Ok(buffer)
+    }
+
+    /// Takes what the transport gave: it completes a call, or is queued.
+    pub fn take(&mut self, arrival: Result<Bytes, Error>) {
+        let outcome = arrival.and_then(|buffer| self.take_buffer(buffer));
+        if let Err(notice) = outcome {
+            if let Error::Unreachable = notice {
+                self.fail_calls(&notice);
+            }
+            self.enqueue(Item::Notice(notice), 0);
+        }
+    }
+
+    pub fn has_items(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub fn next_item(&mut self) -> Option<Item> {
+        match std::mem::take(&mut self.shed) {
+            0 => self.dequeue(),
+            shed => Some(Item::Notice(Error::Overflow { shed })),
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.is_closed = true;
+        self.fail_calls(&Error::Closed);
+    }
+
+    fn take_buffer(&mut self, buffer: Bytes) -> Result<(), Error> {
+        let bytes = buffer.len();
+        let (header, message) = match envelope::read(&buffer)? {
+            Form::Raw(identifier) => {
+                self.enqueue(Item::Raw(identifier, buffer), bytes);
+                return Ok(());
+            }
+            Form::Message(header, message) => (header, buffer.slice_ref(message)),
+        };
+        header.seq.map(|seq| self.follow(seq)).transpose()?;
+        let delivery = Delivery { header, message };
+        match &delivery.header.response {
+            None => self.enqueue(Item::Message(delivery), bytes),
+            Some(Response { key, status: Status::Ok, .. }) => self.finish_call(*key, Ok(delivery)),
+            Some(Response { key, status, reason }) => {
+                self.finish_call(
+                    *key,
+                    Err(Error::Failed { status: *status, reason: reason.clone() }),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, Seq { stream, number, .. }: Seq) -> Result<(), Error> {
+        if self.due.front().is_none_or(|&(latest, _)| latest != stream) {
+            let place = self.due.iter().position(|&(known, _)| known == stream);
+            let entry = place.and_then(|place| self.due.remove(place)).unwrap_or((stream, 0));
+            self.due.truncate(STREAMS_MAX - 1);
+            self.due.push_front(entry);
+        }
+        let missed = number.checked_sub(self.due[0].1).ok_or(Error::Repeat { number })?;
+        self.due[0].1 = number.saturating_add(1);
+        if missed > 0 {
+            self.enqueue(Item::Notice(Error::Gap { missed }), 0);
+        }
+        Ok(())
+    }
+
+    /// A response that nobody waits for is late, or forged.
+    fn finish_call(&mut self, key: u128, outcome: Result<Delivery, Error>) {
+        if let Some(call) = self.calls.get_mut(&key) {
+            call.finish(outcome);
+        }
+    }
+
+    fn fail_calls(&mut self, error: &Error) {
+        self.calls.values_mut().for_each(|call| call.finish(Err(error.clone())));
+    }
+
+    fn enqueue(&mut self, item: Item, bytes: usize) {
+        self.queue_bytes += bytes + ITEM_OVERHEAD_BYTES;
+        self.queue.push_back((item, bytes + ITEM_OVERHEAD_BYTES));
+        while !self.calls.is_empty()
+            && self.queue.len() > 1
+            && self.queue_bytes / 2 > self.limits.queue_bytes
+        {
+            self.dequeue();
+            self.shed += 1;
+        }
+    }
+
+    fn dequeue(&mut self) -> Option<Item> {
+        let (item, charge) = self.queue.pop_front()?;
+        self.queue_bytes -= charge;
+        Some(item)
+    }
+}
+
+impl Call {
+    fn finish(&mut self, outcome: Result<Delivery, Error>) {
+        if let Self::Waiting(waker) = self {
+            let waker = waker.take();
+            *self = Self::Finished(outcome);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Typed messages and calls between two peers, over any [`Transport`].
+//!
+//! The application builds a FlatBuffer of its own schema and hands the builder to a [`Flow`], which
+//! adds a header where the message lies. Either peer may call the other.
+//!
+//! ```
+//! use std::time::Duration;
+//! use fims_client::flow::{Flow, Outgoing, Received, Transport};
+//! use flatbuffers::FlatBufferBuilder;
+//!
+//! # tokio::runtime::Runtime::new()?.block_on(async {
+//! let [caller, responder] = Transport::channel().map(Flow::new);
+//! tokio::spawn(async move {
+//!     let mut builder = FlatBufferBuilder::new();
+//!     while let Some(Ok(Received::Message(_, Some(responder)))) = responder.receive().await {
+//!         let root = builder.create_string("pong");
+//!         let _ = responder.respond(Outgoing::new(&mut builder, root, *b"TEXT")).await;
+//!     }
+//! });
+//!
+//! let mut builder = FlatBufferBuilder::new();
+//! let root = builder.create_string("ping");
+//! let response = caller.call(Outgoing::new(&mut builder, root, *b"TEXT"), Duration::from_secs(5)).await?;
+//! assert_eq!(flatbuffers::root::<&str>(&response.message)?, "pong");
+//! # Ok::<(), Box<dyn std::error::Error>>(()) })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+mod handle;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod ledger;
+#[cfg(not(feature = "internals"))]
+mod ledger;
+mod message;
+mod random;
+mod transport;
+
+pub use fims_wire::envelope::{Header, Invalid, Response, Seq, Status, Trace};
+
+pub use self::error::Error;
+pub use self::handle::{Flow, PendingCall, Responder};
+pub use self::ledger::Limits;
+pub use self::message::{Delivery, Outgoing, Received};
+pub use self::transport::Transport;

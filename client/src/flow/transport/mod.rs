@@ -1,0 +1,81 @@
+//! Transports move whole buffers, in order, and know nothing of what is in them.
+
+mod bus;
+#[cfg(feature = "websocket")]
+mod websocket;
+
+use std::fmt;
+use std::pin::Pin;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use tokio::sync::mpsc;
+use tokio_util::sync::PollSender;
+
+use super::Error;
+
+/// The buffers in flight on an in-process channel, each way.
+const CHANNEL_BUFFERS: usize = 64;
+
+pub type Outlet = Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>;
+pub type Inlet = BoxStream<'static, Result<Bytes, Error>>;
+
+/// One end of a way to move whole buffers.
+pub struct Transport {
+    pub(super) outlet: Outlet,
+    pub(super) inlet: Inlet,
+    pub(super) bytes_max: usize,
+    /// Dropping a TCP socket with unread input resets it, which can cost the peer our last buffers.
+    pub(super) must_be_drained: bool,
+}
+
+impl Transport {
+    /// A transport of your own, for buffers of up to `bytes_max`. An error in the stream costs one
+    /// buffer, and its end closes the flow.
+    pub fn new(
+        outlet: impl Sink<Bytes, Error = Error> + Send + 'static,
+        inlet: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
+        bytes_max: usize,
+    ) -> Self {
+        Self {
+            outlet: Box::pin(outlet),
+            inlet: inlet.fuse().boxed(),
+            bytes_max,
+            must_be_drained: false,
+        }
+    }
+
+    /// Both ends of a channel within this process.
+    pub fn channel() -> [Self; 2] {
+        let [(to_first, first), (to_second, second)] =
+            [(); 2].map(|()| mpsc::channel(CHANNEL_BUFFERS));
+        [(to_second, first), (to_first, second)].map(|(sender, mut receiver)| {
+            let inlet = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
+            Self::new(
+                PollSender::new(sender).sink_map_err(|_| Error::Closed),
+                inlet,
+                i32::MAX as usize,
+            )
+        })
+    }
+
+    /// The two halves, for wrapping a transport or using it without a flow.
+    pub fn split(
+        self,
+    ) -> (
+        impl Sink<Bytes, Error = Error> + Send + Unpin,
+        impl Stream<Item = Result<Bytes, Error>> + Send + Unpin,
+    ) {
+        (self.outlet, self.inlet)
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Transport")
+            .field("bytes_max", &self.bytes_max)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,215 @@
+//! The listener: the monitor page, and the upgrade to a WebSocket.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use fims_client::Options;
+use fims_client::asynchronous::Client;
+use fims_client::flow::Transport;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use log::{info, warn};
+use parking_lot::Mutex;
+use rustix::net::sockopt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+
+use crate::admission::{self, Admission};
+use crate::arguments::Arguments;
+use crate::permissions::Permissions;
+use crate::session;
+
+const PAGE: [(&str, &str, &[u8]); 4] = [
+    ("/", "text/html; charset=utf-8", include_bytes!("../assets/index.html")),
+    ("/monitor.css", "text/css; charset=utf-8", include_bytes!("../assets/monitor.css")),
+    ("/page.js", "text/javascript; charset=utf-8", include_bytes!("../assets/page.js")),
+    ("/worker.js", "text/javascript; charset=utf-8", include_bytes!("../assets/worker.js")),
+];
+
+const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+/// Connections that have not become WebSockets, and how long each may last.
+const PLAIN_CONNECTIONS_MAX: usize = 256;
+const PLAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const HEAD_BYTES_MAX: usize = 16 << 10;
+
+/// The largest fims message, with room for its envelope.
+const BUFFER_BYTES_MAX: usize = 1 << 20;
+
+/// A peer that acknowledges nothing for this long, or reads nothing, is taken for gone.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+
+type Response = hyper::Response<Full<Bytes>>;
+
+pub struct Gateway {
+    pub bus: Options,
+    pub admission: Admission,
+    pub permissions: Permissions,
+    pub messages_per_second: u32,
+    peers: Arc<Semaphore>,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl Gateway {
+    pub fn new(arguments: Arguments) -> anyhow::Result<Self> {
+        let bus = arguments.bus_options();
+        let Arguments { listen, token_file, allow_origin, writable, max_peers, max_rate, .. } =
+            arguments;
+        ensure!(
+            listen.ip().is_loopback() || token_file.is_some(),
+            "{listen} is not a loopback address, so it needs --token-file"
+        );
+        let admission = match token_file {
+            None => Admission::new(None, allow_origin)?,
+            Some(path) => {
+                let mut contents = Vec::new();
+                File::open(&path)
+                    .and_then(|file| file.take(4096).read_to_end(&mut contents))
+                    .map_err(Into::into)
+                    .and_then(|_| Admission::new(Some(&contents), allow_origin))
+                    .with_context(|| format!("cannot use the token file {}", path.display()))?
+            }
+        };
+        Ok(Self {
+            bus,
+            admission,
+            permissions: Permissions { writable },
+            messages_per_second: max_rate.get(),
+            peers: Arc::new(Semaphore::new(max_peers.get().into())),
+            last_warning: Mutex::new(None),
+        })
+    }
+
+    pub async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let places = Arc::new(Semaphore::new(PLAIN_CONNECTIONS_MAX));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, address)) => {
+                    let serving =
+                        tokio::time::timeout(PLAIN_TIMEOUT, self.clone().serve(stream, address));
+                    tokio::spawn(async move { drop((serving.await, place)) });
+                }
+                Err(error) => {
+                    self.warn(format_args!("cannot accept a connection: {error}"));
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    /// Strangers can cause these, so there is one a second at most.
+    pub fn warn(&self, line: std::fmt::Arguments<'_>) {
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
+            *last = Some(Instant::now());
+            warn!("{line}");
+        }
+    }
+
+    async fn serve(self: Arc<Self>, stream: TcpStream, address: SocketAddr) -> anyhow::Result<()> {
+        stream.set_nodelay(true)?;
+        sockopt::set_socket_keepalive(&stream, true)?;
+        sockopt::set_tcp_keepidle(&stream, SILENCE_MAX / 2)?;
+        sockopt::set_tcp_keepintvl(&stream, SILENCE_MAX / 6)?;
+        sockopt::set_tcp_user_timeout(&stream, SILENCE_MAX.as_millis() as u32)?;
+        let service = service_fn(|request| {
+            let gateway = self.clone();
+            async move { Ok::<_, Infallible>(gateway.respond(request, address).await) }
+        });
+        let connection = http1::Builder::new()
+            .max_buf_size(HEAD_BYTES_MAX)
+            .serve_connection(TokioIo::new(stream), service);
+        Ok(connection.with_upgrades().await?)
+    }
+
+    async fn respond(self: Arc<Self>, request: Request<Incoming>, address: SocketAddr) -> Response {
+        let file = PAGE.iter().find(|(path, ..)| *path == request.uri().path());
+        match (request.method(), file) {
+            _ if request.uri().path() == "/bus" => {
+                self.clone().upgrade(request, address).await.unwrap_or_else(|(status, why)| {
+                    self.warn(format_args!("{address} was turned away: {why}"));
+                    plain(status, "text/plain", why.as_bytes())
+                })
+            }
+            (&Method::GET | &Method::HEAD, Some((_, kind, contents))) => {
+                plain(StatusCode::OK, kind, contents)
+            }
+            _ => plain(StatusCode::NOT_FOUND, "text/plain", b"there is no such page"),
+        }
+    }
+
+    async fn upgrade(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        address: SocketAddr,
+    ) -> Result<Response, (StatusCode, &'static str)> {
+        self.admission.check(request.headers())?;
+        let mut response = create_response_with_body(&request, Full::default)
+            .map_err(|_| (StatusCode::BAD_REQUEST, "it did not ask for a WebSocket"))?;
+        if admission::protocols(request.headers()).any(|offered| offered == admission::PROTOCOL) {
+            let chosen = HeaderValue::from_static(admission::PROTOCOL);
+            response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, chosen);
+        }
+        let unavailable = |why| (StatusCode::SERVICE_UNAVAILABLE, why);
+        let place = self
+            .peers
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| unavailable("there are too many peers (--max-peers)"))?;
+        let bus = Client::connect(&self.bus)
+            .await
+            .map_err(|_| unavailable("the broker cannot be reached"))?;
+        tokio::spawn(async move {
+            let Ok(Ok(upgraded)) =
+                tokio::time::timeout(PLAIN_TIMEOUT, hyper::upgrade::on(request)).await
+            else {
+                return;
+            };
+            let config = WebSocketConfig::default()
+                .read_buffer_size(HEAD_BYTES_MAX)
+                .max_message_size(Some(BUFFER_BYTES_MAX))
+                .max_frame_size(Some(BUFFER_BYTES_MAX))
+                .max_write_buffer_size(4 * BUFFER_BYTES_MAX);
+            let socket = WebSocketStream::from_raw_socket(
+                TokioIo::new(upgraded),
+                Role::Server,
+                Some(config),
+            )
+            .await;
+            info!("{address} has joined");
+            let shed = session::run(self, bus, Transport::websocket(socket)).await;
+            info!("{address} has left; {shed} messages for it were shed");
+            drop(place);
+        });
+        Ok(response)
+    }
+}
+
+fn plain(status: StatusCode, kind: &'static str, body: &'static [u8]) -> Response {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}

@@ -1,0 +1,41 @@
+//! What an admitted peer may put on the bus.
+
+use std::fmt;
+
+use fims_wire::uri::covers;
+
+/// Where clients await replies. A peer that listens can learn those URIs.
+const REPLIES: &[u8] = b"/_reply";
+
+pub struct Permissions {
+    pub writable: Vec<String>,
+}
+
+impl Permissions {
+    pub fn check_send(&self, method: &str, uri: &str, body: &[u8]) -> Result<(), &'static str> {
+        match (method, body) {
+            _ if covers(REPLIES, uri.as_bytes()) => Err("only replies go to /_reply"),
+            _ if self.is_writable(uri.as_bytes()) => Ok(()),
+            ("get", []) => Ok(()),
+            // A program that awaits a reply takes the next body for it, whatever the method.
+            ("get", _) => Err("a get may have a body only under a --writable prefix"),
+            _ => Err("only a get may be sent outside the --writable prefixes"),
+        }
+    }
+
+    /// To answer for a URI is to speak as its owner, which is no less than writing to it.
+    pub fn is_writable(&self, uri: &[u8]) -> bool {
+        self.writable.iter().any(|prefix| covers(prefix.as_bytes(), uri))
+    }
+}
+
+impl fmt::Display for Permissions {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.writable[..] {
+            [] => formatter.write_str("only listen and get"),
+            prefixes => {
+                write!(formatter, "listen and get, and write under {}", prefixes.join(", "))
+            }
+        }
+    }
+}

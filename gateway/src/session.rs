@@ -1,0 +1,243 @@
+//! One peer, with a connection to the broker of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fims_client::asynchronous::{Client, PendingReply, Subscriber};
+use fims_client::flow::{
+    self, Delivery, Flow, Limits, PendingCall, Received, Responder, Status, Transport,
+};
+use fims_client::{Error, Message, OwnedFrame, Subscription};
+use flatbuffers::FlatBufferBuilder;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use crate::bus_schema::{self, Order, TIMEOUT_MAX};
+use crate::http::Gateway;
+use crate::outbox::{Entry, Outbox};
+
+/// Requests in progress for one peer, in each direction.
+const CALLS_MAX: usize = 64;
+
+/// What has been read from a peer and waits for its turn.
+const QUEUE_BYTES: usize = 1 << 20;
+
+/// A message counts against the rate once more for each of these in it.
+const BYTES_PER_TURN: usize = 16 << 10;
+
+/// How far a peer that has been quiet may run ahead of the rate.
+const BURST: Duration = Duration::from_millis(100);
+
+/// How a peer's order went: done, a request in flight, or refused.
+type Outcome = Result<Option<PendingReply>, (Status, String)>;
+
+struct Session {
+    gateway: Arc<Gateway>,
+    bus: Client,
+    flow: Flow,
+    outbox: Mutex<Outbox>,
+    has_mail: Notify,
+}
+
+/// Returns when the peer has gone, with the number of messages for it that were shed.
+pub async fn run(gateway: Arc<Gateway>, bus: Client, transport: Transport) -> u64 {
+    let mut limits = Limits::default();
+    (limits.calls, limits.queue_bytes) = (CALLS_MAX, QUEUE_BYTES);
+    let flow = Flow::with_limits(transport, limits);
+    let session = Session { gateway, bus, flow, outbox: Mutex::default(), has_mail: Notify::new() };
+    tokio::join!(session.read(), session.write());
+    session.outbox.into_inner().shed_in_all
+}
+
+impl Session {
+    /// Reads both sides, and never waits for the peer.
+    async fn read(&self) {
+        let (mut subscriber, mut responses) = (None::<Subscriber>, JoinSet::new());
+        let mut next_turn = Instant::now();
+        loop {
+            let from_peer = async {
+                if next_turn > Instant::now() + BURST {
+                    sleep_until(next_turn - BURST).await;
+                }
+                self.flow.receive().await
+            };
+            tokio::select! {
+                Some(next) = async { subscriber.as_mut()?.receive().await } => {
+                    self.post(next.map_or_else(notice, |message| Entry::Message(message.into_frame())));
+                }
+                Some(_) = responses.join_next() => {}
+                // The second half is room for saying `Busy`.
+                next = from_peer, if responses.len() < 2 * CALLS_MAX => {
+                    let mut turns = 1;
+                    match next {
+                        None => return self.stop(),
+                        Some(Ok(Received::Message(delivery, responder))) => {
+                            turns += (delivery.message.len() / BYTES_PER_TURN) as u32;
+                            let call = responder.as_ref().map(|_| responses.len());
+                            match (self.obey(&delivery, call, &mut subscriber).await, responder) {
+                                (outcome, Some(responder)) => drop(responses.spawn(respond(responder, outcome))),
+                                (Err((_, text)), None) => self.post(Entry::Notice { text, shed: 0 }),
+                                (Ok(_), None) => {}
+                            }
+                        }
+                        Some(Ok(Received::Raw { .. })) => self.post(Entry::notice("a raw buffer was skipped")),
+                        Some(Err(error)) => self.post(Entry::notice(format!("of what this peer sent: {error}"))),
+                    }
+                    let interval = Duration::from_secs(1) / self.gateway.messages_per_second;
+                    next_turn = next_turn.max(Instant::now()) + turns * interval;
+                }
+            }
+        }
+    }
+
+    /// `call` is given for a call, as the number of others in progress.
+    async fn obey(
+        &self,
+        delivery: &Delivery,
+        call: Option<usize>,
+        subscriber: &mut Option<Subscriber>,
+    ) -> Outcome {
+        let order =
+            bus_schema::read(&delivery.message).map_err(|why| (Status::BadRequest, why.into()))?;
+        let (method, uri, body, timeout) = match order {
+            Order::Subscribe(list) => {
+                return self.subscribe(list, subscriber).await.map(|()| None).map_err(refusal);
+            }
+            Order::Send { method, uri, body, timeout } => (method, uri, body, timeout),
+        };
+        if let Err(why) = self.gateway.permissions.check_send(method, uri, body) {
+            let text = format!("{:.20} to {:.255} was refused: {why}", method, uri);
+            self.gateway.warn(format_args!("a peer's {}", text.escape_debug()));
+            return Err((Status::Forbidden, text));
+        }
+        let message = Message::new(method, uri).body(body);
+        match call {
+            None => self.bus.send(&message).await.map(|()| None).map_err(refusal),
+            Some(CALLS_MAX..) => Err((Status::Busy, format!("{CALLS_MAX} calls are in progress"))),
+            Some(_) => self.bus.start_request(&message, timeout).await.map(Some).map_err(refusal),
+        }
+    }
+
+    async fn subscribe(
+        &self,
+        list: Vec<Subscription<'_>>,
+        subscriber: &mut Option<Subscriber>,
+    ) -> Result<(), Error> {
+        match subscriber {
+            _ if list.is_empty() => *subscriber = None,
+            Some(subscriber) => subscriber.resubscribe(list).await?,
+            None => *subscriber = Some(self.bus.subscribe_all(list).await?),
+        }
+        Ok(())
+    }
+
+    fn post(&self, entry: Entry) {
+        self.outbox.lock().push(entry);
+        self.has_mail.notify_one();
+    }
+
+    fn stop(&self) {
+        self.outbox.lock().is_closed = true;
+        self.has_mail.notify_one();
+    }
+
+    async fn write(&self) {
+        let (mut builder, mut answers) = (FlatBufferBuilder::new(), JoinSet::new());
+        while !self.outbox.lock().is_closed {
+            while answers.try_join_next().is_some() {}
+            let entry = self.outbox.lock().pop();
+            let sent = match entry {
+                None => {
+                    self.has_mail.notified().await;
+                    continue;
+                }
+                Some(Entry::Notice { text, shed }) => {
+                    self.flow.send(bus_schema::notice(&mut builder, &text, shed)).await
+                }
+                Some(Entry::Message(message)) => {
+                    self.pass_on(message, &mut builder, &mut answers).await
+                }
+            };
+            if sent.is_err() {
+                return self.flow.close();
+            }
+        }
+        // The peer may have answered just before it left.
+        answers.join_all().await;
+    }
+
+    /// A request that the peer may answer becomes a call, while there is room for one.
+    async fn pass_on(
+        &self,
+        message: OwnedFrame,
+        builder: &mut FlatBufferBuilder<'_>,
+        answers: &mut JoinSet<()>,
+    ) -> Result<(), flow::Error> {
+        let frame = message.frame();
+        let may_answer =
+            !frame.replyto.is_empty() && self.gateway.permissions.is_writable(frame.uri);
+        let outgoing = bus_schema::message(builder, &frame);
+        if !may_answer || answers.len() >= CALLS_MAX {
+            return self.flow.send(outgoing).await;
+        }
+        let call = self.flow.start_call(outgoing, TIMEOUT_MAX).await?;
+        answers.spawn(answer(self.gateway.clone(), self.bus.clone(), message, call));
+        Ok(())
+    }
+}
+
+async fn respond(responder: Responder, outcome: Outcome) {
+    let outcome = match outcome {
+        Ok(Some(request)) => request.wait().await.map_err(refusal),
+        Ok(None) => Err((Status::Ok, String::new())),
+        Err(refusal) => Err(refusal),
+    };
+    // It can only fail by the peer having gone.
+    let _ = match outcome {
+        Ok(reply) => {
+            responder
+                .respond(bus_schema::message(&mut FlatBufferBuilder::new(), &reply.frame()))
+                .await
+        }
+        Err((status, reason)) => responder.conclude(status, reason).await,
+    };
+}
+
+/// Only the body of the peer's response is used. Any status but `Ok` declines to answer.
+async fn answer(gateway: Arc<Gateway>, bus: Client, request: OwnedFrame, call: PendingCall) {
+    let Ok(response) = call.wait().await else { return };
+    let sent = async {
+        let Ok(Order::Send { body, .. }) = bus_schema::read(&response.message) else {
+            anyhow::bail!("it is no Message")
+        };
+        Ok(bus.send(&Message::reply_to(&request.frame())?.body(body)).await?)
+    };
+    if let Err(error) = sent.await {
+        gateway.warn(format_args!(
+            "a peer's answer for {} was not sent: {error}",
+            request.uri().escape_ascii()
+        ));
+    }
+}
+
+fn refusal(error: Error) -> (Status, String) {
+    let status = match error {
+        Error::NoResponders { .. } => Status::NoResponders,
+        Error::TimedOut => Status::TimedOut,
+        Error::FieldTooLong(_)
+        | Error::MissingField(_)
+        | Error::ReservedMethod
+        | Error::MessageTooLarge { .. }
+        | Error::Subscriptions(_)
+        | Error::Refused(_) => Status::BadRequest,
+        _ => Status::Failed,
+    };
+    (status, error.to_string())
+}
+
+fn notice(error: Error) -> Entry {
+    let shed = if let Error::Gap { shed } = error { shed } else { 0 };
+    Entry::Notice { text: error.to_string(), shed }
+}

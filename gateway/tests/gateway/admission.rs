@@ -1,0 +1,121 @@
+//! Who gets in, and what is served.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use fims_client::flow::Transport;
+
+use crate::{PATIENCE, Site, TOKEN};
+
+/// Gives the head of the response, and the connection.
+fn ask(site: &Site, request: &str) -> (String, TcpStream) {
+    let mut stream = TcpStream::connect(&site.address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let _ = stream.write_all(request.as_bytes());
+    let (mut head, mut byte) = (String::new(), [0]);
+    while !head.ends_with("\r\n\r\n") && stream.read_exact(&mut byte).is_ok() {
+        head.push(byte[0].into());
+    }
+    (head, stream)
+}
+
+fn upgrade(site: &Site, host: &str, headers: &str) -> (String, TcpStream) {
+    let usual = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+                 Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    let end = if headers.is_empty() { "" } else { "\r\n" };
+    ask(site, &format!("GET /bus HTTP/1.1\r\nHost: {host}\r\n{usual}\r\n{headers}{end}\r\n"))
+}
+
+fn code(site: &Site, host: &str, headers: &str) -> String {
+    upgrade(site, host, headers).0[9..12].to_owned()
+}
+
+#[test]
+fn only_its_own_page_and_allowed_origins_get_in() {
+    let site = Site::start("--allow-origin HTTPS://Hmi.example:443/");
+    let cases = [
+        ("127.0.0.1:8765", "", "101"),
+        ("127.0.0.1:8765", "Origin: http://127.0.0.1:8765", "101"),
+        ("localhost:8765", "Origin: http://localhost:8765", "101"),
+        ("[::1]:8765", "Origin: http://[::1]:8765", "101"),
+        ("127.0.0.1:8765", "Origin: https://hmi.example", "101"),
+        ("127.0.0.1:8765", "Origin: http://hmi.example", "403"),
+        ("127.0.0.1:8765", "Origin: https://hmi.example.other.example", "403"),
+        ("127.0.0.1:8765", "Origin: http://127.0.0.1:3000", "403"),
+        ("127.0.0.1:8765", "Origin: null", "403"),
+        ("127.0.0.1:8765", "Origin: grün", "403"),
+        ("rebound.example:8765", "Origin: http://rebound.example:8765", "403"),
+    ];
+    for (host, origin, expected) in cases {
+        assert_eq!(code(&site, host, origin), expected, "{origin}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_is_taken_as_a_header_or_a_subprotocol() {
+    let site = Site::start("--token-file token");
+    let hex = base16ct::lower::encode_string(TOKEN.as_bytes());
+    let offer = |hex: &str| format!("Sec-WebSocket-Protocol: fims.flow.1, fims.token.{hex}");
+    for wrong in
+        [String::new(), offer(""), offer(&hex[2..]), format!("Authorization: Bearer {TOKEN}x")]
+    {
+        assert_eq!(code(&site, "site.example", &wrong), "401");
+    }
+    let (head, _) =
+        upgrade(&site, "site.example", &format!("Origin: https://site.example\r\n{}", offer(&hex)));
+    assert!(head.contains(" 101 ") && head.contains("protocol: fims.flow.1\r\n"), "{head}");
+    assert_eq!(
+        code(&site, "site.example", &format!("Origin: https://other.example\r\n{}", offer(&hex))),
+        "403"
+    );
+    assert!(
+        Transport::connect_websocket(&format!("ws://{}/bus", site.address), Some(TOKEN))
+            .await
+            .is_ok()
+    );
+    assert!(!site.log.contains(TOKEN) && !site.log.contains("no token"));
+}
+
+#[test]
+fn unsafe_or_unusable_settings_stop_it_from_starting() {
+    let cases = [
+        ("--listen 0.0.0.0:0", "needs --token-file"),
+        ("--listen [::]:0", "needs --token-file"),
+        ("--token-file /dev/null", "must have 16 to 512 characters"),
+        ("--token-file absent", "cannot use the token file absent"),
+        ("--key-file token", "cannot use the key file token"),
+        ("--writable=", "begins with /"),
+        ("--allow-origin *", "a scheme and a host"),
+        ("--socket absent", "cannot connect to absent"),
+    ];
+    for (flags, cause) in cases {
+        let mut site = Site::try_start(flags);
+        assert!(site.log.contains(cause), "{}", site.log);
+        assert!(!site.gateway.take().unwrap().wait().unwrap().success());
+    }
+}
+
+#[test]
+fn peers_are_limited_and_a_place_comes_free_again() {
+    let site = Site::start("--max-peers 1");
+    let (_, first) = upgrade(&site, "localhost", "");
+    assert_eq!(code(&site, "localhost", ""), "503");
+    drop(first);
+    let started = std::time::Instant::now();
+    while code(&site, "localhost", "") != "101" {
+        assert!(started.elapsed() < PATIENCE);
+    }
+}
+
+#[test]
+fn it_serves_the_page_and_nothing_else_whatever_others_send() {
+    let site = Site::start("");
+    let _silent = TcpStream::connect(&site.address).unwrap();
+    let get = |path: &str| ask(&site, &format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n")).0;
+    assert!(!get(&"/x".repeat(20_000)).contains(" 200 "));
+    assert!(ask(&site, "\0\u{1}junk\r\n\r\n").0.contains(" 400 "));
+    assert!(get("/bus").contains(" 400 ") && get("/../token").contains(" 404 "));
+    for path in ["/", "/page.js", "/worker.js", "/monitor.css"] {
+        assert!(get(path).contains(" 200 ") && get(path).contains("default-src 'self'"));
+    }
+}

@@ -1,0 +1,200 @@
+//! What admitted peers can do, and cannot.
+
+use std::time::{Duration, Instant};
+
+use fims_broker::Broker;
+use fims_client::asynchronous::Client;
+use fims_client::flow::{Flow, Outgoing, Status, Transport};
+use fims_client::{Features, Message};
+use flatbuffers::FlatBufferBuilder;
+use futures_util::{SinkExt, StreamExt};
+
+use crate::peer::{Peer, describe, message, status};
+use crate::{PATIENCE, Site};
+
+async fn publish(client: &Client, method: &str, uri: &str, body: &str) {
+    client.send(&Message::new(method, uri).body(body)).await.unwrap();
+    client.flush().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_peer_hears_what_it_subscribes_to_once() {
+    let site = Site::start("");
+    let (peer, client) = (site.peer(&["/a", "/a/b"]).await, site.client().await);
+    publish(&client, "pub", "/a/b", "1").await;
+    assert_eq!(status(peer.subscribe(&["bad"]).await), Status::BadRequest);
+    publish(&client, "set", "/a", "2").await;
+    assert_eq!([peer.text().await, peer.text().await], ["pub /a/b 1", "set /a 2"]);
+    for list in [&[][..], &["/c"]] {
+        peer.subscribe(list).await.unwrap();
+        publish(&client, "pub", "/a", "unheard").await;
+    }
+    publish(&client, "pub", "/c", "3").await;
+    assert_eq!(peer.text().await, "pub /c 3");
+}
+
+#[tokio::test]
+async fn a_request_gets_the_gateways_replyto_and_keeps_its_place_among_sends() {
+    let site = Site::start("--writable /a");
+    let (peer, client) = (site.peer(&[]).await, site.client().await);
+    let mut requests = client.subscribe("/a").await.unwrap();
+    let call = peer.start(["set", "/a", "1"], 0).await;
+    peer.send(["set", "/a", "2"]).await;
+    let (first, second) =
+        (requests.receive().await.unwrap().unwrap(), requests.receive().await.unwrap().unwrap());
+    assert_eq!([first.body(), second.body(), second.frame().replyto], [&b"1"[..], b"2", b""]);
+    let frame = first.frame();
+    assert!(
+        frame.replyto.starts_with(b"/_reply/")
+            && frame.process_name == b"fims-gateway"
+            && frame.username.is_empty()
+    );
+    first.reply("87").await.unwrap();
+    assert!(describe(&call.wait().await.unwrap()).ends_with(" 87"));
+
+    assert_eq!(peer.status_of(["get", "/nobody", ""]).await, Status::NoResponders);
+    assert_eq!(status(peer.start(["get", "/a", ""], 10).await.wait().await), Status::TimedOut);
+    assert_eq!(peer.status_of(["sub", "/a", ""]).await, Status::BadRequest);
+}
+
+#[tokio::test]
+async fn outside_the_writable_prefixes_only_a_bare_get_leaves() {
+    let site = Site::start("--writable /a/b --writable /_reply");
+    let (peer, client) = (site.peer(&[]).await, site.client().await);
+    let mut heard = client.subscribe("/").await.unwrap();
+    let forbidden = [
+        ["set", "/a", "1"],
+        ["set", "/a/bc", "1"],
+        ["pub", "//c", ""],
+        ["GET", "/c", ""],
+        ["get\0set", "/c", ""],
+        ["get", "/me", "a forged reply"],
+        ["get", "_reply//x/1", ""],
+    ];
+    for parts in forbidden {
+        assert_eq!(peer.status_of(parts).await, Status::Forbidden, "{parts:?}");
+        peer.send(parts).await;
+        assert!(peer.text().await.contains("was refused"));
+    }
+    for parts in [["get", "/c", ""], ["set", "a//b/c", "1"]] {
+        peer.send(parts).await;
+        assert_eq!(heard.receive().await.unwrap().unwrap().uri(), parts[1].as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn a_peer_answers_only_for_writable_uris_and_cannot_redirect_its_answer() {
+    let site = Site::start("--writable /a");
+    let (peer, client) = (site.peer(&["/"]).await, site.client().await);
+    let ask = async |uri| client.start_request(&Message::new("get", uri), PATIENCE).await.unwrap();
+    let _unanswered = ask("/b").await;
+    assert!(peer.next().await.1.is_none());
+    let request = ask("/a").await;
+    let mut builder = FlatBufferBuilder::new();
+    let answer = message(&mut builder, ["del", "/elsewhere", "87"], 0);
+    peer.next().await.1.unwrap().respond(answer).await.unwrap();
+    drop(peer);
+    let reply = request.wait().await.unwrap();
+    assert_eq!([reply.method(), reply.body()], [&b"set"[..], b"87"]);
+}
+
+#[tokio::test]
+async fn with_a_key_it_opens_and_seals_for_its_peers_and_says_so() {
+    let site = Site::start("--key-file key --writable /");
+    assert!(
+        site.log.contains("opens bodies for every peer")
+            && !Site::start("").log.contains("opens bodies")
+    );
+    let keyed =
+        Client::connect(&site.options().key_file(site.folder.path().join("key"))).await.unwrap();
+    let (peer, mut heard) = (site.peer(&["/a"]).await, keyed.subscribe("/b").await.unwrap());
+    publish(&site.client().await, "pub", "/a", "plain").await;
+    publish(&keyed, "pub", "/a", "secret").await;
+    assert!(peer.text().await.ends_with("it is not sealed"));
+    assert_eq!(peer.text().await, "pub /a secret");
+    peer.send(["set", "/b", "sealed"]).await;
+    assert_eq!(heard.receive().await.unwrap().unwrap().body(), b"sealed");
+}
+
+#[tokio::test]
+async fn a_peer_that_does_not_read_costs_the_bus_nothing_and_is_told_its_loss() {
+    let site = Site::start("");
+    let (open, gate) = tokio::sync::watch::channel(true);
+    let (outlet, inlet) = site.transport().await.split();
+    let inlet = inlet.then(move |buffer| {
+        let mut gate = gate.clone();
+        async move { gate.wait_for(|&is_open| is_open).await.map(|_| buffer).unwrap() }
+    });
+    let peer = Peer(Flow::new(Transport::new(outlet, inlet, 1000)));
+    peer.subscribe(&["/a"]).await.unwrap();
+    open.send_replace(false);
+
+    let client = Client::connect(&site.options().features(Features::LOSSLESS)).await.unwrap();
+    let body = "x".repeat(100_000);
+    for number in 0..1000 {
+        publish(&client, if number == 500 { "set" } else { "pub" }, "/a", &body).await;
+    }
+    publish(&client, "pub", "/a", "last").await;
+    assert_eq!(site.broker.as_ref().unwrap().stats().outbound.shed.total(), 0);
+
+    open.send_replace(true);
+    let (mut heard, mut shed, mut commands) = (0, 0, 0);
+    while heard + shed < 1001 {
+        let text = peer.text().await;
+        match text.split(' ').take(2).collect::<Vec<_>>()[..] {
+            ["notice", count] => shed += count.parse::<u32>().unwrap(),
+            [method, _] => (heard, commands) = (heard + 1, commands + u32::from(method == "set")),
+            _ => panic!(),
+        }
+    }
+    assert!(shed > 0 && heard + shed == 1001 && commands == 1, "{heard} {shed} {commands}");
+}
+
+#[tokio::test]
+async fn a_peer_is_held_to_the_rate_and_to_a_number_of_calls() {
+    let site = Site::start("--max-rate 200");
+    let (peer, client) = (site.peer(&[]).await, site.client().await);
+    let _silent = client.subscribe("/a").await.unwrap();
+    let (started, mut calls) = (Instant::now(), Vec::new());
+    for _ in 0..64 {
+        calls.push(peer.start(["get", "/a", ""], 60_000).await);
+    }
+    assert_eq!(peer.status_of(["get", "/a", ""]).await, Status::Busy);
+    assert!(started.elapsed() >= Duration::from_millis(200));
+}
+
+#[tokio::test]
+async fn nonsense_costs_only_itself_and_an_oversized_buffer_only_its_sender() {
+    let site = Site::start("");
+    let (mut outlet, inlet) = site.transport().await.split();
+    outlet.send((&b"\xff\xff\xff\x7fBTMF"[..]).into()).await.unwrap();
+    let peer = Peer(Flow::new(Transport::new(outlet, inlet, usize::MAX)));
+    assert!(peer.text().await.contains("its envelope is damaged"));
+    peer.0.send_raw(&b"\0\0\0\0MINE"[..]).await.unwrap();
+    assert!(peer.text().await.contains("a raw buffer was skipped"));
+    let mut builder = FlatBufferBuilder::new();
+    for identifier in [*b"FBUS", *b"MINE"] {
+        let root = builder.create_string("no table");
+        let call = peer.0.call(Outgoing::new(&mut builder, root, identifier), PATIENCE);
+        assert_eq!(status(call.await), Status::BadRequest);
+    }
+    assert_eq!(peer.status_of(["get", &"/é".repeat(200), ""]).await, Status::BadRequest);
+    assert_eq!(peer.status_of(["set", &"é".repeat(300), ""]).await, Status::Forbidden);
+
+    let _ = peer.0.send_raw(vec![b'x'; 2 << 20]).await;
+    while tokio::time::timeout(PATIENCE, peer.0.receive()).await.unwrap().is_some() {}
+    site.peer(&["/a"]).await;
+}
+
+#[tokio::test]
+async fn a_peer_is_told_of_the_brokers_restart_and_stays_subscribed() {
+    let mut site = Site::start("");
+    let peer = site.peer(&["/a"]).await;
+    site.broker = None;
+    assert!(peer.text().await.contains("closed the connection"));
+    assert_eq!(peer.status_of(["get", "/a", ""]).await, Status::Failed);
+    site.broker = Broker::start(&site.config).ok();
+    assert!(peer.text().await.contains("the connection is back"));
+    publish(&site.client().await, "pub", "/a", "1").await;
+    assert_eq!(peer.text().await, "pub /a 1");
+}

@@ -1,0 +1,21 @@
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+import typescript from "typescript-eslint";
+
+export default defineConfig(
+  { ignores: ["**/generated", "build", "dist"] },
+  js.configs.recommended,
+  typescript.configs.recommended,
+  {
+    files: ["src/**/*.ts", "monitor/**/*.ts"],
+    extends: [typescript.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      "@typescript-eslint/no-confusing-void-expression": "off",
+      // A FlatBuffers enum is open: a later peer may send any number.
+      "@typescript-eslint/no-unsafe-enum-assignment": "off",
+      "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
+    },
+  },
+);

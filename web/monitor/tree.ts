@@ -1,0 +1,59 @@
+// Rows by URI, as the lines of a tree. No I/O.
+
+import type { Row } from "./traffic.js";
+
+export interface Line {
+  uri: string;
+  name: string;
+  depth: number;
+  hasChildren: boolean;
+  /** With all below it. */
+  perSecond: number;
+  /** Absent where only URIs below it have had messages. */
+  row: Row | undefined;
+}
+
+interface Node {
+  children: Map<string, Node>;
+  perSecond: number;
+  row?: Row;
+}
+
+const order = new Intl.Collator("en", { numeric: true });
+
+/** Keeps the URIs that hold every word of the filter, in any case. A filter opens all folders. */
+export function lines(rows: Row[], filter: string, collapsed: ReadonlySet<string>): Line[] {
+  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
+  const root: Node = { children: new Map(), perSecond: 0 };
+  for (const row of rows.filter(({ uri }) =>
+    words.every((word) => uri.toLowerCase().includes(word)),
+  )) {
+    let node = root;
+    for (const name of row.uri.slice(1).split("/")) {
+      const child = node.children.get(name) ?? { children: new Map(), perSecond: 0 };
+      node.children.set(name, child);
+      node = child;
+      node.perSecond += row.perSecond;
+    }
+    node.row = row;
+  }
+  const below = (parent: Node, prefix: string, depth: number): Line[] =>
+    [...parent.children]
+      .sort(([a], [b]) => order.compare(a, b))
+      .flatMap(([name, node]) => {
+        const [uri, { perSecond, row, children }] = [`${prefix}/${name}`, node];
+        const line = {
+          uri,
+          name: name || "/",
+          depth,
+          hasChildren: children.size > 0,
+          perSecond,
+          row,
+        };
+        return [
+          line,
+          ...(collapsed.has(uri) && words.length === 0 ? [] : below(node, uri, depth + 1)),
+        ];
+      });
+  return below(root, "", 0);
+}

@@ -1,0 +1,25 @@
+export { Bus, type BusMessage, type BusNotice, type BusSubscription } from "./bus.js";
+export type { Header, Response, Seq } from "./envelope.js";
+export { FlowError, type FlowErrorKind } from "./error.js";
+export {
+  Flow,
+  type Delivery,
+  type Limits,
+  type Outgoing,
+  type Received,
+  type Responder,
+} from "./flow.js";
+export { Status } from "./generated/fims/flow/status.js";
+export {
+  fromB3,
+  fromB3Headers,
+  fromTraceparent,
+  toB3,
+  toB3Headers,
+  toTraceparent,
+  type Trace,
+} from "./trace.js";
+export { portTransport, workerTransport } from "./transports/port.js";
+export type { Listener, Transport } from "./transports/transport.js";
+export { connectWebSocket, webSocketTransport } from "./transports/websocket.js";
+export { receivePort, windowTransport } from "./transports/window.js";

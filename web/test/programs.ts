@@ -1,0 +1,44 @@
+// The Rust programs, as `scripts/test` has built them.
+
+import { spawn } from "node:child_process";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { createInterface } from "node:readline";
+
+const built = resolve("..", process.env.CARGO_TARGET_DIR ?? "target", "debug");
+
+/** Starts programs that share a socket, and ends them with the test. */
+export function programs(test) {
+  const folder = mkdtempSync(join(tmpdir(), "fims-"));
+  const env = { ...process.env, FIMS_SOCKET: join(folder, "fims.socket") };
+  const children = [];
+  test.after(() => {
+    for (const child of children) child.kill("SIGKILL");
+    rmSync(folder, { recursive: true });
+  });
+  const run = (program, ...args) => {
+    children.push(spawn(join(built, program), args, { env, cwd: folder }));
+    return children.at(-1);
+  };
+  const gateway = async (...flags) => {
+    const child = run(
+      "fims-gateway",
+      ...(flags.includes("--listen") ? [] : ["--listen", "127.0.0.1:0"]),
+      ...flags,
+    );
+    return { child, url: await line(child.stderr, /listening on (\S+)/) };
+  };
+  const broker = () => line(run("fims_server", "--workers", "1").stderr, /(listening)/);
+  return { folder, run, gateway, broker };
+}
+
+/** Gives the first group of the first line that matches. */
+export function line(stream, pattern: RegExp): Promise<string> {
+  return new Promise((found, failed) => {
+    let all = "";
+    createInterface(stream)
+      .on("line", (text) => (pattern.test(text) ? found(pattern.exec(text)[1]) : (all += text)))
+      .on("close", () => failed(new Error(`no line matches ${pattern} in: ${all}`)));
+  });
+}
