@@ -356,3 +356,16 @@ async fn over_fims_a_goodbye_is_not_returned_to_the_next_flow() {
     send(&Flow::new(bus.end("/b", "/a").await), "open").await.unwrap();
     assert_eq!(text_of(&message(&next).await.0), "open");
 }
+
+#[tokio::test]
+async fn a_transport_whose_peer_has_vanished_keeps_saying_so() {
+    for [near, far] in [Transport::channel(), websocket().await] {
+        drop(far);
+        let (mut outlet, _inlet) = near.split();
+        while outlet.send(Bytes::new()).await.is_ok() {}
+        for _ in 0..3 {
+            assert!(matches!(outlet.send(Bytes::new()).await, Err(Error::Closed)));
+        }
+        let _ = outlet.close().await;
+    }
+}

@@ -1,6 +1,7 @@
 //! Transports move whole buffers, in order, and know nothing of what is in them.
 
 mod bus;
+mod closing;
 #[cfg(feature = "websocket")]
 mod websocket;
 
@@ -9,10 +10,11 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use futures_util::{Sink, Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
 
+use self::closing::Closing;
 use super::Error;
 
 /// The buffers in flight on an in-process channel, each way.
@@ -53,7 +55,7 @@ impl Transport {
         [(to_second, first), (to_first, second)].map(|(sender, mut receiver)| {
             let inlet = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
             Self::new(
-                PollSender::new(sender).sink_map_err(|_| Error::Closed),
+                Closing { sink: PollSender::new(sender), wrap: std::convert::identity },
                 inlet,
                 i32::MAX as usize,
             )

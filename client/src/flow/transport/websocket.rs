@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::future::ready;
-use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{WebSocketStream, connect_async_with_config};
 
-use super::Transport;
+use super::{Closing, Transport};
 use crate::flow::Error;
 
 impl Transport {
@@ -23,9 +23,7 @@ impl Transport {
         let bytes_max =
             [config.max_message_size, config.max_frame_size].into_iter().flatten().min();
         let (outlet, inlet) = socket.split();
-        let outlet = outlet
-            .sink_map_err(|_| Error::Closed)
-            .with(|buffer| ready(Ok(Message::Binary(buffer))));
+        let outlet = Closing { sink: outlet, wrap: Message::Binary };
         // It cannot go on after an error, and need not wait for the other side to drop it.
         let inlet = inlet.take_while(|next| ready(!matches!(next, Ok(Message::Close(_)))));
         let inlet = inlet.scan(false, |has_failed, next| {
