@@ -392,35 +392,39 @@ function identifierOf(buffer) {
   return buffer.length < 8 ? void 0 : String.fromCharCode(...buffer.subarray(4, 8));
 }
 var Table = class _Table {
-  #buffer;
+  /** Exactly the buffer, which may be part of a larger one. */
+  #view;
   #start;
   #vtable;
+  #vtableBytes;
   /** The root of a buffer, which may lie at any address. */
   static root(buffer) {
-    return new _Table(buffer, follow(buffer, 0));
+    const view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
+    return new _Table(view, follow(view, 0));
   }
-  constructor(buffer, start) {
-    const vtable = start - view(buffer, start, 4).getInt32(0, true);
-    this.#buffer = buffer;
+  constructor(view, start) {
+    this.#view = view;
     this.#start = start;
-    this.#vtable = view(buffer, vtable, view(buffer, vtable, 2).getUint16(0, true));
+    this.#vtable = start - view.getInt32(within(view, start, 4), true);
+    this.#vtableBytes = view.getUint16(within(view, this.#vtable, 2), true);
+    within(view, this.#vtable, this.#vtableBytes);
   }
   /** A scalar or a struct of this size. */
   fixed(field, bytes) {
-    const place = this.#place(field);
-    return place === void 0 ? void 0 : view(this.#buffer, place, bytes);
+    const [view, place] = [this.#view, this.#place(field)];
+    if (place === void 0) return void 0;
+    return new DataView(view.buffer, view.byteOffset + within(view, place, bytes), bytes);
   }
   table(field) {
     const start = this.#target(field);
-    return start === void 0 ? void 0 : new _Table(this.#buffer, start);
+    return start === void 0 ? void 0 : new _Table(this.#view, start);
   }
   /** A `[ubyte]`, as a view into the buffer. */
   bytes(field) {
-    const start = this.#target(field);
+    const [view, start] = [this.#view, this.#target(field)];
     if (start === void 0) return void 0;
-    const length = view(this.#buffer, start, 4).getUint32(0, true);
-    view(this.#buffer, start + 4, length);
-    return this.#buffer.subarray(start + 4, start + 4 + length);
+    const length = view.getUint32(within(view, start, 4), true);
+    return new Uint8Array(view.buffer, view.byteOffset + within(view, start + 4, length), length);
   }
   string(field) {
     const bytes = this.bytes(field);
@@ -432,20 +436,20 @@ var Table = class _Table {
   }
   #place(field) {
     const slot = 4 + 2 * field;
-    const offset = slot + 2 <= this.#vtable.byteLength ? this.#vtable.getUint16(slot, true) : 0;
+    const offset = slot + 2 <= this.#vtableBytes ? this.#view.getUint16(this.#vtable + slot, true) : 0;
     return offset === 0 ? void 0 : this.#start + offset;
   }
   #target(field) {
     const place = this.#place(field);
-    return place === void 0 ? void 0 : follow(this.#buffer, place);
+    return place === void 0 ? void 0 : follow(this.#view, place);
   }
 };
-function follow(buffer, place) {
-  return place + view(buffer, place, 4).getUint32(0, true);
+function follow(view, place) {
+  return place + view.getUint32(within(view, place, 4), true);
 }
-function view(buffer, start, bytes) {
-  if (start < 0 || start + bytes > buffer.length) throw damaged("an offset leads out of it");
-  return new DataView(buffer.buffer, buffer.byteOffset + start, bytes);
+function within(view, start, bytes) {
+  if (start < 0 || start + bytes > view.byteLength) throw damaged("an offset leads out of it");
+  return start;
 }
 
 // src/bus-schema.ts

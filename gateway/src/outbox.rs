@@ -50,7 +50,7 @@ impl Outbox {
         if self.shed > 0 {
             let shed = std::mem::take(&mut self.shed);
             return Some(Entry::Notice {
-                text: format!("{shed} messages were shed, as this peer is too slow"),
+                text: format!("this peer is too slow; shed here: {shed}"),
                 shed,
             });
         }

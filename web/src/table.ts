@@ -16,40 +16,44 @@ export function identifierOf(buffer: Uint8Array): string | undefined {
 
 /** Fields go by their place in the schema, from 0. An absent one is `undefined`. */
 export class Table {
-  readonly #buffer: Uint8Array;
+  /** Exactly the buffer, which may be part of a larger one. */
+  readonly #view: DataView;
   readonly #start: number;
-  readonly #vtable: DataView;
+  readonly #vtable: number;
+  readonly #vtableBytes: number;
 
   /** The root of a buffer, which may lie at any address. */
   static root(buffer: Uint8Array): Table {
-    return new Table(buffer, follow(buffer, 0));
+    const view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
+    return new Table(view, follow(view, 0));
   }
 
-  private constructor(buffer: Uint8Array, start: number) {
-    const vtable = start - view(buffer, start, 4).getInt32(0, true);
-    this.#buffer = buffer;
+  private constructor(view: DataView, start: number) {
+    this.#view = view;
     this.#start = start;
-    this.#vtable = view(buffer, vtable, view(buffer, vtable, 2).getUint16(0, true));
+    this.#vtable = start - view.getInt32(within(view, start, 4), true);
+    this.#vtableBytes = view.getUint16(within(view, this.#vtable, 2), true);
+    within(view, this.#vtable, this.#vtableBytes);
   }
 
   /** A scalar or a struct of this size. */
   fixed(field: number, bytes: number): DataView | undefined {
-    const place = this.#place(field);
-    return place === undefined ? undefined : view(this.#buffer, place, bytes);
+    const [view, place] = [this.#view, this.#place(field)];
+    if (place === undefined) return undefined;
+    return new DataView(view.buffer, view.byteOffset + within(view, place, bytes), bytes);
   }
 
   table(field: number): Table | undefined {
     const start = this.#target(field);
-    return start === undefined ? undefined : new Table(this.#buffer, start);
+    return start === undefined ? undefined : new Table(this.#view, start);
   }
 
   /** A `[ubyte]`, as a view into the buffer. */
   bytes(field: number): Uint8Array | undefined {
-    const start = this.#target(field);
+    const [view, start] = [this.#view, this.#target(field)];
     if (start === undefined) return undefined;
-    const length = view(this.#buffer, start, 4).getUint32(0, true);
-    view(this.#buffer, start + 4, length);
-    return this.#buffer.subarray(start + 4, start + 4 + length);
+    const length = view.getUint32(within(view, start, 4), true);
+    return new Uint8Array(view.buffer, view.byteOffset + within(view, start + 4, length), length);
   }
 
   string(field: number): string | undefined {
@@ -63,22 +67,23 @@ export class Table {
 
   #place(field: number): number | undefined {
     const slot = 4 + 2 * field;
-    const offset = slot + 2 <= this.#vtable.byteLength ? this.#vtable.getUint16(slot, true) : 0;
+    const offset =
+      slot + 2 <= this.#vtableBytes ? this.#view.getUint16(this.#vtable + slot, true) : 0;
     return offset === 0 ? undefined : this.#start + offset;
   }
 
   #target(field: number): number | undefined {
     const place = this.#place(field);
-    return place === undefined ? undefined : follow(this.#buffer, place);
+    return place === undefined ? undefined : follow(this.#view, place);
   }
 }
 
-function follow(buffer: Uint8Array, place: number): number {
-  return place + view(buffer, place, 4).getUint32(0, true);
+function follow(view: DataView, place: number): number {
+  return place + view.getUint32(within(view, place, 4), true);
 }
 
-/** The buffer may be part of a larger one, so the engine's own checks are not enough. */
-function view(buffer: Uint8Array, start: number, bytes: number): DataView {
-  if (start < 0 || start + bytes > buffer.length) throw damaged("an offset leads out of it");
-  return new DataView(buffer.buffer, buffer.byteOffset + start, bytes);
+/** Gives `start` if that many bytes lie there. */
+function within(view: DataView, start: number, bytes: number): number {
+  if (start < 0 || start + bytes > view.byteLength) throw damaged("an offset leads out of it");
+  return start;
 }

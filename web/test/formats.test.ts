@@ -36,7 +36,7 @@ test("each language wrote its fixture, and both are read at any address", () => 
         Buffer.from("00".repeat(shift) + hex, "hex").subarray(shift),
       );
       assert.deepEqual(header, everyPart);
-      assert.match(message.toString("latin1"), /^.{4}TEXT.*hello/s);
+      assert.match(Buffer.from(message).toString("latin1"), /^.{4}TEXT.*hello/s);
     }
   }
 });

@@ -12,7 +12,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         ledger.take(Ok(buffer.to_vec().into()));
     }
     while let Some(item) = ledger.next_item() {
-        assert!(!matches!(item, Item::Message(delivery) if delivery.message.len() > envelope.len()));
+        assert!(
+            !matches!(item, Item::Message(delivery) if delivery.message.len() > envelope.len())
+        );
     }
 
     let text = String::from_utf8_lossy(bytes);
