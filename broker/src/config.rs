@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fims_wire::{DEFAULT_SOCKET, MESSAGE_BYTES_MAX};
 
-use crate::Error;
+use crate::{AccessRules, Error};
 
 /// The broker's own answers must fit.
 const MESSAGE_BYTES_MIN: usize = 1024;
@@ -79,6 +79,8 @@ pub struct Config {
     /// The original's key file, for a bus whose clients use its encryption. There is none by
     /// default, whereas `fims_server` looks where the original does.
     pub legacy_key_file: Option<PathBuf>,
+    /// With rules, what they do not allow is denied.
+    pub access: Option<AccessRules>,
 }
 
 impl Default for Config {
@@ -98,6 +100,7 @@ impl Default for Config {
             hold_timeout: Duration::from_secs(5),
             busy_poll: Duration::ZERO,
             legacy_key_file: None,
+            access: None,
         }
     }
 }

@@ -21,6 +21,14 @@ pub enum Error {
         /// What failed.
         cause: io::Error,
     },
+    /// The access rules could not be read.
+    #[error("cannot use the access file {}: {cause}", path.display())]
+    AccessFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, and on which line.
+        cause: String,
+    },
     /// The original's key file could not be read.
     #[error("cannot read the legacy key file {}: {cause}", path.display())]
     LegacyKeyFile {

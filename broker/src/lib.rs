@@ -16,6 +16,7 @@
 //!
 //! It logs through [`tracing`] from its workers, so a subscriber should not block.
 
+mod access_file;
 mod config;
 mod driver;
 mod error;
@@ -27,7 +28,8 @@ pub mod logic;
 mod logic;
 mod server;
 
+pub use access_file::AccessRules;
 pub use config::{Config, IoDriver, Placement};
 pub use error::Error;
 pub use fims_wire::stats::Stats;
-pub use server::{Broker, Stopper};
+pub use server::{Broker, Handle};

@@ -1,8 +1,10 @@
 //! Starting and stopping the worker threads.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use tracing::{info, warn};
@@ -10,7 +12,7 @@ use tracing::{info, warn};
 use crate::driver::{self, Assignment, Connection, Listener, Registration, Shared, host};
 use crate::error::During;
 use crate::logic::{ACCEPTING_WORKER, Bus, Rules};
-use crate::{Config, Error, IoDriver, Stats, legacy_key};
+use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key};
 
 /// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Broker {
@@ -21,23 +23,52 @@ pub struct Broker {
     _listener: Arc<Listener>,
 }
 
-/// Stops a broker from another thread.
+/// Steers a broker from another thread.
 #[derive(Clone)]
-pub struct Stopper(Arc<Shared>);
+pub struct Handle(Arc<Shared>);
 
-impl Stopper {
+impl Handle {
     /// Begins the shutdown, and returns at once.
     pub fn stop(&self) {
         self.0.request_stop();
+    }
+
+    /// Replaces the access rules. Each worker applies them to its open connections when it next wakes.
+    pub fn set_access(&self, rules: Option<AccessRules>) {
+        self.0.bus.set_access(rules);
+        self.0.wake_all();
+    }
+
+    /// Wakes every worker, waits this long, and says whether all have answered or it is stopping.
+    pub fn is_responsive(&self, wait: Duration) -> bool {
+        let before = self.0.answers();
+        self.0.wake_all();
+        thread::sleep(wait);
+        self.0.bus.is_stopping()
+            || self.0.answers().iter().zip(before).all(|(&now, before)| now > before)
     }
 }
 
 impl Broker {
     /// Takes the socket and starts the workers. Clients can connect when this returns.
     pub fn start(config: &Config) -> Result<Self, Error> {
+        Self::start_with(config, || Listener::bind(config))
+    }
+
+    /// Starts on a listening socket that somebody else made, such as systemd, and leaves it open
+    /// for the next broker. The settings for the socket are not used.
+    pub fn start_on(config: &Config, socket: OwnedFd) -> Result<Self, Error> {
+        let failed = |cause| Error::Socket { path: "the inherited socket".into(), cause };
+        Self::start_with(config, || Listener::inherit(socket).map_err(failed))
+    }
+
+    fn start_with(
+        config: &Config,
+        listen: impl FnOnce() -> Result<Listener, Error>,
+    ) -> Result<Self, Error> {
         config.validate()?;
         let key = config.legacy_key_file.as_deref().map(legacy_key::load).transpose()?;
-        let listener = Arc::new(Listener::bind(config)?);
+        let listener = Arc::new(listen()?);
         let rules = Rules { message_bytes_max: carried_message_size(config)?, ..config.into() };
         let (preferred, last_resort) = match config.io {
             IoDriver::Auto => (&[IoDriver::Uring, IoDriver::Uring510][..], IoDriver::Epoll),
@@ -61,7 +92,7 @@ impl Broker {
         report_registrations(&registrations);
         info!(
             "listening on {} with {} worker(s); messages up to {} bytes",
-            config.socket.display(),
+            listener.path.display(),
             config.workers,
             rules.message_bytes_max
         );
@@ -75,12 +106,12 @@ impl Broker {
 
     /// The counters as they stand.
     pub fn stats(&self) -> Stats {
-        self.shared.bus.stats()
+        self.shared.bus.stats(Instant::now())
     }
 
-    /// A handle that makes [`wait`](Self::wait) return.
-    pub fn stopper(&self) -> Stopper {
-        Stopper(self.shared.clone())
+    /// A handle for other threads, such as one that makes [`wait`](Self::wait) return.
+    pub fn handle(&self) -> Handle {
+        Handle(self.shared.clone())
     }
 
     /// Stops accepting, routes what was already sent, delivers backlogs for up to three seconds
@@ -90,7 +121,7 @@ impl Broker {
         self.wait()
     }
 
-    /// Waits until a [`Stopper`] has been used or a worker has failed.
+    /// Waits until a [`Handle`] has stopped it or a worker has failed.
     pub fn wait(mut self) -> Result<Stats, Error> {
         self.join().map_err(Error::Worker)?;
         Ok(self.stats())
@@ -111,6 +142,7 @@ impl Broker {
         listener: &Arc<Listener>,
     ) -> Result<(Self, Vec<Registration>), Error> {
         let failed = |cause| Error::Driver { driver, cause };
+        bus.set_access(config.access.clone());
         let shared = Arc::new(Shared::new(bus).map_err(failed)?);
         let mut broker = Self { shared, workers: Vec::new(), driver, _listener: listener.clone() };
         let cpus = host::allowed_cpus();

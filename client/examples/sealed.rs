@@ -1,7 +1,7 @@
 //! Shows one sealed message as a client with the key sees it, and as one without.
 //!
 //! ```sh
-//! (umask 077; openssl rand -hex 32 > site.key)
+//! fims keygen site.key
 //! cargo run -p fims-client --example sealed site.key
 //! ```
 

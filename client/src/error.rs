@@ -60,8 +60,8 @@ pub enum Error {
     /// The subscriptions do not fit a list. Nothing was sent.
     #[error(transparent)]
     Subscriptions(#[from] subscription::EncodeError),
-    /// The broker turned the subscriptions down, in these words. The previous ones still hold.
-    #[error("the broker refused the subscription: {}", .0.escape_debug())]
+    /// The broker turned subscriptions, or a look at its counters, down in these words. Nothing changed.
+    #[error("the broker refused: {}", .0.escape_debug())]
     Refused(String),
     /// The broker turned the subscriptions down, as it does not have this client's legacy key.
     #[error("the subscription was refused over the legacy key: {0}")]
@@ -87,6 +87,14 @@ pub enum Error {
         /// The request's uri.
         uri: Vec<u8>,
         /// The request's replyto.
+        replyto: Vec<u8>,
+    },
+    /// The broker's access rules kept a message of this client's from being routed.
+    #[error("the access rules denied a message to {}", uri.escape_ascii())]
+    Denied {
+        /// The message's uri.
+        uri: Vec<u8>,
+        /// Its replyto.
         replyto: Vec<u8>,
     },
     /// A message was skipped, as its body is plain, altered or sealed with another key.

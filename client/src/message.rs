@@ -49,6 +49,17 @@ impl<'a> Message<'a> {
         Self(Frame { username: username.as_ref(), ..self.0 })
     }
 
+    /// Sends it under another name than the client's own, as when replaying.
+    #[inline]
+    pub fn process_name(self, process_name: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self(Frame { process_name: process_name.as_ref(), ..self.0 })
+    }
+
+    /// Fails as a send would on any broker: for a field that is missing, reserved or too long.
+    pub fn check(&self) -> Result<(), Error> {
+        Ok(self.signed(b"")?.header(fims_wire::Dialect::Long).map(drop)?)
+    }
+
     /// The frame, if a broker would route it.
     #[inline(always)]
     pub(crate) fn signed(&self, process_name: &'a [u8]) -> Result<Frame<'a>, Error> {
@@ -56,7 +67,8 @@ impl<'a> Message<'a> {
             Frame { method: [], .. } => Err(Error::MissingField("method")),
             Frame { uri: [], .. } => Err(Error::MissingField("uri")),
             frame if frame.is_for_broker() => Err(Error::ReservedMethod),
-            frame => Ok(Frame { process_name, ..frame }),
+            frame @ Frame { process_name: [], .. } => Ok(Frame { process_name, ..frame }),
+            frame => Ok(frame),
         }
     }
 }

@@ -38,7 +38,7 @@ impl Options {
             socket: var_os(SOCKET_VARIABLE)
                 .and_then(named)
                 .unwrap_or_else(|| DEFAULT_SOCKET.into()),
-            features: Features::GAP | Features::NO_RESPONDERS | Features::FLUSH,
+            features: Features::GAP | Features::NO_RESPONDERS | Features::DENIED | Features::FLUSH,
             answer_timeout: Duration::from_secs(5),
             busy_poll: Duration::ZERO,
             reconnects: true,
@@ -53,7 +53,7 @@ impl Options {
         Self { socket: socket.into(), ..self }
     }
 
-    /// Asks for these extensions too. `GAP`, `NO_RESPONDERS` and `FLUSH` are asked for by default.
+    /// Asks for these extensions too. By default `GAP`, `NO_RESPONDERS`, `DENIED` and `FLUSH` are.
     /// A broker that lacks some grants fewer, which [`features`](crate::Sender::features) shows.
     pub fn features(self, features: Features) -> Self {
         Self { features: self.features | features, ..self }

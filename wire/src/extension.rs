@@ -10,6 +10,9 @@ pub const GAP: &[u8] = b"sub+gap";
 /// From the broker: the request with this uri and replyto matched no subscription.
 pub const NO_RESPONDERS: &[u8] = b"sub+no-responders";
 
+/// From the broker: the access rules kept the message with this uri and replyto from being routed.
+pub const DENIED: &[u8] = b"sub+denied";
+
 /// Answered in kind, with the same uri field, once all sent before it has been routed.
 pub const FLUSH: &[u8] = b"sub+flush";
 
@@ -35,16 +38,19 @@ bitflags::bitflags! {
         const LOSSLESS = 1 << 4;
         /// The client may read the broker's counters.
         const STATS = 1 << 5;
+        /// The broker says when its access rules deny a message.
+        const DENIED = 1 << 6;
     }
 }
 
-const NAMES: [(Features, &str); 6] = [
+const NAMES: [(Features, &str); 7] = [
     (Features::BATCH, "batch"),
     (Features::GAP, "gap"),
     (Features::NO_RESPONDERS, "no-responders"),
     (Features::FLUSH, "flush"),
     (Features::LOSSLESS, "lossless"),
     (Features::STATS, "stats"),
+    (Features::DENIED, "denied"),
 ];
 
 impl Features {

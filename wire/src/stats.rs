@@ -37,6 +37,10 @@ counters! {
         control: u64,
         /// Were skipped: wrong lengths, a missing field, or over the message limit.
         malformed: u64,
+        /// Were not allowed by the access rules.
+        denied: u64,
+        /// Of the control frames, those that the access rules turned down.
+        control_denied: u64,
         /// The size of their packets.
         bytes: u64,
     }
@@ -89,9 +93,9 @@ counters! {
 }
 
 impl Inbound {
-    /// Whether every frame received is routed, unrouted, control or malformed.
+    /// Whether every frame received is routed, unrouted, control, malformed or denied.
     pub fn adds_up(&self) -> bool {
-        self.received == self.routed + self.unrouted + self.control + self.malformed
+        self.received == self.routed + self.unrouted + self.control + self.malformed + self.denied
     }
 }
 
@@ -126,14 +130,38 @@ pub struct ClientStats {
     pub pid: u32,
     /// Its user.
     pub uid: u32,
+    /// Its group.
+    pub gid: u32,
     /// The worker that reads the connection.
     pub worker: usize,
     /// How many distinct URIs it subscribes to.
     pub subscriptions: usize,
+    /// The first 40 of them.
+    pub uris: Vec<String>,
     /// What it sent.
     pub inbound: Inbound,
     /// What was sent to it.
     pub outbound: Outbound,
+}
+
+/// A message other than a `pub`, or with a replyto, that matched nobody. Its text is escaped as a
+/// client's name is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct UnheardRequest {
+    /// Its method.
+    pub method: String,
+    /// Its uri.
+    pub uri: String,
+    /// Its process name.
+    pub name: String,
+    /// How many such there were, while it has been among the latest.
+    pub count: u64,
+    /// The process that sent the last of them.
+    pub pid: u32,
+    /// How long ago that was.
+    pub age_ms: u64,
 }
 
 /// The whole broker since it started.
@@ -151,4 +179,8 @@ pub struct Stats {
     pub disconnects: BTreeMap<String, u64>,
     /// The connections that are open.
     pub clients: Vec<ClientStats>,
+    /// Up to 20 requests that nobody received, the latest first.
+    pub unheard: Vec<UnheardRequest>,
+    /// What may wait for one subscriber.
+    pub backlog_bytes_max: u64,
 }

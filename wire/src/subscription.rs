@@ -61,6 +61,8 @@ pub enum Refusal<'a> {
     NoUris,
     /// This URI is not [subscribable](uri::is_subscribable).
     InvalidUri(&'a [u8]),
+    /// The access rules let nothing at or below this URI be heard.
+    NotAllowed(&'a [u8]),
     /// The list, or the frame round it, cannot be read.
     Malformed,
 }
@@ -72,6 +74,7 @@ impl Refusal<'_> {
             Self::NoData => b"Subscribe did not have data.".to_vec(),
             Self::NoUris => b"No uris to subscribe to.".to_vec(),
             Self::InvalidUri(uri) => [b"Invalid Uri: ", uri].concat(),
+            Self::NotAllowed(what) => [b"Not allowed: ", what].concat(),
             Self::Malformed => b"Malformed subscription.".to_vec(),
         }
     }

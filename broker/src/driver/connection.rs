@@ -51,7 +51,7 @@ impl Connection {
         if status != 0 {
             return Err(io::Error::last_os_error()).during("SO_PEERCRED");
         }
-        Ok(Credentials { pid: found.pid as u32, uid: found.uid })
+        Ok(Credentials { pid: found.pid as u32, uid: found.uid, gid: found.gid })
     }
 
     pub fn explain_zero(&self) -> Zero {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -66,6 +67,7 @@ pub fn run(
                 acceptor.listener.refuse_newcomers();
             }
             worker.handle_wake(driver.writer());
+            shared.answers[assignment.index].fetch_add(1, Ordering::Relaxed);
         }
         if fired[Signal::Timer as usize] {
             timer.clear();

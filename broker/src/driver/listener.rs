@@ -1,14 +1,16 @@
 //! The listening socket, its file, and the lock that makes it ours.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::sockopt::{self, Timeout, set_socket_timeout};
 use rustix::net::{
     self, AddressFamily, RecvFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
 };
@@ -51,9 +53,11 @@ impl Drop for OwnedPath {
 
 /// The fields drop in order, so the lock is released last.
 pub struct Listener {
-    _socket_file: OwnedPath,
+    /// Absent, as the lock is, for a socket that somebody else made and keeps.
+    socket_file: Option<OwnedPath>,
     socket: OwnedFd,
-    _lock: (OwnedPath, File),
+    _lock: Option<(OwnedPath, File)>,
+    pub path: PathBuf,
 }
 
 impl Listener {
@@ -66,6 +70,18 @@ impl Listener {
         }
     }
 
+    pub fn inherit(socket: OwnedFd) -> io::Result<Self> {
+        let address = SocketAddrUnix::try_from(net::getsockname(&socket)?)?;
+        if sockopt::socket_type(&socket)? != SocketType::SEQPACKET
+            || !sockopt::socket_acceptconn(&socket)?
+        {
+            return Err(io::Error::other("it is not a listening packet socket"));
+        }
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        let path = OsStr::from_bytes(address.path_bytes().unwrap_or(b"an abstract socket")).into();
+        Ok(Self { socket_file: None, socket, _lock: None, path })
+    }
+
     /// Gives `None` when nobody is waiting.
     pub(super) fn accept(&self) -> io::Result<Option<(Connection, Credentials)>> {
         match net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
@@ -75,9 +91,11 @@ impl Listener {
         }
     }
 
-    /// Makes further connections fail at once.
+    /// Makes further connections fail at once. On an inherited socket they wait for the next broker.
     pub(super) fn refuse_newcomers(&self) {
-        let _ = net::shutdown(&self.socket, Shutdown::Read);
+        if self.socket_file.is_some() {
+            let _ = net::shutdown(&self.socket, Shutdown::Read);
+        }
     }
 
     fn bind_if_free(config: &Config) -> io::Result<Option<Self>> {
@@ -104,7 +122,12 @@ impl Listener {
         fs::set_permissions(path, Permissions::from_mode(config.socket_mode))
             .during("setting its mode")?;
         net::listen(&socket, PENDING_CONNECTIONS_MAX).during("listen")?;
-        Ok(Some(Self { _socket_file: socket_file, socket, _lock: lock }))
+        Ok(Some(Self {
+            socket_file: Some(socket_file),
+            socket,
+            _lock: Some(lock),
+            path: path.clone(),
+        }))
     }
 }
 

@@ -12,6 +12,7 @@ mod uring;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -36,6 +37,8 @@ pub struct Shared {
     rules: Rules,
     /// An eventfd for each worker.
     bells: Vec<OwnedFd>,
+    /// How often each has answered its bell.
+    answers: Vec<AtomicU64>,
 }
 
 impl Shared {
@@ -43,11 +46,24 @@ impl Shared {
         let rules = bus.rules;
         let bell = |_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).during("eventfd");
         let bells = (0..rules.workers).map(bell).collect::<io::Result<_>>()?;
-        Ok(Self { bus: Arc::new(bus), rules, bells })
+        Ok(Self {
+            bus: Arc::new(bus),
+            rules,
+            bells,
+            answers: (0..rules.workers).map(|_| AtomicU64::new(0)).collect(),
+        })
     }
 
     pub fn request_stop(&self) {
         self.bus.request_stop();
+        self.wake_all();
+    }
+
+    pub fn answers(&self) -> Vec<u64> {
+        self.answers.iter().map(|count| count.load(Ordering::Relaxed)).collect()
+    }
+
+    pub fn wake_all(&self) {
         (0..self.bells.len()).for_each(|worker| self.wake(worker));
     }
 

@@ -12,11 +12,13 @@ use fims_wire::stats::{Io, Stats};
 use fims_wire::{Dialect, legacy};
 use slab::Slab;
 
+use super::access::Permit;
 use super::peer::{Credentials, Peer, Reason};
 use super::session::Session;
 use super::sync::{AtomicBool, AtomicUsize, Mutex, Ordering, Snapshot, snapshot_of};
 use super::table::Table;
-use crate::{Config, Placement};
+use super::unheard::Unheard;
+use crate::{AccessRules, Config, Placement};
 
 /// The settings that the logic follows. [`Config`] describes them.
 #[derive(Clone, Copy, Debug)]
@@ -79,6 +81,9 @@ struct Registry<S> {
 pub struct Bus<S> {
     pub(crate) rules: Rules,
     pub(super) legacy_key: Option<legacy::Key>,
+    pub(super) unheard: Mutex<Unheard>,
+    /// With a count of its changes.
+    access: Mutex<(u64, Option<AccessRules>)>,
     pub(super) table: Snapshot<Table<Subscriber<S>>>,
     /// Held from reading the table to publishing its successor.
     pub(super) table_editor: Mutex<()>,
@@ -101,6 +106,8 @@ impl<S> Bus<S> {
         Self {
             rules,
             legacy_key: None,
+            unheard: Mutex::new(Unheard::default()),
+            access: Mutex::new((0, None)),
             table: snapshot_of(Table::default()),
             table_editor: Mutex::new(()),
             desks: (0..rules.workers).map(|_| desk().into()).collect(),
@@ -121,6 +128,20 @@ impl<S> Bus<S> {
         Self { legacy_key, ..self }
     }
 
+    /// Replaces the access rules. The caller wakes the workers, which apply them to open connections.
+    pub fn set_access(&self, rules: Option<AccessRules>) {
+        let mut access = self.access.lock();
+        *access = (access.0 + 1, rules);
+    }
+
+    pub(super) fn access_changes(&self) -> u64 {
+        self.access.lock().0
+    }
+
+    pub(super) fn permit(&self, credentials: Credentials) -> Option<Permit> {
+        self.access.lock().1.as_ref().map(|rules| Permit::new(&rules.0, credentials))
+    }
+
     /// Begins the shutdown. The caller wakes the workers.
     pub fn request_stop(&self) {
         self.is_stopping.store(true, Ordering::Release);
@@ -137,11 +158,13 @@ impl<S> Bus<S> {
     }
 
     /// The counters. Each client's add up, and so their sum does.
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self, now: Instant) -> Stats {
         let registry = self.registry.lock();
         let mut stats = registry.retired.clone();
         stats.clients = registry.open.iter().map(|(_, peer)| peer.stats()).collect();
         drop(registry);
+        stats.unheard = self.unheard.lock().report(now);
+        stats.backlog_bytes_max = self.rules.backlog_bytes as u64;
         stats.clients.sort_unstable_by_key(|client| client.id);
         for client in &stats.clients {
             stats.inbound += client.inbound;

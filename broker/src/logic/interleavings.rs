@@ -195,7 +195,7 @@ fn a_delivery_to_a_closing_client_is_counted_once() {
         |listener| listener.worker.handle_input_ended(&mut Pen, 0, None),
         |sender| sender.send("pub", "/a", b"1"),
         |bus, listener, _| {
-            let stats = bus.stats();
+            let stats = bus.stats(Instant::now());
             assert!(stats.outbound.adds_up() && stats.outbound.deliveries == stats.inbound.routed);
             assert_eq!(stats.outbound.written as usize, listener.heard().len() - 1);
         },

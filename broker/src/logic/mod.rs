@@ -5,6 +5,7 @@
 //! driver lends a [`Writer`] that never waits. No write is ever in flight between two calls.
 #![forbid(unsafe_code)]
 
+mod access;
 mod backlog;
 mod bus;
 mod courier;
@@ -20,11 +21,13 @@ mod session;
 mod staging;
 mod sync;
 mod table;
+mod unheard;
 mod watchlist;
 mod worker;
 
 use std::sync::Arc;
 
+pub(crate) use self::access::Rule;
 pub use bus::{Bus, Rules};
 pub use packets::{PACKETS_MAX, Packets};
 pub use peer::{Credentials, Peer};

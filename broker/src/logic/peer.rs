@@ -1,12 +1,16 @@
 //! What every worker may know of one connection.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use fims_wire::stats::{ClientStats, Inbound};
 
 use super::outbox::Outbox;
+use super::session::Interest;
 use super::sync::{AtomicBool, AtomicU8, AtomicUsize, Mutex, Ordering};
+
+/// More than a real program has, and it keeps the counters small.
+const URIS_SHOWN_MAX: usize = 40;
 
 const INPUT_ENDED: u8 = 1;
 const INPUT_AWAITED: u8 = 2;
@@ -18,6 +22,8 @@ pub struct Credentials {
     pub pid: u32,
     /// Its effective user.
     pub uid: u32,
+    /// Its effective group.
+    pub gid: u32,
 }
 
 /// Why a connection ended.
@@ -56,9 +62,11 @@ impl Reason {
 pub struct Profile {
     pub inbound: Inbound,
     pub worker: usize,
-
+    pub interests: Arc<[Interest]>,
     /// Some worker is reporting this client's malformed frames.
     pub is_watched: bool,
+    /// The same for what it is denied.
+    pub are_denials_watched: bool,
 }
 
 /// One connection.
@@ -72,7 +80,7 @@ pub struct Peer<S> {
     pub(super) profile: Mutex<Profile>,
     /// The outbox's charge, readable without its lock.
     pub(super) backlog_bytes: AtomicUsize,
-    credentials: Credentials,
+    pub(super) credentials: Credentials,
     /// Escaped, so that it is safe wherever it is shown.
     name: OnceLock<String>,
     input: AtomicU8,
@@ -126,12 +134,14 @@ impl<S> Peer<S> {
         let mut stats = ClientStats::default();
         stats.id = self.id;
         stats.name = self.name.get().cloned().unwrap_or_default();
-        (stats.pid, stats.uid) = (self.credentials.pid, self.credentials.uid);
+        Credentials { pid: stats.pid, uid: stats.uid, gid: stats.gid } = self.credentials;
         let outbox = self.outbox.lock();
         (stats.outbound, stats.subscriptions) = (outbox.counts(), outbox.subscriptions);
         drop(outbox);
         let profile = self.profile.lock();
         (stats.inbound, stats.worker) = (profile.inbound, profile.worker);
+        let shown = profile.interests.iter().take(URIS_SHOWN_MAX);
+        stats.uris = shown.map(|interest| format!("/{}", interest.uri.escape_ascii())).collect();
 
         stats
     }

@@ -1,5 +1,6 @@
 //! The fast path: from a packet's frames to their subscribers.
 
+mod access;
 mod control;
 
 use std::sync::Arc;
@@ -74,7 +75,10 @@ impl<S: Socket> Router<S> {
         }
         match session.dialect {
             _ if is_oversized => self.skip(turn, session, packet, Flaw::Oversized),
-            Some(dialect) => self.take_frames(turn, source, session, dialect),
+            Some(dialect) if session.permit.is_none() => {
+                self.take_frames::<false>(turn, source, session, dialect)
+            }
+            Some(dialect) => self.take_frames::<true>(turn, source, session, dialect),
             None => {
                 let flaw = Frame::parse(packet, Dialect::Long).err().unwrap_or(Malformed::CutShort);
                 self.skip(turn, session, packet, flaw.into());
@@ -104,7 +108,8 @@ impl<S: Socket> Router<S> {
         self.stats_document = None;
     }
 
-    fn take_frames(
+    /// Compiled twice, so that a bus without access rules pays nothing for them.
+    fn take_frames<const HAS_RULES: bool>(
         &mut self,
         turn: &mut Turn<'_, impl Writer<S>>,
         source: usize,
@@ -127,7 +132,7 @@ impl<S: Socket> Router<S> {
                 self.skip(turn, session, rest, Flaw::Missing(field));
             } else if frame.is_for_broker() {
                 self.take_control(turn, session, &frame, dialect);
-            } else {
+            } else if !HAS_RULES || self.admit(turn, session, &frame, dialect) {
                 let (start, end) = (packet.len() - rest.len(), packet.len() - after.len());
                 let run = Run {
                     source: source as u32,
@@ -136,7 +141,9 @@ impl<S: Socket> Router<S> {
                     frames: 1,
                     lossless_sender,
                 };
-                if let Some(alike) = self.route(turn, &table, session, &frame, run) {
+                if let Some(alike) = self.route(turn, &table, session, &frame, run)
+                    && !HAS_RULES
+                {
                     let frames = take_alike(&mut after, alike, frame.is_pub());
                     self.staging.extend_last((packet.len() - after.len()) as u32, frames);
                     self.tally.received += u64::from(frames);
@@ -154,7 +161,7 @@ impl<S: Socket> Router<S> {
     }
 
     /// Stages one frame. If it went somewhere unconverted, says which URIs would go the same way.
-    #[inline]
+    #[inline(always)]
     fn route<'a>(
         &mut self,
         turn: &mut Turn<'_, impl Writer<S>>,
@@ -183,7 +190,9 @@ impl<S: Socket> Router<S> {
             self.tally.routed += 1;
         } else {
             self.tally.unrouted += 1;
-            self.report_no_responders(turn, session, frame);
+            if !is_pub || !frame.replyto.is_empty() {
+                self.report_unheard(turn, session, frame);
+            }
         }
         (is_routed && converted.is_none()).then_some(alike)
     }

@@ -7,6 +7,7 @@ use fims_wire::extension::Features;
 use fims_wire::subscription::Subscription;
 use fims_wire::{Dialect, FIELD_BYTES_MAX, Greeting, LAYOUT_VERSION, uri};
 
+use super::access::Permit;
 use super::peer::{Peer, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,8 +49,12 @@ pub struct Session<S> {
     /// Unknown until a frame's lengths add up.
     pub dialect: Option<Dialect>,
     pub features: Features,
-    /// Sorted, with each URI once.
-    pub interests: Vec<Interest>,
+    /// What it subscribed to. Sorted, with each URI once.
+    pub asked: Arc<[Interest]>,
+    /// What the access rules leave of that, which is what the table has.
+    pub interests: Arc<[Interest]>,
+    /// Absent when there are no access rules.
+    pub permit: Option<Permit>,
     pub hold: Option<Hold<S>>,
     pub moving_to: Option<usize>,
     pub opened_at: Instant,
@@ -66,13 +71,21 @@ impl<S> Session<S> {
             reading: Reading::Stopped,
             dialect: None,
             features: Features::empty(),
-            interests: Vec::new(),
+            asked: Arc::default(),
+            interests: Arc::default(),
+            permit: None,
             hold: None,
             moving_to: None,
             opened_at: now,
             has_sent_frame: false,
             work: 0,
         }
+    }
+
+    pub fn allowed_interests(&self) -> Arc<[Interest]> {
+        self.permit
+            .as_ref()
+            .map_or_else(|| self.asked.clone(), |permit| permit.narrow(&self.asked).into())
     }
 
     /// Takes the next packet of the handshake.
@@ -94,12 +107,18 @@ impl<S> Session<S> {
     }
 }
 
-/// Of two entries for one URI, the one that hears more is kept.
+impl Interest {
+    pub fn new(uri: &[u8], pub_only: bool) -> Self {
+        Self { uri: uri::segments(uri).collect::<Vec<_>>().join(&b'/').into(), pub_only }
+    }
+}
+
 pub fn interests_in<'a>(list: impl Iterator<Item = Subscription<'a>>) -> Vec<Interest> {
-    let canonical = |uri| uri::segments(uri).collect::<Vec<_>>().join(&b'/').into();
-    let mut interests: Vec<_> = list
-        .map(|entry| Interest { uri: canonical(entry.uri), pub_only: entry.pub_only })
-        .collect();
+    sorted(list.map(|entry| Interest::new(entry.uri, entry.pub_only)).collect())
+}
+
+/// Of two entries for one URI, the one that hears more is kept.
+pub fn sorted(mut interests: Vec<Interest>) -> Vec<Interest> {
     interests.sort_unstable();
     interests.dedup_by(|later, earlier| later.uri == earlier.uri);
     interests

@@ -16,6 +16,8 @@ pub enum Trouble {
     Loss,
     /// Frames from the client are being skipped.
     Malformed,
+    /// The access rules are denying its frames.
+    Denial,
 }
 
 struct Watch<S> {
@@ -79,12 +81,22 @@ impl<S> Watch<S> {
                 profile.is_watched = profile.inbound.malformed > self.count_reported;
                 profile.inbound.malformed
             }
+            Trouble::Denial => {
+                let mut profile = peer.profile.lock();
+                let denials = profile.inbound.denied + profile.inbound.control_denied;
+                profile.are_denials_watched = denials > self.count_reported;
+                denials
+            }
         };
         let (lately, in_all) = (count - self.count_reported, count - self.count_at_start);
         match (self.trouble, lately) {
             (Trouble::Loss, 0) => warn!("{peer} has stopped losing messages: {in_all} were shed"),
             (Trouble::Loss, _) => {
                 warn!("{peer} is losing messages: {lately} shed lately, {in_all} so far")
+            }
+            (Trouble::Denial, 0) => warn!("{peer} is no longer being denied: {in_all} frames were"),
+            (Trouble::Denial, _) => {
+                warn!("{peer} is being denied: {lately} frames lately, {in_all} so far")
             }
             (Trouble::Malformed, 0) => {
                 warn!("{peer} has stopped sending malformed frames: {in_all} were skipped");

@@ -32,6 +32,7 @@ pub struct Worker<S> {
     holds: BTreeSet<(Instant, usize)>,
     balance: moves::Balance,
     stop_by: Option<Instant>,
+    access_changes_applied: u64,
 }
 
 impl<S: Socket> Worker<S> {
@@ -45,6 +46,7 @@ impl<S: Socket> Worker<S> {
             holds: BTreeSet::new(),
             balance: moves::Balance::new(now),
             stop_by: None,
+            access_changes_applied: 0,
         }
     }
 
@@ -153,6 +155,10 @@ impl<S: Socket> Worker<S> {
     /// Another thread has left something for this one.
     pub fn handle_wake(&mut self, writer: &mut impl Writer<S>) {
         self.begin_shutdown_if_asked();
+        let changes = self.bus().access_changes();
+        if std::mem::replace(&mut self.access_changes_applied, changes) != changes {
+            self.sessions.iter_mut().for_each(|(_, session)| self.router.apply_access(session));
+        }
         self.adopt_arrivals();
         self.release_relieved_senders();
         self.admit_newcomer(writer);
@@ -206,7 +212,9 @@ impl<S: Socket> Worker<S> {
         self.handshakes.insert(id, key);
     }
 
-    fn adopt(&mut self, session: Session<S>) -> usize {
+    fn adopt(&mut self, mut session: Session<S>) -> usize {
+        // The rules may have changed while it was between workers.
+        self.router.apply_access(&mut session);
         session.peer.profile.lock().worker = self.index();
         if self.stop_by.is_some() {
             session.peer.socket.shut_down_input();
@@ -278,7 +286,8 @@ impl<S: Socket> Worker<S> {
         // Also ends any other worker's watch on the socket.
         peer.socket.shut_down();
 
-        let skipped = peer.profile.lock().inbound.malformed;
+        let inbound = peer.profile.lock().inbound;
+        let (skipped, denied) = (inbound.malformed, inbound.denied + inbound.control_denied);
         let mut line = format!("{peer} is disconnected: {}", reason.name());
         if shed.total() > 0 {
             line += &format!("; messages shed: {}", describe(&shed));
@@ -286,8 +295,11 @@ impl<S: Socket> Worker<S> {
         if skipped > 0 {
             line += &format!("; malformed frames skipped: {skipped}");
         }
+        if denied > 0 {
+            line += &format!("; frames denied: {denied}");
+        }
         let is_orderly = matches!(reason, Reason::ClosedByClient | Reason::Shutdown);
-        if !is_orderly || skipped > 0 || shed.total() > shed.disconnected {
+        if !is_orderly || skipped + denied > 0 || shed.total() > shed.disconnected {
             warn!("{line}");
         } else if shed.total() > 0 {
             info!("{line}");

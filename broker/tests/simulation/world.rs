@@ -89,7 +89,7 @@ impl World {
             }
         }
         self.shut_down();
-        let stats = self.bus.stats();
+        let stats = self.bus.stats(Instant::now());
         self.model.audit(&self.clients, &stats);
         let shed = stats.outbound.shed;
         let is_adaptive = self.rules.placement == Placement::Adaptive;
@@ -177,7 +177,7 @@ impl World {
 
     /// Gives the number of workers in use.
     fn check_counters(&self) -> usize {
-        let stats = self.bus.stats();
+        let stats = self.bus.stats(Instant::now());
         assert!(
             stats
                 .clients

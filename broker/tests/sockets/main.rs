@@ -17,6 +17,7 @@ macro_rules! on_each_driver {
     };
 }
 
+mod access;
 mod extensions;
 mod handshake;
 mod legacy;
@@ -29,3 +30,4 @@ mod routing;
 mod server;
 mod startup;
 mod subscribing;
+mod systemd;

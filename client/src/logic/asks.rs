@@ -88,7 +88,9 @@ impl Asks {
         if (part.method, part.uri) == (extension::STATS, extension::STATS_CONTINUES) {
             return None;
         }
-        let is_sound = part.method == ask.answer_method() && self.answer.len() <= ANSWER_BYTES_MAX;
+        // Any question can be refused as a subscription is.
+        let is_sound = [ask.answer_method(), b""].contains(&part.method)
+            && self.answer.len() <= ANSWER_BYTES_MAX;
         Some(if is_sound { Ok(std::mem::take(&mut self.answer)) } else { Err(Error::BadAnswer) })
     }
 }

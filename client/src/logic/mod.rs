@@ -251,6 +251,13 @@ impl Core {
                     self.queues.deliver(&Frame { uri: frame.replyto, ..frame }, Err(error));
                 }
             }
+            extension::DENIED => {
+                let error = Error::Denied { uri: frame.uri.into(), replyto: frame.replyto.into() };
+                match self.awaited_call(frame.replyto) {
+                    Some(ticket) => self.waits.finish(ticket, Err(error)),
+                    None => self.queues.tell_all(&error),
+                }
+            }
             _ if frame.is_for_broker() => self.queues.tell_all(&Error::BadAnswer),
             _ if self.is_reply_uri(frame.uri) => self.take_reply(frame),
             _ => self.queues.deliver(&frame, self.decryptor.open(frame)),

@@ -91,7 +91,7 @@ fn without_the_extension_a_batch_is_a_frame_a_packet(kind: Kind) {
             server.hear();
         },
         |options| {
-            let subject = kind.connect(&options.features(Features::all()));
+            let subject = kind.connect(&options.features(Features::all()).reconnect(false));
             subject
                 .send_batch(&["1", "2"].map(|body| Message::new("pub", "/a").body(body)))
                 .unwrap();

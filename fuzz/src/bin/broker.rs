@@ -77,6 +77,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             }
         }
     }
-    let stats = bus.stats();
+    let stats = bus.stats(Instant::now());
     assert!(stats.inbound.adds_up() && stats.outbound.adds_up());
 });

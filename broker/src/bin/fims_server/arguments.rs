@@ -72,6 +72,14 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH", env = legacy::KEY_FILE_VARIABLE)]
     legacy_key_file: Option<OsString>,
 
+    /// A TOML file of access rules, which SIGHUP reads again; what it does not allow is denied
+    #[arg(long, value_name = "PATH")]
+    pub access_file: Option<PathBuf>,
+
+    /// Only check the access file, and exit
+    #[arg(long)]
+    pub check: bool,
+
     /// The least severe lines that go to standard error
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = levels())]
     pub log_level: LevelFilter,

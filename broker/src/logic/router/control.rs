@@ -39,7 +39,10 @@ impl<S: Socket> Router<S> {
                 self.answer(turn.writer, session, plain_answer(answer, dialect));
             }
             extension::STATS if session.features.contains(Features::STATS) => {
-                self.report_stats(turn.writer, session, dialect);
+                if session.permit.as_ref().is_none_or(|permit| permit.may_read_stats()) {
+                    return self.report_stats(turn.writer, session, dialect);
+                }
+                self.deny_control(turn.writer, session, b"stats", dialect);
             }
             _ => self.take_list(turn.writer, session, frame.body, dialect),
         }
@@ -62,13 +65,14 @@ impl<S: Socket> Router<S> {
         }
     }
 
-    #[inline]
-    pub(super) fn report_no_responders(
+    #[cold]
+    pub(super) fn report_unheard(
         &mut self,
         turn: &mut Turn<'_, impl Writer<S>>,
         session: &Session<S>,
-        &Frame { uri, replyto, .. }: &Frame<'_>,
+        frame @ &Frame { uri, replyto, .. }: &Frame<'_>,
     ) {
+        self.courier.bus.unheard.lock().note(frame, session.peer.credentials.pid, self.courier.now);
         if let Some(dialect) = session.dialect
             && session.features.contains(Features::NO_RESPONDERS)
             && !replyto.is_empty()
@@ -81,10 +85,15 @@ impl<S: Socket> Router<S> {
 
     /// Takes a connection that has ended out of the table.
     pub fn unsubscribe(&mut self, session: &mut Session<S>) {
-        if !session.interests.is_empty() {
+        self.set_interests(session, Arc::default());
+    }
+
+    /// Changes the table with no answer to the client.
+    pub(super) fn set_interests(&mut self, session: &mut Session<S>, interests: Arc<[Interest]>) {
+        if session.interests != interests {
             let bus = &self.courier.bus;
             let _editing = bus.table_editor.lock();
-            bus.table.store(edited(&bus.table.load(), session, Vec::new()));
+            bus.table.store(edited(&bus.table.load(), session, interests));
         }
     }
 
@@ -105,7 +114,16 @@ impl<S: Socket> Router<S> {
         let decrypted = key.map(|key| key.decrypt(body));
         let list = decrypted.as_ref().map_or(Some(body), Option::as_deref);
         let refusal = match list.ok_or(Refusal::Malformed).and_then(subscription::parse) {
-            Ok(list) => return self.subscribe(writer, session, interests_in(list), dialect),
+            Ok(list) => {
+                let asked = interests_in(list);
+                return match session.permit.as_ref().and_then(|permit| permit.first_denied(&asked))
+                {
+                    Some(denied) => {
+                        self.deny_control(writer, session, &[b"/", &*denied.uri].concat(), dialect)
+                    }
+                    None => self.subscribe(writer, session, asked.into(), dialect),
+                };
+            }
             Err(refusal) => refusal,
         };
         match (refusal, key) {
@@ -131,9 +149,11 @@ impl<S: Socket> Router<S> {
         &mut self,
         writer: &mut impl Writer<S>,
         session: &mut Session<S>,
-        interests: Vec<Interest>,
+        asked: Arc<[Interest]>,
         dialect: Dialect,
     ) {
+        session.asked = asked;
+        let interests = session.allowed_interests();
         let bus = self.courier.bus.clone();
         let answer = verdict(subscription::ACCEPTED, dialect, bus.legacy_key.as_ref());
         let editing = bus.table_editor.lock();
@@ -150,7 +170,7 @@ impl<S: Socket> Router<S> {
         });
     }
 
-    fn refuse(
+    pub(super) fn refuse(
         &mut self,
         writer: &mut impl Writer<S>,
         session: &Session<S>,
@@ -190,9 +210,9 @@ impl<S: Socket> Router<S> {
         session: &Session<S>,
         dialect: Dialect,
     ) {
-        let bus = &self.courier.bus;
+        let (bus, now) = (&self.courier.bus, self.courier.now);
         let make = || {
-            serde_json::to_vec(&bus.stats()).expect("counters and names always serialise").into()
+            serde_json::to_vec(&bus.stats(now)).expect("counters and names always serialise").into()
         };
         let document: Arc<[u8]> = self.stats_document.get_or_insert_with(make).clone();
         let part = Frame {
@@ -212,7 +232,7 @@ impl<S: Socket> Router<S> {
     }
 }
 
-fn plain_answer(frame: Frame<'_>, dialect: Dialect) -> Answer {
+pub(super) fn plain_answer(frame: Frame<'_>, dialect: Dialect) -> Answer {
     Answer { bytes: from_broker(frame, dialect), grants: Features::empty() }
 }
 
@@ -226,7 +246,7 @@ fn verdict(text: &[u8], dialect: Dialect, key: Option<&legacy::Key>) -> Answer {
 fn edited<S>(
     table: &Table<Subscriber<S>>,
     session: &mut Session<S>,
-    new: Vec<Interest>,
+    new: Arc<[Interest]>,
 ) -> Arc<Table<Subscriber<S>>> {
     let mut table = table.clone();
     let (peer, dialect) = (&session.peer, session.dialect.unwrap_or(Dialect::Long));
@@ -240,6 +260,7 @@ fn edited<S>(
             Subscriber { peer: peer.clone(), dialect, pub_only: interest.pub_only },
         );
     }
+    session.peer.profile.lock().interests = new.clone();
     session.interests = new;
     Arc::new(table)
 }

@@ -1,0 +1,46 @@
+//! Socket activation, readiness and the watchdog. Without systemd none of it does anything.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use fims_broker::Handle;
+use listenfd::ListenFd;
+use sd_notify::NotifyState;
+use tracing::{error, warn};
+
+/// It changes the environment, so it must be called before there is a second thread.
+pub fn inherited_socket() -> io::Result<Option<OwnedFd>> {
+    let mut inherited = ListenFd::from_env();
+    if inherited.len() > 1 {
+        return Err(io::Error::other(
+            "systemd has passed several sockets, and the broker takes one",
+        ));
+    }
+    inherited.take_custom(
+        0,
+        libc::AF_UNIX,
+        libc::SOCK_SEQPACKET,
+        "socket of ListenSequentialPacket=",
+    )
+}
+
+pub fn notify(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        warn!("cannot notify systemd: {error}");
+    }
+}
+
+/// Feeds the watchdog for as long as every worker answers.
+pub fn start_watchdog(broker: Handle) -> io::Result<()> {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return Ok(()) };
+    let interval = (limit / 4).max(Duration::from_millis(1));
+    let feed = move || loop {
+        if broker.is_responsive(interval) {
+            notify(NotifyState::Watchdog);
+        } else {
+            error!("a worker has not answered for {interval:?}");
+        }
+    };
+    std::thread::Builder::new().name("fims-watchdog".into()).spawn(feed).map(drop)
+}
