@@ -1,15 +1,17 @@
-//! What the classic tools share. This is not a public API.
+//! What the tools share. This is not a public API.
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod body;
 mod output;
 
 use std::io;
 use std::process::ExitCode;
 
 pub use arguments::Arguments;
+pub use body::read_body;
 use fims_client::Error;
-pub use output::{note, print};
+pub use output::{describe, note, print};
 
 const COMMON_HELP: &str = "
   --key-file FILE         seal bodies with this key (default: FIMS_KEY_FILE)
@@ -31,13 +33,17 @@ pub fn run(
     help: &str,
     tool: impl FnOnce(&Arguments) -> anyhow::Result<()>,
 ) -> ExitCode {
-    output::show_warnings(name);
-    let outcome = match Arguments::parse(std::env::args_os().skip(1), flags) {
+    finish(name, || match Arguments::parse(std::env::args_os().skip(1), flags) {
         Ok(Some(arguments)) => tool(&arguments),
         Ok(None) => print([help, COMMON_HELP].concat().as_bytes()).map_err(Into::into),
         Err(error) => Err(anyhow::anyhow!("{error}\n{}", help.lines().next().unwrap_or_default())),
-    };
-    match outcome {
+    })
+}
+
+/// Does a tool's work, with warnings and any failure going to standard error.
+pub fn finish(name: &'static str, work: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
+    output::show_warnings(name);
+    match work() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has what it wanted, as with `fims_listen | head`.
         Err(error)

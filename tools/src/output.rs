@@ -1,6 +1,8 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+use fims_client::Frame;
+
 /// Writes to standard output at once. A pipe or a file gets the exact bytes; a terminal gets
 /// control characters escaped, so that a message cannot take it over.
 pub fn print(text: &[u8]) -> io::Result<()> {
@@ -16,6 +18,29 @@ pub fn print(text: &[u8]) -> io::Result<()> {
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn note(line: impl Display) {
     let _ = io::stderr().write_all(for_terminal(format!("{line}\n").as_bytes()).as_bytes());
+}
+
+/// A message on one line that is safe anywhere. A body that is not text is given in hex.
+pub fn describe(frame: &Frame<'_>) -> String {
+    let mut line = format!("{} {}", frame.method.escape_ascii(), frame.uri.escape_ascii());
+    for (label, field) in
+        [("from", frame.process_name), ("as", frame.username), ("replyto", frame.replyto)]
+    {
+        if !field.is_empty() {
+            line += &format!(" {label} {}", field.escape_ascii());
+        }
+    }
+    let is_text = |text: &&str| {
+        text.chars().all(|character| !character.is_control() || "\t\r\n".contains(character))
+    };
+    match str::from_utf8(frame.body).ok().filter(is_text) {
+        Some("") => line,
+        Some(text) => format!("{line}: {}", text.replace('\r', r"\r").replace('\n', r"\n")),
+        None => {
+            let hex = base16ct::lower::encode_string(frame.body);
+            format!("{line}: ({} bytes) {hex}", frame.body.len())
+        }
+    }
 }
 
 /// Passes the client library's warnings on to standard error.

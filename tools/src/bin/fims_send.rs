@@ -1,17 +1,13 @@
 //! Sends one message, and prints the reply if one is asked for.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
 use fims_client::{Error, Message, Subscription};
-use fims_tools::{Arguments, is_skipped_message, note, print};
-use fims_wire::MESSAGE_BYTES_MAX;
+use fims_tools::{Arguments, is_skipped_message, note, print, read_body};
 
 const NAME: &str = "fims_send";
 
@@ -34,8 +30,10 @@ fn main() -> ExitCode {
 
 fn send(arguments: &Arguments) -> anyhow::Result<()> {
     let message = Message::new(arguments.require('m', "METHOD")?, arguments.require('u', "URI")?);
-    let from_file =
-        arguments.get('f').map(|path| read_body(Path::new(OsStr::from_bytes(path)))).transpose()?;
+    let from_file = arguments
+        .get('f')
+        .map(|path| read_body(Some(Path::new(OsStr::from_bytes(path)))))
+        .transpose()?;
     let message = message
         .body(from_file.as_deref().or(arguments.first_word()).unwrap_or_default())
         .username(arguments.get('n').unwrap_or_default());
@@ -56,17 +54,4 @@ fn send(arguments: &Arguments) -> anyhow::Result<()> {
     // Scripts depend on this being a success.
     note("Receive Timeout.");
     Ok(())
-}
-
-fn read_body(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut body = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MESSAGE_BYTES_MAX as u64 + 1).read_to_end(&mut body))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        body.len() <= MESSAGE_BYTES_MAX,
-        "{} is larger than any message, at over {MESSAGE_BYTES_MAX} bytes",
-        path.display()
-    );
-    Ok(body)
 }

@@ -2,6 +2,8 @@
 
 mod classic;
 mod keys;
+mod operator;
+mod recordings;
 
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -14,6 +16,9 @@ use tempfile::TempDir;
 const SEND: &str = env!("CARGO_BIN_EXE_fims_send");
 const LISTEN: &str = env!("CARGO_BIN_EXE_fims_listen");
 const ECHO: &str = env!("CARGO_BIN_EXE_fims_echo");
+
+const TRIGGER: &str = env!("CARGO_BIN_EXE_fims_trigger");
+const FIMS: &str = env!("CARGO_BIN_EXE_fims");
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

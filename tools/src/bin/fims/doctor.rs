@@ -1,0 +1,151 @@
+//! `fims doctor`. Limits are this process's own, which are the broker's if it is started alike.
+
+use std::io::ErrorKind;
+
+use anyhow::ensure;
+use bytesize::ByteSize;
+use fims_client::{Error, Features};
+use fims_tools::print;
+use fims_wire::MESSAGE_BYTES_MAX;
+use io_uring::IoUring;
+use rustix::net::{AddressFamily, SocketType, socket, sockopt};
+use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
+
+use crate::{Connection, print_json};
+
+/// A worker's buffer is just under half of this, and the broker takes half of the limit at most.
+const MEMLOCK_BYTES_PER_WORKER: u64 = 2 << 20;
+
+/// The broker's default limit on connections, and its own few.
+const DESCRIPTORS_WANTED: u64 = 16_384 + 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// The bus works, but not at its best.
+    Warning,
+    Failure,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    status: Status,
+    found: String,
+    fix: Option<String>,
+}
+
+pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
+    let findings = [io_uring(), memlock(), wmem_max()?, descriptors(), broker(connection)];
+    if is_json {
+        print_json(&findings)?;
+    } else {
+        for Finding { check, status, found, fix } in &findings {
+            let status = ["ok", "warning", "FAILURE"][*status as usize];
+            let fix = fix.as_ref().map(|fix| format!("{:22}Fix: {fix}\n", "")).unwrap_or_default();
+            print(format!("{status:9}{check:13}{found}\n{fix}").as_bytes())?;
+        }
+    }
+    ensure!(findings.iter().all(|finding| finding.status != Status::Failure), "a check has failed");
+    Ok(())
+}
+
+fn advice(check: &'static str, found: String, fix: Option<String>) -> Finding {
+    Finding { check, status: if fix.is_some() { Status::Warning } else { Status::Ok }, found, fix }
+}
+
+fn io_uring() -> Finding {
+    let recent: std::io::Result<IoUring> =
+        IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(1);
+    let (found, fix) = match recent.map(|_| "uring").or_else(|_| IoUring::new(1).map(|_| "uring-5.10")) {
+        Ok(driver) => (format!("available, for the {driver} driver"), None),
+        Err(error) => (
+            format!("not available, so the broker uses epoll: {error}"),
+            Some("sysctl -w kernel.io_uring_disabled=0; in a container, allow io_uring_* in its seccomp profile".into()),
+        ),
+    };
+    advice("io_uring", found, fix)
+}
+
+fn memlock() -> Finding {
+    let workers = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let (limit, wanted) =
+        (getrlimit(Resource::Memlock).current, workers * MEMLOCK_BYTES_PER_WORKER);
+    let shown = limit.map_or("unlimited".into(), |limit| ByteSize(limit).to_string());
+    let fix =
+        || format!("ulimit -l {}, or LimitMEMLOCK={}M in the unit", wanted >> 10, wanted >> 20);
+    let found =
+        format!("{shown}; {workers} worker(s) register their buffers with {}", ByteSize(wanted));
+    advice("memlock", found, limit.is_some_and(|limit| limit < wanted).then(fix))
+}
+
+/// By trying, since a container often cannot read the setting.
+fn wmem_max() -> anyhow::Result<Finding> {
+    let probe = socket(AddressFamily::UNIX, SocketType::SEQPACKET, None)?;
+    sockopt::set_socket_send_buffer_size(&probe, MESSAGE_BYTES_MAX)?;
+    let carried =
+        sockopt::socket_send_buffer_size(&probe)?.saturating_sub(32).min(MESSAGE_BYTES_MAX);
+    let fix = (carried < MESSAGE_BYTES_MAX)
+        .then(|| format!("sysctl -w net.core.wmem_max={MESSAGE_BYTES_MAX}"));
+    Ok(advice("wmem_max", format!("messages of up to {carried} bytes fit"), fix))
+}
+
+fn descriptors() -> Finding {
+    let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    let fix = || {
+        format!(
+            "ulimit -Hn {DESCRIPTORS_WANTED} as root, or LimitNOFILE={DESCRIPTORS_WANTED} in the unit"
+        )
+    };
+    advice(
+        "descriptors",
+        format!("the hard limit is {limit}; each client takes one"),
+        (limit < DESCRIPTORS_WANTED).then(fix),
+    )
+}
+
+fn broker(connection: &Connection) -> Finding {
+    // An empty list hears nothing, and shows whether the legacy keys agree.
+    let outcome = connection
+        .options("doctor")
+        .connect()
+        .and_then(|client| client.subscribe([""; 0]).map(|()| client));
+    let error = match outcome {
+        Ok(client) if client.features().contains(Features::FLUSH) => {
+            return advice(
+                "socket",
+                format!("fims-uring answers, and takes {} bytes", client.max_message_size()),
+                None,
+            );
+        }
+        Ok(_) => {
+            return advice(
+                "socket",
+                "the original server answers".into(),
+                Some("stop it, and start fims-uring's fims_server".into()),
+            );
+        }
+        Err(error) => error,
+    };
+    let fix = match &error {
+        Error::Connect { cause, .. } => match cause.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                "start fims_server, or name its socket in FIMS_SOCKET"
+            }
+            ErrorKind::PermissionDenied => {
+                "join the socket's group, or give the broker --socket-group"
+            }
+            _ => "see the broker's log; it may be stopped, or at its --max-connections",
+        },
+        Error::KeyFile { .. } => "make a key with fims keygen, or name another file",
+        _ => "give the broker and every client the same one key file",
+    };
+    Finding {
+        check: "socket",
+        status: Status::Failure,
+        found: error.to_string(),
+        fix: Some(fix.into()),
+    }
+}

@@ -1,0 +1,88 @@
+//! `fims`: the operator's command.
+#![forbid(unsafe_code)]
+
+mod connection;
+mod doctor;
+mod keygen;
+mod listen;
+mod recording;
+mod replay;
+mod send;
+mod stats;
+mod top;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::connection::Connection;
+
+/// Looks at a fims bus, talks on it, and records and replays it
+///
+/// The exit status is 0 for success, 1 for a failure and 2 for a wrong command line.
+#[derive(Parser)]
+#[command(name = "fims", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show the broker's totals, its clients, and the requests that nobody received
+    Stats(Output),
+    /// Show the same live, with the slowest clients first
+    Top(top::Top),
+    /// Send one message
+    Send(send::Outgoing),
+    /// Send one request, and print the reply's body
+    Request(send::Request),
+    /// Print messages as they come
+    Listen(listen::Listen),
+    /// Write messages to a file, until interrupted
+    Record(listen::Record),
+    /// Send the messages of a recording, or of what fims_listen printed
+    Replay(replay::Replay),
+    /// Make a key for sealing bodies
+    Keygen(keygen::Keygen),
+    /// Check this host and the socket, and say how to mend what is amiss
+    Doctor(Output),
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+struct Output {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, connection } = Arguments::parse();
+    fims_tools::finish("fims", || match command {
+        Command::Stats(output) => stats::run(&connection, output.json),
+        Command::Top(top) => top.run(&connection),
+        Command::Send(message) => message.send(&connection),
+        Command::Request(request) => request.run(&connection),
+        Command::Listen(listen) => listen.run(&connection),
+        Command::Record(record) => record.run(&connection),
+        Command::Replay(replay) => replay.run(&connection),
+        Command::Keygen(keygen) => keygen.run(),
+        Command::Doctor(output) => doctor::run(&connection, output.json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "fims", &mut script);
+            Ok(fims_tools::print(&script)?)
+        }
+    })
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(fims_tools::print((serde_json::to_string_pretty(value)? + "\n").as_bytes())?)
+}

@@ -1,0 +1,144 @@
+//! The recording's format, version 1, which docs/operations.md describes.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+use anyhow::ensure;
+use base64ct::{Base64, Encoding};
+use fims_client::Frame;
+use serde::{Deserialize, Serialize};
+
+use super::{Item, Recorded};
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "a string, or {\"base64\": …}")]
+enum Field<'a> {
+    Text(Cow<'a, str>),
+    Binary { base64: String },
+}
+
+/// A header, a notice or a message. An empty field is left out.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Line<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fims_recording: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    notice: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<Field<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uri: Option<Field<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replyto: Option<Field<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process_name: Option<Field<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    username: Option<Field<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<Field<'a>>,
+}
+
+pub fn write_header(output: &mut impl Write) -> io::Result<()> {
+    write(output, &Line { fims_recording: Some(VERSION), ..Line::default() })
+}
+
+pub fn write_notice(output: &mut impl Write, time: SystemTime, notice: &str) -> io::Result<()> {
+    write(output, &Line { time: stamp(time), notice: Some(notice.into()), ..Line::default() })
+}
+
+pub fn write_message(
+    output: &mut impl Write,
+    time: SystemTime,
+    frame: &Frame<'_>,
+) -> io::Result<()> {
+    let [method, uri, replyto, process_name, username, body] =
+        frame.parts(fims_wire::Dialect::Long).map(field);
+    write(
+        output,
+        &Line {
+            time: stamp(time),
+            method,
+            uri,
+            replyto,
+            process_name,
+            username,
+            body,
+            ..Line::default()
+        },
+    )
+}
+
+/// It fails only on a version that must not be guessed at.
+pub fn read(text: &[u8], is_whole: bool) -> anyhow::Result<Option<Item>> {
+    #[derive(Deserialize)]
+    struct AnyHeader {
+        fims_recording: serde_json::Value,
+    }
+
+    let line = serde_json::from_slice::<Line<'_>>(text);
+    if !line.as_ref().is_ok_and(|line| line.fims_recording.is_none())
+        && let Ok(AnyHeader { fims_recording: version }) = serde_json::from_slice(text)
+    {
+        ensure!(
+            version == VERSION,
+            "this is version {version} of the format, and this program reads version {VERSION}"
+        );
+        return Ok(None);
+    }
+    Ok(Some(match line {
+        Ok(Line { notice: Some(notice), .. }) => {
+            Item::Remark(format!("while it was recorded: {}", notice.escape_debug()))
+        }
+        Ok(line) => message(line).unwrap_or_else(|why| Item::Damage(why.into())),
+        Err(_) if !is_whole => Item::Remark("the last line is cut off".into()),
+        Err(error) => Item::Damage(error.to_string().replace("line 1 ", "")),
+    }))
+}
+
+fn message(line: Line<'_>) -> Result<Item, &'static str> {
+    let time = humantime::parse_rfc3339_weak(&line.time.ok_or("it has no time")?);
+    let bytes = |field| match field {
+        None => Ok(Vec::new()),
+        Some(Field::Text(text)) => Ok(text.into_owned().into_bytes()),
+        Some(Field::Binary { base64 }) => {
+            Base64::decode_vec(&base64).map_err(|_| "its base64 is not valid")
+        }
+    };
+    let recorded = Recorded {
+        method: bytes(line.method)?,
+        uri: bytes(line.uri)?,
+        replyto: bytes(line.replyto)?,
+        process_name: bytes(line.process_name)?,
+        username: bytes(line.username)?,
+        body: bytes(line.body)?,
+    };
+    Ok(Item::Message(
+        time.map_err(|_| "its time is not like 2024-05-15T09:41:10.438965Z")?,
+        recorded,
+    ))
+}
+
+/// JSON leaves DEL and the C1 controls as they are, and a terminal would act on those.
+fn field(bytes: &[u8]) -> Option<Field<'_>> {
+    let is_safe = |text: &&str| !text.contains(|character| matches!(character, '\x7f'..='\u{9f}'));
+    match str::from_utf8(bytes).ok().filter(is_safe) {
+        Some("") => None,
+        Some(text) => Some(Field::Text(text.into())),
+        None => Some(Field::Binary { base64: Base64::encode_string(bytes) }),
+    }
+}
+
+fn stamp(time: SystemTime) -> Option<String> {
+    Some(humantime::format_rfc3339_micros(time.max(SystemTime::UNIX_EPOCH)).to_string())
+}
+
+fn write(output: &mut impl Write, line: &Line<'_>) -> io::Result<()> {
+    serde_json::to_writer(&mut *output, line)?;
+    output.write_all(b"\n")
+}

@@ -1,0 +1,124 @@
+//! Reading what was recorded, a line at a time and in constant memory. Each line shows by itself
+//! whether it is JSON or what `fims_listen` prints, so files of both kinds can be joined.
+
+pub mod json_lines;
+mod listen_text;
+
+use std::collections::VecDeque;
+use std::io::{BufRead, Read};
+use std::time::SystemTime;
+
+use anyhow::ensure;
+use fims_client::Frame;
+
+use self::listen_text::ListenText;
+
+/// The largest body, with every byte escaped.
+const LINE_BYTES_MAX: usize = 8 << 20;
+
+#[derive(Default)]
+pub struct Recorded {
+    pub method: Vec<u8>,
+    pub uri: Vec<u8>,
+    pub replyto: Vec<u8>,
+    pub process_name: Vec<u8>,
+    pub username: Vec<u8>,
+    pub body: Vec<u8>,
+}
+
+pub enum Item {
+    Message(SystemTime, Recorded),
+    /// Worth a word, though no whole message is missing for it.
+    Remark(String),
+    /// A message that cannot be read.
+    Damage(String),
+}
+
+/// With the number of the line on which each begins.
+type Found = VecDeque<(u64, Item)>;
+
+pub struct Reader<R> {
+    input: R,
+    separator: u8,
+    line: Vec<u8>,
+    line_number: u64,
+    text: ListenText,
+    found: Found,
+}
+
+impl Recorded {
+    pub fn frame(&self) -> Frame<'_> {
+        let Self { method, uri, replyto, process_name, username, body } = self;
+        Frame { method, uri, replyto, process_name, username, body }
+    }
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(mut input: R) -> anyhow::Result<Self> {
+        let start = input.fill_buf()?;
+        ensure!(
+            !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+            "it is UTF-16; convert it with: iconv -f UTF-16 -t UTF-8"
+        );
+        ensure!(
+            !start.starts_with(b"\x1f\x8b"),
+            "it is compressed; use: zcat FILE | fims replay -"
+        );
+        let has_only_returns =
+            !start.contains(&b'\n') && start.split(|&byte| byte == b'\r').nth(2).is_some();
+        let separator = if has_only_returns { b'\r' } else { b'\n' };
+        Ok(Self {
+            input,
+            separator,
+            line: Vec::new(),
+            line_number: 0,
+            text: ListenText::default(),
+            found: Found::new(),
+        })
+    }
+
+    pub fn next(&mut self) -> anyhow::Result<Option<(u64, Item)>> {
+        while self.found.is_empty() {
+            self.line.clear();
+            if (&mut self.input)
+                .take(LINE_BYTES_MAX as u64)
+                .read_until(self.separator, &mut self.line)?
+                == 0
+            {
+                self.text.end(&mut self.found);
+                break;
+            }
+            self.line_number += 1;
+            let is_whole = self.line.pop_if(|last| *last == self.separator).is_some();
+            if !is_whole && self.line.len() == LINE_BYTES_MAX {
+                self.input.skip_until(self.separator)?;
+                self.text = ListenText::default();
+                return Ok(Some((
+                    self.line_number,
+                    Item::Damage("it is longer than any message".into()),
+                )));
+            }
+            self.take_line(is_whole)?;
+        }
+        Ok(self.found.pop_front())
+    }
+
+    fn take_line(&mut self, is_whole: bool) -> anyhow::Result<()> {
+        let (mut line, number) = (&self.line[..], self.line_number);
+        if self.text.is_between_messages() {
+            line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            if line
+                .trim_ascii()
+                .strip_prefix(b"{")
+                .is_some_and(|rest| matches!(rest.trim_ascii(), [] | [b'"', ..]))
+            {
+                let item = json_lines::read(line, is_whole)
+                    .map_err(|error| error.context(format!("line {number}")))?;
+                self.found.extend(item.map(|item| (number, item)));
+                return Ok(());
+            }
+        }
+        self.text.take(line, number, &mut self.found);
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+//! `fims replay`.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, ensure};
+use fims_client::{Batch, Client, Error, Features, Frame, Message};
+use fims_tools::{describe, note};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::Connection;
+use crate::recording::{Item, Reader, json_lines};
+
+/// The broker holds a lossless sender back for a slow subscriber.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The broker's notices are read this often, before they can pile up there.
+const MESSAGES_PER_LOOK: u64 = 256;
+
+#[derive(clap::Args)]
+pub struct Replay {
+    /// The recording; a dash is standard input
+    file: PathBuf,
+    /// How many times faster than it was recorded, or max
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = speed)]
+    speed: f64,
+    /// Print what would be sent and when, at once and without a broker
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run, print the lines of a recording
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+}
+
+enum Target {
+    Bus { client: Box<Client>, batch: Batch, started: Instant, denied: u64 },
+    Text(BufWriter<io::Stdout>),
+    Json(BufWriter<io::Stdout>),
+}
+
+impl Replay {
+    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+        let failed = || format!("cannot replay {}", self.file.display());
+        let (input, bytes) = self.open().with_context(failed)?;
+        let template = if bytes.is_some() {
+            "{wide_bar} {bytes} of {total_bytes}"
+        } else {
+            "{spinner} {bytes}"
+        };
+        let progress = if self.dry_run { ProgressBar::hidden() } else { ProgressBar::no_length() };
+        progress.set_style(ProgressStyle::with_template(template)?);
+        bytes.inspect(|&bytes| progress.set_length(bytes));
+        let mut reader =
+            Reader::new(BufReader::new(progress.wrap_read(input))).with_context(failed)?;
+        let mut target = self.target(connection)?;
+
+        let (mut sent, mut skipped, mut remarks) = (0u64, 0u64, 0u64);
+        let (mut last_time, mut recorded_time) = (None, Duration::ZERO);
+        while let Some((line, item)) = reader.next().with_context(failed)? {
+            let report =
+                |what: &str| progress.suspend(|| note(format_args!("fims: line {line}: {what}")));
+            let why = match item {
+                Item::Remark(remark) => {
+                    remarks += 1;
+                    report(&remark);
+                    continue;
+                }
+                Item::Damage(why) => why,
+                Item::Message(time, message) => {
+                    // A clock that was set back makes no pause.
+                    let pause = time.duration_since(last_time.replace(time).unwrap_or(time));
+                    recorded_time = recorded_time.saturating_add(pause.unwrap_or_default());
+                    let due = Duration::try_from_secs_f64(recorded_time.as_secs_f64() / self.speed);
+                    let wait_for_input = bytes.is_none() && self.speed.is_finite();
+                    match target.take(due.unwrap_or(Duration::MAX), time, &message.frame())? {
+                        Err(why) => why.to_string(),
+                        Ok(()) => {
+                            sent += 1;
+                            if wait_for_input || sent.is_multiple_of(MESSAGES_PER_LOOK) {
+                                target.catch_up()?;
+                            }
+                            continue;
+                        }
+                    }
+                }
+            };
+            skipped += 1;
+            report(&format!("a message was skipped: {why}"));
+        }
+        progress.finish_and_clear();
+        let denied = target.finish()?;
+        ensure!(
+            sent + skipped > 0 || remarks == 0,
+            "there is no message in {}",
+            self.file.display()
+        );
+        ensure!(
+            skipped + denied == 0,
+            "of {} messages, {skipped} were skipped and {denied} denied",
+            sent + skipped
+        );
+        Ok(())
+    }
+
+    fn open(&self) -> io::Result<(Box<dyn Read>, Option<u64>)> {
+        if self.file.as_os_str() == "-" {
+            return Ok((Box::new(io::stdin()), None));
+        }
+        let file = File::open(&self.file)?;
+        let bytes =
+            Some(file.metadata()?).filter(std::fs::Metadata::is_file).map(|found| found.len());
+        Ok((Box::new(file), bytes))
+    }
+
+    fn target(&self, connection: &Connection) -> anyhow::Result<Target> {
+        let mut output = BufWriter::new(io::stdout());
+        if self.json {
+            json_lines::write_header(&mut output)?;
+            return Ok(Target::Json(output));
+        }
+        if self.dry_run {
+            return Ok(Target::Text(output));
+        }
+        let options = connection.options("replay").features(Features::BATCH | Features::LOSSLESS);
+        let client = options
+            .without_features(Features::NO_RESPONDERS)
+            .answer_timeout(ANSWER_TIMEOUT)
+            .connect()?;
+        Ok(Target::Bus {
+            batch: client.batch(),
+            client: client.into(),
+            started: Instant::now(),
+            denied: 0,
+        })
+    }
+}
+
+impl Target {
+    /// The inner error costs this message alone.
+    fn take(
+        &mut self,
+        due: Duration,
+        time: SystemTime,
+        frame: &Frame<'_>,
+    ) -> anyhow::Result<Result<(), Error>> {
+        let &Frame { method, uri, replyto, process_name, username, body } = frame;
+        let message = Message::new(method, uri)
+            .replyto(replyto)
+            .process_name(process_name)
+            .username(username)
+            .body(body);
+        if let Err(error) = message.check() {
+            return Ok(Err(error));
+        }
+        match self {
+            Self::Json(output) => json_lines::write_message(output, time, frame)?,
+            Self::Text(output) => {
+                writeln!(output, "{:10.6} {}", due.as_secs_f64(), describe(frame))?
+            }
+            Self::Bus { batch, started, .. } => {
+                if due > started.elapsed() {
+                    batch.flush()?;
+                    std::thread::sleep(due.saturating_sub(started.elapsed()));
+                }
+                match batch.send(&message) {
+                    Err(error @ Error::MessageTooLarge { .. }) => return Ok(Err(error)),
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Sends what has been gathered, and reads the broker's notices.
+    fn catch_up(&mut self) -> anyhow::Result<()> {
+        match self {
+            Self::Text(output) | Self::Json(output) => Ok(output.flush()?),
+            Self::Bus { client, batch, denied, .. } => {
+                batch.flush()?;
+                loop {
+                    match client.receive(Some(Duration::ZERO)) {
+                        Err(Error::Denied { .. }) => *denied += 1,
+                        Ok(_) | Err(Error::TimedOut) => return Ok(()),
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Gives the number of messages that the broker denied.
+    fn finish(mut self) -> anyhow::Result<u64> {
+        self.catch_up()?;
+        if let Self::Bus { client, .. } = &self
+            && client.features().contains(Features::FLUSH)
+        {
+            client.flush()?;
+            self.catch_up()?;
+        }
+        Ok(if let Self::Bus { denied, .. } = self { denied } else { 0 })
+    }
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    let factor = if text.eq_ignore_ascii_case("max") {
+        Ok(f64::INFINITY)
+    } else {
+        text.trim_end_matches('x').parse()
+    };
+    factor
+        .ok()
+        .filter(|&factor| factor > 0.0)
+        .ok_or("expected a number above 0, such as 0.5 or 10, or max")
+}

@@ -1,0 +1,107 @@
+//! `fims stats`, and the wording that `fims top` shares. The broker has escaped clients' text.
+
+use anyhow::Context;
+use bytesize::ByteSize;
+use fims_client::{Client, Features, Stats};
+use fims_tools::print;
+use fims_wire::stats::{ClientStats, UnheardRequest};
+
+use crate::{Connection, print_json};
+
+pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
+    let mut stats = connect(connection, "stats")?.stats()?;
+    if is_json {
+        return print_json(&stats);
+    }
+    stats.clients.sort_by_key(|client| {
+        std::cmp::Reverse((client.outbound.queued_bytes, client.outbound.shed.total()))
+    });
+    let heads =
+        ["NAME", "PID", "UID", "SENT", "DELIVERED", "BACKLOG", "SHED", "DENIED", "SUBSCRIPTIONS"];
+    let row = |client: &ClientStats| {
+        let (inbound, outbound) = (client.inbound, client.outbound);
+        [
+            client.name.clone(),
+            client.pid.to_string(),
+            client.uid.to_string(),
+            grouped(inbound.received - inbound.control),
+            grouped(outbound.written),
+            ByteSize(outbound.queued_bytes).to_string(),
+            grouped(outbound.shed.total()),
+            grouped(inbound.denied + inbound.control_denied),
+            subscriptions(client),
+        ]
+    };
+    let rows: Vec<_> =
+        [heads.map(str::to_owned)].into_iter().chain(stats.clients.iter().map(row)).collect();
+    let widths: [usize; 8] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let mut lines = totals(&stats).to_vec();
+    lines.push(String::new());
+    for [name, figures @ .., uris] in &rows {
+        let figures: String = figures
+            .iter()
+            .zip(&widths[1..])
+            .map(|(figure, width)| format!("  {figure:>width$}"))
+            .collect();
+        lines.push(format!("{name:0$}{figures}  {uris}", widths[0]).trim_end().to_owned());
+    }
+    if !stats.unheard.is_empty() {
+        lines.push("\nRequests that nobody received:".into());
+        lines.extend(stats.unheard.iter().map(unheard));
+    }
+    Ok(print((lines.join("\n") + "\n").as_bytes())?)
+}
+
+pub fn connect(connection: &Connection, command: &str) -> anyhow::Result<Client> {
+    let client = connection.options(command).features(Features::STATS).reconnect(true).connect()?;
+    client
+        .features()
+        .contains(Features::STATS)
+        .then_some(client)
+        .context("this is the original server, which has no counters")
+}
+
+pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> [String; 2] {
+    let [received, routed, unrouted, control, malformed, denied] = [
+        inbound.received,
+        inbound.routed,
+        inbound.unrouted,
+        inbound.control,
+        inbound.malformed,
+        inbound.denied,
+    ]
+    .map(grouped);
+    let [all, written, queued, shed] =
+        [outbound.deliveries, outbound.written, outbound.queued, outbound.shed.total()]
+            .map(grouped);
+    [
+        format!(
+            "Frames      {received} = {routed} routed + {unrouted} unrouted + {control} control + {malformed} malformed + {denied} denied"
+        ),
+        format!("Deliveries  {all} = {written} written + {queued} queued + {shed} shed"),
+    ]
+}
+
+pub fn subscriptions(client: &ClientStats) -> String {
+    let uris =
+        client.uris.iter().map(|uri| if uri.starts_with("/_reply/") { "(replies)" } else { uri });
+    let shown = uris.collect::<Vec<_>>().join(" ");
+    match client.subscriptions.saturating_sub(client.uris.len()) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+pub fn unheard(
+    UnheardRequest { method, uri, name, count, pid, age_ms, .. }: &UnheardRequest,
+) -> String {
+    let age = humantime::format_duration(std::time::Duration::from_secs(age_ms / 1000)).to_string();
+    let times = if *count > 1 { format!(", {} times", grouped(*count)) } else { String::new() };
+    format!("{age:>8} ago  {method} {uri}  from {name} (pid {pid}){times}")
+}
+
+/// With a comma between the thousands.
+pub fn grouped(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}

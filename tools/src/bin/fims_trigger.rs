@@ -1,0 +1,133 @@
+//! Times the gap between two conditions on the bus.
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, bail};
+use fims_client::{Client, Frame};
+use fims_tools::{Arguments, is_skipped_message, note, print};
+use fims_wire::uri::covers;
+use serde_json::Value;
+
+const NAME: &str = "fims_trigger";
+
+const HELP: &str = "\
+Usage: fims_trigger -p|-s URI -e|-g|-l VALUE -p|-s URI -e|-g|-l VALUE
+
+Times the gap between two conditions.
+
+  -p URI    watch pubs on URI less its last segment, which names a key in the body
+  -s URI    watch sets on URI, whose body is a number or {\"value\": number}
+  -e VALUE  until the value equals this
+  -g VALUE  until it is at least this
+  -l VALUE  until it is at most this
+
+FIMS_SOCKET, FIMS_KEY_FILE and FIMS_LEGACY_KEY_FILE apply as for the other tools.
+";
+
+struct Condition {
+    uri: String,
+    /// For `pub`s. Without one, `set`s are watched.
+    key: Option<String>,
+    holds: fn(&f64, &f64) -> bool,
+    value: f64,
+}
+
+fn main() -> ExitCode {
+    fims_tools::finish(NAME, || {
+        let words: Vec<_> =
+            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+        match words.as_chunks() {
+            ([first, second], []) => time(&Condition::parse(first)?, &Condition::parse(second)?),
+            ([], [word]) if word == "-h" || word == "--help" => Ok(print(HELP.as_bytes())?),
+            _ => bail!("expected eight words\n{}", HELP.lines().next().unwrap_or_default()),
+        }
+    })
+}
+
+fn time(first: &Condition, second: &Condition) -> anyhow::Result<()> {
+    let say = |line: &str| print(format!("{line} \n").as_bytes());
+    let mut client = Arguments::default().connect(NAME)?;
+    client.subscribe([&first.uri, &second.uri])?;
+    say(&format!("Subscribed to URI 1: '{}' and URI 2: '{}'", first.uri, second.uri))?;
+    say(&match &first.key {
+        Some(key) => format!("Awaiting pubs on URI 1: {} for {key}", first.uri),
+        None => format!("Awaiting sets on URI 1: {}.", first.uri),
+    })?;
+    let started = first.wait(&mut client)?;
+    say("URI 1 received - START TIMER")?;
+    let elapsed = second.wait(&mut client)? - started;
+    say("URI 2 received - STOP TIMER")?;
+    Ok(say(&format!("Elapsed Time: {} ms", elapsed.as_millis()))?)
+}
+
+impl Condition {
+    fn parse([kind, uri, comparison, value]: &[String; 4]) -> anyhow::Result<Self> {
+        let (uri, key) = match (kind.as_str(), uri.trim_end_matches('/').rsplit_once('/')) {
+            ("-s", _) => (uri.as_str(), None),
+            ("-p", Some((parent, key))) => {
+                (if parent.is_empty() { "/" } else { parent }, Some(key.into()))
+            }
+            ("-p", None) => {
+                bail!("-p takes a URI whose last segment names a key, such as /site/soc")
+            }
+            _ => bail!("expected -p or -s, not {kind}"),
+        };
+        let holds = match comparison.as_str() {
+            "-e" => f64::eq,
+            "-g" => f64::ge,
+            "-l" => f64::le,
+            _ => bail!("expected -e, -g or -l, not {comparison}"),
+        };
+        let number = value.parse().ok().filter(|number: &f64| number.is_finite());
+        let value = number
+            .or(value.parse::<bool>().ok().map(f64::from))
+            .with_context(|| format!("{value} is no number"))?;
+        Ok(Self { uri: uri.into(), key, holds, value })
+    }
+
+    fn wait(&self, client: &mut Client) -> anyhow::Result<Instant> {
+        loop {
+            match client.receive(None) {
+                Ok(frame) if self.is_met_by(&frame) => return Ok(Instant::now()),
+                Ok(_) => {}
+                Err(error) if is_skipped_message(&error) => note(format_args!("{NAME}: {error}")),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn is_met_by(&self, frame: &Frame<'_>) -> bool {
+        let method = if self.key.is_some() { b"pub" } else { b"set" };
+        if frame.method != method || !covers(self.uri.as_bytes(), frame.uri) {
+            return false;
+        }
+        let body = serde_json::from_slice(frame.body).unwrap_or(Value::Null);
+        let found = self.key.as_ref().map_or(Some(&body), |key| member(&body, key));
+        let number = found.map(|found| member(found, "value").unwrap_or(found));
+        let Some(number) =
+            number.and_then(|value| value.as_f64().or(value.as_bool().map(f64::from)))
+        else {
+            let key = self.key.as_deref().unwrap_or("value");
+            note(format_args!(
+                "{NAME}: a body for {} has no number for {key}",
+                frame.uri.escape_ascii()
+            ));
+            return false;
+        };
+        (self.holds)(&cut_to_three_decimals(number), &self.value)
+    }
+}
+
+fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    let in_any_case =
+        || object.as_object()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(key));
+    object.get(key).or_else(|| Some(in_any_case()?.1))
+}
+
+/// As text, since 1.005 times 1,000 falls just short of 1,005.
+fn cut_to_three_decimals(number: f64) -> f64 {
+    let mut text = number.to_string();
+    text.truncate(text.find('.').map_or(text.len(), |point| point + 4));
+    text.parse().unwrap_or(number)
+}

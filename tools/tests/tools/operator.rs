@@ -1,0 +1,206 @@
+//! The `fims` command, apart from recordings.
+
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+
+use fims_client::Message;
+use rustix::pty::{self, OpenptFlags};
+use serde_json::Value;
+
+use crate::*;
+
+fn json(bus: &Bus, arguments: &[&str]) -> Value {
+    serde_json::from_str(&bus.run(FIMS, arguments).1).unwrap()
+}
+
+#[test]
+fn send_takes_its_body_from_a_word_a_file_or_standard_input() {
+    let bus = Bus::start();
+    let mut listener = bus.listener("/a");
+    std::fs::write(bus.folder.path().join("body"), b"\xff\0").unwrap();
+    assert_eq!(bus.run(FIMS, &["send", "set", "/a", "-5"]), printed(""));
+    assert_eq!(bus.run(FIMS, &["send", "set", "/a", "-f", "body"]), printed(""));
+    let mut child =
+        bus.command(FIMS, &["send", "set", "/a", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"two\nlines\n").unwrap();
+    assert_eq!(finish(child), printed(""));
+    for body in [&b"-5"[..], b"\xff\0", b"two\nlines\n"] {
+        assert_eq!(listener.receive(Some(PATIENCE)).unwrap().body, body);
+    }
+    assert_eq!(
+        [bus.run(FIMS, &["send", "set"]).0, bus.run(FIMS, &["send", "sub", "/a"]).0],
+        [2, 1]
+    );
+}
+
+#[test]
+fn request_prints_the_reply_or_fails_with_the_cause() {
+    let bus = Bus::start();
+    let (mut echo, _silent) =
+        (bus.spawn_subscribed(bus.command(ECHO, &["-u/a"])), bus.listener("/silent"));
+    assert_eq!(bus.run(FIMS, &["request", "get", "/a", "87"]), printed("87\n"));
+    assert_eq!(json(&bus, &["request", "get", "/a", "87", "--json"])["process_name"], "fims_echo");
+    for (uri, timeout, cause) in
+        [("/nobody", "1m", "nobody subscribes to /nobody"), ("/silent", "20ms", "timed out")]
+    {
+        let (code, _, errors) = bus.run(FIMS, &["request", "get", uri, "--timeout", timeout]);
+        assert!(code == 1 && errors.contains(cause), "{errors}");
+    }
+    echo.kill().unwrap();
+    echo.wait().unwrap();
+}
+
+#[test]
+fn listen_shows_any_body_safely_on_one_line() {
+    let bus = Bus::start();
+    let listen = |flags: &[&str]| {
+        bus.spawn_subscribed(
+            bus.command(FIMS, &[&["listen", "/a", "-mset", "-n2"], flags].concat()),
+        )
+    };
+    let (as_text, as_json) = (listen(&[]), listen(&["--json"]));
+    let sender = bus.listener("/b");
+    for (method, body) in
+        [("pub", &b"left out"[..]), ("set", b"gr\xc3\xbcn\nx"), ("set", b"\x1b[2J\xff")]
+    {
+        sender.send(&Message::new(method, "/a/\x07").username("ops").body(body)).unwrap();
+    }
+    let text = finish(as_text).1;
+    let lines: Vec<_> = text.lines().map(|line| line.split_once(' ').unwrap().1).collect();
+    assert_eq!(
+        lines,
+        [
+            r"set /a/\x07 from test as ops: grün\nx",
+            r"set /a/\x07 from test as ops: (5 bytes) 1b5b324aff"
+        ]
+    );
+    assert!(finish(as_json).1.ends_with("\"body\":{\"base64\":\"G1sySv8=\"}}\n"));
+}
+
+#[test]
+fn stats_lists_clients_and_the_requests_that_nobody_received() {
+    let bus = Bus::start();
+    let client = bus.listener("/a//b");
+    for (method, uri) in
+        [("set", "/lost\n"), ("pub", "/unwanted"), ("get", "/other"), ("set", "/lost\n")]
+    {
+        client.send(&Message::new(method, uri)).unwrap();
+    }
+    client.flush().unwrap();
+    let stats = json(&bus, &["stats", "--json"]);
+    assert_eq!(stats["clients"][0]["uris"][0], "/a/b");
+    assert_eq!(stats["clients"][0]["pid"], std::process::id());
+    let unheard: Vec<_> = stats["unheard"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| format!("{} {}", one["uri"], one["count"]))
+        .collect();
+    assert_eq!(unheard, [r#""/lost\\n" 2"#, r#""/other" 1"#]);
+    let text = bus.run(FIMS, &["stats"]).1;
+    assert!(
+        text.contains("+ 4 unrouted")
+            && text.contains("0  /a/b\n")
+            && text.contains(r"set /lost\n  from test"),
+        "{text}"
+    );
+
+    (0..100).for_each(|number| client.send(&Message::new("get", &format!("/{number}"))).unwrap());
+    client.flush().unwrap();
+    assert_eq!(bus.broker.stats().unheard.len(), 20);
+}
+
+#[test]
+fn top_names_a_stopped_subscriber() {
+    let bus = Bus::start();
+    assert!(bus.run(FIMS, &["top"]).2.contains("needs a terminal"));
+    let (_stopped, sender) = (bus.listener("/a"), bus.listener("/b"));
+    (0..50).for_each(|_| sender.send(&Message::new("pub", "/a").body(&[0; 100_000])).unwrap());
+    sender.flush().unwrap();
+
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let terminal = pty::openpt(flags).unwrap();
+    pty::unlockpt(&terminal).unwrap();
+    let size = rustix::termios::Winsize { ws_row: 24, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
+    rustix::termios::tcsetwinsize(&terminal, size).unwrap();
+    let end = || pty::ioctl_tiocgptpeer(&terminal, flags).unwrap();
+    // In a session of its own, so that it does not find the terminal that runs the tests.
+    let mut top =
+        bus.command("setsid", &["-wc", FIMS, "top"]).stdin(end()).stdout(end()).spawn().unwrap();
+    let (mut terminal, mut screen) = (std::fs::File::from(terminal), Vec::new());
+    let verdict = format!("test (pid {}) is not reading", std::process::id());
+    while !String::from_utf8_lossy(&screen).contains("█") {
+        let mut buffer = [0; 4096];
+        let bytes = terminal.read(&mut buffer).unwrap();
+        screen.extend_from_slice(&buffer[..bytes]);
+    }
+    assert!(String::from_utf8_lossy(&screen).contains(&verdict), "{}", screen.escape_ascii());
+    terminal.write_all(b"q").unwrap();
+    assert!(top.wait().unwrap().success());
+}
+
+#[test]
+fn keygen_makes_a_private_usable_key_and_replaces_none() {
+    let bus = Bus::start();
+    let [first, second] =
+        ["1", "2"].map(|file| json(&bus, &["keygen", file, "--json"])["id"].clone());
+    assert_ne!(first, second);
+    assert_eq!(
+        std::fs::metadata(bus.folder.path().join("1")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    assert_eq!(bus.run(FIMS, &["send", "pub", "/a", "--key-file=1"]), printed(""));
+    assert!(bus.run(FIMS, &["keygen", "1"]).2.contains("File exists"));
+}
+
+#[test]
+fn doctor_gives_a_fix_for_what_is_amiss_and_fails_without_a_broker() {
+    let bus = Bus::start();
+    let script = "ulimit -l 64; ulimit -n 1024; exec \"$0\" doctor";
+    let (code, text, _) = bus.run("sh", &["-c", script, FIMS]);
+    assert!(
+        code == 0 && text.contains("Fix: ulimit -l") && text.contains("LimitNOFILE="),
+        "{text}"
+    );
+    let socket = &json(&bus, &["doctor", "--json", "--socket=absent"])[4];
+    assert!(
+        socket["status"] == "failure"
+            && socket["fix"].as_str().unwrap().contains("start fims_server")
+    );
+    assert_eq!(bus.run(FIMS, &["doctor", "--socket=absent"]).0, 1);
+    assert!(bus.run(FIMS, &["completions", "bash"]).1.contains("--dry-run"));
+}
+
+#[test]
+fn trigger_times_two_conditions() {
+    let bus = Bus::start();
+    let sender = bus.listener("/unused");
+    let send = |messages: &[[&str; 3]]| {
+        messages.iter().for_each(|[method, uri, body]| {
+            sender.send(&Message::new(method, uri).body(body)).unwrap()
+        })
+    };
+    let trigger = |words: &str| {
+        bus.spawn_subscribed(bus.command(TRIGGER, &words.split(' ').collect::<Vec<_>>()))
+    };
+    let child = trigger("-p /a/k -g 5 -s /b -e 1");
+    send(&[
+        ["set", "/b", "1"],
+        ["set", "/a", r#"{"k":9}"#],
+        ["pub", "/a", r#"{"k":4.9999}"#],
+        ["pub", "/a", r#"{"other":9}"#],
+        ["pub", "/a/below", r#"{"K":5}"#],
+        ["set", "/b", "not a number"],
+        ["set", "/b", r#"{"Value":true}"#],
+    ]);
+    let (code, output, errors) = finish(child);
+    let expected = "Subscribed to URI 1: '/a' and URI 2: '/b' \nAwaiting pubs on URI 1: /a for k \n\
+                    URI 1 received - START TIMER \nURI 2 received - STOP TIMER \nElapsed Time: ";
+    assert!(code == 0 && output.starts_with(expected) && output.ends_with(" ms \n"), "{output}");
+    assert!(errors.lines().count() == 2 && errors.contains("/a has no number for k"), "{errors}");
+
+    let child = trigger("-s /a -l -5 -p /k -e 1.005");
+    send(&[["set", "/a", "-5.0009"], ["pub", "/", r#"{"k":1.0059}"#]]);
+    assert!(finish(child).1.contains("\nAwaiting sets on URI 1: /a. \n"));
+    assert_eq!([bus.run(TRIGGER, &["-s", "/a"]).0, bus.run(TRIGGER, &["-s"; 8]).0], [1, 1]);
+}
