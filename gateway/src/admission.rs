@@ -47,6 +47,18 @@ impl Admission {
         }
     }
 
+    /// For a plain request, which a page makes to its own origin without naming that.
+    pub fn check_reader(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
+        let host = text(headers, header::HOST).unwrap_or_default().to_ascii_lowercase();
+        if !self.has_token() && !is_loopback(&host) {
+            return Err((
+                StatusCode::FORBIDDEN,
+                "without a token, only a loopback name may be used",
+            ));
+        }
+        self.check(headers)
+    }
+
     fn allows_origin(&self, headers: &HeaderMap) -> bool {
         // Every browser sends one, and any other program can send what it likes.
         if !headers.contains_key(header::ORIGIN) {

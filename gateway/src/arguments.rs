@@ -20,7 +20,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH")]
     pub token_file: Option<PathBuf>,
 
-    /// Admit pages from this origin too, such as https://hmi.example; may be repeated
+    /// Admit pages from this origin too, such as `https://hmi.example`; may be repeated
     #[arg(long, value_name = "ORIGIN", value_parser = origin)]
     pub allow_origin: Vec<String>,
 

@@ -1,4 +1,4 @@
-//! The listener: the monitor page, and the upgrade to a WebSocket.
+//! The listener: the monitor page, metrics and health, and the upgrade to a WebSocket.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use fims_client::Options;
 use fims_client::asynchronous::Client;
 use fims_client::flow::Transport;
+use fims_client::{Features, Options};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -31,7 +31,7 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use crate::admission::{self, Admission};
 use crate::arguments::Arguments;
 use crate::permissions::Permissions;
-use crate::session;
+use crate::{metrics, session};
 
 const PAGE: [(&str, &str, &[u8]); 4] = [
     ("/", "text/html; charset=utf-8", include_bytes!("../assets/index.html")),
@@ -53,10 +53,16 @@ const BUFFER_BYTES_MAX: usize = 1 << 20;
 /// A peer that acknowledges nothing for this long, or reads nothing, is taken for gone.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
+/// A broker that takes longer to answer is not healthy.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(2);
+
 type Response = hyper::Response<Full<Bytes>>;
 
 pub struct Gateway {
-    pub bus: Options,
+    bus: Options,
+    /// For the metrics and the health route.
+    pub watcher: Client,
+    peers_max: usize,
     pub admission: Admission,
     pub permissions: Permissions,
     pub messages_per_second: u32,
@@ -65,7 +71,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(arguments: Arguments) -> anyhow::Result<Self> {
+    pub async fn new(arguments: Arguments) -> anyhow::Result<Self> {
         let bus = arguments.bus_options();
         let Arguments { listen, token_file, allow_origin, writable, max_peers, max_rate, .. } =
             arguments;
@@ -84,7 +90,10 @@ impl Gateway {
                     .with_context(|| format!("cannot use the token file {}", path.display()))?
             }
         };
+        let watching = bus.clone().features(Features::STATS).answer_timeout(WATCH_TIMEOUT);
         Ok(Self {
+            watcher: Client::connect(&watching).await?,
+            peers_max: max_peers.get().into(),
             bus,
             admission,
             permissions: Permissions { writable },
@@ -145,10 +154,45 @@ impl Gateway {
                     plain(status, "text/plain", why.as_bytes())
                 })
             }
-            (&Method::GET | &Method::HEAD, Some((_, kind, contents))) => {
+            (&Method::GET | &Method::HEAD, _) if request.uri().path() == "/health" => {
+                self.health().await
+            }
+            (&Method::GET, _) if request.uri().path() == "/metrics" => {
+                self.metrics(request.headers()).await
+            }
+            (&Method::GET | &Method::HEAD, Some(&(_, kind, contents))) => {
                 plain(StatusCode::OK, kind, contents)
             }
-            _ => plain(StatusCode::NOT_FOUND, "text/plain", b"there is no such page"),
+            _ => plain(StatusCode::NOT_FOUND, "text/plain", "there is no such page"),
+        }
+    }
+
+    /// Any server answers a subscription, also the original.
+    async fn health(&self) -> Response {
+        let answered = async {
+            self.watcher.subscribe_all([""; 0]).await?;
+            self.watcher.wait_until_connected(Duration::ZERO).await
+        };
+        match answered.await {
+            Ok(()) => plain(StatusCode::OK, "text/plain", "ok\n"),
+            Err(error) => {
+                plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))
+            }
+        }
+    }
+
+    async fn metrics(&self, headers: &header::HeaderMap) -> Response {
+        if let Err((status, why)) = self.admission.check_reader(headers) {
+            return plain(status, "text/plain", why);
+        }
+        let peers = self.peers_max - self.peers.available_permits();
+        match self.watcher.stats().await {
+            Ok(stats) => {
+                plain(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(&stats, peers))
+            }
+            Err(error) => {
+                plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))
+            }
         }
     }
 
@@ -199,8 +243,8 @@ impl Gateway {
     }
 }
 
-fn plain(status: StatusCode, kind: &'static str, body: &'static [u8]) -> Response {
-    let mut response = Response::new(Full::from(body));
+fn plain(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     let headers = [
         (header::CONTENT_TYPE, kind),

@@ -5,6 +5,7 @@ mod admission;
 mod arguments;
 mod bus_schema;
 mod http;
+mod metrics;
 mod outbox;
 mod permissions;
 mod session;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Parser;
-use fims_client::asynchronous::Client;
+
 use log::{info, warn};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -40,10 +41,10 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let (address, gateway) = (arguments.listen, Gateway::new(arguments)?);
+    let (address, gateway) = (arguments.listen, Gateway::new(arguments).await?);
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    if Client::connect(&gateway.bus).await?.is_keyed() {
+    if gateway.watcher.is_keyed() {
         warn!(
             "this gateway has the key: it opens bodies for every peer that it admits, and encrypts what they send"
         );

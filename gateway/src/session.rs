@@ -226,6 +226,7 @@ fn refusal(error: Error) -> (Status, String) {
     let status = match error {
         Error::NoResponders { .. } => Status::NoResponders,
         Error::TimedOut => Status::TimedOut,
+        Error::Denied { .. } => Status::Forbidden,
         Error::FieldTooLong(_)
         | Error::MissingField(_)
         | Error::ReservedMethod

@@ -119,3 +119,48 @@ fn it_serves_the_page_and_nothing_else_whatever_others_send() {
         assert!(get(path).contains(" 200 ") && get(path).contains("default-src 'self'"));
     }
 }
+
+fn fetch(site: &Site, path: &str, headers: &str) -> String {
+    let (mut response, mut stream) =
+        ask(site, &format!("GET {path} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n"));
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+#[test]
+fn metrics_count_the_bus_and_keep_names_as_text() {
+    let site = Site::start("");
+    let client = fims_client::Options::new("a\"b\n").socket(&site.config.socket).connect().unwrap();
+    client.send(&fims_client::Message::new("pub", "/a")).unwrap();
+    client.flush().unwrap();
+    let metrics = fetch(&site, "/metrics", "Host: localhost");
+    let own = format!(
+        "\nfims_client_frames_total{{name=\"a\\\\\\\"b\\\\n\",pid=\"{}\"}} 3\n",
+        std::process::id()
+    );
+    assert!(
+        metrics.contains("\nfims_frames_total{outcome=\"unrouted\"} 1\n") && metrics.contains(&own),
+        "{metrics}"
+    );
+    assert!(fetch(&site, "/metrics", "Host: rebound.example").contains(" 403 "));
+
+    let site = Site::start("--token-file token");
+    assert!(fetch(&site, "/metrics", "Host: localhost").contains(" 401 "));
+    assert!(
+        fetch(&site, "/metrics", &format!("Host: site\r\nAuthorization: Bearer {TOKEN}"))
+            .contains(" 200 ")
+    );
+}
+
+#[test]
+fn health_follows_the_broker_and_needs_no_token() {
+    let mut site = Site::start("--token-file token");
+    assert!(fetch(&site, "/health", "Host: site").contains(" 200 "));
+    site.broker = None;
+    assert!(fetch(&site, "/health", "Host: site").contains(" 503 "));
+    site.broker = fims_broker::Broker::start(&site.config).ok();
+    let started = std::time::Instant::now();
+    while !fetch(&site, "/health", "Host: site").contains(" 200 ") {
+        assert!(started.elapsed() < PATIENCE);
+    }
+}

@@ -1,0 +1,96 @@
+//! The broker's counters in Prometheus's text format.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use fims_client::Stats;
+use fims_wire::stats::{Inbound, Outbound};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub fn render(stats: &Stats, peers: usize) -> String {
+    let (inbound, outbound, shed) = (stats.inbound, stats.outbound, stats.outbound.shed);
+    let mut text = String::new();
+    let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        // Writing to a string cannot fail.
+        let _ = writeln!(text, "# HELP fims_{name} {help}\n# TYPE fims_{name} {kind}");
+        samples
+            .iter()
+            .for_each(|(labels, value)| _ = writeln!(text, "fims_{name}{labels} {value}"));
+    };
+    let one = |value: u64| vec![(String::new(), value)];
+    let outcomes = [
+        ("routed", inbound.routed),
+        ("unrouted", inbound.unrouted),
+        ("control", inbound.control),
+        ("malformed", inbound.malformed),
+        ("denied", inbound.denied),
+    ];
+    let reasons = [
+        ("backlog_full", shed.backlog_full),
+        ("total_backlog_full", shed.total_backlog_full),
+        ("oversized", shed.oversized),
+        ("disconnected", shed.disconnected),
+        ("shutdown", shed.shutdown),
+    ];
+    let disconnects = stats.disconnects.iter().map(|(reason, &count)| (reason.as_str(), count));
+    family("frames_total", "Frames that the broker has read.", by("outcome", outcomes));
+    family(
+        "control_denied_total",
+        "Subscriptions and looks at the counters that were denied.",
+        one(inbound.control_denied),
+    );
+    family("received_bytes_total", "The size of the frames read.", one(inbound.bytes));
+    family("written_total", "Deliveries written to subscribers.", one(outbound.written));
+    family("shed_total", "Deliveries given up.", by("reason", reasons));
+    family(
+        "disconnects_total",
+        "Connections that have ended or were refused.",
+        by("reason", disconnects),
+    );
+    family("backlog_bytes", "What waits for all subscribers.", one(outbound.queued_bytes));
+    family(
+        "backlog_limit_bytes",
+        "What may wait for one subscriber.",
+        one(stats.backlog_bytes_max),
+    );
+    family("clients", "Open connections to the broker.", one(stats.clients.len() as u64));
+    family("gateway_peers", "Open WebSockets of this gateway.", one(peers as u64));
+
+    let mut processes = BTreeMap::<_, (Inbound, Outbound)>::new();
+    for client in &stats.clients {
+        let sums = processes
+            .entry(format!("{{name=\"{}\",pid=\"{}\"}}", escaped(&client.name), client.pid))
+            .or_default();
+        sums.0 += client.inbound;
+        sums.1 += client.outbound;
+    }
+    let each = |figure: fn(&(Inbound, Outbound)) -> u64| {
+        processes.iter().map(|(labels, sums)| (labels.clone(), figure(sums))).collect()
+    };
+    family(
+        "client_frames_total",
+        "Frames from a process's open connections.",
+        each(|sums| sums.0.received),
+    );
+    family("client_written_total", "Deliveries written to them.", each(|sums| sums.1.written));
+    family(
+        "client_shed_total",
+        "Deliveries to them that were given up.",
+        each(|sums| sums.1.shed.total()),
+    );
+    family("client_backlog_bytes", "What waits for them.", each(|sums| sums.1.queued_bytes));
+    text
+}
+
+fn by<'a>(label: &str, samples: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<(String, u64)> {
+    samples
+        .into_iter()
+        .map(|(value, count)| (format!("{{{label}=\"{}\"}}", escaped(value)), count))
+        .collect()
+}
+
+fn escaped(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+}
