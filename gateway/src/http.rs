@@ -167,13 +167,13 @@ impl Gateway {
         }
     }
 
-    /// Any server answers a subscription, also the original.
     async fn health(&self) -> Response {
-        let answered = async {
-            self.watcher.subscribe_all([""; 0]).await?;
-            self.watcher.wait_until_connected(Duration::ZERO).await
+        let outcome = match self.watcher.features().contains(Features::FLUSH) {
+            true => self.watcher.flush().await,
+            // The original cannot be asked.
+            false => self.watcher.wait_until_connected(Duration::ZERO).await,
         };
-        match answered.await {
+        match outcome {
             Ok(()) => plain(StatusCode::OK, "text/plain", "ok\n"),
             Err(error) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))

@@ -46,6 +46,8 @@ pub struct Client {
     pub wire: Rc<RefCell<Wire>>,
     pub dialect: Dialect,
     pub has_closed: bool,
+    /// Its connection ended before the broker stopped, and not by its own doing.
+    pub was_cut_off: bool,
     /// Out of 100 chances to read, how many it takes.
     pub diligence: u8,
     pub packets_sent: usize,
@@ -75,6 +77,7 @@ impl Client {
             wire: Rc::new(RefCell::new(wire)),
             dialect,
             has_closed: false,
+            was_cut_off: false,
             diligence: [0, 10, 100, 100][rng.usize(..4)],
             packets_sent: 0,
             features: Features::empty(),

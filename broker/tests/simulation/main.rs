@@ -28,7 +28,7 @@ fn every_seed_agrees_with_the_model() {
     println!("seeds {seeds:?}: {coverage:#?}");
     if seeds.count() >= 100 {
         assert!(
-            coverage.values().all(|&count| count > 0),
+            coverage.iter().all(|(&event, &count)| count > 0 || event == "cut off"),
             "the seeds miss something: {coverage:?}"
         );
     }
@@ -37,4 +37,10 @@ fn every_seed_agrees_with_the_model() {
 #[test]
 fn a_seed_replays_exactly() {
     assert_eq!(World::new(7).run(), World::new(7).run());
+}
+
+/// Few seeds pile up enough answers for that.
+#[test]
+fn a_client_can_be_cut_off_for_unread_answers() {
+    assert_eq!(World::new(4476).run()["cut off"], 1);
 }

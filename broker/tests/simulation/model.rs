@@ -131,6 +131,13 @@ impl Model {
             .iter()
             .flat_map(|account| &account.owed)
             .filter(|owed| matches!(owed, Owed::Message { .. }));
+        let is_unexplained =
+            |(client, account): &(&Client, &Account)| client.was_cut_off && !account.was_reset;
+        let cut_off = clients.iter().zip(&self.accounts).filter(is_unexplained).count() as u64;
+        assert!(
+            cut_off <= stats.disconnects.get("unread-answers").copied().unwrap_or(0),
+            "a client was cut off with no reason given"
+        );
         let (inbound, outbound) = (stats.inbound, stats.outbound);
         assert_eq!(
             [inbound.routed, inbound.unrouted, inbound.control, inbound.malformed],
@@ -201,7 +208,7 @@ impl Model {
             }
         }
         assert!(no_responders <= account.no_responders);
-        if !client.has_closed && !account.was_reset && client.diligence == 100 {
+        if !client.has_closed && !client.was_cut_off && client.diligence == 100 {
             assert_eq!(no_responders, account.no_responders);
             assert!(
                 !reports_gaps || owed.len() == 0,

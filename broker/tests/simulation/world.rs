@@ -101,6 +101,7 @@ impl World {
             ("shed: disconnected", shed.disconnected),
             ("shed: shutdown", shed.shutdown),
             ("gap notices", self.model.gap_notices),
+            ("cut off", stats.disconnects.get("unread-answers").copied().unwrap_or(0)),
             ("resets", stats.disconnects.get("socket-error").copied().unwrap_or(0)),
             ("shortages", self.drivers.iter().map(|driver| driver.writer.shortages).sum()),
             ("holds", if self.rules.workers == 1 { self.drivers[0].stops } else { 0 }),
@@ -214,6 +215,9 @@ impl World {
         }
         while !self.drivers.iter().all(|driver| driver.worker.is_done()) {
             self.let_a_worker_turn(false);
+        }
+        for client in &mut self.clients {
+            client.was_cut_off = client.wire.borrow().is_output_shut && !client.has_closed;
         }
         for (index, driver) in self.drivers.iter_mut().enumerate() {
             std::mem::replace(&mut driver.worker, Worker::new(self.bus.clone(), index, self.now))

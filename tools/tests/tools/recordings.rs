@@ -116,6 +116,8 @@ fn every_ordinary_variant_reads_alike() {
             assert_eq!(dry_run(&bus, variant), printed(RECORDING), "{variant:?}")
         });
     }
+    let in_another_zone = RECORDING.replace("09:41:10.438965Z", "11:41:10.438965+02:00");
+    assert_eq!(dry_run(&bus, in_another_zone), printed(RECORDING));
     let older =
         log.lines().filter(|line| !line.starts_with("Process") && !line.starts_with("Username"));
     let (code, output, _) = dry_run(&bus, older.collect::<Vec<_>>().join("\n"));

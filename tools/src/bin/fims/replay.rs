@@ -56,14 +56,13 @@ impl Replay {
             Reader::new(BufReader::new(progress.wrap_read(input))).with_context(failed)?;
         let mut target = self.target(connection)?;
 
-        let (mut sent, mut skipped, mut remarks) = (0u64, 0u64, 0u64);
+        let (mut sent, mut skipped) = (0u64, 0u64);
         let (mut last_time, mut recorded_time) = (None, Duration::ZERO);
         while let Some((line, item)) = reader.next().with_context(failed)? {
             let report =
                 |what: &str| progress.suspend(|| note(format_args!("fims: line {line}: {what}")));
             let why = match item {
                 Item::Remark(remark) => {
-                    remarks += 1;
                     report(&remark);
                     continue;
                 }
@@ -91,11 +90,7 @@ impl Replay {
         }
         progress.finish_and_clear();
         let denied = target.finish()?;
-        ensure!(
-            sent + skipped > 0 || remarks == 0,
-            "there is no message in {}",
-            self.file.display()
-        );
+        ensure!(sent + skipped > 0, "there is no message in {}", self.file.display());
         ensure!(
             skipped + denied == 0,
             "of {} messages, {skipped} were skipped and {denied} denied",

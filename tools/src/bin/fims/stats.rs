@@ -63,24 +63,26 @@ pub fn connect(connection: &Connection, command: &str) -> anyhow::Result<Client>
 }
 
 pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> [String; 2] {
-    let [received, routed, unrouted, control, malformed, denied] = [
-        inbound.received,
-        inbound.routed,
-        inbound.unrouted,
-        inbound.control,
-        inbound.malformed,
-        inbound.denied,
-    ]
-    .map(grouped);
-    let [all, written, queued, shed] =
-        [outbound.deliveries, outbound.written, outbound.queued, outbound.shed.total()]
-            .map(grouped);
-    [
-        format!(
-            "Frames      {received} = {routed} routed + {unrouted} unrouted + {control} control + {malformed} malformed + {denied} denied"
-        ),
-        format!("Deliveries  {all} = {written} written + {queued} queued + {shed} shed"),
-    ]
+    let sum = |name: &str, total, parts: &[(u64, &str)]| {
+        let shown =
+            parts.iter().enumerate().filter(|&(place, &(count, _))| place == 0 || count > 0);
+        let shown: Vec<_> =
+            shown.map(|(_, &(count, what))| format!("{} {what}", grouped(count))).collect();
+        format!("{name:12}{} = {}", grouped(total), shown.join(" + "))
+    };
+    let frames = [
+        (inbound.routed, "routed"),
+        (inbound.unrouted, "unrouted"),
+        (inbound.malformed, "malformed"),
+        (inbound.denied, "denied"),
+        (inbound.control, "control"),
+    ];
+    let deliveries = [
+        (outbound.written, "written"),
+        (outbound.queued, "queued"),
+        (outbound.shed.total(), "shed"),
+    ];
+    [sum("Frames", inbound.received, &frames), sum("Deliveries", outbound.deliveries, &deliveries)]
 }
 
 pub fn subscriptions(client: &ClientStats) -> String {

@@ -20,8 +20,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use crate::Connection;
 use crate::stats::{self, grouped};
 
-const BAR_CELLS: u64 = 8;
-const UNHEARD_LINES_MAX: usize = 5;
+const BAR_CELLS: u64 = 5;
+
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -138,7 +138,7 @@ impl View {
             .stats
             .unheard
             .iter()
-            .take(UNHEARD_LINES_MAX)
+            .take(usize::from(frame.area().height / 6))
             .map(|request| Line::from(stats::unheard(request)));
         let title = (!self.stats.unheard.is_empty())
             .then(|| Line::from("Requests that nobody received").bold());
@@ -222,10 +222,8 @@ impl View {
             "SHED",
             "SUBSCRIPTIONS",
         ];
-        let widths = [16, 7, 5, 9, 9, 18, 9, 11]
-            .map(Constraint::Max)
-            .into_iter()
-            .chain([Constraint::Fill(1)]);
+        let widths = [7, 5, 9, 9, 15, 9, 11].map(Constraint::Length);
+        let widths = [Constraint::Max(20)].into_iter().chain(widths).chain([Constraint::Fill(1)]);
         Table::new(self.clients.iter().skip(self.scrolled).take(500).map(client_row), widths)
             .header(row(heads.map(str::to_owned)).reversed())
     }

@@ -102,7 +102,11 @@ pub fn read(text: &[u8], is_whole: bool) -> anyhow::Result<Option<Item>> {
 }
 
 fn message(line: Line<'_>) -> Result<Item, &'static str> {
-    let time = humantime::parse_rfc3339_weak(&line.time.ok_or("it has no time")?);
+    let time = line
+        .time
+        .ok_or("it has no time")?
+        .parse::<jiff::Timestamp>()
+        .and_then(SystemTime::try_from);
     let bytes = |field| match field {
         None => Ok(Vec::new()),
         Some(Field::Text(text)) => Ok(text.into_owned().into_bytes()),
