@@ -75,10 +75,7 @@ impl<S: Socket> Router<S> {
         }
         match session.dialect {
             _ if is_oversized => self.skip(turn, session, packet, Flaw::Oversized),
-            Some(dialect) if session.permit.is_none() => {
-                self.take_frames::<false>(turn, source, session, dialect)
-            }
-            Some(dialect) => self.take_frames::<true>(turn, source, session, dialect),
+            Some(dialect) => self.take_frames(turn, source, session, dialect),
             None => {
                 let flaw = Frame::parse(packet, Dialect::Long).err().unwrap_or(Malformed::CutShort);
                 self.skip(turn, session, packet, flaw.into());
@@ -108,8 +105,7 @@ impl<S: Socket> Router<S> {
         self.stats_document = None;
     }
 
-    /// Compiled twice, so that a bus without access rules pays nothing for them.
-    fn take_frames<const HAS_RULES: bool>(
+    fn take_frames(
         &mut self,
         turn: &mut Turn<'_, impl Writer<S>>,
         source: usize,
@@ -132,7 +128,7 @@ impl<S: Socket> Router<S> {
                 self.skip(turn, session, rest, Flaw::Missing(field));
             } else if frame.is_for_broker() {
                 self.take_control(turn, session, &frame, dialect);
-            } else if !HAS_RULES || self.admit(turn, session, &frame, dialect) {
+            } else if session.permit.is_none() || self.admit(turn, session, &frame, dialect) {
                 let (start, end) = (packet.len() - rest.len(), packet.len() - after.len());
                 let run = Run {
                     source: source as u32,
@@ -141,8 +137,10 @@ impl<S: Socket> Router<S> {
                     frames: 1,
                     lossless_sender,
                 };
+                // Under access rules each frame is judged by itself.
                 if let Some(alike) = self.route(turn, &table, session, &frame, run)
-                    && !HAS_RULES
+                    && !after.is_empty()
+                    && session.permit.is_none()
                 {
                     let frames = take_alike(&mut after, alike, frame.is_pub());
                     self.staging.extend_last((packet.len() - after.len()) as u32, frames);
@@ -161,7 +159,7 @@ impl<S: Socket> Router<S> {
     }
 
     /// Stages one frame. If it went somewhere unconverted, says which URIs would go the same way.
-    #[inline(always)]
+    #[inline]
     fn route<'a>(
         &mut self,
         turn: &mut Turn<'_, impl Writer<S>>,

@@ -27,6 +27,7 @@ impl<S: Socket> Router<S> {
     }
 
     /// Says whether the frame may be routed, and deals with it if not.
+    #[inline(never)]
     pub(super) fn admit(
         &mut self,
         turn: &mut Turn<'_, impl Writer<S>>,
