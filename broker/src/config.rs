@@ -1,13 +1,11 @@
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fims_wire::{DEFAULT_SOCKET, MESSAGE_BYTES_MAX};
 
 use crate::{AccessRules, Error};
-
-/// The broker's own answers must fit.
-const MESSAGE_BYTES_MIN: usize = 1024;
 
 const WORKERS_MAX: usize = 1024;
 
@@ -106,6 +104,9 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The broker's own answers must fit.
+    pub(crate) const MESSAGE_BYTES: RangeInclusive<usize> = 1024..=MESSAGE_BYTES_MAX;
+
     pub(crate) fn validate(&self) -> Result<(), Error> {
         let require = |holds: bool, rule: String| holds.then_some(()).ok_or(Error::Config(rule));
         require(
@@ -113,9 +114,10 @@ impl Config {
             format!("the number of workers must be from 1 to {WORKERS_MAX}"),
         )?;
         require(
-            (MESSAGE_BYTES_MIN..=MESSAGE_BYTES_MAX).contains(&self.max_message_size),
+            Self::MESSAGE_BYTES.contains(&self.max_message_size),
             format!(
-                "the message limit must be from {MESSAGE_BYTES_MIN} to {MESSAGE_BYTES_MAX} bytes"
+                "the message limit must be from {} to {MESSAGE_BYTES_MAX} bytes",
+                Self::MESSAGE_BYTES.start()
             ),
         )?;
         require(self.socket_mode <= 0o777, "the socket mode must be from 0 to 0777".into())?;

@@ -45,6 +45,9 @@ pub enum Error {
         /// What failed.
         cause: io::Error,
     },
+    /// The running broker did not hand over, and carries on.
+    #[error("cannot take over: {0}")]
+    Takeover(io::Error),
     /// A worker failed, and the others were stopped.
     #[error("a worker failed: {0}")]
     Worker(io::Error),

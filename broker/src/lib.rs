@@ -27,6 +27,8 @@ pub mod logic;
 #[cfg(not(feature = "internals"))]
 mod logic;
 mod server;
+#[doc(hidden)]
+pub mod takeover;
 
 pub use access_file::AccessRules;
 pub use config::{Config, IoDriver, Placement};

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use fims_wire::legacy;
 use tracing::{info, warn};
 
 use crate::driver::{self, Assignment, Connection, Listener, Registration, Shared, host};
@@ -16,11 +17,11 @@ use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key};
 
 /// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Broker {
-    shared: Arc<Shared>,
-    workers: Vec<JoinHandle<io::Result<()>>>,
+    pub(crate) shared: Arc<Shared>,
+    threads: Vec<JoinHandle<io::Result<()>>>,
     driver: IoDriver,
-    /// Dropped after the workers have been joined, which removes the socket.
-    _listener: Arc<Listener>,
+    /// Dropped after the threads have been joined, which removes the socket.
+    pub(crate) listener: Arc<Listener>,
 }
 
 /// Steers a broker from another thread.
@@ -52,31 +53,52 @@ impl Handle {
 impl Broker {
     /// Takes the socket and starts the workers. Clients can connect when this returns.
     pub fn start(config: &Config) -> Result<Self, Error> {
-        Self::start_with(config, || Listener::bind(config))
+        Self::start_quietly(config, None).inspect(Self::announce)
     }
 
     /// Starts on a listening socket that somebody else made, such as systemd, and leaves it open
     /// for the next broker. The settings for the socket are not used.
     pub fn start_on(config: &Config, socket: OwnedFd) -> Result<Self, Error> {
-        let failed = |cause| Error::Socket { path: "the inherited socket".into(), cause };
-        Self::start_with(config, || Listener::inherit(socket).map_err(failed))
+        Self::start_quietly(config, Some(socket)).inspect(Self::announce)
     }
 
-    fn start_with(
-        config: &Config,
-        listen: impl FnOnce() -> Result<Listener, Error>,
-    ) -> Result<Self, Error> {
+    /// Leaves it to the caller to [`announce`](Self::announce) it.
+    pub(crate) fn start_quietly(config: &Config, socket: Option<OwnedFd>) -> Result<Self, Error> {
+        let key = Self::check(config)?;
+        let failed = |cause| Error::Socket { path: "the inherited socket".into(), cause };
+        let listener = match socket {
+            Some(socket) => Listener::inherit(socket).map_err(failed)?,
+            None => Listener::bind(config)?,
+        };
+        Self::launch(config, key, Arc::new(listener), carried_message_size(config)?, false)
+    }
+
+    /// Finds what is wrong with the settings before any socket is touched, and gives their key.
+    pub(crate) fn check(config: &Config) -> Result<Option<legacy::Key>, Error> {
         config.validate()?;
-        let key = config.legacy_key_file.as_deref().map(legacy_key::load).transpose()?;
-        let listener = Arc::new(listen()?);
-        let rules = Rules { message_bytes_max: carried_message_size(config)?, ..config.into() };
+        config.legacy_key_file.as_deref().map(legacy_key::load).transpose()
+    }
+
+    /// Starts the workers, on the best driver that the settings and the host allow.
+    pub(crate) fn launch(
+        config: &Config,
+        key: Option<legacy::Key>,
+        listener: Arc<Listener>,
+        message_bytes_max: usize,
+        is_paused: bool,
+    ) -> Result<Self, Error> {
+        let rules = Rules { message_bytes_max, ..config.into() };
         let (preferred, last_resort) = match config.io {
             IoDriver::Auto => (&[IoDriver::Uring, IoDriver::Uring510][..], IoDriver::Epoll),
             forced => (&[][..], forced),
         };
         let mut passed_over = Vec::new();
         let launch = |driver| {
-            Self::launch(config, Bus::new(rules).with_legacy_key(key.clone()), driver, &listener)
+            let bus = Bus::new(rules).with_legacy_key(key.clone());
+            if is_paused {
+                bus.pause();
+            }
+            Self::launch_on(config, bus, driver, &listener)
         };
         let started = preferred.iter().find_map(|&driver| {
             launch(driver).map_err(|error| passed_over.push(error.to_string())).ok()
@@ -90,13 +112,26 @@ impl Broker {
         };
         info!("driver {}, because {why}", broker.driver);
         report_registrations(&registrations);
-        info!(
-            "listening on {} with {} worker(s); messages up to {} bytes",
-            listener.path.display(),
-            config.workers,
-            rules.message_bytes_max
-        );
         Ok(broker)
+    }
+
+    pub(crate) fn announce(&self) {
+        let Rules { workers, message_bytes_max, .. } = self.shared.bus.rules;
+        let path = self.listener.path.display();
+        info!(
+            "listening on {path} with {workers} worker(s); messages up to {message_bytes_max} bytes"
+        );
+    }
+
+    /// Starts a thread that ends when the broker stops.
+    pub(crate) fn spawn(
+        &mut self,
+        name: String,
+        work: impl FnOnce() -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        self.threads
+            .push(thread::Builder::new().name(name).spawn(work).during("starting a thread")?);
+        Ok(())
     }
 
     /// The driver in use, which is never `Auto`.
@@ -128,14 +163,14 @@ impl Broker {
     }
 
     fn join(&mut self) -> io::Result<()> {
-        let outcomes: Vec<_> = self.workers.drain(..).map(JoinHandle::join).collect();
+        let outcomes: Vec<_> = self.threads.drain(..).map(JoinHandle::join).collect();
         outcomes
             .into_iter()
             .try_for_each(|outcome| outcome.map_err(|_| io::Error::other("it panicked"))?)
     }
 
     /// Starts every worker on one driver, or none: trying it is the only probe to be trusted.
-    fn launch(
+    fn launch_on(
         config: &Config,
         bus: Bus<Connection>,
         driver: IoDriver,
@@ -144,7 +179,7 @@ impl Broker {
         let failed = |cause| Error::Driver { driver, cause };
         bus.set_access(config.access.clone());
         let shared = Arc::new(Shared::new(bus).map_err(failed)?);
-        let mut broker = Self { shared, workers: Vec::new(), driver, _listener: listener.clone() };
+        let mut broker = Self { shared, threads: Vec::new(), driver, listener: listener.clone() };
         let cpus = host::allowed_cpus();
         let mut registrations = vec![];
         // The accepting worker comes last, so that no client meets a launch that then fails.
@@ -160,9 +195,8 @@ impl Broker {
                 busy_poll: config.busy_poll,
             };
             let (ready, report) = mpsc::channel();
-            let thread = thread::Builder::new().name(format!("fims-worker-{index}"));
-            let spawned = thread.spawn(move || driver::run_worker(assignment, ready));
-            broker.workers.push(spawned.during("starting a thread").map_err(failed)?);
+            let work = move || driver::run_worker(assignment, ready);
+            broker.spawn(format!("fims-worker-{index}"), work).map_err(failed)?;
             match report.recv() {
                 Ok(registration) => registrations.push(registration),
                 Err(mpsc::RecvError) => {

@@ -29,29 +29,13 @@ pub enum Zero {
 impl Connection {
     pub fn accepted(socket: OwnedFd) -> io::Result<(Self, Credentials)> {
         sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER_BYTES).during("SO_SNDBUF")?;
-        let connection = Self(socket);
-        let credentials = connection.credentials()?;
-        Ok((connection, credentials))
+        let credentials = credentials_of(socket.as_fd())?;
+        Ok((Self(socket), credentials))
     }
 
-    /// Through libc, since a pid from another namespace is 0 and rustix's type cannot hold that.
-    fn credentials(&self) -> io::Result<Credentials> {
-        let mut found = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let mut size = size_of::<libc::ucred>() as libc::socklen_t;
-        // SAFETY: the kernel writes at most `size` bytes to `found`, which is that large.
-        let status = unsafe {
-            libc::getsockopt(
-                self.0.as_raw_fd(),
-                libc::SOL_SOCKET,
-                libc::SO_PEERCRED,
-                (&raw mut found).cast(),
-                &mut size,
-            )
-        };
-        if status != 0 {
-            return Err(io::Error::last_os_error()).during("SO_PEERCRED");
-        }
-        Ok(Credentials { pid: found.pid as u32, uid: found.uid, gid: found.gid })
+    /// One that a predecessor accepted.
+    pub fn inherited(socket: OwnedFd) -> Self {
+        Self(socket)
     }
 
     pub fn explain_zero(&self) -> Zero {
@@ -166,6 +150,26 @@ impl Socket for Connection {
         };
         sockets.iter().zip(&polled).map(check).collect()
     }
+}
+
+/// Through libc, since a pid from another namespace is 0 and rustix's type cannot hold that.
+pub fn credentials_of(socket: BorrowedFd<'_>) -> io::Result<Credentials> {
+    let mut found = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut size = size_of::<libc::ucred>() as libc::socklen_t;
+    // SAFETY: the kernel writes at most `size` bytes to `found`, which is that large.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut found).cast(),
+            &mut size,
+        )
+    };
+    if status != 0 {
+        return Err(io::Error::last_os_error()).during("SO_PEERCRED");
+    }
+    Ok(Credentials { pid: found.pid as u32, uid: found.uid, gid: found.gid })
 }
 
 pub fn message_header(pieces: *mut libc::iovec, count: usize) -> libc::mmsghdr {

@@ -61,7 +61,7 @@ pub fn run(
         last_event_at = now;
         let fired = driver.dispatch(&mut worker)?;
         if fired[Signal::Bell as usize] {
-            clear(bell);
+            bell.clear();
             driver.watch_signal(Signal::Bell, bell.as_fd())?;
             if let Some(acceptor) = acceptor.take_if(|_| shared.bus.is_stopping()) {
                 acceptor.listener.refuse_newcomers();
@@ -92,19 +92,15 @@ fn carry_out_actions(driver: &mut impl Driver, worker: &mut Worker, assignment: 
             Action::StartReading { key, peer } => driver.start_reading(worker, key, peer),
             Action::StopReading { key } => driver.stop_reading(worker, key),
             Action::WatchWritable { key, peer } => driver.watch_writable(worker, key, peer),
-            Action::Wake { worker } => assignment.shared.wake(worker),
+            Action::Wake { worker } => assignment.shared.bells[worker].ring(),
             Action::ReleaseMemory => host::release_memory(),
+            Action::ReportVacated => assignment.shared.vacated.ring(),
         }
     }
 }
 
 fn thread_cpu_time() -> Duration {
     time::clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
-/// Empties an eventfd or a timerfd, which may be empty already.
-fn clear(counter: &OwnedFd) {
-    let _ = rustix::io::read(counter, &mut [0; 8]);
 }
 
 /// A descriptor, because Linux 5.10 cannot put a time-out on a wait for completions.
@@ -139,7 +135,8 @@ impl Timer {
     }
 
     fn clear(&mut self) {
-        clear(&self.fd);
+        // It may be empty already.
+        let _ = rustix::io::read(&self.fd, &mut [0; 8]);
         self.rings_at = None;
     }
 }

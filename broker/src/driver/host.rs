@@ -1,7 +1,7 @@
 //! What the host allows.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair, sockopt};
 use rustix::process::{Resource, getrlimit};
@@ -40,6 +40,15 @@ pub fn wmem_max_behind(packet_bytes_max: usize) -> usize {
 pub fn packet_pair() -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None).during("socketpair")
+}
+
+/// Grows the descriptor table now to hold this many. In a process with threads, each growth waits
+/// for the kernel's other readers, which takes longer than a whole takeover may.
+pub fn reserve_descriptors(any: BorrowedFd<'_>, count: usize) {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let highest = (count as u64).min(limit.saturating_sub(1));
+    // A failure costs only time.
+    let _ = rustix::io::fcntl_dupfd_cloexec(any, highest.try_into().unwrap_or(0));
 }
 
 pub fn memlock_bytes() -> u64 {

@@ -1,28 +1,32 @@
 //! The thin layer that moves bytes for the [logic](crate::logic). All `unsafe` is here.
 #![allow(unsafe_code)]
 
+mod bell;
+mod channel;
 mod connection;
 mod epoll;
 mod event_loop;
 pub mod host;
 mod listener;
 mod memory;
+mod owned_path;
 mod reader;
 mod uring;
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fims_wire::stats::Io;
-use rustix::event::{EventfdFlags, eventfd};
 
+pub use self::bell::{Bell, Patience, stopping};
+pub use self::channel::{Channel, Incoming};
 pub use self::connection::Connection;
 pub use self::listener::Listener;
+pub use self::owned_path::beside;
 use crate::IoDriver;
-use crate::error::During;
 use crate::logic::{self, Bus, Rules, Writer};
 
 type Peer = logic::Peer<Connection>;
@@ -35,27 +39,33 @@ pub type Registration = Result<usize, String>;
 pub struct Shared {
     pub bus: Arc<Bus<Connection>>,
     rules: Rules,
-    /// An eventfd for each worker.
-    bells: Vec<OwnedFd>,
+    /// One for each worker.
+    bells: Vec<Bell>,
     /// How often each has answered its bell.
     answers: Vec<AtomicU64>,
+    /// Rung for [`Action::ReportVacated`](logic::Action::ReportVacated).
+    pub vacated: Bell,
+    /// Rung when the shutdown begins, and never cleared.
+    pub stopping: Bell,
 }
 
 impl Shared {
     pub fn new(bus: Bus<Connection>) -> io::Result<Self> {
         let rules = bus.rules;
-        let bell = |_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).during("eventfd");
-        let bells = (0..rules.workers).map(bell).collect::<io::Result<_>>()?;
+        let bells = (0..rules.workers).map(|_| Bell::new()).collect::<io::Result<_>>()?;
         Ok(Self {
             bus: Arc::new(bus),
             rules,
             bells,
             answers: (0..rules.workers).map(|_| AtomicU64::new(0)).collect(),
+            vacated: Bell::new()?,
+            stopping: Bell::new()?,
         })
     }
 
     pub fn request_stop(&self) {
         self.bus.request_stop();
+        self.stopping.ring();
         self.wake_all();
     }
 
@@ -64,12 +74,7 @@ impl Shared {
     }
 
     pub fn wake_all(&self) {
-        (0..self.bells.len()).for_each(|worker| self.wake(worker));
-    }
-
-    fn wake(&self, worker: usize) {
-        // It can only fail by being full, and then it rings already.
-        let _ = rustix::io::write(&self.bells[worker], &1u64.to_ne_bytes());
+        self.bells.iter().for_each(Bell::ring);
     }
 }
 

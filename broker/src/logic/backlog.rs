@@ -4,21 +4,29 @@
 //! found at once and the order of arrival is recovered by merging. A number that no queue holds
 //! is a frame that was shed, which is all that a gap notice needs to know.
 
+mod transfer;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use fims_wire::extension::Features;
+use serde::{Deserialize, Serialize};
 
 /// What a queued frame costs beyond its bytes: its allocation's header and its place in a queue.
 pub const ENTRY_OVERHEAD_BYTES: usize = 96;
 
 /// Frames give way in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Class {
     Pub,
     Command,
     /// From a sender that is held back instead.
     Lossless,
+}
+
+impl Class {
+    const ALL: [Self; 3] = [Self::Pub, Self::Command, Self::Lossless];
 }
 
 /// Which limit a backlog is being cut down to.
@@ -34,6 +42,7 @@ struct Entry {
 }
 
 /// A frame of the broker's own. It is never shed, and always has a packet to itself.
+#[derive(Clone)]
 pub struct Answer {
     pub bytes: Vec<u8>,
     /// Features that apply to what is written after this.

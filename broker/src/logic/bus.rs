@@ -1,7 +1,9 @@
 //! What the workers share.
 //!
-//! Locks are taken in this order, and never two outboxes at once: the table's editor or the
-//! registry, then one peer's outbox or profile.
+//! Locks are taken in this order, and never two outboxes at once: the parking place, the
+//! table's editor or the registry, then one peer's outbox or profile.
+
+mod pause;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +14,9 @@ use fims_wire::stats::{Io, Stats};
 use fims_wire::{Dialect, legacy};
 use slab::Slab;
 
+use self::pause::Parking;
 use super::access::Permit;
+use super::handover::record::Totals;
 use super::peer::{Credentials, Peer, Reason};
 use super::session::Session;
 use super::sync::{AtomicBool, AtomicUsize, Mutex, Ordering, Snapshot, snapshot_of};
@@ -72,7 +76,7 @@ pub struct Desk<S> {
 
 struct Registry<S> {
     open: Slab<Arc<Peer<S>>>,
-    next_id: u64,
+    last_id: u64,
     /// The totals of the connections that have ended.
     retired: Stats,
 }
@@ -92,6 +96,9 @@ pub struct Bus<S> {
     /// Connections that are still being read, plus backlogs that are still being drained.
     pub(super) unfinished: CachePadded<AtomicUsize>,
     registry: Mutex<Registry<S>>,
+    pub(super) parking: Mutex<Parking<S>>,
+    /// As the parking place has it, readable without its lock.
+    is_paused: AtomicBool,
     is_stopping: AtomicBool,
 }
 
@@ -115,9 +122,11 @@ impl<S> Bus<S> {
             unfinished: AtomicUsize::new(0).into(),
             registry: Mutex::new(Registry {
                 open: Slab::new(),
-                next_id: 0,
+                last_id: 0,
                 retired: Stats::default(),
             }),
+            parking: Mutex::new(Parking::new()),
+            is_paused: AtomicBool::new(false),
             is_stopping: AtomicBool::new(false),
         }
     }
@@ -140,11 +149,6 @@ impl<S> Bus<S> {
 
     pub(super) fn permit(&self, credentials: Credentials) -> Option<Permit> {
         self.access.lock().1.as_ref().map(|rules| Permit::new(&rules.0, credentials))
-    }
-
-    /// Begins the shutdown. The caller wakes the workers.
-    pub fn request_stop(&self) {
-        self.is_stopping.store(true, Ordering::Release);
     }
 
     /// Whether the shutdown has begun.
@@ -183,11 +187,42 @@ impl<S> Bus<S> {
             registry.count_disconnect(Reason::TooManyConnections);
             return None;
         }
-        registry.next_id += 1;
-        let peer = Peer::new(socket, credentials, registry.next_id, registry.open.vacant_key());
-        let slot = registry.open.insert(Arc::new(peer));
+        registry.last_id += 1;
+        let id = registry.last_id;
         self.unfinished.fetch_add(1, Ordering::AcqRel);
-        Some(registry.open[slot].clone())
+        Some(registry.insert(socket, credentials, id))
+    }
+
+    /// Makes a peer of a predecessor's connection, whatever the limit.
+    pub(super) fn enrol(&self, socket: S, credentials: Credentials, id: u64) -> Arc<Peer<S>> {
+        self.registry.lock().insert(socket, credentials, id)
+    }
+
+    /// Undoes [`enrol`](Self::enrol).
+    pub(super) fn forget(&self, peer: &Peer<S>) {
+        self.registry.lock().open.remove(peer.slot);
+    }
+
+    /// The open connections, oldest first.
+    pub(super) fn peers(&self) -> Vec<Arc<Peer<S>>> {
+        let mut peers: Vec<_> =
+            self.registry.lock().open.iter().map(|(_, peer)| peer.clone()).collect();
+        peers.sort_unstable_by_key(|peer| peer.id);
+        peers
+    }
+
+    pub(super) fn totals(&self, now: Instant) -> Totals {
+        let registry = self.registry.lock();
+        let (last_id, mut counters) = (registry.last_id, registry.retired.clone());
+        drop(registry);
+        self.desks.iter().for_each(|desk| counters.io += *desk.io.lock());
+        Totals { last_id, counters, unheard: self.unheard.lock().to_records(now) }
+    }
+
+    pub(super) fn restore_totals(&self, totals: Totals, now: Instant) {
+        *self.unheard.lock() = Unheard::from_records(totals.unheard, now);
+        let mut registry = self.registry.lock();
+        (registry.last_id, registry.retired) = (totals.last_id, totals.counters);
     }
 
     /// Moves a closed peer's counts into the totals, in one step as [`stats`](Self::stats) sees it.
@@ -220,6 +255,12 @@ impl<S> Bus<S> {
 }
 
 impl<S> Registry<S> {
+    fn insert(&mut self, socket: S, credentials: Credentials, id: u64) -> Arc<Peer<S>> {
+        let entry = self.open.vacant_entry();
+        let peer = Peer::new(socket, credentials, id, entry.key());
+        entry.insert(Arc::new(peer)).clone()
+    }
+
     fn count_disconnect(&mut self, reason: Reason) {
         *self.retired.disconnects.entry(reason.name().to_owned()).or_default() += 1;
     }

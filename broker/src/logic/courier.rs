@@ -69,8 +69,12 @@ impl<S: Socket> Courier<S> {
 
     pub fn handle_writable(&mut self, writer: &mut impl Writer<S>, key: usize) {
         let peer = self.drains[key].clone();
-        match self.with_outbox(&peer, |outbox, bus| outbox.drain(writer, &peer.socket, &bus.rules))
-        {
+        // Asked under the lock, so that nothing is written once a pause has seen this outbox.
+        let drain = |outbox: &mut Outbox, bus: &Bus<S>| match bus.is_paused() {
+            true => Drain::AfterPause,
+            false => outbox.drain(writer, &peer.socket, &bus.rules),
+        };
+        match self.with_outbox(&peer, drain) {
             Drain::WhenWritable => self.actions.push_back(Action::WatchWritable { key, peer }),
             Drain::AfterPause => self.paused_drains.push_back((self.now + DRAIN_PAUSE, key)),
             Drain::Done => {

@@ -61,6 +61,26 @@ impl<S: Socket> Gate<S> {
         self.waiting = Some(Waiting { newcomer, awaited, until: now + WAIT_MAX });
     }
 
+    /// Gives up the connection that waits, ungreeted.
+    pub fn withdraw(&mut self) -> Option<Arc<Peer<S>>> {
+        self.waiting.take().map(|waiting| waiting.newcomer)
+    }
+
+    /// Starts anew from the open connections, oldest first, of which one may be ungreeted.
+    pub fn reopen(
+        &mut self,
+        mut open: Vec<Arc<Peer<S>>>,
+        newcomer: Option<Arc<Peer<S>>>,
+        now: Instant,
+    ) {
+        open.retain(|peer| newcomer.as_ref().is_none_or(|newcomer| newcomer.id != peer.id));
+        self.recent =
+            open[open.len().saturating_sub(RECENT_MAX)..].iter().map(Arc::downgrade).collect();
+        if let Some(newcomer) = newcomer {
+            self.hold(newcomer, now);
+        }
+    }
+
     pub fn release(&mut self, now: Instant) -> Option<Arc<Peer<S>>> {
         let waiting = self.waiting.as_mut()?;
         waiting.awaited.retain(|peer| !peer.has_input_ended());
@@ -72,6 +92,6 @@ impl<S: Socket> Gate<S> {
                 "{peer} has closed but is not read to its end; newer connections may overtake it"
             );
         }
-        self.waiting.take().map(|waiting| waiting.newcomer)
+        self.withdraw()
     }
 }

@@ -10,6 +10,7 @@ mod backlog;
 mod bus;
 mod courier;
 mod gate;
+pub mod handover;
 #[cfg(all(test, feature = "loom"))]
 mod interleavings;
 mod outbox;
@@ -114,4 +115,6 @@ pub enum Action<S> {
     },
     /// Much may have been freed, and the allocator should give it back to the system.
     ReleaseMemory,
+    /// The bus is pausing and this worker has no session left, so [`Bus::is_at_rest`] may hold now.
+    ReportVacated,
 }

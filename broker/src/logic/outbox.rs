@@ -3,6 +3,8 @@
 //! Frames go straight into the socket while the backlog is idle, and behind the backlog
 //! otherwise. Each one is counted on the way in, and then as written, queued or shed.
 
+mod transfer;
+
 use std::sync::Arc;
 
 use fims_wire::extension::{self, Features};

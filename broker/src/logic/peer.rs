@@ -27,7 +27,8 @@ pub struct Credentials {
 }
 
 /// Why a connection ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Reason {
     ClosedByClient,
     BadGreeting,
@@ -114,6 +115,19 @@ impl<S> Peer<S> {
 
     pub(super) fn set_name(&self, name: &[u8]) {
         self.name.get_or_init(|| name.escape_ascii().to_string());
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.name.get().map(String::as_str)
+    }
+
+    /// Takes a name that another broker should have escaped already.
+    pub(super) fn restore_name(&self, name: String) {
+        if name.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+            self.name.get_or_init(|| name);
+        } else {
+            self.set_name(name.as_bytes());
+        }
     }
 
     /// Records that all its frames are routed, and says whether the accepting worker waits for that.

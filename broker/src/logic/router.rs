@@ -10,6 +10,7 @@ use fims_wire::stats::Inbound;
 use fims_wire::{Dialect, Frame, Malformed};
 use tracing::warn;
 
+pub use self::control::set_interests;
 use super::bus::Subscriber;
 use super::courier::Courier;
 use super::outbox::Copies;

@@ -10,7 +10,8 @@ use fims_wire::{Dialect, FIELD_BYTES_MAX, Greeting, LAYOUT_VERSION, uri};
 use super::access::Permit;
 use super::peer::{Peer, Reason};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Stage {
     AwaitingGreeting,
     AwaitingName,

@@ -1,11 +1,13 @@
 //! The latest requests and commands that nobody received, for an operator to see.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrayvec::ArrayVec;
 use fims_wire::stats::UnheardRequest;
 use fims_wire::{FIELD_BYTES_MAX, Frame};
+
+use super::handover::record;
 
 const KEPT: usize = 20;
 
@@ -47,5 +49,25 @@ impl Unheard {
             request
         };
         self.0.iter().map(describe).collect()
+    }
+
+    pub fn to_records(&self, now: Instant) -> Vec<record::Unheard> {
+        let describe = |entry: &Entry| record::Unheard {
+            strings: entry.strings.each_ref().map(|text| text.to_vec()),
+            pid: entry.pid,
+            count: entry.count,
+            age_ms: now.saturating_duration_since(entry.last_at).as_millis() as u64,
+        };
+        self.0.iter().map(describe).collect()
+    }
+
+    pub fn from_records(records: Vec<record::Unheard>, now: Instant) -> Self {
+        let restore = |record: record::Unheard| Entry {
+            strings: record.strings.map(|text| text.as_slice().try_into().unwrap_or_default()),
+            pid: record.pid,
+            count: record.count,
+            last_at: now.checked_sub(Duration::from_millis(record.age_ms)).unwrap_or(now),
+        };
+        Self(records.into_iter().take(KEPT).map(restore).collect())
     }
 }

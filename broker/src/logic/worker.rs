@@ -2,6 +2,7 @@
 
 mod holds;
 mod moves;
+mod pause;
 mod shutdown;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +32,8 @@ pub struct Worker<S> {
     /// The keys of held senders, by when their hold ends.
     holds: BTreeSet<(Instant, usize)>,
     balance: moves::Balance,
+    /// No connection is accepted, because of a pause.
+    is_door_shut: bool,
     stop_by: Option<Instant>,
     access_changes_applied: u64,
 }
@@ -39,6 +42,7 @@ impl<S: Socket> Worker<S> {
     /// The worker with this index.
     pub fn new(bus: Arc<Bus<S>>, index: usize, now: Instant) -> Self {
         Self {
+            is_door_shut: bus.is_paused(),
             sessions: Slab::new(),
             router: Router::new(Courier::new(bus, index, now)),
             gate: Gate::new(),
@@ -74,7 +78,7 @@ impl<S: Socket> Worker<S> {
 
     /// Whether the driver may accept a connection now.
     pub fn wants_connections(&self) -> bool {
-        self.gate.is_open() && !self.bus().is_stopping()
+        self.gate.is_open() && !self.is_door_shut && !self.bus().is_stopping()
     }
 
     /// Takes a new connection.
@@ -139,6 +143,7 @@ impl<S: Socket> Worker<S> {
             self.act(Action::Wake { worker: ACCEPTING_WORKER });
         }
         self.admit_newcomer(writer);
+        self.report_if_vacated();
     }
 
     /// The driver has done as [`Action::StopReading`] asked.
@@ -160,6 +165,7 @@ impl<S: Socket> Worker<S> {
             self.sessions.iter_mut().for_each(|(_, session)| self.router.apply_access(session));
         }
         self.adopt_arrivals();
+        self.follow_pause();
         self.release_relieved_senders();
         self.admit_newcomer(writer);
     }
@@ -188,6 +194,10 @@ impl<S: Socket> Worker<S> {
         self.router.courier.now
     }
 
+    fn keys(&self) -> Vec<usize> {
+        self.sessions.iter().map(|(key, _)| key).collect()
+    }
+
     fn act(&mut self, action: Action<S>) {
         self.router.courier.actions.push_back(action);
     }
@@ -207,21 +217,26 @@ impl<S: Socket> Worker<S> {
             &session,
             Answer { bytes: greeting.into(), grants: Features::empty() },
         );
-        let id = session.peer.id;
-        let key = self.adopt(session);
-        self.handshakes.insert(id, key);
+        self.adopt(session);
     }
 
-    fn adopt(&mut self, mut session: Session<S>) -> usize {
+    /// Takes a session that is new, or comes from another worker, a pause or another broker.
+    fn adopt(&mut self, mut session: Session<S>) {
         // The rules may have changed while it was between workers.
         self.router.apply_access(&mut session);
         session.peer.profile.lock().worker = self.index();
+        // An inherited backlog has no drainer yet.
+        self.router.courier.with_outbox(&session.peer, |_, _| ());
         if self.stop_by.is_some() {
             session.peer.socket.shut_down_input();
         }
-        let key = self.sessions.insert(session);
+        let key = self.sessions.vacant_key();
+        if matches!(session.stage, Stage::AwaitingGreeting | Stage::AwaitingName) {
+            self.handshakes.insert(session.peer.id, key);
+        }
+        self.holds.extend(session.hold.as_ref().map(|hold| (hold.until, key)));
+        self.sessions.insert(session);
         self.resume(key);
-        key
     }
 
     fn shake_hands(&mut self, key: usize, packet: &[u8]) {
@@ -250,11 +265,17 @@ impl<S: Socket> Worker<S> {
         }
     }
 
-    /// Has a stopped session read again, here or on its next worker, unless it is held.
+    /// Has a stopped session read again, here or on its next worker, unless it is held or the bus
+    /// is pausing.
     fn resume(&mut self, key: usize) {
+        if self.sessions[key].reading != Reading::Stopped
+            || self.bus().is_paused() && self.park(key)
+        {
+            return;
+        }
         let is_stopping = self.bus().is_stopping();
         let session = &mut self.sessions[key];
-        if session.reading != Reading::Stopped || session.hold.is_some() {
+        if session.hold.is_some() {
             return;
         }
         if let Some(worker) = session.moving_to.take().filter(|_| !is_stopping) {

@@ -131,7 +131,7 @@ impl FakeDriver {
                 }
                 Action::WatchWritable { key, peer } => self.watches.push((key, peer)),
                 Action::Wake { worker } => bells[worker] = true,
-                Action::ReleaseMemory => {}
+                Action::ReleaseMemory | Action::ReportVacated => {}
             }
         }
     }

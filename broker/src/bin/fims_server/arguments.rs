@@ -80,6 +80,22 @@ pub struct Arguments {
     #[arg(long)]
     pub check: bool,
 
+    /// Replace the broker that is running on the socket, keeping every connection; with none, just start
+    #[arg(long)]
+    pub takeover: bool,
+
+    /// Start a broker in the background that takes over, and exit when it has; fail if none is running
+    #[arg(long, conflicts_with = "takeover")]
+    pub upgrade: bool,
+
+    /// The private socket at which a broker is asked to hand over [default: the socket, with .takeover added]
+    #[arg(long, value_name = "PATH", env = "FIMS_TAKEOVER_SOCKET")]
+    pub takeover_socket: Option<PathBuf>,
+
+    /// Marks the process that --upgrade has started
+    #[arg(long, hide = true, requires = "upgrade")]
+    pub in_background: bool,
+
     /// The least severe lines that go to standard error
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = levels())]
     pub log_level: LevelFilter,

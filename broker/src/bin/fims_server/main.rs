@@ -3,15 +3,19 @@
 mod arguments;
 mod log;
 mod systemd;
+mod upgrade;
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arguments::Arguments;
 use clap::Parser;
-use fims_broker::{AccessRules, Broker, Handle};
+use fims_broker::takeover::{self, Commit, Succession};
+use fims_broker::{AccessRules, Broker, Config, Error, Handle, Stats};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -30,11 +34,27 @@ fn main() -> ExitCode {
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn serve(
-    arguments: Arguments,
-    inherited: io::Result<Option<OwnedFd>>,
-) -> Result<(), Box<dyn std::error::Error>> {
+type Failure = Box<dyn std::error::Error>;
+
+/// What to do about a broker that is running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Entry {
+    LeaveAlone,
+    ReplaceIfAny,
+    Replace,
+}
+
+fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Result<(), Failure> {
     let (access_file, is_only_checking) = (arguments.access_file.clone(), arguments.check);
+    let entry = match arguments {
+        Arguments { upgrade: true, in_background: false, check: false, .. } => {
+            return Ok(upgrade::start_successor()?);
+        }
+        Arguments { upgrade: true, .. } => Entry::Replace,
+        Arguments { takeover: true, .. } => Entry::ReplaceIfAny,
+        _ => Entry::LeaveAlone,
+    };
+    let socket = arguments.takeover_socket.take();
     let mut config = arguments.into_config();
     config.access = access_file.as_deref().map(AccessRules::load).transpose()?;
     if is_only_checking {
@@ -42,14 +62,41 @@ fn serve(
     }
     access_file.iter().for_each(|path| info!("access is by the rules in {}", path.display()));
     raise_descriptor_limit();
-    // Caught from before the socket exists, so that no signal can leave it behind.
+
+    // Signals are caught from before the socket exists, so that none can leave it behind. Before
+    // COMMIT they must kill instead, or they would stop the bus as soon as it had been taken over.
+    let is_only_asking = Arc::new(AtomicBool::new(true));
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_default(signal, is_only_asking.clone())?;
+    }
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let broker = match inherited? {
-        Some(socket) => Broker::start_on(&config, socket)?,
-        None => Broker::start(&config)?,
+    let has_handed_over = Arc::new(AtomicBool::new(false));
+    let (asking, handed_over) = (is_only_asking.clone(), has_handed_over.clone());
+    let mut succession = Succession {
+        socket,
+        supervisor: systemd::invocation(),
+        watchdog: sd_notify::watchdog_enabled(),
+        on_commit: Arc::new(move |commit| match commit {
+            Commit::TookOver => asking.store(false, Ordering::SeqCst),
+            Commit::HandedOver { pid } => {
+                handed_over.store(true, Ordering::SeqCst);
+                systemd::notify(NotifyState::MainPid(pid));
+            }
+        }),
     };
-    systemd::start_watchdog(broker.handle())?;
+    let inherited = inherited?;
+    let replaced = match entry {
+        Entry::LeaveAlone => None,
+        _ => takeover::take_over(&config, &mut succession)?,
+    };
+    is_only_asking.store(false, Ordering::SeqCst);
+    let broker = replaced.map_or_else(|| start(&config, inherited, &succession, entry), Ok)?;
+    systemd::start_watchdog(broker.handle(), succession.watchdog)?;
     systemd::notify(NotifyState::Ready);
+    if entry == Entry::Replace {
+        upgrade::report_success();
+    }
+
     let handle = broker.handle();
     std::thread::Builder::new().name("fims-signals".into()).spawn(move || {
         for signal in signals.forever() {
@@ -63,7 +110,36 @@ fn serve(
         }
     })?;
     let totals = broker.wait()?;
-    let (inbound, outbound) = (totals.inbound, totals.outbound);
+    if !has_handed_over.load(Ordering::SeqCst) {
+        log_totals(&totals);
+    }
+    Ok(())
+}
+
+/// Starts with no predecessor.
+fn start(
+    config: &Config,
+    inherited: Option<OwnedFd>,
+    succession: &Succession,
+    entry: Entry,
+) -> Result<Broker, Failure> {
+    let unanswered = format!(
+        "no broker answers at {}; one without takeovers can only be restarted, and a systemd \
+         service is upgraded by systemctl reload",
+        succession.socket_for(&config.socket).display()
+    );
+    if entry == Entry::Replace {
+        return Err(unanswered.into());
+    }
+    takeover::start(config, inherited, succession).map_err(|error| match (&error, entry) {
+        (Error::AlreadyRunning(_), Entry::ReplaceIfAny) => {
+            format!("{error}, but {unanswered}").into()
+        }
+        _ => error.into(),
+    })
+}
+
+fn log_totals(&Stats { inbound, outbound, .. }: &Stats) {
     info!(
         "stopped; frames: {} received, {} routed, {} unrouted, {} control, {} malformed, {} denied; \
          deliveries: {} written, {} shed",
@@ -76,7 +152,6 @@ fn serve(
         outbound.written,
         outbound.shed.total()
     );
-    Ok(())
 }
 
 fn reload(access_file: Option<&Path>, broker: &Handle) {

@@ -31,9 +31,14 @@ pub fn notify(state: NotifyState<'_>) {
     }
 }
 
+/// What every process of this run of the service has in common, if systemd listens to them.
+pub fn invocation() -> Option<String> {
+    std::env::var_os("NOTIFY_SOCKET").map(|_| std::env::var("INVOCATION_ID").unwrap_or_default())
+}
+
 /// Feeds the watchdog for as long as every worker answers.
-pub fn start_watchdog(broker: Handle) -> io::Result<()> {
-    let Some(limit) = sd_notify::watchdog_enabled() else { return Ok(()) };
+pub fn start_watchdog(broker: Handle, limit: Option<Duration>) -> io::Result<()> {
+    let Some(limit) = limit else { return Ok(()) };
     let interval = (limit / 4).max(Duration::from_millis(1));
     let feed = move || loop {
         if broker.is_responsive(interval) {

@@ -8,7 +8,7 @@ use fims_wire::subscription::Refusal;
 use fims_wire::{Dialect, Frame};
 use tracing::{debug, warn};
 
-use super::control::plain_answer;
+use super::control::{plain_answer, set_interests};
 use super::{Router, Turn};
 use crate::logic::session::Session;
 use crate::logic::watchlist::Trouble;
@@ -21,7 +21,7 @@ impl<S: Socket> Router<S> {
         let interests = session.allowed_interests();
         if interests != session.interests {
             warn!("{} has had its subscriptions changed by the access rules", session.peer);
-            self.set_interests(session, interests);
+            set_interests(&self.courier.bus, session, interests);
             session.peer.outbox.lock().subscriptions = session.interests.len();
         }
     }

@@ -13,7 +13,7 @@ use crate::logic::bus::Subscriber;
 use crate::logic::outbox::from_broker;
 use crate::logic::session::{Interest, Session, interests_in};
 use crate::logic::table::Table;
-use crate::logic::{Socket, Writer};
+use crate::logic::{Bus, Socket, Writer};
 
 impl<S: Socket> Router<S> {
     #[cold]
@@ -85,16 +85,7 @@ impl<S: Socket> Router<S> {
 
     /// Takes a connection that has ended out of the table.
     pub fn unsubscribe(&mut self, session: &mut Session<S>) {
-        self.set_interests(session, Arc::default());
-    }
-
-    /// Changes the table with no answer to the client.
-    pub(super) fn set_interests(&mut self, session: &mut Session<S>, interests: Arc<[Interest]>) {
-        if session.interests != interests {
-            let bus = &self.courier.bus;
-            let _editing = bus.table_editor.lock();
-            bus.table.store(edited(&bus.table.load(), session, interests));
-        }
+        set_interests(&self.courier.bus, session, Arc::default());
     }
 
     pub fn answer(&mut self, writer: &mut impl Writer<S>, session: &Session<S>, answer: Answer) {
@@ -240,6 +231,14 @@ pub(super) fn plain_answer(frame: Frame<'_>, dialect: Dialect) -> Answer {
 fn verdict(text: &[u8], dialect: Dialect, key: Option<&legacy::Key>) -> Answer {
     let encrypted = key.map(|key| key.encrypt(text));
     plain_answer(Frame { body: encrypted.as_deref().unwrap_or(text), ..Frame::default() }, dialect)
+}
+
+/// Changes the table with no answer to the client.
+pub fn set_interests<S>(bus: &Bus<S>, session: &mut Session<S>, interests: Arc<[Interest]>) {
+    if session.interests != interests {
+        let _editing = bus.table_editor.lock();
+        bus.table.store(edited(&bus.table.load(), session, interests));
+    }
 }
 
 /// The table with the session's interests replaced. Those that stay are not touched.

@@ -19,14 +19,16 @@ impl<S: Socket> Worker<S> {
     /// Whether the driver should call [`finish`](Self::finish) now.
     pub fn is_done(&self) -> bool {
         self.stop_by.is_some_and(|stop_by| {
-            self.now() >= stop_by || self.bus().unfinished.load(Ordering::Acquire) == 0
+            self.now() >= stop_by
+                || self.bus().unfinished.load(Ordering::Acquire) == 0
+                || self.bus().is_handed_over()
         })
     }
 
     /// Closes every connection, and counts what it still had waiting.
     pub fn finish(mut self) {
         self.adopt_arrivals();
-        for key in self.sessions.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+        for key in self.keys() {
             if self.sessions[key].reading != Reading::Ended {
                 tracing::warn!(
                     "{} was not read to its end before the shutdown",

@@ -1,0 +1,187 @@
+//! The new broker's side. It starts its workers paused, and touches no client before COMMIT.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::net::SocketType;
+use rustix::process::geteuid;
+use tracing::{info, warn};
+
+use super::{Commit, Succession, out_of_turn, predecessor};
+use crate::driver::{Channel, Connection, Incoming, Listener, Patience, host};
+use crate::logic::handover::Import;
+use crate::logic::handover::record::{Offer, Record, VERSION};
+use crate::{Broker, Config, Error};
+
+/// Outlasts the old broker's limits, also behind another successor that hangs.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Rounds are repeated until one is this short, since the last is made during the pause.
+const SHORT_ROUND: Duration = Duration::from_millis(1);
+const ROUNDS_MAX: usize = 5;
+
+/// How long the old broker has after COMMIT to tell its supervisor.
+const FAREWELL_MAX: Duration = Duration::from_secs(1);
+
+/// With more than these the pause is long anyway.
+const RESERVED_CONNECTIONS_MAX: usize = 1 << 16;
+
+/// Beside the connections and the workers' own.
+const SPARE_DESCRIPTORS: usize = 1024;
+
+/// Takes over from the broker that is running, or gives `None` if none answers. After an error that
+/// broker is as it was.
+pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<Broker>, Error> {
+    let key = Broker::check(config)?;
+    let path = succession.socket_for(&config.socket);
+    let patience = Patience { until: Some(Instant::now() + PATIENCE), stop: None };
+    let Some(mut channel) = Channel::dial(&path, patience).map_err(Error::Takeover)? else {
+        return Ok(None);
+    };
+    let (offer, listener, private) =
+        ask(&mut channel, config, &path, succession).map_err(Error::Takeover)?;
+    succession.watchdog = succession.watchdog.or(offer.watchdog_us.map(Duration::from_micros));
+    host::reserve_descriptors(
+        channel.as_fd(),
+        config.max_connections.min(RESERVED_CONNECTIONS_MAX) + SPARE_DESCRIPTORS,
+    );
+    if offer.message_bytes_max
+        != host::packet_bytes_max().map_err(Error::Takeover)?.min(config.max_message_size)
+    {
+        warn!(
+            "the message limit stays {} bytes, as the clients were told; only a restart changes it",
+            offer.message_bytes_max
+        );
+    }
+    let mut broker =
+        Broker::launch(config, key, Arc::new(listener), offer.message_bytes_max, true)?;
+
+    let mut import = Import::new(broker.shared.bus.clone());
+    copy(&mut channel, &mut import)
+        .and_then(|()| await_commit(&mut channel))
+        .map_err(Error::Takeover)?;
+    (succession.on_commit)(Commit::TookOver);
+    broker.listener.set_ours(true);
+    private.set_ours(true);
+    let connections = import.commit();
+    broker.shared.wake_all();
+
+    channel.patience.until = Some(Instant::now() + FAREWELL_MAX);
+    while channel.receive().is_ok() {}
+    if let Err(error) = predecessor::await_successors(&mut broker, private, succession) {
+        warn!("takeovers are off: {error}");
+    }
+    info!("took over {connections} connection(s)");
+    broker.announce();
+    Ok(Some(broker))
+}
+
+/// Gives the offer, the clients' listener and the private one.
+fn ask(
+    channel: &mut Channel<'_>,
+    config: &Config,
+    path: &Path,
+    succession: &Succession,
+) -> io::Result<(Offer, Listener, Listener)> {
+    // The folder may be /tmp, where anyone can listen under this name.
+    let uid = channel.peer()?.uid;
+    let owns_the_bus = || std::fs::metadata(&config.socket).is_ok_and(|file| file.uid() == uid);
+    if ![0, geteuid().as_raw()].contains(&uid) && !owns_the_bus() {
+        return Err(io::Error::other(format!(
+            "{} is served by another user, uid {uid}",
+            path.display()
+        )));
+    }
+    let hello =
+        Record::Hello { versions: vec![VERSION], supervisor: succession.supervisor.clone() };
+    request(channel, hello)?;
+    let Incoming { record: Record::Offer(offer), descriptors, .. } = receive(channel)? else {
+        return Err(out_of_turn());
+    };
+    if offer.version != VERSION {
+        return Err(io::Error::other(format!(
+            "the running broker hands over in version {}, and this one knows only {VERSION}",
+            offer.version
+        )));
+    }
+    if !Config::MESSAGE_BYTES.contains(&offer.message_bytes_max) {
+        return Err(io::Error::other("its message limit is out of range"));
+    }
+    let mut next = || descriptors.pop_front().ok_or(io::Error::other("a descriptor is missing"));
+    let (public, private) = (next()?, next()?);
+    let lock = offer.socket_file.map(|_| next()).transpose()?;
+    let public =
+        Listener::borrow(public, SocketType::SEQPACKET, (&config.socket, offer.socket_file), lock)?;
+    let private = Listener::borrow(private, SocketType::STREAM, (path, offer.takeover_file), None)?;
+    Ok((offer, public, private))
+}
+
+fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>) -> io::Result<()> {
+    for _ in 0..ROUNDS_MAX {
+        let started = Instant::now();
+        round(channel, import, Record::Copy)?;
+        if started.elapsed() <= SHORT_ROUND {
+            break;
+        }
+    }
+    round(channel, import, Record::Pause)
+}
+
+fn round(
+    channel: &mut Channel<'_>,
+    import: &mut Import<Connection>,
+    kind: Record,
+) -> io::Result<()> {
+    let is_last = matches!(kind, Record::Pause);
+    request(channel, kind)?;
+    loop {
+        let Incoming { record, raw, descriptors } = receive(channel)?;
+        match record {
+            Record::Copied if !is_last => return Ok(()),
+            Record::Totals(_) if !is_last => return Err(out_of_turn()),
+            _ => {}
+        }
+        let socket = || descriptors.pop_front().map(Connection::inherited);
+        import.apply(record, raw, socket, Instant::now()).map_err(io::Error::other)?;
+        if import.is_complete() {
+            return Ok(());
+        }
+    }
+}
+
+fn await_commit(channel: &mut Channel<'_>) -> io::Result<()> {
+    request(channel, Record::Ready)?;
+    let mut verdict = receive(channel).map(|incoming| incoming.record);
+    if verdict.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+        // Now a COMMIT has either come or will fail, so one of the two serves.
+        channel.stop_listening();
+        verdict = receive(channel).map(|incoming| incoming.record).or(verdict);
+    }
+    match verdict? {
+        Record::Commit => Ok(()),
+        _ => Err(out_of_turn()),
+    }
+}
+
+/// If the old broker has hung up, it is the next receive that finds out why.
+fn request(channel: &mut Channel<'_>, record: Record) -> io::Result<()> {
+    match channel.send(record, &[]) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn receive<'a>(channel: &'a mut Channel<'_>) -> io::Result<Incoming<'a>> {
+    let incoming = channel.receive()?;
+    match &incoming.record {
+        Record::Refused { why } => {
+            let why = why.replace(char::is_control, " ");
+            Err(io::Error::other(format!("it was refused: {why:.300}")))
+        }
+        _ => Ok(incoming),
+    }
+}
