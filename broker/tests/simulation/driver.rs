@@ -22,15 +22,25 @@ pub struct Wire {
     pub capacity: usize,
     pub is_input_shut: bool,
     pub is_output_shut: bool,
-    pub is_released: bool,
+    /// How many brokers hold it open.
+    pub descriptors: usize,
 }
 
 pub struct FakeSocket(pub Rc<RefCell<Wire>>);
 
+impl FakeSocket {
+    pub fn open(wire: &Rc<RefCell<Wire>>) -> Self {
+        wire.borrow_mut().descriptors += 1;
+        Self(wire.clone())
+    }
+}
+
 impl Drop for FakeSocket {
     fn drop(&mut self) {
-        self.0.borrow_mut().is_released = true;
-        self.shut_down();
+        self.0.borrow_mut().descriptors -= 1;
+        if self.0.borrow().descriptors == 0 {
+            self.shut_down();
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 mod client;
 mod driver;
 mod model;
+mod takeover;
 mod world;
 
 use world::{Coverage, World};
@@ -16,11 +17,20 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn every_seed_agrees_with_the_model() {
+    run_seeds(World::new);
+}
+
+#[test]
+fn every_seed_agrees_with_the_model_across_takeovers() {
+    run_seeds(World::with_takeovers);
+}
+
+fn run_seeds(world: fn(u64) -> World) {
     let seeds = setting("FIMS_SIM_SEED")
         .map_or(0..setting("FIMS_SIM_SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
     let mut coverage = Coverage::new();
     for seed in seeds.clone() {
-        let Ok(seen) = std::panic::catch_unwind(|| World::new(seed).run()) else {
+        let Ok(seen) = std::panic::catch_unwind(|| world(seed).run()) else {
             panic!("replay this with FIMS_SIM_SEED={seed}");
         };
         seen.into_iter().for_each(|(event, count)| *coverage.entry(event).or_default() += count);

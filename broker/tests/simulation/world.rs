@@ -11,6 +11,7 @@ use fims_broker::logic::{ACCEPTING_WORKER, Bus, Credentials, Rules, Worker};
 use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::driver::{FakeDriver, FakeSocket};
 use crate::model::{Model, Promises};
+use crate::takeover::{Consequence, Takeovers};
 
 const STEPS: usize = 3000;
 const CLIENTS_OPEN_MAX: usize = 7;
@@ -31,6 +32,7 @@ pub struct World {
     now: Instant,
     tick: Duration,
     next_id: u64,
+    takeovers: Option<Takeovers>,
 }
 
 impl World {
@@ -57,11 +59,9 @@ impl World {
             gate_never_expires: tick < Duration::from_millis(1),
         });
         let (bus, now) = (Arc::new(Bus::new(rules)), Instant::now());
-        let drivers = (0..rules.workers).map(|index| {
-            FakeDriver::new(Worker::new(bus.clone(), index, now), MESSAGE_BYTES_MAX + 1, &mut rng)
-        });
         Self {
-            drivers: drivers.collect(),
+            drivers: start_workers(&bus, rules, now, &mut rng),
+            takeovers: None,
             bells: vec![false; rules.workers],
             clients: Vec::new(),
             unaccepted: VecDeque::new(),
@@ -76,6 +76,11 @@ impl World {
         }
     }
 
+    pub fn with_takeovers(seed: u64) -> Self {
+        let world = Self::new(seed);
+        Self { takeovers: Some(Takeovers::new(seed, world.rules)), ..world }
+    }
+
     pub fn run(mut self) -> Coverage {
         let mut most_workers_in_use = 0;
         for step in 0..STEPS {
@@ -84,16 +89,18 @@ impl World {
                 3..45 => self.let_a_client_act(),
                 _ => self.let_a_worker_turn(true),
             }
+            self.advance_takeover();
             if step % 200 == 0 {
                 most_workers_in_use = most_workers_in_use.max(self.check_counters());
             }
         }
+        let carried = self.takeovers.take().map(|takeovers| takeovers.coverage);
         self.shut_down();
         let stats = self.bus.stats(Instant::now());
         self.model.audit(&self.clients, &stats);
         let shed = stats.outbound.shed;
         let is_adaptive = self.rules.placement == Placement::Adaptive;
-        let coverage = Coverage::from([
+        let mut coverage = Coverage::from([
             ("written", stats.outbound.written),
             ("shed: backlog full", shed.backlog_full),
             ("shed: total full", shed.total_backlog_full),
@@ -109,11 +116,31 @@ impl World {
         ]);
         self.drivers.drain(..).for_each(drop);
         drop(self.bus);
-        let is_released = |(index, client): (usize, &Client)| {
-            client.wire.borrow().is_released || self.unaccepted.contains(&index)
-        };
-        assert!(self.clients.iter().enumerate().all(is_released), "a socket was leaked");
+        let is_released = |client: &Client| client.wire.borrow().descriptors == 0;
+        assert!(self.clients.iter().all(is_released), "a socket was leaked");
+        coverage.extend(carried.into_iter().flatten());
         coverage
+    }
+
+    fn advance_takeover(&mut self) {
+        let Some(takeovers) = &mut self.takeovers else { return };
+        match takeovers.step(&self.bus, self.now) {
+            Consequence::Nothing => return,
+            Consequence::WakeAll => {}
+            Consequence::Replace(bus, rules, import) => {
+                self.bus.request_stop();
+                for mut driver in self.drivers.drain(..) {
+                    driver.worker.handle_wake(&mut driver.writer);
+                    assert!(driver.worker.is_done());
+                    driver.worker.finish();
+                }
+                self.drivers = start_workers(&bus, rules, self.now, &mut self.rng);
+                // A worker reports the processor time since its own start.
+                (self.bus, self.rules, self.started) = (bus, rules, self.now);
+                import.commit();
+            }
+        }
+        self.bells = vec![true; self.drivers.len()];
     }
 
     fn connect(&mut self) {
@@ -160,7 +187,7 @@ impl World {
             && driver.worker.wants_connections()
             && let Some(client) = self.unaccepted.pop_front()
         {
-            let socket = FakeSocket(self.clients[client].wire.clone());
+            let socket = FakeSocket::open(&self.clients[client].wire);
             driver.worker.handle_accepted(&mut driver.writer, socket, Credentials::default());
         }
         if driver.worker.wants_load() {
@@ -224,4 +251,15 @@ impl World {
                 .finish();
         }
     }
+}
+
+fn start_workers(
+    bus: &Arc<Bus<FakeSocket>>,
+    rules: Rules,
+    now: Instant,
+    rng: &mut Rng,
+) -> Vec<FakeDriver> {
+    let start =
+        |index| FakeDriver::new(Worker::new(bus.clone(), index, now), MESSAGE_BYTES_MAX + 1, rng);
+    (0..rules.workers).map(start).collect()
 }

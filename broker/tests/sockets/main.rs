@@ -31,3 +31,4 @@ mod server;
 mod startup;
 mod subscribing;
 mod systemd;
+mod takeover;

@@ -1,0 +1,135 @@
+//! Takeovers that begin, advance and fail at any moment of a run.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fastrand::Rng;
+use fims_broker::Placement;
+use fims_broker::logic::handover::record::Record;
+use fims_broker::logic::handover::{Export, Import, Sink};
+use fims_broker::logic::{Bus, Rules};
+
+use crate::driver::FakeSocket;
+use crate::world::Coverage;
+
+struct Successor {
+    bus: Arc<Bus<FakeSocket>>,
+    import: Import<FakeSocket>,
+    now: Instant,
+}
+
+enum Attempt {
+    None,
+    Copying(Export, Successor),
+    Pausing(Export, Successor),
+    Ready(Successor),
+}
+
+/// What the world must do next.
+pub enum Consequence {
+    Nothing,
+    WakeAll,
+    /// Start workers on this paused bus, and only then commit.
+    Replace(Arc<Bus<FakeSocket>>, Rules, Import<FakeSocket>),
+}
+
+pub struct Takeovers {
+    rng: Rng,
+    rules: Rules,
+    attempt: Attempt,
+    pub coverage: Coverage,
+}
+
+impl Takeovers {
+    pub fn new(seed: u64, rules: Rules) -> Self {
+        let events = [
+            "takeovers",
+            "takeovers undone",
+            "carried: drained",
+            "carried: closed",
+            "carried: answer",
+            "carried: hold",
+            "carried: ungreeted",
+        ];
+        let coverage = events.into_iter().map(|event| (event, 0)).collect();
+        Self { rng: Rng::with_seed(!seed), rules, attempt: Attempt::None, coverage }
+    }
+
+    #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
+    pub fn step(&mut self, old: &Bus<FakeSocket>, now: Instant) -> Consequence {
+        let luck = self.rng.usize(..100);
+        let mut consequence = Consequence::Nothing;
+        self.attempt = match std::mem::replace(&mut self.attempt, Attempt::None) {
+            Attempt::None if luck < 2 => {
+                self.rules.workers = self.rng.usize(1..=4);
+                self.rules.placement =
+                    if self.rng.bool() { Placement::Spread } else { Placement::Adaptive };
+                let bus = Arc::new(Bus::new(self.rules));
+                bus.pause();
+                Attempt::Copying(
+                    Export::default(),
+                    Successor { import: Import::new(bus.clone()), bus, now },
+                )
+            }
+            Attempt::Pausing(..) | Attempt::Ready(_) if luck == 99 => {
+                old.carry_on();
+                consequence = Consequence::WakeAll;
+                *self.coverage.entry("takeovers undone").or_default() += 1;
+                Attempt::None
+            }
+            Attempt::Copying(mut export, mut successor) if luck < 5 => {
+                export.copy(old, &mut (&mut successor, &mut self.coverage)).unwrap();
+                Attempt::Copying(export, successor)
+            }
+            Attempt::Copying(export, successor) if luck < 8 => {
+                assert!(old.pause());
+                consequence = Consequence::WakeAll;
+                Attempt::Pausing(export, successor)
+            }
+            Attempt::Pausing(export, mut successor) if old.is_at_rest() => {
+                successor.now = now;
+                export.finish(old, now, &mut (&mut successor, &mut self.coverage)).unwrap();
+                assert!(successor.import.is_complete());
+                Attempt::Ready(successor)
+            }
+            // The old workers have had further turns meanwhile, in which they must do nothing.
+            Attempt::Ready(Successor { bus, import, .. }) if luck < 10 => {
+                assert_eq!(old.hand_over(|| Ok::<(), ()>(())), Some(Ok(())));
+                consequence = Consequence::Replace(bus, self.rules, import);
+                *self.coverage.entry("takeovers").or_default() += 1;
+                Attempt::None
+            }
+            unchanged => unchanged,
+        };
+        consequence
+    }
+}
+
+impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
+    fn put(
+        &mut self,
+        record: Record,
+        raw: &[&[u8]],
+        socket: Option<&FakeSocket>,
+    ) -> std::io::Result<()> {
+        let (successor, coverage) = self;
+        let event = match &record {
+            Record::Copied => return Ok(()),
+            Record::Drained { .. } => Some("carried: drained"),
+            Record::Closed { .. } => Some("carried: closed"),
+            Record::Answer { .. } => Some("carried: answer"),
+            Record::Connection(connection) if connection.hold.is_some() => Some("carried: hold"),
+            Record::Connection(connection) if connection.stage.is_none() => {
+                Some("carried: ungreeted")
+            }
+            _ => None,
+        };
+        event.into_iter().for_each(|event| *coverage.entry(event).or_default() += 1);
+        let record = serde_json::from_slice(&serde_json::to_vec(&record)?)?;
+        let socket = || socket.map(|socket| FakeSocket::open(&socket.0));
+        successor
+            .import
+            .apply(record, &raw.concat(), socket, successor.now)
+            .map_err(std::io::Error::other)
+    }
+}

@@ -1,0 +1,159 @@
+//! Taking over from a recording of all that a broker sent in version 1, and from damaged copies.
+//!
+//! The recording is what later releases must go on reading, so it is never made again.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+
+use fims_wire::{Dialect, Frame, extension};
+use rustix::net::{self, SocketAddrUnix};
+
+use super::channel::{End, Record};
+use crate::raw::{Raw, encode, frame, packet_socket};
+use crate::server::Server;
+
+const VERSION_1: &[u8] = include_bytes!("version-1.bin");
+
+struct Replay {
+    new: Server,
+    /// The clients' ends, by id.
+    clients: BTreeMap<u64, Raw>,
+    /// What the successor said.
+    requests: Vec<String>,
+    _folder: tempfile::TempDir,
+}
+
+/// Plays the old broker, with `old` replaced by `new` in the first line that has it.
+fn replay(old: &str, new: &str) -> Replay {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, listener) = (folder.path().join("fims.socket"), packet_socket());
+    net::bind(&listener, &SocketAddrUnix::new(&path).unwrap()).unwrap();
+    net::listen(&listener, 8).unwrap();
+    let private = UnixListener::bind(folder.path().join("private")).unwrap();
+    let mut offered: Vec<OwnedFd> =
+        vec![listener.try_clone().unwrap(), private.into(), tempfile::tempfile().unwrap().into()];
+    let (mut end, server) = End::to_new(&path, &["--workers", "2"]);
+    let mut replay =
+        Replay { new: server, clients: BTreeMap::new(), requests: Vec::new(), _folder: folder };
+
+    let (mut recording, mut change) = (VERSION_1.to_vec(), Some((old, new)));
+    let mut request = end.receive();
+    while let Some(asked) = &request
+        && let Some(mut record) = Record::take_from(&mut recording)
+    {
+        if replay.requests.last() != Some(&asked.name) {
+            replay.requests.push(asked.name.clone());
+        }
+        // It asks for as many rounds as it likes, and any but the last may have any changes.
+        if record.name == "copied" && asked.name == "copy" {
+            continue;
+        }
+        if asked.name == "copy" && ["answer", "connection"].contains(&&*record.name) {
+            while request.as_ref().is_some_and(|asked| asked.name == "copy") {
+                end.send(b"\"copied\"\n", &[]);
+                request = end.receive();
+            }
+        }
+        if record.name == "offer" {
+            record.descriptors = std::mem::take(&mut offered);
+        } else if record.name == "opened" {
+            replay.clients.insert(record.fields["id"].as_u64().unwrap(), Raw::dial(&path).unwrap());
+            let flags = net::SocketFlags::CLOEXEC | net::SocketFlags::NONBLOCK;
+            record.descriptors.push(net::accept_with(&listener, flags).unwrap());
+        }
+        let at = record.bytes.windows(old.len().max(1)).position(|window| window == old.as_bytes());
+        if let Some((at, (old, new))) = at.and_then(|at| Some((at, change.take()?))) {
+            record.bytes.splice(at..at + old.len(), new.bytes());
+        }
+        end.send(&record.bytes, &record.descriptors);
+        if record.ends_turn() {
+            request = end.receive();
+        }
+    }
+    assert!(old.is_empty() || change.is_none(), "the recording has no {old}");
+    replay
+}
+
+#[test]
+fn version_1_is_taken_over_whole() {
+    let Replay { new, mut clients, requests, _folder } = replay("", "");
+    assert_eq!(requests, ["hello", "copy", "pause", "ready"]);
+    let new = new.ready();
+    let mut client = |id| clients.remove(&id).unwrap();
+    let (mut stopped, sender, mut short, held) = (client(1), client(2), client(3), client(4));
+    let (mut greeted, mut nameless) = (client(5), client(6));
+
+    let describe = |frame: Frame<'_>| {
+        format!("{} {}", frame.method.escape_ascii(), frame.body.trim_ascii().escape_ascii())
+    };
+    let backlog: Vec<_> = (0..6).map(|_| describe(stopped.receive())).collect();
+    let gap = format!("{} 3", extension::GAP.escape_ascii());
+    assert_eq!(
+        backlog,
+        [&gap, "set command", "pub newest", " SUCCESS", "set held", "pub between the rounds"]
+    );
+
+    greeted.send_packet(b"\x01\0\0\0\0\0\0\0");
+    for late in [&mut greeted, &mut nameless] {
+        late.send_packet(b"late");
+        late.subscribe(&["/late"]);
+    }
+    sender.send("set", "/b", b"not a pub");
+    sender.send("pub", "/b", b"1");
+    assert_eq!(Frame::parse(short.packet(), Dialect::Short).unwrap().body, b"1");
+    held.send_packet(
+        &[encode(frame("set", "/c", b"2")), encode(frame("set", "/c", b"3"))].concat(),
+    );
+    assert_eq!([(); 2].map(|()| describe(stopped.receive())), ["set 2", "set 3"]);
+
+    let stats = new.stats();
+    let names: Vec<_> = stats.clients.iter().map(|client| (client.id, &*client.name)).collect();
+    assert_eq!(
+        names,
+        [
+            (1, "stopped"),
+            (2, "caf\\xc3\\xa9"),
+            (3, "short"),
+            (4, "held"),
+            (5, "late"),
+            (6, "late"),
+            (8, "stats")
+        ]
+    );
+    assert_eq!((stats.outbound.shed.backlog_full, stats.disconnects["closed-by-client"]), (3, 1));
+    assert_eq!((&*stats.unheard[1].uri, stats.inbound.malformed), ("/nobody", 1));
+}
+
+#[test]
+fn an_unknown_version_is_refused_before_anything_is_asked_for() {
+    let mut replay = replay("\"version\":1", "\"version\":2");
+    assert_eq!(replay.new.exit_status().code(), Some(1));
+    replay.new.logged("hands over in version 2, and this one knows only 1");
+    assert!(replay.requests == ["hello"] && replay.clients.is_empty());
+}
+
+#[test]
+fn a_damaged_state_is_refused_before_ready() {
+    let deep = format!("\"{}\"", "/a".repeat(100_000));
+    for (old, new, complaint) in [
+        ("\"message_bytes_max\":", "\"message_bytes_max\":99", "limit is out of range"),
+        ("\"subscribed\":{\"id\":1", "\"subscribed\":{\"id\":99", "not open"),
+        ("\"opened\":{\"id\":2", "\"opened\":{\"id\":1", "came twice"),
+        ("\"/b\"", &deep, "a subscription is too long"),
+        (
+            "\"features\":\"gap",
+            "\"features\":\"telepathy,gap",
+            "an extension that this broker lacks",
+        ),
+        ("\"position\":", "\"position\":9", "out of order"),
+        ("\"queued\":", "\"queued\":9", "has not come whole"),
+        ("\"last_id\":7", "\"last_id\":1", "out of range"),
+        ("\"stage\":\"open", "\"stage\":\"ajar", "cannot be read"),
+    ] {
+        let mut replay = replay(old, new);
+        assert_eq!(replay.new.exit_status().code(), Some(1), "{complaint}");
+        replay.new.logged(complaint);
+        assert!(!replay.requests.contains(&"ready".into()));
+    }
+}
