@@ -3,11 +3,13 @@
 
 mod cpus;
 mod plan;
+mod programs;
 mod report;
 mod runner;
 mod scenarios;
 mod soak;
 mod systems;
+mod takeover;
 mod workload;
 
 use std::io::Write;
@@ -36,6 +38,8 @@ enum Command {
     Measure(Measurement),
     /// The site mix with clients that are stopped, resumed, killed and restarted; checks the accounting
     Soak(soak::Soak),
+    /// The site mix while one fims_server after another takes over; measures the pause
+    Takeover(takeover::Takeover),
     #[command(hide = true)]
     SoakClient(soak::SoakClient),
 }
@@ -50,6 +54,12 @@ fn main() -> ExitCode {
         Command::Soak(soak) => soak
             .run(&common.setup())
             .and_then(|report| Ok(std::io::stdout().write_all(report.as_bytes())?)),
+        Command::Takeover(takeover) => {
+            warn_of_debug_build();
+            takeover
+                .run(&common.setup())
+                .and_then(|outcome| print(&common, &outcome, ToString::to_string))
+        }
         Command::SoakClient(client) => soak::run_client(&client),
     };
     outcome.map_or_else(
@@ -61,20 +71,29 @@ fn main() -> ExitCode {
     )
 }
 
-fn measure(measurement: &Measurement, common: &Common) -> anyhow::Result<()> {
+fn warn_of_debug_build() {
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
     }
+}
+
+fn print<T: serde::Serialize>(
+    common: &Common,
+    figures: &T,
+    text: fn(&T) -> String,
+) -> anyhow::Result<()> {
+    let output =
+        if common.json { serde_json::to_string_pretty(figures)? + "\n" } else { text(figures) };
+    Ok(std::io::stdout().write_all(output.as_bytes())?)
+}
+
+fn measure(measurement: &Measurement, common: &Common) -> anyhow::Result<()> {
+    warn_of_debug_build();
     let (setup, method) = (common.setup(), common.method()?);
     let rows = runner::run(&measurement.groups(common)?, common.rounds, &setup, method)?;
     anyhow::ensure!(!rows.is_empty(), "none of those systems can run this scenario");
     let report = Report::new(rows, common.rounds, &setup, method)?;
-    let output = if common.json {
-        serde_json::to_string_pretty(&report)? + "\n"
-    } else {
-        report::text(&report)
-    };
-    std::io::stdout().write_all(output.as_bytes())?;
+    print(common, &report, report::text)?;
     if let Some(path) = &common.svg {
         std::fs::write(path, report::chart(&report))
             .with_context(|| format!("cannot write {}", path.display()))?;

@@ -265,11 +265,11 @@ impl Measurement {
     }
 }
 
-fn count(most: usize) -> RangedU64ValueParser<usize> {
+pub fn count(most: usize) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most as u64)
 }
 
-fn size(text: &str) -> Result<usize, String> {
+pub fn size(text: &str) -> Result<usize, String> {
     usize::try_from(text.parse::<bytesize::ByteSize>()?.as_u64()).map_err(|error| error.to_string())
 }
 

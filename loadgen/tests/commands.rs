@@ -124,3 +124,16 @@ fn a_short_soak_adds_up() {
     let report = succeeding("soak --duration 4s --fault-interval 100ms");
     assert!(report.contains("The accounting is exact"), "{report}");
 }
+
+/// Named for its drivers, so that `scripts/test` can skip it on a host that lacks one.
+mod uring {
+    #[test]
+    fn a_hundred_takeovers_between_uring_uring_5_10_and_epoll_lose_nothing() {
+        let outcome: serde_json::Value =
+            serde_json::from_str(&super::succeeding("takeover --workers 3 --rate 1000 --json"))
+                .unwrap();
+        assert_eq!(outcome["pauses_ms"].as_array().unwrap().len(), 100);
+        assert!(outcome["backlog_bytes"].as_u64().unwrap() >= 8 << 20);
+        assert!(outcome["deliveries"].as_u64() > outcome["messages"].as_u64());
+    }
+}

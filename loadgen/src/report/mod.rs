@@ -176,7 +176,7 @@ fn summarise(Row { scenario, system, rounds }: Row) -> Summary {
     Summary { scenario, system, median, rounds }
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_unstable_by(f64::total_cmp);
     Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
 }

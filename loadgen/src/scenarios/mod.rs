@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use fims_broker::Placement;
 use hdrhistogram::Histogram;
 
+pub use self::checker::Checker;
 use self::flow::Pace;
 use crate::cpus;
 use crate::systems::{Endpoint, Interests, Server, Setup, System};

@@ -7,7 +7,7 @@ mod nats;
 mod packets;
 mod peer;
 mod redis;
-mod relay;
+pub mod relay;
 mod streams;
 
 use std::os::fd::BorrowedFd;

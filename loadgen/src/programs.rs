@@ -1,0 +1,61 @@
+//! The project's other programs, which some measurements run as users do.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+use anyhow::{Context, ensure};
+
+/// The one beside this program, or else the one on PATH.
+pub fn command(program: &str) -> Command {
+    let beside = std::env::current_exe().ok().map(|own| own.with_file_name(program));
+    let mut command =
+        Command::new(beside.filter(|path| path.exists()).unwrap_or_else(|| PathBuf::from(program)));
+    // Nothing of this host's own bus or keys.
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FIMS_"))
+    {
+        command.env_remove(name);
+    }
+    command.envs([("FIMS_KEY_FILE", ""), ("FIMS_LEGACY_KEY_FILE", "")]).env_remove("NOTIFY_SOCKET");
+    command
+}
+
+/// A running program, killed on drop.
+pub struct Program {
+    child: Child,
+    log: BufReader<ChildStderr>,
+}
+
+impl Program {
+    /// Returns when it has logged a line with `sign` in it.
+    pub fn start(mut command: Command, sign: &str) -> anyhow::Result<Self> {
+        let name = command.get_program().display().to_string();
+        let mut child =
+            command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().with_context(|| {
+                format!("cannot run {name}; `cargo build --release` puts it beside this program")
+            })?;
+        let log = BufReader::new(child.stderr.take().context("no pipe")?);
+        let (mut program, mut said) = (Self { child, log }, String::new());
+        while !said.contains(sign) {
+            ensure!(program.log.read_line(&mut said)? > 0, "{name} has ended:\n{said}");
+        }
+        Ok(program)
+    }
+
+    /// Waits for it to end by itself, which it must do without an error.
+    pub fn wait(mut self) -> anyhow::Result<()> {
+        let mut said = String::new();
+        self.log.read_to_string(&mut said)?;
+        let status = self.child.wait()?;
+        ensure!(status.success(), "a program has ended with {status}:\n{said}");
+        Ok(())
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,71 @@
+//! The clients that come and go, so that takeovers meet every stage of a connection.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::ensure;
+use fims_wire::subscription::{self, Subscription};
+use fims_wire::{Dialect, Frame};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+
+use super::traffic::{ONE_SHOT, Signals};
+use crate::scenarios::LOSS_TIMEOUT;
+use crate::systems::relay;
+use crate::workload::{Step, stamp};
+
+const ONE_SHOT_INTERVAL: Duration = Duration::from_millis(3);
+
+const NAME: &[u8] = b"visitor";
+
+/// A client in mid-handshake.
+pub struct Visitor {
+    socket: OwnedFd,
+    unsent: Vec<Vec<u8>>,
+}
+
+impl Visitor {
+    /// Connects, and sends so many of the handshake's two packets.
+    pub fn begin(path: &Path, packets: usize) -> anyhow::Result<Self> {
+        let socket = relay::dial(path)?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(LOSS_TIMEOUT))?;
+        let mut unsent = vec![relay::receive(&socket, &mut [0; 8])?.to_vec(), NAME.to_vec()];
+        unsent.drain(..packets).try_for_each(|packet| relay::send(&socket, &packet))?;
+        Ok(Self { socket, unsent })
+    }
+
+    pub fn subscribe(mut self) -> anyhow::Result<()> {
+        let body = &subscription::encode(&[Subscription::to("/loadgen_quiet")])?;
+        self.send(Frame { method: subscription::METHOD, body, ..Frame::default() })?;
+        let mut buffer = [0; 256];
+        let answer = Frame::parse(relay::receive(&self.socket, &mut buffer)?, Dialect::Long)?;
+        ensure!(answer.body == subscription::ACCEPTED, "a handshake did not outlast a takeover");
+        Ok(())
+    }
+
+    fn send(&mut self, frame: Frame<'_>) -> anyhow::Result<()> {
+        let mut packet = Vec::new();
+        Frame { process_name: NAME, ..frame }.append_to(&mut packet, Dialect::Long)?;
+        let mut packets = self.unsent.drain(..).chain([packet]);
+        Ok(packets.try_for_each(|packet| relay::send(&self.socket, &packet))?)
+    }
+}
+
+/// Sends each message on a connection of its own, as scripts do, and says how many.
+pub fn send_one_shots(path: &Path, step: &mut Step, signals: &Signals) -> anyhow::Result<u64> {
+    let mut sent = 0;
+    while !signals.is_over.load(Ordering::Relaxed) {
+        stamp(&mut step.body, ONE_SHOT, sent);
+        let (method, uri) = (step.method.as_bytes(), step.uri.as_bytes());
+        Visitor::begin(path, 0)?.send(Frame {
+            method,
+            uri,
+            body: &step.body,
+            ..Frame::default()
+        })?;
+        sent += 1;
+        std::thread::sleep(ONE_SHOT_INTERVAL);
+    }
+    Ok(sent)
+}
