@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
@@ -32,9 +33,13 @@ const DESCRIPTORS_MAX: usize = 8;
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(DESCRIPTORS_MAX));
 
+/// How long a copy gives way to other threads. On a busy host it would otherwise never end.
+const COURTESY: Duration = Duration::from_secs(2);
+
 pub struct Channel<'a> {
     socket: OwnedFd,
     pub patience: Patience<'a>,
+    gives_way_until: Option<Instant>,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
     /// How much of `incoming` has been handed out.
@@ -53,7 +58,8 @@ pub struct Incoming<'a> {
 impl<'a> Channel<'a> {
     pub fn new(socket: OwnedFd, patience: Patience<'a>) -> Self {
         let (outgoing, incoming, descriptors) = Default::default();
-        Self { socket, patience, outgoing, incoming, taken: 0, descriptors }
+        let gives_way_until = Some(Instant::now() + COURTESY);
+        Self { socket, patience, gives_way_until, outgoing, incoming, taken: 0, descriptors }
     }
 
     /// Gives `None` if nothing listens there.
@@ -70,6 +76,11 @@ impl<'a> Channel<'a> {
 
     pub fn peer(&self) -> io::Result<Credentials> {
         credentials_of(self.socket.as_fd())
+    }
+
+    /// From now on the bus is waiting.
+    pub fn hurry(&mut self) {
+        self.gives_way_until = None;
     }
 
     /// Sends the record and all that was gathered before it.
@@ -137,6 +148,16 @@ impl<'a> Channel<'a> {
         self.patience.until = None;
     }
 
+    /// Comes between pieces. Unless it yields, a copy keeps a worker off their core for whole time
+    /// slices, which delays delivery more than the pause does.
+    fn take_breath(&self) -> io::Result<()> {
+        if self.gives_way_until.is_some_and(|until| Instant::now() < until) {
+            std::thread::yield_now();
+        }
+        // A peer that never makes this side wait is held to the limit too.
+        self.patience.check()
+    }
+
     fn gather(&mut self, record: &Record, raw: &[&[u8]]) -> io::Result<()> {
         serde_json::to_writer(&mut self.outgoing, record)?;
         self.outgoing.push(b'\n');
@@ -145,8 +166,7 @@ impl<'a> Channel<'a> {
     }
 
     fn read(&mut self) -> io::Result<()> {
-        // A peer that never stops talking is held to the limit too.
-        self.patience.check()?;
+        self.take_breath()?;
         self.incoming.drain(..std::mem::take(&mut self.taken));
         let (mut piece, mut space) = ([0; PIECE_BYTES], [MaybeUninit::uninit(); CONTROL_BYTES]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -189,7 +209,7 @@ impl Sink<Connection> for Channel<'_> {
     ) -> io::Result<()> {
         self.gather(&record, raw)?;
         if socket.is_some() || self.outgoing.len() >= PIECE_BYTES {
-            self.patience.check()?;
+            self.take_breath()?;
             self.flush(socket.map(AsFd::as_fd).as_slice())?;
         }
         Ok(())

@@ -138,6 +138,7 @@ impl Predecessor {
 
         let paused_at = Instant::now();
         channel.patience = self.patience(Some(PAUSE_MAX));
+        channel.hurry();
         if !bus.pause() {
             return Err(stopping());
         }

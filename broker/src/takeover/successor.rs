@@ -128,6 +128,7 @@ fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>) -> io::Resul
             break;
         }
     }
+    channel.hurry();
     round(channel, import, Record::Pause)
 }
 
