@@ -6,9 +6,10 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use fims_client::{Features, Options};
+use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 use log::LevelFilter;
 
-/// Lets WebSocket peers and web pages take part in a fims bus, and serves a monitor page
+/// Lets WebSocket peers and web pages take part in a fims bus, serves a monitor page, and joins the bus to others through NATS
 #[derive(clap::Parser)]
 #[command(name = "fims-gateway", version)]
 pub struct Arguments {
@@ -36,6 +37,14 @@ pub struct Arguments {
     #[arg(long, value_name = "COUNT", default_value = "1000")]
     pub max_rate: NonZero<u32>,
 
+    /// Join this bus to others through NATS, as this TOML file says
+    #[arg(long, value_name = "PATH")]
+    pub bridge: Option<PathBuf>,
+
+    /// Only check the bridge's file, and exit
+    #[arg(long, requires = "bridge")]
+    pub check: bool,
+
     /// The broker's socket [default: FIMS_SOCKET, or where the original listens]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
@@ -54,11 +63,14 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn bus_options(&self) -> Options {
-        let mut options = Options::new("fims-gateway").features(Features::BATCH);
-        if let Some(path) = &self.socket {
-            options = options.socket(path);
-        }
+    pub fn socket(&self) -> PathBuf {
+        let named = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty());
+        self.socket.clone().or(named.map(PathBuf::from)).unwrap_or_else(|| DEFAULT_SOCKET.into())
+    }
+
+    pub fn bus_options(&self, process_name: &str) -> Options {
+        let mut options =
+            Options::new(process_name).socket(self.socket()).features(Features::BATCH);
         if let Some(path) = &self.key_file {
             options = options.key_file(path);
         }

@@ -30,6 +30,7 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use crate::admission::{self, Admission};
 use crate::arguments::Arguments;
+use crate::bridge::Ledger;
 use crate::permissions::Permissions;
 use crate::{metrics, session};
 
@@ -62,6 +63,7 @@ pub struct Gateway {
     bus: Options,
     /// For the metrics and the health route.
     pub watcher: Client,
+    pub bridge: Option<Arc<Ledger>>,
     peers_max: usize,
     pub admission: Admission,
     pub permissions: Permissions,
@@ -72,7 +74,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn new(arguments: Arguments) -> anyhow::Result<Self> {
-        let bus = arguments.bus_options();
+        let bus = arguments.bus_options("fims-gateway");
         let Arguments { listen, token_file, allow_origin, writable, max_peers, max_rate, .. } =
             arguments;
         ensure!(
@@ -94,6 +96,7 @@ impl Gateway {
         Ok(Self {
             watcher: Client::connect(&watching).await?,
             peers_max: max_peers.get().into(),
+            bridge: None,
             bus,
             admission,
             permissions: Permissions { writable },
@@ -187,9 +190,11 @@ impl Gateway {
         }
         let peers = self.peers_max - self.peers.available_permits();
         match self.watcher.stats().await {
-            Ok(stats) => {
-                plain(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(&stats, peers))
-            }
+            Ok(stats) => plain(
+                StatusCode::OK,
+                metrics::CONTENT_TYPE,
+                metrics::render(&stats, peers, self.bridge.as_deref()),
+            ),
             Err(error) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))
             }

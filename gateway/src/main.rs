@@ -1,13 +1,16 @@
-//! `fims-gateway`: a client of the broker that lets WebSocket peers take part in the bus, and
-//! serves the monitor page.
+//! `fims-gateway`: a client of the broker that lets WebSocket peers take part in the bus, serves
+//! the monitor page, and joins the bus to others through NATS.
 
 mod admission;
 mod arguments;
+mod bridge;
 mod bus_schema;
+mod files;
 mod http;
 mod metrics;
 mod outbox;
 mod permissions;
+mod queue;
 mod session;
 
 use std::process::ExitCode;
@@ -21,6 +24,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::arguments::Arguments;
+use self::bridge::Bridge;
 use self::http::Gateway;
 
 #[tokio::main(flavor = "current_thread")]
@@ -41,7 +45,12 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let (address, gateway) = (arguments.listen, Gateway::new(arguments).await?);
+    let config = arguments.bridge.as_deref().map(bridge::Config::load).transpose()?;
+    if arguments.check {
+        return Ok(());
+    }
+    let (bus, socket) = (arguments.bus_options("fims-gateway bridge"), arguments.socket());
+    let (address, mut gateway) = (arguments.listen, Gateway::new(arguments).await?);
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     if gateway.watcher.is_keyed() {
@@ -55,11 +64,22 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     info!("peers may {}", gateway.permissions);
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let bridge = match config {
+        Some(config) => Some(Bridge::start(config, bus, &socket).await?),
+        None => None,
+    };
+    gateway.bridge = bridge.as_ref().map(Bridge::ledger);
     info!("listening on http://{}/", listener.local_addr()?);
-    tokio::select! {
-        () = Arc::new(gateway).accept(listener) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    tokio::spawn(Arc::new(gateway).accept(listener));
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    match bridge {
+        Some(bridge) => bridge.run(stop).await?,
+        None => stop.await,
     }
     Ok(())
 }

@@ -1,14 +1,17 @@
-//! The broker's counters in Prometheus's text format.
+//! The broker's counters, and the bridge's, in Prometheus's text format.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::atomic::Ordering;
 
 use fims_client::Stats;
 use fims_wire::stats::{Inbound, Outbound};
 
+use crate::bridge::Ledger;
+
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn render(stats: &Stats, peers: usize) -> String {
+pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
     let (inbound, outbound, shed) = (stats.inbound, stats.outbound, stats.outbound.shed);
     let mut text = String::new();
     let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
@@ -57,6 +60,26 @@ pub fn render(stats: &Stats, peers: usize) -> String {
     );
     family("clients", "Open connections to the broker.", one(stats.clients.len() as u64));
     family("gateway_peers", "Open WebSockets of this gateway.", one(peers as u64));
+
+    if let Some(bridge) = bridge {
+        let lost = bridge.lost().into_iter().map(|(direction, reason, count)| {
+            (format!("{{direction=\"{direction}\",reason=\"{reason}\"}}"), count)
+        });
+        let is_connected = bridge.is_connected.load(Ordering::Relaxed);
+        let connections = bridge.connections.load(Ordering::Relaxed);
+        family(
+            "bridge_connected",
+            "Whether the bridge has a NATS server.",
+            one(is_connected.into()),
+        );
+        family("bridge_connections_total", "Connections made to NATS.", one(connections));
+        family(
+            "bridge_messages_total",
+            "Messages handed to NATS or to the broker.",
+            by("direction", bridge.passed()),
+        );
+        family("bridge_lost_total", "Messages that are known not to have crossed.", lost.collect());
+    }
 
     let mut processes = BTreeMap::<_, (Inbound, Outbound)>::new();
     for client in &stats.clients {

@@ -5,7 +5,7 @@ use std::fmt;
 use fims_wire::uri::covers;
 
 /// Where clients await replies. A peer that listens can learn those URIs.
-const REPLIES: &[u8] = b"/_reply";
+pub const REPLIES: &str = "/_reply";
 
 pub struct Permissions {
     pub writable: Vec<String>,
@@ -14,7 +14,7 @@ pub struct Permissions {
 impl Permissions {
     pub fn check_send(&self, method: &str, uri: &str, body: &[u8]) -> Result<(), &'static str> {
         match (method, body) {
-            _ if covers(REPLIES, uri.as_bytes()) => Err("only replies go to /_reply"),
+            _ if covers(REPLIES.as_bytes(), uri.as_bytes()) => Err("only replies go to /_reply"),
             _ if self.is_writable(uri.as_bytes()) => Ok(()),
             ("get", []) => Ok(()),
             // A program that awaits a reply takes the next body for it, whatever the method.

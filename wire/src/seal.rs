@@ -46,6 +46,11 @@ const TAG_BYTES: usize = 16;
 
 type Salt = [u8; SALT_BYTES];
 
+/// Whether the body claims to be sealed, in any version. Only a key can tell if it really is.
+pub fn is_sealed(body: &[u8]) -> bool {
+    body.starts_with(&MAGIC)
+}
+
 /// What stands in the clear ahead of the ciphertext.
 #[derive(Clone, Copy)]
 struct Preamble {

@@ -1,0 +1,109 @@
+//! The bridge's one connection to the broker. A broker never gives a frame back to its sender, so
+//! nothing that is imported can be exported again.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use fims_client::asynchronous::{Client, Subscriber};
+use fims_client::{Error, Frame, Message};
+use futures_util::Stream;
+use log::{info, warn};
+
+use super::Shared;
+use super::ledger::{Direction, Loss};
+use super::logic::{Arrivals, Delivery, Heard, News};
+use crate::queue::Queued;
+
+/// Pushed at once.
+const HEARD_MAX: usize = 1024;
+
+/// Reads until the subscription ends. It never waits for NATS, so the bus holds nothing back.
+pub async fn read(shared: &Shared, subscriber: &mut Subscriber) {
+    let (mut arrivals, mut heard) = (Arrivals::new(Instant::now()), Vec::new());
+    let mut ticks = super::ticks();
+    loop {
+        let mut next = tokio::select! {
+            biased;
+            next = subscriber.receive() => Poll::Ready(next),
+            _ = ticks.tick() => Poll::Pending,
+        };
+        let at = arrivals.turn(Instant::now());
+        while let Poll::Ready(Some(item)) = next {
+            let news = item.map_or_else(
+                |notice| take_notice(shared, notice),
+                |message| Some(News::Message(message.into_frame())),
+            );
+            heard.extend(news.map(|news| Heard { news, at }));
+            next = match heard.len() < HEARD_MAX {
+                true => {
+                    Pin::new(&mut *subscriber).poll_next(&mut Context::from_waker(Waker::noop()))
+                }
+                false => Poll::Pending,
+            };
+        }
+        shared.outbound.push(&mut heard, |shed| {
+            if let News::Message(message) = shed.news {
+                shared.ledger.lose(Direction::Export, Loss::QueueFull, 1, message.uri());
+            }
+        });
+        if let Poll::Ready(None) = next {
+            return;
+        }
+    }
+}
+
+fn take_notice(shared: &Shared, notice: Error) -> Option<News> {
+    let ledger = &shared.ledger;
+    match notice {
+        Error::NoResponders { replyto, .. } => return Some(News::Unrouted(replyto)),
+        Error::Denied { uri, replyto } => {
+            ledger.lose(Direction::Import, Loss::Denied, 1, &uri);
+            return Some(News::Unrouted(replyto));
+        }
+        Error::Gap { shed } => ledger.lose(Direction::Export, Loss::QueueFull, shed, b""),
+        Error::Disconnected => {
+            warn!("the bridge has lost the broker, and exports nothing until it is back")
+        }
+        Error::Reconnected => info!("the bridge has the broker again"),
+        Error::BadLegacyBody { uri, .. } => {
+            ledger.lose(Direction::Export, Loss::Malformed, 1, &uri)
+        }
+        _ => ledger.lose(Direction::Export, Loss::Malformed, 1, b""),
+    }
+    None
+}
+
+/// Sends until the lane is closed and empty. If it is dropped, `batch` may not have been sent.
+pub async fn write(shared: &Shared, client: &Client, batch: &mut Vec<Delivery>) {
+    let ledger = &shared.ledger;
+    while shared.inbound.take(batch).await {
+        let (now, bytes_max) = (Instant::now(), client.max_message_size());
+        batch.retain(|delivery| {
+            let loss = match delivery.stale_at {
+                Some(stale_at) if now > stale_at => Loss::Stale,
+                _ if delivery.bytes() > bytes_max => Loss::Oversized,
+                _ => return true,
+            };
+            ledger.lose(Direction::Import, loss, 1, delivery.frame().uri);
+            false
+        });
+        let messages: Vec<_> = batch.iter().map(|delivery| message(delivery.frame())).collect();
+        let Some(last) = batch.last() else { continue };
+        match client.send_batch(&messages).await {
+            Ok(()) => ledger.pass(Direction::Import, batch.len() as u64),
+            Err(_) => {
+                ledger.lose(Direction::Import, Loss::BusAway, batch.len() as u64, last.frame().uri)
+            }
+        }
+    }
+}
+
+fn message(frame: Frame<'_>) -> Message<'_> {
+    let Frame { method, uri, replyto, process_name, username, body } = frame;
+    Message::new(method, uri)
+        .replyto(replyto)
+        .process_name(process_name)
+        .username(username)
+        .body(body)
+}

@@ -1,0 +1,252 @@
+//! Reading the bridge's file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use async_nats::ServerAddr;
+use fims_wire::uri::{covers, is_subscribable, segments};
+use serde::Deserialize;
+
+use super::dial::{Dial, Login};
+use super::logic::{Policy, Rule, Rules};
+use crate::files::read_text;
+use crate::permissions::REPLIES;
+
+/// A subscription list has room for these and the replies.
+const EXPORTED_PREFIXES_MAX: usize = 254;
+
+const USUAL_METHODS: [&str; 5] = ["pub", "set", "get", "post", "del"];
+
+#[derive(Debug)]
+pub struct Config {
+    pub(super) policy: Policy,
+    pub(super) nats: Dial,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    mount: Option<Prefix>,
+    stale_after: Option<Time>,
+    clocks_agree: Option<bool>,
+    reply_timeout: Option<Time>,
+    nats: Nats,
+    #[serde(default)]
+    export: Vec<Entry<ExportedPrefix>>,
+    #[serde(default)]
+    import: Vec<Entry<Prefix>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Nats {
+    servers: Filled<Server>,
+    subject: Option<Root>,
+    credentials_file: Option<PathBuf>,
+    nkey_file: Option<PathBuf>,
+    token_file: Option<PathBuf>,
+    user: Option<String>,
+    password_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    certificate_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+    server_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry<P> {
+    prefixes: Filled<P>,
+    methods: Filled<Method>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<T>")]
+struct Filled<T>(Vec<T>);
+
+impl<T> TryFrom<Vec<T>> for Filled<T> {
+    type Error = &'static str;
+
+    fn try_from(list: Vec<T>) -> Result<Self, Self::Error> {
+        if list.is_empty() { Err("this list is empty") } else { Ok(Self(list)) }
+    }
+}
+
+/// Strings that are checked as they are read, so that a refusal has its line.
+macro_rules! checked {
+    ($($name:ident($value:ty) = $check:ident;)*) => {$(
+        #[derive(Deserialize)]
+        #[serde(try_from = "String")]
+        struct $name($value);
+
+        impl TryFrom<String> for $name {
+            type Error = anyhow::Error;
+
+            fn try_from(text: String) -> anyhow::Result<Self> {
+                $check(&text).map(Self)
+            }
+        }
+    )*};
+}
+
+checked! {
+    Prefix(String) = prefix;
+    ExportedPrefix(String) = exported_prefix;
+    Method(String) = method;
+    Root(String) = root;
+    Server(ServerAddr) = server;
+    Time(Duration) = time;
+}
+
+impl Config {
+    /// Also reads the files that it names, which are relative to its own folder.
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let folder = path.parent().unwrap_or(Path::new(""));
+        read_text(path)
+            .and_then(|text| Self::parse(&text, folder))
+            .and_then(|config| config.nats.options().map(|_| config))
+            .with_context(|| format!("cannot use the bridge file {}", path.display()))
+    }
+
+    fn parse(text: &str, folder: &Path) -> anyhow::Result<Self> {
+        let document: Document = toml::from_str(text).map_err(|error| {
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            let what = error.message().replace(char::is_control, " ");
+            anyhow!("line {}: {what}", before.matches('\n').count() + 1)
+        })?;
+        let Document { mount, stale_after, clocks_agree, reply_timeout, mut nats, export, import } =
+            document;
+        ensure!(
+            !export.is_empty() || !import.is_empty(),
+            "it has no [[export]] and no [[import]], so nothing would cross"
+        );
+        let policy = Policy {
+            root: nats.subject.take().map_or("fims".to_owned(), |root| root.0),
+            mount: mount.map(|mount| mount.0).filter(|mount| mount != "/").unwrap_or_default(),
+            export: rules(export, |prefix| prefix.0),
+            import: rules(import, |prefix| prefix.0),
+            stale_after: stale_after.map_or(Duration::from_secs(2), |time| time.0),
+            clocks_agree: clocks_agree.unwrap_or(true),
+            reply_timeout: reply_timeout.map_or(Duration::from_secs(60), |time| time.0),
+        };
+        ensure!(
+            policy.export.prefixes().count() <= EXPORTED_PREFIXES_MAX,
+            "at most {EXPORTED_PREFIXES_MAX} prefixes can be exported; name a wider one"
+        );
+        Ok(Self { policy, nats: dial(nats, folder)? })
+    }
+}
+
+fn rules<P>(entries: Vec<Entry<P>>, text: fn(P) -> String) -> Rules {
+    let rule = |Entry { prefixes, methods }: Entry<P>| Rule {
+        prefixes: prefixes.0.into_iter().map(text).collect(),
+        methods: methods.0.into_iter().map(|method| method.0).collect(),
+    };
+    Rules(entries.into_iter().map(rule).collect())
+}
+
+fn dial(nats: Nats, folder: &Path) -> anyhow::Result<Dial> {
+    let placed = |file: Option<PathBuf>| file.map(|file| folder.join(file));
+    ensure!(
+        nats.user.is_some() == nats.password_file.is_some(),
+        "user and password_file go together"
+    );
+    ensure!(
+        nats.certificate_file.is_some() == nats.key_file.is_some(),
+        "certificate_file and key_file go together"
+    );
+    let logins = [
+        placed(nats.credentials_file).map(Login::Credentials),
+        placed(nats.nkey_file).map(Login::Nkey),
+        placed(nats.token_file).map(Login::Token),
+        nats.user
+            .zip(placed(nats.password_file))
+            .map(|(user, file)| Login::Password { user, file }),
+    ];
+    let mut logins = logins.into_iter().flatten();
+    let login = logins.next();
+    ensure!(
+        logins.next().is_none(),
+        "give only one of credentials_file, nkey_file, token_file and user"
+    );
+    Ok(Dial {
+        servers: nats.servers.0.into_iter().map(|server| server.0).collect(),
+        login,
+        ca_file: placed(nats.ca_file),
+        certificate: placed(nats.certificate_file).zip(placed(nats.key_file)),
+        server_name: nats.server_name,
+    })
+}
+
+/// In its canonical spelling.
+fn prefix(text: &str) -> anyhow::Result<String> {
+    let is_wildcard = |segment: &[u8]| matches!(segment, [.., b'*'] | b">" | b"#");
+    ensure!(
+        text.starts_with('/')
+            && text.trim() == text
+            && text.len() <= fims_wire::FIELD_BYTES_MAX
+            && !segments(text.as_bytes()).any(is_wildcard),
+        "{text:?} is no prefix; expected one such as \"/site\", which covers all below it"
+    );
+    ensure!(
+        !covers(REPLIES.as_bytes(), text.as_bytes()),
+        "replies follow their requests, so {REPLIES} is not to be named"
+    );
+    let parts: Vec<_> = text.split('/').filter(|segment| !segment.is_empty()).collect();
+    Ok(format!("/{}", parts.join("/")))
+}
+
+fn exported_prefix(text: &str) -> anyhow::Result<String> {
+    let prefix = prefix(text)?;
+    ensure!(
+        is_subscribable(prefix.as_bytes()),
+        "{text:?} cannot be subscribed to; expected / and then only A-Z a-z 0-9 - . / _"
+    );
+    Ok(prefix)
+}
+
+fn method(text: &str) -> anyhow::Result<String> {
+    let is_misspelt = |usual: &&str| *usual != text && usual.eq_ignore_ascii_case(text);
+    if let Some(usual) = USUAL_METHODS.into_iter().find(is_misspelt) {
+        bail!("case matters in a method, and programs send {usual:?}");
+    }
+    ensure!(
+        !text.is_empty() && !text.contains([' ', ',', '*']),
+        "{text:?} is no method; list each by itself, as in [\"pub\", \"set\"]"
+    );
+    ensure!(!text.starts_with("sub"), "a method that begins with \"sub\" is for the broker alone");
+    Ok(text.to_owned())
+}
+
+fn root(text: &str) -> anyhow::Result<String> {
+    let is_token = |token: &str| {
+        !token.is_empty()
+            && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    ensure!(
+        text.len() <= 255 && text.split('.').all(is_token) && !text.starts_with("_INBOX"),
+        "{text:?} cannot begin the subjects; expected words such as \"fims\" or \"fleet.fims\""
+    );
+    Ok(text.to_owned())
+}
+
+fn server(text: &str) -> anyhow::Result<ServerAddr> {
+    // Not quoted, as it holds a secret.
+    ensure!(
+        !text.contains('@'),
+        "a server's address takes no login; use user and password_file, or token_file"
+    );
+    let address = text.parse::<ServerAddr>().ok();
+    address
+        .filter(|address| !address.is_websocket() && !address.host().is_empty() && !text.contains([',', ' ']))
+        .with_context(|| format!("{text:?} is no server; expected one such as \"nats://host:4222\" or \"tls://host:4222\""))
+}
+
+fn time(text: &str) -> anyhow::Result<Duration> {
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(86_400);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| allowed.contains(time))
+        .with_context(|| format!("{text:?} is no time from \"10ms\" to \"24h\""))
+}

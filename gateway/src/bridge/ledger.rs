@@ -1,0 +1,157 @@
+//! What has crossed and what has not. Every loss is counted at once, and logged without a flood.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use log::{info, warn};
+use parking_lot::Mutex;
+
+/// Between two lines about one kind of loss.
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// As much as a URI can have.
+const EXAMPLE_BYTES_MAX: usize = 255;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Export,
+    Import,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    NatsAway,
+    BusAway,
+    QueueFull,
+    Missing,
+    Stale,
+    Oversized,
+    Sealed,
+    Malformed,
+    Denied,
+    NoResponders,
+    Unanswered,
+    LateReply,
+    Shutdown,
+}
+
+const DIRECTIONS: [(Direction, &str); 2] =
+    [(Direction::Export, "export"), (Direction::Import, "import")];
+
+/// Each with its label and its explanation.
+const LOSSES: [(Loss, &str, &str); 13] = [
+    (Loss::NatsAway, "nats_away", "there was no connection to NATS"),
+    (Loss::BusAway, "bus_away", "there was no connection to the broker"),
+    (Loss::QueueFull, "queue_full", "they came faster than they could be passed on"),
+    (Loss::Missing, "missing", "another bridge heard them, and they never arrived"),
+    (Loss::Stale, "stale", "they were older than stale_after, or the hosts' clocks differ by that"),
+    (Loss::Oversized, "oversized", "they were over NATS's max_payload or a limit of the bus"),
+    (Loss::Sealed, "sealed", "they were sealed, and would need a mount point or another replyto"),
+    (Loss::Malformed, "malformed", "their subject, reply subject or headers make no fims message"),
+    (Loss::Denied, "denied", "NATS's permissions or the broker's access rules forbid them"),
+    (Loss::NoResponders, "no_responders", "nobody on NATS subscribes to these requests"),
+    (Loss::Unanswered, "unanswered", "these requests crossed, and no reply came in time"),
+    (Loss::LateReply, "late_reply", "the routes of these replies had expired"),
+    (Loss::Shutdown, "shutdown", "the gateway stopped first"),
+];
+
+#[derive(Default)]
+struct Account {
+    total: u64,
+    reported: u64,
+    reported_at: Option<Instant>,
+    /// The URI or subject of the last.
+    example: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub is_connected: AtomicBool,
+    pub connections: AtomicU64,
+    passed: [AtomicU64; 2],
+    lost: Mutex<[[Account; LOSSES.len()]; 2]>,
+    has_seen_clock_ahead: AtomicBool,
+}
+
+impl Ledger {
+    pub fn pass(&self, direction: Direction, count: u64) {
+        self.passed[direction as usize].fetch_add(count, Ordering::Relaxed);
+    }
+
+    pub fn lose(&self, direction: Direction, loss: Loss, count: u64, example: &[u8]) {
+        if count == 0 {
+            return;
+        }
+        let account = &mut self.lost.lock()[direction as usize][loss as usize];
+        account.total = account.total.saturating_add(count);
+        example[..example.len().min(EXAMPLE_BYTES_MAX)].clone_into(&mut account.example);
+    }
+
+    pub fn note_clock_ahead(&self, by_ms: u64) {
+        if !self.has_seen_clock_ahead.swap(true, Ordering::Relaxed) {
+            warn!(
+                "another host's clock is {by_ms} ms ahead, so its commands can be that late unnoticed"
+            );
+        }
+    }
+
+    /// Logs the losses that are due, or with `None` all.
+    pub fn report(&self, now: Option<Instant>) {
+        let mut lines = Vec::new();
+        for (accounts, (_, direction)) in self.lost.lock().iter_mut().zip(DIRECTIONS) {
+            for (account, (_, label, why)) in accounts.iter_mut().zip(LOSSES) {
+                let is_due = account
+                    .reported_at
+                    .zip(now)
+                    .is_none_or(|(at, now)| now - at >= REPORT_INTERVAL);
+                let Account { total, reported, example, .. } = &*account;
+                if total > reported && is_due {
+                    let last = match example.is_empty() {
+                        true => String::new(),
+                        false => format!("; the last was for {}", example.escape_ascii()),
+                    };
+                    let lately = total - reported;
+                    lines.push(format!(
+                        "{direction} has lost {lately} as {label}, {total} so far: {why}{last}"
+                    ));
+                    (account.reported, account.reported_at) = (account.total, now);
+                }
+            }
+        }
+        lines.iter().for_each(|line| warn!("{line}"));
+    }
+
+    pub fn report_totals(&self) {
+        self.report(None);
+        let [(_, exported), (_, imported)] = self.passed();
+        let lost = self.lost().iter().fold(0_u64, |sum, (.., count)| sum.saturating_add(*count));
+        info!("the bridge has exported {exported}, imported {imported} and lost {lost}");
+    }
+
+    pub fn passed(&self) -> [(&'static str, u64); 2] {
+        DIRECTIONS.map(|(direction, label)| {
+            (label, self.passed[direction as usize].load(Ordering::Relaxed))
+        })
+    }
+
+    /// By direction and reason.
+    pub fn lost(&self) -> Vec<(&'static str, &'static str, u64)> {
+        let lost = &*self.lost.lock();
+        let rows = DIRECTIONS.into_iter().flat_map(|(direction, way)| {
+            LOSSES
+                .map(|(loss, label, _)| (way, label, lost[direction as usize][loss as usize].total))
+        });
+        rows.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tables_are_in_the_order_of_their_enums() {
+        assert!(LOSSES.iter().enumerate().all(|(index, (loss, ..))| *loss as usize == index));
+        assert!(DIRECTIONS.iter().enumerate().all(|(index, (way, _))| *way as usize == index));
+    }
+}

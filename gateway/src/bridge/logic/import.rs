@@ -1,0 +1,211 @@
+//! From NATS to the bus.
+
+use std::time::{Duration, Instant};
+
+use async_nats::{Message, StatusCode};
+use fims_client::Frame;
+use fims_wire::Dialect;
+use fims_wire::seal::is_sealed;
+use fims_wire::uri::{covers, segments};
+
+use super::headers::Headers;
+use super::routes::Route;
+use super::{Border, Now, names};
+use crate::bridge::ledger::{Direction, Loss};
+use crate::permissions::REPLIES;
+use crate::queue::Queued;
+
+/// For a sender that gives none.
+const PROCESS_NAME: &[u8] = b"nats";
+
+/// Any client can name one, and routes keep them.
+const REPLY_SUBJECT_BYTES_MAX: usize = 512;
+
+/// A frame for the bus.
+pub struct Delivery {
+    encoded: Vec<u8>,
+    /// `None` for a `pub`, which is better late than never.
+    pub stale_at: Option<Instant>,
+}
+
+impl Delivery {
+    pub fn frame(&self) -> Frame<'_> {
+        Frame::parse(&self.encoded, Dialect::Long).expect("it was encoded here")
+    }
+}
+
+impl Queued for Delivery {
+    fn is_pub(&self) -> bool {
+        self.stale_at.is_none()
+    }
+
+    fn bytes(&self) -> usize {
+        self.encoded.len()
+    }
+}
+
+/// The client library sorts what it reads by subscription, which this undoes for bridges' messages.
+pub fn in_senders_order(messages: &mut [Message]) {
+    messages.sort_by_cached_key(|message| {
+        Headers::read(message.headers.as_ref()).stamp.map(|stamp| (stamp.origin, stamp.number))
+    });
+}
+
+impl Border {
+    /// What to send on the bus, if anything.
+    pub fn import(&mut self, message: &Message, arrived: Instant, now: Now) -> Option<Delivery> {
+        let outcome = match message.subject.starts_with(&self.inbox) {
+            true => self.import_reply(message, arrived, now),
+            false => self.import_named(message, arrived, now),
+        };
+        let subject = message.subject.as_bytes();
+        outcome.map_err(|loss| self.ledger.lose(Direction::Import, loss, 1, subject)).ok()?
+    }
+
+    fn import_reply(
+        &mut self,
+        message: &Message,
+        arrived: Instant,
+        now: Now,
+    ) -> Result<Option<Delivery>, Loss> {
+        let inbox = message.subject.as_bytes();
+        if message.status == Some(StatusCode::NO_RESPONDERS) {
+            if let Some(route) = self.exported_requests.close(inbox) {
+                self.ledger.lose(Direction::Export, Loss::NoResponders, 1, &route.uri);
+            }
+            return Ok(None);
+        }
+        let route = self.exported_requests.answer(inbox, now.instant).ok_or(Loss::LateReply)?;
+        let (uri, is_verbatim) = (route.to.clone(), route.is_verbatim);
+        let mut headers = Headers::read(message.headers.as_ref());
+        // Some NATS clients reply with the request's own headers.
+        if headers.stamp.is_some_and(|stamp| stamp.origin == self.origin) {
+            headers = Headers { username: headers.username, ..Headers::default() };
+        }
+        if headers.method.is_empty() {
+            headers.method = b"set".into();
+        }
+        self.delivery(message, &headers, (&uri, is_verbatim), arrived, now).map(Some)
+    }
+
+    fn import_named(
+        &mut self,
+        message: &Message,
+        arrived: Instant,
+        now: Now,
+    ) -> Result<Option<Delivery>, Loss> {
+        let mut headers = Headers::read(message.headers.as_ref());
+        let mut shared =
+            names::uri_of(&self.policy.root, &message.subject).ok_or(Loss::Malformed)?;
+        if !headers.uri.is_empty() {
+            // NATS's permissions have seen only the subject.
+            if !segments(&headers.uri).eq(segments(&shared)) {
+                return Err(Loss::Malformed);
+            }
+            shared = headers.uri.to_vec();
+        }
+        if headers.method.is_empty() {
+            headers.method = if message.reply.is_some() { b"get" } else { b"pub" }.into();
+        }
+        let uri = names::unmounted(&self.policy.mount, &shared).ok_or(Loss::Malformed)?;
+        if !self.policy.import.allow(&headers.method, uri) || covers(REPLIES.as_bytes(), uri) {
+            log::debug!(
+                "a {} to {} is not imported",
+                headers.method.escape_ascii(),
+                uri.escape_ascii()
+            );
+            return Ok(None);
+        }
+        if let Some(stamp) = headers.stamp.filter(|stamp| stamp.count > 0) {
+            let missing = self.heard.follow(stamp, &headers.method, &shared).ok_or(Loss::Stale)?;
+            self.ledger.lose(Direction::Import, Loss::Missing, missing, message.subject.as_bytes());
+        }
+        self.delivery(message, &headers, (uri, self.policy.mount.is_empty()), arrived, now)
+            .map(Some)
+    }
+
+    /// `is_verbatim` says whether the URI is the one that its sender gave it.
+    fn delivery(
+        &mut self,
+        message: &Message,
+        headers: &Headers<'_>,
+        (uri, is_verbatim): (&[u8], bool),
+        arrived: Instant,
+        now: Now,
+    ) -> Result<Delivery, Loss> {
+        let is_sealed = is_sealed(&message.payload);
+        let own_replyto =
+            message.reply.as_ref().filter(|_| !is_sealed).map(|_| {
+                format!("{}/{}", self.reply_prefix, self.imported_requests.fresh_number())
+            });
+        let frame = Frame {
+            method: &headers.method,
+            uri,
+            replyto: match &own_replyto {
+                Some(replyto) => replyto.as_bytes(),
+                None if is_sealed => &headers.replyto,
+                None => b"",
+            },
+            process_name: if headers.process_name.is_empty() {
+                PROCESS_NAME
+            } else {
+                &headers.process_name
+            },
+            username: &headers.username,
+            body: &message.payload,
+        };
+        if is_sealed && !(is_verbatim && self.can_keep(frame.replyto, message)) {
+            return Err(Loss::Sealed);
+        }
+        let has_bad_reply = message.reply.as_ref().is_some_and(|reply| !self.may_reply_to(reply));
+        if frame.is_for_broker() || has_bad_reply {
+            return Err(Loss::Malformed);
+        }
+        let stale_at =
+            (!frame.is_pub()).then(|| self.stale_at(headers, arrived, now)).transpose()?;
+        let mut encoded = Vec::with_capacity(frame.encoded_len(Dialect::Long));
+        frame.append_to(&mut encoded, Dialect::Long).map_err(|_| Loss::Oversized)?;
+        if let Some(reply) = message.reply.as_ref().filter(|_| !frame.replyto.is_empty()) {
+            let (from, to) = (frame.replyto.into(), reply.as_bytes().into());
+            let route = Route { from, to, uri: uri.into(), is_verbatim: is_sealed };
+            let unanswered = self.imported_requests.open(route, now.instant);
+            self.give_up(Direction::Import, unanswered);
+        }
+        Ok(Delivery { encoded, stale_at })
+    }
+
+    /// Whether the replies to a sealed frame would be heard, and be its caller's alone.
+    fn can_keep(&self, replyto: &[u8], message: &Message) -> bool {
+        fn inbox_of(subject: &[u8]) -> Option<&[u8]> {
+            subject.rsplitn(2, |&byte| byte == b'.').nth(1)
+        }
+        let is_anothers = |route: &Route| {
+            inbox_of(&route.to)
+                != message.reply.as_ref().and_then(|reply| inbox_of(reply.as_bytes()))
+        };
+        replyto.is_empty()
+            || self.policy.mount.is_empty()
+                && covers(REPLIES.as_bytes(), replyto)
+                && !covers(self.reply_prefix.as_bytes(), replyto)
+                && !self.imported_requests.unanswered(replyto).is_some_and(is_anothers)
+    }
+
+    /// A reply under the root would be a command to some bus, with this bridge's rights.
+    fn may_reply_to(&self, subject: &str) -> bool {
+        subject.len() <= REPLY_SUBJECT_BYTES_MAX
+            && !subject.contains(char::is_whitespace)
+            && !names::is_under(&self.policy.root, subject)
+    }
+
+    fn stale_at(&self, headers: &Headers<'_>, arrived: Instant, now: Now) -> Result<Instant, Loss> {
+        let stamp = headers.stamp.filter(|_| self.policy.clocks_agree);
+        let ahead_ms = stamp.map_or(0, |stamp| stamp.time_ms.saturating_sub(now.unix_ms));
+        if Duration::from_millis(ahead_ms) > self.policy.stale_after {
+            self.ledger.note_clock_ahead(ahead_ms);
+        }
+        let by_stamp = stamp.map_or(0, |stamp| now.unix_ms.saturating_sub(stamp.time_ms));
+        let age =
+            Duration::from_millis(by_stamp).max(now.instant.saturating_duration_since(arrived));
+        self.policy.stale_after.checked_sub(age).map(|left| now.instant + left).ok_or(Loss::Stale)
+    }
+}

@@ -1,0 +1,103 @@
+//! What crosses and under which names, with no sockets and no clock.
+
+mod export;
+mod headers;
+mod import;
+mod names;
+mod routes;
+mod rules;
+mod stamp;
+mod time;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fims_client::Subscription;
+
+pub use self::export::{Heard, News};
+pub use self::import::{Delivery, in_senders_order};
+use self::routes::{Route, Routes};
+pub use self::rules::{Rule, Rules};
+use self::stamp::Streams;
+pub use self::time::{Arrivals, Now, TICK};
+use super::ledger::{Direction, Ledger, Loss};
+use crate::permissions::REPLIES;
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// The tokens that every subject begins with.
+    pub root: String,
+    /// Empty for none.
+    pub mount: String,
+    pub export: Rules,
+    pub import: Rules,
+    pub stale_after: Duration,
+    pub clocks_agree: bool,
+    pub reply_timeout: Duration,
+}
+
+/// It outlasts connections to NATS, so that replies and counts survive a change of server.
+pub struct Border {
+    policy: Policy,
+    ledger: Arc<Ledger>,
+    origin: u64,
+    /// Where on the bus the replies to imported plain requests arrive.
+    reply_prefix: String,
+    /// Where on NATS the replies to exported requests arrive, with its last dot.
+    inbox: String,
+    last_number: u64,
+    sent: Streams,
+    heard: Streams,
+    exported_requests: Routes,
+    imported_requests: Routes,
+}
+
+impl Border {
+    /// `origin` must be random.
+    pub fn new(policy: Policy, origin: u64, ledger: Arc<Ledger>) -> Self {
+        Self {
+            exported_requests: Routes::new(policy.reply_timeout),
+            imported_requests: Routes::new(policy.reply_timeout),
+            policy,
+            ledger,
+            origin,
+            reply_prefix: format!("{REPLIES}/bridge-{origin}"),
+            inbox: format!("_INBOX.{origin}."),
+            last_number: 0,
+            sent: Streams::default(),
+            heard: Streams::default(),
+        }
+    }
+
+    pub fn bus_subscriptions(&self) -> Vec<Subscription<'_>> {
+        let exported = self.policy.export.prefixes();
+        // No sealed request passes a mount point, so other programs' replies need not be heard.
+        let replies = if self.policy.mount.is_empty() { REPLIES } else { &self.reply_prefix };
+        exported
+            .chain([(replies, false)])
+            .map(|(uri, pub_only)| Subscription { uri: uri.as_bytes(), pub_only })
+            .collect()
+    }
+
+    pub fn nats_subscriptions(&self) -> Vec<String> {
+        let Policy { root, mount, import, .. } = &self.policy;
+        let imported = import.outermost_prefixes().into_iter().flat_map(|prefix| {
+            let subject = names::subject_of(root, &names::mounted(mount, prefix.as_bytes()));
+            [subject.clone(), subject + ".>"]
+        });
+        [format!("{}*", self.inbox)].into_iter().chain(imported).collect()
+    }
+
+    pub fn expire_routes(&mut self, now: Instant) {
+        let (exported, imported) =
+            (self.exported_requests.expire(now), self.imported_requests.expire(now));
+        self.give_up(Direction::Export, exported);
+        self.give_up(Direction::Import, imported);
+    }
+
+    fn give_up(&self, direction: Direction, unanswered: impl IntoIterator<Item = Route>) {
+        for route in unanswered {
+            self.ledger.lose(direction, Loss::Unanswered, 1, &route.uri);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What one bridge tells another beside each message, so that loss, disorder and delay show.
+
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+
+/// When more streams than this are known, all are forgotten.
+const STREAMS_MAX: usize = 1 << 18;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// Random, for one run of one bridge.
+    pub origin: u64,
+    /// Among all of that origin's messages.
+    pub number: u64,
+    /// Among those with this method and URI, or 0 for a reply.
+    pub count: u64,
+    /// When the bridge read it, in milliseconds since 1970.
+    pub time_ms: u64,
+}
+
+impl Stamp {
+    pub fn to_text(self) -> String {
+        let (mut text, mut digits) = (String::with_capacity(64), itoa::Buffer::new());
+        for field in [self.origin, self.number, self.count, self.time_ms] {
+            text.push_str(digits.format(field));
+            text.push('-');
+        }
+        text.pop();
+        text
+    }
+
+    /// Further fields are for later versions.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.as_bytes().split(|&byte| byte == b'-');
+        let mut next = || str::from_utf8(fields.next()?).ok()?.parse().ok();
+        Some(Self { origin: next()?, number: next()?, count: next()?, time_ms: next()? })
+    }
+}
+
+/// A stream is the messages of one origin with one method and URI. Nothing wider would do, since
+/// a bridge hears only the part of another's messages that it imports.
+#[derive(Default)]
+pub struct Streams {
+    /// The last number and count, by a hash of the stream's name.
+    last: HashMap<u64, (u64, u64)>,
+}
+
+impl Streams {
+    pub fn next_count(&mut self, method: &[u8], uri: &[u8]) -> u64 {
+        let (_, count) = self.entry(0, method, uri, (0, 0));
+        *count += 1;
+        *count
+    }
+
+    /// How many are missing before this one, or `None` if a later one has overtaken it.
+    pub fn follow(&mut self, stamp: Stamp, method: &[u8], uri: &[u8]) -> Option<u64> {
+        // What came before the first that was heard may have been sent before this bridge ran.
+        let last = self.entry(stamp.origin, method, uri, (0, stamp.count));
+        if stamp.number <= last.0 {
+            return None;
+        }
+        let (_, count) = std::mem::replace(last, (stamp.number, stamp.count));
+        Some(stamp.count.saturating_sub(count).saturating_sub(1))
+    }
+
+    fn entry(
+        &mut self,
+        origin: u64,
+        method: &[u8],
+        uri: &[u8],
+        new: (u64, u64),
+    ) -> &mut (u64, u64) {
+        if self.last.len() > STREAMS_MAX {
+            self.last.clear();
+        }
+        let key = self.last.hasher().hash_one((origin, method, uri));
+        self.last.entry(key).or_insert(new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_is_read_back_also_with_more_fields() {
+        let stamp = Stamp { origin: u64::MAX, number: 2, count: 0, time_ms: 1_700_000_000_000 };
+        assert_eq!(Stamp::parse(&stamp.to_text()), Some(stamp));
+        assert_eq!(Stamp::parse(&(stamp.to_text() + "-later")), Some(stamp));
+        assert_eq!(["", "1-2-3", "1-2-3-x"].map(Stamp::parse), [None; 3]);
+    }
+
+    #[test]
+    fn only_holes_in_a_known_stream_count_as_missing() {
+        let mut streams = Streams::default();
+        let mut hear = |origin, number, count| {
+            streams.follow(Stamp { origin, number, count, time_ms: 0 }, b"pub", b"/a")
+        };
+        assert_eq!(hear(1, 70, 7), Some(0));
+        assert_eq!(hear(2, 5, 3), Some(0));
+        assert_eq!(hear(1, 90, 10), Some(2));
+        assert_eq!(hear(1, 80, 9), None);
+        assert_eq!(hear(1, 90, 10), None);
+        // Its sender has forgotten the stream.
+        assert_eq!(hear(1, 99, 1), Some(0));
+    }
+
+    #[test]
+    fn endless_new_uris_take_bounded_memory() {
+        let mut streams = Streams::default();
+        (0..3 * STREAMS_MAX).for_each(|uri| _ = streams.next_count(b"pub", &uri.to_ne_bytes()));
+        assert!(streams.last.len() <= STREAMS_MAX + 1);
+    }
+}

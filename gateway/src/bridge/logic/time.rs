@@ -1,0 +1,63 @@
+//! How old a message is.
+
+use std::time::{Duration, Instant, SystemTime};
+
+/// How often an idle loop takes a turn.
+pub const TICK: Duration = Duration::from_millis(250);
+
+/// A loop that has had no turn for this long was stopped or starved.
+const STALL: Duration = Duration::from_millis(750);
+
+/// Enough to read what piled up meanwhile.
+const CATCHING_UP: Duration = Duration::from_millis(250);
+
+/// One moment on both clocks.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub instant: Instant,
+    pub unix_ms: u64,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        Self { instant: Instant::now(), unix_ms }
+    }
+}
+
+/// Frames carry no time. What is read just after a stall may have waited through all of it.
+pub struct Arrivals {
+    last_turn: Instant,
+    stall: Option<(Instant, Instant)>,
+}
+
+impl Arrivals {
+    pub fn new(now: Instant) -> Self {
+        Self { last_turn: now, stall: None }
+    }
+
+    /// The time from which to count the age of what this turn reads.
+    pub fn turn(&mut self, now: Instant) -> Instant {
+        let last_turn = std::mem::replace(&mut self.last_turn, now);
+        if now - last_turn > STALL {
+            let began = self.stall.map_or(last_turn, |(began, _)| began);
+            self.stall = Some((began, now + CATCHING_UP));
+        }
+        self.stall.take_if(|(_, caught_up)| now >= *caught_up);
+        self.stall.map_or(now, |(began, _)| began)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_follows_a_stall_closely_is_dated_before_it() {
+        let start = Instant::now();
+        let mut arrivals = Arrivals::new(start);
+        let dated = [250, 5000, 5100, 9000, 9250]
+            .map(|ms| (arrivals.turn(start + Duration::from_millis(ms)) - start).as_millis());
+        assert_eq!(dated, [250, 250, 250, 250, 9250]);
+    }
+}

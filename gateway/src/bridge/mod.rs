@@ -1,0 +1,146 @@
+//! Joins this bus to others through NATS, as docs/multi-host.md describes. The bus is served on the
+//! gateway's thread and NATS on one of its own, with a lane between them for each direction.
+
+mod bus;
+mod config;
+mod dial;
+mod lane;
+mod ledger;
+mod logic;
+mod nats;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use fims_client::Options;
+use fims_client::asynchronous::{Client, Subscriber};
+use log::{info, warn};
+use tokio::time::{Interval, MissedTickBehavior};
+
+pub use self::config::Config;
+use self::lane::Lane;
+pub use self::ledger::Ledger;
+use self::ledger::{Direction, Loss};
+use self::logic::{Border, Delivery, Heard, News, TICK};
+
+/// For passing on what waits, when the gateway stops.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+struct Shared {
+    outbound: Lane<Heard>,
+    inbound: Lane<Delivery>,
+    /// Taken from `outbound`, and not yet counted as exported.
+    unwritten: AtomicU64,
+    ledger: Arc<Ledger>,
+}
+
+pub struct Bridge {
+    shared: Arc<Shared>,
+    client: Client,
+    subscriber: Subscriber,
+    _claim: UnixDatagram,
+}
+
+impl Bridge {
+    /// Returns when the bus is subscribed to. NATS need not be there.
+    pub async fn start(config: Config, bus: Options, socket: &Path) -> anyhow::Result<Self> {
+        // Sealed bodies cross as they are, whatever key the rest of the gateway has.
+        let client = Client::connect(&bus.key_file("")).await?;
+        if client.is_keyed() {
+            warn!(
+                "this bus has the original's encryption, so the bridge opens every body for NATS"
+            );
+        }
+        let claim = claim(&config, socket)?;
+        let Config { policy, nats } = config;
+        info!("the bridge exports {}, and imports {}", policy.export, policy.import);
+        let ledger = Arc::new(Ledger::default());
+        let border = Border::new(policy, getrandom::u64()? >> 16, ledger.clone());
+        let subscriber = (client.subscribe_all(border.bus_subscriptions()).await)
+            .context("the bridge cannot subscribe to what it exports and to /_reply")?;
+        let shared = Arc::new(Shared {
+            outbound: Lane::new(),
+            inbound: Lane::new(),
+            unwritten: AtomicU64::new(0),
+            ledger,
+        });
+        let its_share = shared.clone();
+        std::thread::Builder::new()
+            .name("nats".into())
+            .spawn(move || nats::run(&its_share, border, &nats))?;
+        Ok(Self { shared, client, subscriber, _claim: claim })
+    }
+
+    pub fn ledger(&self) -> Arc<Ledger> {
+        self.shared.ledger.clone()
+    }
+
+    /// Serves until `stop`, and then passes on or counts all that it holds.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let (shared, mut unsent) = (&*self.shared, Vec::new());
+        let outcome = {
+            let mut write = std::pin::pin!(bus::write(shared, &self.client, &mut unsent));
+            tokio::select! {
+                () = stop => {
+                    let read_to_end = async {
+                        if self.subscriber.unsubscribe().await.is_ok() {
+                            bus::read(shared, &mut self.subscriber).await;
+                        }
+                        shared.outbound.close();
+                    };
+                    let both = async { tokio::join!(read_to_end, write) };
+                    let _ = tokio::time::timeout(DRAIN_TIMEOUT, both).await;
+                    Ok(())
+                }
+                () = bus::read(shared, &mut self.subscriber) => Err("its subscription has ended"),
+                () = &mut write => Err("its thread for NATS has ended"),
+                () = report(&shared.ledger) => Ok(()),
+            }
+        };
+        for delivery in unsent.iter().chain(&shared.inbound.take_rest()) {
+            shared.ledger.lose(Direction::Import, Loss::Shutdown, 1, delivery.frame().uri);
+        }
+        let unwritten = shared.unwritten.swap(0, Ordering::Relaxed);
+        shared.ledger.lose(Direction::Export, Loss::Shutdown, unwritten, b"");
+        for heard in shared.outbound.take_rest() {
+            if let News::Message(message) = heard.news {
+                shared.ledger.lose(Direction::Export, Loss::Shutdown, 1, message.uri());
+            }
+        }
+        shared.ledger.report_totals();
+        outcome.map_err(|why| anyhow::anyhow!("the bridge cannot go on: {why}"))
+    }
+}
+
+/// Two bridges between one bus and one NATS would each export what the other imports, for ever.
+fn claim(config: &Config, socket: &Path) -> anyhow::Result<UnixDatagram> {
+    let mut servers: Vec<_> =
+        config.nats.servers.iter().map(|one| (one.host(), one.port())).collect();
+    servers.sort_unstable();
+    let ends = (socket.canonicalize()?, &config.policy.root, servers);
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(ends);
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("fims-bridge-{hash:x}"))?)
+        .context(
+            "another gateway seems to bridge this bus to the same servers, and the two would loop",
+        )
+}
+
+async fn report(ledger: &Ledger) {
+    let mut ticks = ticks();
+    loop {
+        ticks.tick().await;
+        ledger.report(Some(Instant::now()));
+    }
+}
+
+fn ticks() -> Interval {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}

@@ -1,0 +1,293 @@
+//! The thread that talks to NATS.
+//!
+//! When the client library reconnects by itself it sends all that it had queued, however old. So
+//! each connection has a runtime of its own, and both end together.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use async_nats::connection::State;
+use async_nats::{Client, Event, ServerAddr, ServerError, Subscriber};
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use log::{error, info, warn};
+use tokio::sync::Notify;
+use tokio::task::coop::unconstrained;
+
+use super::Shared;
+use super::dial::Dial;
+use super::ledger::{Direction, Ledger, Loss};
+use super::logic::{Arrivals, Border, Now, in_senders_order};
+
+const RETRY_MIN: Duration = Duration::from_millis(20);
+const RETRY_MAX: Duration = Duration::from_secs(1);
+
+/// Every subscription is emptied whenever the library pauses, which it does within 8 MiB.
+const UNREAD_MAX: usize = 1 << 20;
+
+/// More than a lane's batch, which is what bounds it.
+const UNWRITTEN_MAX: usize = 4096;
+
+const DISCOVERED_MAX: usize = 64;
+
+/// Runs until the outbound lane is closed, and then closes the inbound one.
+pub fn run(shared: &Shared, border: Border, dial: &Dial) {
+    struct Closer<'a>(&'a Shared);
+    impl Drop for Closer<'_> {
+        fn drop(&mut self) {
+            self.0.inbound.close();
+        }
+    }
+    let _also_on_a_panic = Closer(shared);
+    let mut link = Link { shared, border: RefCell::new(border), dial, discovered: Vec::new() };
+    let mut delay = Duration::ZERO;
+    loop {
+        let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => runtime,
+            Err(cause) => return error!("cannot start a runtime for NATS: {cause}"),
+        };
+        let lasted = runtime.block_on(link.connection(delay));
+        // Does not wait for a name server.
+        runtime.shutdown_background();
+        delay = match lasted {
+            None => return,
+            Some(lasted) if lasted > RETRY_MAX => Duration::ZERO,
+            Some(_) => longer(delay),
+        };
+    }
+}
+
+fn longer(delay: Duration) -> Duration {
+    (2 * delay).clamp(RETRY_MIN, RETRY_MAX)
+}
+
+struct Link<'a> {
+    shared: &'a Shared,
+    border: RefCell<Border>,
+    dial: &'a Dial,
+    /// The nodes that the cluster named last.
+    discovered: Vec<ServerAddr>,
+}
+
+impl Link<'_> {
+    /// Makes one connection, and gives how long it lasted, or `None` if the bridge is stopping.
+    async fn connection(&mut self, delay: Duration) -> Option<Duration> {
+        let (ledger, has_ended) = (&self.shared.ledger, Arc::new(Notify::new()));
+        let (mut client, mut subscribers) = tokio::select! {
+            connected = self.connect(delay, &has_ended) => connected,
+            () = self.shed() => return None,
+            () = self.expire_routes() => return None,
+        };
+        let server = client.server_info();
+        let name = format!("{}:{}", server.host, server.port);
+        let (name, server_name) = (name.escape_debug(), server.server_name.escape_debug());
+        ledger.connections.fetch_add(1, Ordering::Relaxed);
+        ledger.is_connected.store(true, Ordering::Relaxed);
+        info!("the bridge is connected to NATS, at {server_name} ({name})");
+
+        let (started, watched, mut taken) = (Instant::now(), client.clone(), 0);
+        let mut arrivals = Arrivals::new(started);
+        let is_stopping = tokio::select! {
+            biased;
+            () = ended(&watched, &has_ended) => false,
+            () = self.read(&mut subscribers, &mut arrivals) => false,
+            is_stopping = self.write(&mut client, &mut taken) => is_stopping,
+            () = self.expire_routes() => false,
+        };
+        ledger.is_connected.store(false, Ordering::Relaxed);
+        // Takes what arrived just before the end.
+        self.read(&mut subscribers, &mut arrivals).now_or_never();
+        self.settle(&watched, &mut taken);
+        if is_stopping {
+            return None;
+        }
+        warn!("the bridge has lost NATS at {name}; what was on its way may be lost too");
+        let server = watched.server_info();
+        let usable = server
+            .connect_urls
+            .iter()
+            .filter(|_| self.dial.may_use_discovered(server.tls_required));
+        self.discovered = usable
+            .filter_map(|address| format!("nats://{address}").parse().ok())
+            .take(DISCOVERED_MAX)
+            .collect();
+        Some(started.elapsed())
+    }
+
+    async fn connect(
+        &self,
+        mut delay: Duration,
+        has_ended: &Arc<Notify>,
+    ) -> (Client, Vec<Subscriber>) {
+        let mut last_cause = String::new();
+        loop {
+            // A fleet must not come back all at once.
+            tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            match self.try_connect(has_ended.clone()).await {
+                Ok(connected) => return connected,
+                Err(cause) => {
+                    let cause = cause.to_string().replace(char::is_control, " ");
+                    if cause != last_cause {
+                        warn!("the bridge cannot connect to NATS, and keeps trying: {cause}");
+                    }
+                    (last_cause, delay) = (cause, longer(delay));
+                }
+            }
+        }
+    }
+
+    async fn try_connect(
+        &self,
+        has_ended: Arc<Notify>,
+    ) -> anyhow::Result<(Client, Vec<Subscriber>)> {
+        let (ledger, is_up) = (self.shared.ledger.clone(), Arc::new(AtomicBool::new(false)));
+        let was_up = is_up.clone();
+        let options = (self.dial.options().map_err(|cause| anyhow::anyhow!("{cause:#}"))?)
+            .subscription_capacity(UNREAD_MAX)
+            .client_capacity(UNWRITTEN_MAX)
+            .reconnect_delay_callback(move |_| match was_up.load(Ordering::Relaxed) {
+                true => Duration::MAX,
+                false => Duration::ZERO,
+            })
+            .event_callback(move |event| {
+                take_event(event, &ledger, &has_ended);
+                async {}
+            });
+        let is_new = |one: &&ServerAddr| {
+            self.dial
+                .servers
+                .iter()
+                .all(|known| (known.host(), known.port()) != (one.host(), one.port()))
+        };
+        let servers: Vec<_> = self
+            .dial
+            .servers
+            .iter()
+            .chain(self.discovered.iter().filter(is_new))
+            .cloned()
+            .collect();
+        let client = options.connect(servers).await?;
+        is_up.store(true, Ordering::Relaxed);
+        let (subjects, mut subscribers) = (self.border.borrow().nats_subscriptions(), Vec::new());
+        for subject in subjects {
+            subscribers.push(client.subscribe(subject).await?);
+        }
+        Ok((client, subscribers))
+    }
+
+    /// Counts what cannot be exported, until the lane closes. None of it is kept for later.
+    async fn shed(&self) {
+        let mut batch = Vec::new();
+        while self.shared.outbound.take(&mut batch).await {
+            let now = Now::read();
+            batch.iter().for_each(|heard| _ = self.border.borrow_mut().export(heard, None, now));
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Gives `true` when the lane has closed and all is written.
+    async fn write(&self, client: &mut Client, taken: &mut u64) -> bool {
+        let mut batch = Vec::new();
+        while self.shared.outbound.take(&mut batch).await {
+            let (payload_bytes_max, now) = (Some(client.max_payload()), Now::read());
+            let publications: Vec<_> = {
+                let border = &mut *self.border.borrow_mut();
+                batch
+                    .iter()
+                    .filter_map(|heard| border.export(heard, payload_bytes_max, now))
+                    .collect()
+            };
+            self.shared.unwritten.store(publications.len() as u64, Ordering::Relaxed);
+            for publication in publications {
+                if unconstrained(client.feed(publication)).await.is_err() {
+                    return false;
+                }
+            }
+            // Leaves the rest in the lane, where it can be shed or go stale.
+            if Client::flush(client).await.is_err() {
+                return false;
+            }
+            self.settle(client, taken);
+        }
+        true
+    }
+
+    /// What the library has not taken for writing by now, of the last batch, never will be.
+    fn settle(&self, client: &Client, taken_before: &mut u64) {
+        let taken_in_all = client.statistics().out_messages.load(Ordering::Relaxed);
+        let taken = taken_in_all - std::mem::replace(taken_before, taken_in_all);
+        self.shared.ledger.pass(Direction::Export, taken);
+        let left = self.shared.unwritten.swap(0, Ordering::Relaxed).saturating_sub(taken);
+        self.shared.ledger.lose(Direction::Export, Loss::NatsAway, left, b"");
+    }
+
+    async fn read(&self, subscribers: &mut [Subscriber], arrivals: &mut Arrivals) {
+        let (mut messages, mut deliveries) = (Vec::new(), Vec::new());
+        let mut ticks = super::ticks();
+        // All that the library has read is taken in one go, or it could not be put back in order.
+        unconstrained(poll_fn(|context| {
+            while ticks.poll_tick(context).is_ready() {}
+            let mut sources = 0;
+            for subscriber in subscribers.iter_mut() {
+                let before = messages.len();
+                while let Poll::Ready(Some(message)) = subscriber.poll_next_unpin(context) {
+                    messages.push(message);
+                }
+                sources += usize::from(messages.len() > before);
+            }
+            if sources > 1 {
+                in_senders_order(&mut messages);
+            }
+            let (border, now) = (&mut *self.border.borrow_mut(), Now::read());
+            let arrived = arrivals.turn(now.instant);
+            deliveries.extend(
+                messages.drain(..).filter_map(|message| border.import(&message, arrived, now)),
+            );
+            self.shared.inbound.push(&mut deliveries, |shed| {
+                self.shared.ledger.lose(Direction::Import, Loss::QueueFull, 1, shed.frame().uri);
+            });
+            Poll::Pending
+        }))
+        .await
+    }
+
+    async fn expire_routes(&self) {
+        let mut ticks = super::ticks();
+        loop {
+            ticks.tick().await;
+            self.border.borrow_mut().expire_routes(Instant::now());
+        }
+    }
+}
+
+/// The library drops events when it has too many, so this also looks for itself.
+async fn ended(client: &Client, has_ended: &Notify) {
+    let mut ticks = super::ticks();
+    while client.connection_state() == State::Connected {
+        tokio::select! {
+            () = has_ended.notified() => {}
+            _ = ticks.tick() => {}
+        }
+    }
+}
+
+fn take_event(event: Event, ledger: &Ledger, has_ended: &Notify) {
+    match event {
+        Event::Disconnected | Event::Closed => has_ended.notify_one(),
+        Event::SlowConsumer(_) => ledger.lose(Direction::Import, Loss::QueueFull, 1, b""),
+        Event::ServerError(ServerError::Other(text)) => {
+            match text.strip_prefix("Permissions Violation for Publish") {
+                Some(rest) => {
+                    let subject = rest.split('"').nth(1).unwrap_or_default();
+                    ledger.lose(Direction::Export, Loss::Denied, 1, subject.as_bytes());
+                }
+                None => warn!("NATS says: {}", text.escape_debug()),
+            }
+        }
+        Event::ServerError(cause) => warn!("NATS says: {cause}"),
+        _ => {}
+    }
+}

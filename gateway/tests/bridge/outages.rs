@@ -1,0 +1,208 @@
+//! Servers that die, hang and come back.
+
+use std::time::Duration;
+
+use fims_broker::{Broker, Config};
+use fims_client::{Error, Features, Message};
+use rustix::process::Signal;
+
+use crate::host::{Host, next, send};
+use crate::nats::Nats;
+use crate::{PATIENCE, both_ways, rule, until};
+
+/// For a command to pass `stale_after = '1s'`, there is nothing to wait for but time.
+const LONG_ENOUGH_TO_GO_STALE: Duration = Duration::from_millis(1500);
+
+fn cluster() -> Vec<Nats> {
+    let mut routes = Vec::new();
+    let start = |name| {
+        let cluster =
+            format!("name: test, listen: \"127.0.0.1:-1\", routes: [{}]", routes.join(","));
+        let node = Nats::start(&format!("server_name: {name}\ncluster {{ {cluster} }}"));
+        let address = node.process.await_line("Listening for route connections on ");
+        routes.push(format!("\"nats://{address}\""));
+        node
+    };
+    ["one", "two", "three"].into_iter().map(start).collect()
+}
+
+#[test]
+fn killing_the_node_in_use_loses_only_what_is_counted() {
+    for victim in 0..2 {
+        let nodes = cluster();
+        // Each is given one node, and learns of the others from that.
+        let hosts = [0, 1].map(|index| Host::join(&nodes[index], &both_ways("'/a'")));
+        let [near, far] = &hosts;
+        near.reach("/a", far, "/a");
+        hosts.iter().for_each(|host| host.await_import(&nodes[2], "/a"));
+        let mut listener = far.listener("/a/count");
+        let (sender, mut sent, mut heard) = (near.client(), 0, Vec::new());
+        let mut send_one = |patience| {
+            sent += 1;
+            send(&sender, "set", "/a/count", &sent.to_string());
+            while let Ok(message) = listener.receive(Some(patience)) {
+                heard.push(str::from_utf8(message.body).unwrap().parse::<u64>().unwrap());
+                if heard.last() == Some(&sent) {
+                    return true;
+                }
+            }
+            false
+        };
+        assert!(send_one(PATIENCE));
+        // These are certain to die with the node.
+        nodes[victim].process.signal(Signal::STOP);
+        assert!((0..50).all(|_| !send_one(Duration::ZERO)));
+        until(|| near.metric("messages_total{direction=\"export\"}") > 50);
+        nodes[victim].process.signal(Signal::KILL);
+        until(|| send_one(Duration::from_millis(50)));
+        assert!((0..100).all(|_| send_one(PATIENCE)));
+
+        assert!(heard.is_sorted_by(|a, b| a < b), "{heard:?}");
+        assert!(far.lost("import", "missing") > 0);
+        assert_eq!(heard.len() as u64 + far.lost("import", "missing"), sent);
+        assert_eq!(
+            [victim, 1 - victim].map(|index| hosts[index].metric("connections_total")),
+            [2, 1]
+        );
+    }
+}
+
+#[test]
+fn while_nats_is_away_the_bus_runs_and_nothing_is_kept_for_later() {
+    // An address of its own, so that no other test is given the port meanwhile.
+    let nats = Nats::start_at("127.0.9.1:-1", "");
+    let [near, far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/a'")));
+    near.reach("/a", &far, "/a");
+    let (sender, mut local, mut remote) = (near.client(), near.listener("/a"), far.listener("/a"));
+    let address = nats.address.clone();
+    drop(nats);
+    near.gateway.await_line("cannot connect to NATS");
+    assert_eq!(near.metric("connected"), 0);
+    for _ in 0..100 {
+        send(&sender, "set", "/a", "old");
+        assert_eq!(next(&mut local).body(), b"old");
+    }
+    near.await_loss("export", "nats_away", 100);
+
+    let _nats = Nats::start_at(&address, "");
+    near.reach("/a", &far, "/a");
+    send(&sender, "set", "/a", "new");
+    assert_eq!(next(&mut remote).body(), b"new");
+    assert_eq!(near.metric("connected"), 1);
+}
+
+#[test]
+fn a_hung_server_holds_nobody_up_and_what_waited_for_it_never_leaves() {
+    let nats = Nats::start_at("127.0.9.2:-1", "");
+    let near = Host::join(&nats, &rule("export", "'/a'"));
+    nats.process.signal(Signal::STOP);
+    let sender = near.options().features(Features::LOSSLESS).connect().unwrap();
+    (0..1000).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
+    near.gateway.await_line("as queue_full");
+    near.gateway.await_line("has lost NATS");
+    let exported = || near.metric("messages_total{direction=\"export\"}");
+    until(|| {
+        exported() + near.lost("export", "queue_full") + near.lost("export", "nats_away") == 1000
+    });
+
+    let (address, before) = (nats.address.clone(), exported());
+    near.gateway.signal(Signal::STOP);
+    drop(nats);
+    let nats = Nats::start_at(&address, "");
+    let mut plain = nats.client(">");
+    near.gateway.signal(Signal::CONT);
+    until(|| near.metric("connected") == 1);
+    send(&sender, "pub", "/a", "new");
+    assert_eq!(plain.receive().payload, b"new");
+    until(|| exported() == before + 1);
+}
+
+#[test]
+fn a_command_that_was_held_up_anywhere_is_dropped_and_a_value_is_not() {
+    for (place, is_plain) in [(0, false), (1, false), (2, false), (2, true)] {
+        let nats = Nats::start("");
+        let [near, far] = [(); 2]
+            .map(|()| Host::join(&nats, &format!("stale_after = '1s'\n{}", both_ways("'/a'"))));
+        near.reach("/a", &far, "/a");
+        let (sender, mut listener, mut plain) =
+            (near.client(), far.listener("/a"), nats.client("none"));
+        let held_up = [&near.gateway, &nats.process, &far.gateway][place];
+        held_up.signal(Signal::STOP);
+        for method in ["set", "pub"] {
+            match is_plain {
+                true => plain.publish("fims.a", &[&format!("Fims-Method: {method}")], ""),
+                false => send(&sender, method, "/a", ""),
+            }
+        }
+        std::thread::sleep(LONG_ENOUGH_TO_GO_STALE);
+        held_up.signal(Signal::CONT);
+        assert_eq!(next(&mut listener).method(), b"pub");
+        match place {
+            0 => near.await_loss("export", "stale", 1),
+            _ => far.await_loss("import", "stale", 1),
+        }
+    }
+}
+
+#[test]
+fn clocks_that_differ_are_named_and_can_be_left_out() {
+    let nats = Nats::start("");
+    let hosts = ["", "clocks_agree = false\n"]
+        .map(|line| Host::join(&nats, &(line.to_owned() + &rule("import", "'/a'"))));
+    hosts.iter().for_each(|host| host.await_import(&nats, "/a"));
+    let [mut trusting, mut wary] = hosts.each_ref().map(|host| host.listener("/a"));
+    let mut plain = nats.client("none");
+    plain.publish("fims.a", &["Fims-Method: set", "Fims-Stamp: 1-1-1-0"], "behind");
+    plain.publish(
+        "fims.a",
+        &["Fims-Method: set", &format!("Fims-Stamp: 2-1-1-{}", u64::MAX)],
+        "ahead",
+    );
+    assert_eq!([next(&mut trusting).body(), next(&mut wary).body()], [&b"ahead"[..], b"behind"]);
+    hosts[0].gateway.await_line("clocks differ");
+    hosts[0].gateway.await_line("ms ahead");
+}
+
+#[test]
+fn the_bridge_outlasts_its_broker() {
+    let nats = Nats::start("");
+    let [near, mut far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/a'")));
+    near.reach("/a", &far, "/a");
+    far.broker = None;
+    far.gateway.await_line("has lost the broker");
+    send(&near.client(), "set", "/a/old", "");
+    far.gateway.await_line("the last was for /a/old");
+    far.broker = Some(Broker::start(&far.config).unwrap());
+    near.reach("/a", &far, "/a");
+    far.reach("/a", &near, "/a");
+    assert!(far.gateway.log().contains("as bus_away"));
+}
+
+#[test]
+fn a_gateway_that_is_stopped_passes_on_what_it_has() {
+    let nats = Nats::start("");
+    let (mut host, mut plain) = (Host::join(&nats, &rule("export", "'/a'")), nats.client(">"));
+    let sender = host.client();
+    host.gateway.signal(Signal::STOP);
+    (0..5000).for_each(|number| send(&sender, "pub", "/a", &number.to_string()));
+    sender.flush().unwrap();
+    host.gateway.signal(Signal::TERM);
+    host.gateway.signal(Signal::CONT);
+    (0..5000).for_each(|number| assert_eq!(plain.receive().payload, number.to_string().as_bytes()));
+    let (status, log) = host.gateway.wait();
+    assert!(status.success() && log.contains("exported 5000, imported 0 and lost 0"), "{log}");
+}
+
+#[test]
+fn a_gateway_starts_and_stops_without_nats() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let file =
+        format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), silent.local_addr().unwrap());
+    let mut host = Host::start(&file, Config::default());
+    let outcome = host.client().request(&Message::new("get", "/a"), Duration::from_millis(10));
+    assert!(matches!(outcome, Err(Error::TimedOut)));
+    host.await_loss("export", "nats_away", 1);
+    host.gateway.signal(Signal::TERM);
+    let (status, log) = host.gateway.wait();
+    assert!(status.success() && log.contains("exported 0, imported 0 and lost 1"), "{log}");
+}
