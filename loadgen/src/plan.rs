@@ -51,6 +51,11 @@ pub enum Measurement {
     Scaling,
     /// Routing and subscribing among 1,000 and 100,000 subscriptions
     Churn,
+    /// From one bus to another through fims-gateway and NATS, beside NATS used directly
+    Bridge {
+        #[command(flatten)]
+        bodies: Bodies,
+    },
 }
 
 #[derive(clap::Args)]
@@ -261,6 +266,13 @@ impl Measurement {
                 vec![scaling()]
             }
             Self::Churn => churn().collect(),
+            Self::Bridge { bodies } => {
+                let both = [System::Nats, System::Bridged];
+                let mut groups = throughput(&bodies.size, 1, &[1, 8], &[], &both);
+                groups.push(race(Scenario::SiteMix, &both));
+                groups.push(race(Scenario::RoundTrip { body_bytes: SMALL_BODY_BYTES }, &both));
+                groups
+            }
         })
     }
 }

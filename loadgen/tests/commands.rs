@@ -70,6 +70,14 @@ fn encrypted_adds_a_row_for_each_system_that_can_be_and_their_costs() {
 }
 
 #[test]
+fn the_bridge_is_measured_beside_nats() {
+    let report = measured("bridge");
+    let systems = report["results"].as_array().unwrap().iter().map(|row| &row["system"]);
+    assert!(systems.eq(["nats", "bridged"].repeat(4).iter()));
+    assert_eq!(report["bridge"].as_array().unwrap().len(), 4);
+}
+
+#[test]
 fn the_table_states_the_window_and_the_figures() {
     let table = succeeding(
         "throughput --publishers 3 --subscribers 2 --size 1KiB --window 64 --mmsg --rounds 2 --round-time 20ms",

@@ -44,7 +44,7 @@ fn panel(rows: &[Summary]) -> String {
         let colour = match row.system {
             System::Json | System::JsonEncrypted | System::Relay => "#9aa0a6",
             System::Nats | System::Redis => "#e69f00",
-            System::Batched | System::BatchedSealed => "#0b5394",
+            System::Batched | System::BatchedSealed | System::Bridged => "#0b5394",
             System::Broker | System::Sealed | System::Defaults | System::BusyPoll => "#6fa8dc",
         };
         format!(

@@ -20,6 +20,8 @@ pub struct Report {
     results: Vec<Summary>,
     gains: Vec<Gain>,
     encryption: Vec<EncryptionCost>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    bridge: Vec<BridgeCost>,
 }
 
 #[derive(Serialize)]
@@ -68,6 +70,12 @@ struct EncryptionCost {
     over_encrypted_json: Option<f64>,
 }
 
+#[derive(Serialize)]
+struct BridgeCost {
+    scenario: Scenario,
+    share_of_direct_rate: f64,
+}
+
 impl Report {
     pub fn new(rows: Vec<Row>, rounds: u16, setup: &Setup, method: Method) -> anyhow::Result<Self> {
         let (server_cpus, load_cpus) = cpus::divide(setup.workers)?;
@@ -99,11 +107,14 @@ impl Report {
             results: rows.into_iter().map(summarise).collect(),
             gains: Vec::new(),
             encryption: Vec::new(),
+            bridge: Vec::new(),
         };
         report.gains =
             report.scenarios().filter_map(|rows| report.gain(rows[0].scenario)).collect();
         report.encryption =
             report.results.iter().filter_map(|plain| report.encryption_cost(plain)).collect();
+        report.bridge =
+            report.scenarios().filter_map(|rows| report.bridge_cost(rows[0].scenario)).collect();
         Ok(report)
     }
 
@@ -138,6 +149,14 @@ impl Report {
                 .zip(plain.server_cpu_ns_each)
                 .map(|(with, without)| with - without),
             over_encrypted_json: json.map(|json| encrypted.per_second / json.per_second),
+        })
+    }
+
+    fn bridge_cost(&self, scenario: Scenario) -> Option<BridgeCost> {
+        let rate = |system| Some(self.median(scenario, system)?.per_second);
+        Some(BridgeCost {
+            scenario,
+            share_of_direct_rate: rate(System::Bridged)? / rate(System::Nats)?,
         })
     }
 

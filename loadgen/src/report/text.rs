@@ -1,6 +1,6 @@
 //! The report as Markdown tables that also read well in a terminal.
 
-use super::{EncryptionCost, Gain, Report, Summary, short};
+use super::{BridgeCost, EncryptionCost, Gain, Report, Summary, short};
 use crate::scenarios::{Sample, size_label};
 use crate::systems::System;
 
@@ -14,6 +14,16 @@ pub fn text(report: &Report) -> String {
     }
     if !report.encryption.is_empty() {
         parts.push(encryption(&report.encryption));
+    }
+    if !report.bridge.is_empty() {
+        let row = |cost: &BridgeCost| {
+            [cost.scenario.to_string(), format!("{:.2}", cost.share_of_direct_rate)]
+        };
+        parts.push(table(
+            ["bridged", "of NATS's direct rate"],
+            1,
+            report.bridge.iter().map(row).collect(),
+        ));
     }
     parts.join("\n")
 }

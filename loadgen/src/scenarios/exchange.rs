@@ -14,8 +14,13 @@ const REQUESTS: &str = "/loadgen/request";
 const REPLIES: &str = "/loadgen/reply";
 
 pub fn round_trips(server: &dyn Server, body_bytes: usize, method: Method) -> anyhow::Result<Load> {
-    let connect =
-        |uri: &str| server.connect(Interests { prefixes: &[uri.to_owned()], uris: &[uri] });
+    let connect = |uri: &str| {
+        server.connect(Interests {
+            prefixes: &[uri.to_owned()],
+            uris: &[uri],
+            is_for_replies: uri == REPLIES,
+        })
+    };
     let (mut caller, mut responder) = (connect(REPLIES)?, connect(REQUESTS)?);
     let mut body = json_body(body_bytes, 0);
     Ok(Box::new(move || {
@@ -39,7 +44,8 @@ pub fn round_trips(server: &dyn Server, body_bytes: usize, method: Method) -> an
 
 /// Each replaces the connection's one subscription with a URI that is new to the table.
 pub fn subscriptions(server: &dyn Server, table: Table, method: Method) -> anyhow::Result<Load> {
-    let rest_of_table = server.connect(Interests { prefixes: &table.uris(0), uris: &[] })?;
+    let rest_of_table =
+        server.connect(Interests { prefixes: &table.uris(0), ..Interests::default() })?;
     let mut client = server.connect(Interests::default())?;
     Ok(Box::new(move || {
         let _connected = rest_of_table;

@@ -97,8 +97,11 @@ impl Lane {
             method.window_messages.min(method.window_bytes / workload.mean_body_bytes()).max(1)
                 as u64;
         let subscribe = |(index, prefixes): (usize, &Vec<String>)| {
-            let endpoint =
-                server.connect(Interests { prefixes, uris: &workload.uris_heard_by(index) })?;
+            let endpoint = server.connect(Interests {
+                prefixes,
+                uris: &workload.uris_heard_by(index),
+                is_for_replies: false,
+            })?;
             Ok(Subscriber {
                 endpoint,
                 checker: Checker::new(&workload, index),

@@ -139,7 +139,10 @@ impl Scenario {
             }
             _ => Vec::new(),
         };
-        lists.iter().map(|prefixes| server.connect(Interests { prefixes, uris: &[] })).collect()
+        lists
+            .iter()
+            .map(|prefixes| server.connect(Interests { prefixes, ..Interests::default() }))
+            .collect()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -31,6 +32,7 @@ pub fn bare_options(name: &str) -> Options {
 }
 
 pub struct Fims {
+    pub socket: PathBuf,
     options: Options,
     pid: Option<u32>,
     uses_mmsg: bool,
@@ -52,6 +54,7 @@ impl Fims {
             options.connect()?;
             let pid = getsockopt(&relay::dial(socket)?, PeerCredentials)?.pid();
             return Ok(Self {
+                socket: socket.clone(),
                 options,
                 pid: u32::try_from(pid).ok().filter(|&pid| pid > 0),
                 uses_mmsg,
@@ -64,7 +67,8 @@ impl Fims {
         config.socket = folder.path().join("fims.socket");
         let running = Box::new((Broker::start(&config)?, folder));
         Ok(Self {
-            options: options.socket(config.socket),
+            options: options.socket(&config.socket),
+            socket: config.socket,
             pid: Some(std::process::id()),
             uses_mmsg,
             is_busy_polling,
@@ -77,6 +81,7 @@ impl Fims {
         let relay = Relay::start(|| Binary)?;
         let options = bare_options(PROCESS_NAME).socket(relay.socket());
         Ok(Self {
+            socket: relay.socket().into(),
             options,
             pid: Some(std::process::id()),
             uses_mmsg: setup.uses_mmsg,

@@ -1,5 +1,6 @@
 //! The systems that can be measured, behind one pair of traits.
 
+mod bridged;
 mod envelope_cipher;
 mod fims;
 mod json;
@@ -53,6 +54,8 @@ pub enum System {
     Nats,
     /// redis-server from PATH, on a Unix socket
     Redis,
+    /// Two of our brokers, batched, joined by two fims-gateways and nats-server
+    Bridged,
 }
 
 /// How our broker is run.
@@ -74,6 +77,8 @@ pub struct Interests<'a> {
     pub prefixes: &'a [String],
     /// Every URI under those that will be used. Exact names are the peers' fastest case.
     pub uris: &'a [&'a str],
+    /// A caller's, which belongs with the senders where there is more than one bus.
+    pub is_for_replies: bool,
 }
 
 /// A running server, which is stopped on drop.
@@ -117,7 +122,15 @@ impl System {
     pub const PEERS: [Self; 2] = [Self::Nats, Self::Redis];
 
     pub fn is_ours(self) -> bool {
-        !matches!(self, Self::Json | Self::JsonEncrypted | Self::Relay | Self::Nats | Self::Redis)
+        !matches!(
+            self,
+            Self::Json
+                | Self::JsonEncrypted
+                | Self::Relay
+                | Self::Nats
+                | Self::Redis
+                | Self::Bridged
+        )
     }
 
     /// The same system with encryption on, where it has any.
@@ -143,6 +156,7 @@ impl System {
             Self::Batched => "fims-uring batched",
             Self::Nats => "NATS",
             Self::Redis => "Redis",
+            Self::Bridged => "bridged over NATS",
         }
     }
 
@@ -159,7 +173,8 @@ impl System {
     pub fn start(self, setup: &Setup) -> anyhow::Result<Box<dyn Server>> {
         let mut config = Config::default();
         config.io = setup.io;
-        let mut its_cpus = cpus::allowed()?;
+        let all_cpus = cpus::allowed()?;
+        let mut its_cpus = all_cpus.clone();
         if self != Self::Defaults {
             (config.workers, config.placement) = (setup.workers, setup.placement);
             (its_cpus, _) = cpus::divide(setup.workers)?;
@@ -167,7 +182,7 @@ impl System {
         if self == Self::BusyPoll {
             config.busy_poll = BUSY_POLL;
         }
-        let broker = |features| fims::Fims::broker(config, setup, features);
+        let broker = |features| fims::Fims::broker(config.clone(), setup, features);
         cpus::confined_to(&its_cpus, || {
             Ok(match self {
                 Self::Json | Self::JsonEncrypted => {
@@ -183,6 +198,7 @@ impl System {
                 Self::Batched => Box::new(broker(Features::BATCH)?),
                 Self::Nats => Box::new(nats::Nats::start()?),
                 Self::Redis => Box::new(redis::Redis::start()?),
+                Self::Bridged => Box::new(bridged::Bridged::start(&config, setup, &all_cpus)?),
             })
         })
     }

@@ -16,7 +16,7 @@ pub const PROGRAM: &str = "nats-server";
 
 pub struct Nats {
     process: Process,
-    address: SocketAddr,
+    pub address: SocketAddr,
 }
 
 impl Nats {

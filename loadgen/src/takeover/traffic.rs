@@ -81,7 +81,7 @@ impl Traffic {
     ) -> anyhow::Result<Self> {
         let (mut subscribers, readable) = (Vec::new(), epoll::create(CreateFlags::CLOEXEC)?);
         for (index, prefixes) in workload.subscribers.iter().enumerate() {
-            let endpoint = server.connect(Interests { prefixes, uris: &[] })?;
+            let endpoint = server.connect(Interests { prefixes, ..Interests::default() })?;
             subscribers.push((endpoint, Checker::new(workload, index)));
         }
         let publisher = |script: &Vec<Step>| {
