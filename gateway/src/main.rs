@@ -27,6 +27,10 @@ use self::arguments::Arguments;
 use self::bridge::Bridge;
 use self::http::Gateway;
 
+/// NATS's headers take a score of small allocations for each message.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();

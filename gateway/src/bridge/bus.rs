@@ -32,7 +32,12 @@ pub async fn read(shared: &Shared, subscriber: &mut Subscriber) {
         while let Poll::Ready(Some(item)) = next {
             let news = item.map_or_else(
                 |notice| take_notice(shared, notice),
-                |message| Some(News::Message(message.into_frame())),
+                |message| {
+                    shared
+                        .sieve
+                        .passes(&message.frame())
+                        .then(|| News::Message(message.into_frame()))
+                },
             );
             heard.extend(news.map(|news| Heard { news, at }));
             next = match heard.len() < HEARD_MAX {

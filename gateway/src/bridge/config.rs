@@ -13,8 +13,8 @@ use super::logic::{Policy, Rule, Rules};
 use crate::files::read_text;
 use crate::permissions::REPLIES;
 
-/// A subscription list has room for these and the replies.
-const EXPORTED_PREFIXES_MAX: usize = 254;
+/// In each direction. A subscription list has room for these and the replies.
+const PREFIXES_MAX: usize = 254;
 
 const USUAL_METHODS: [&str; 5] = ["pub", "set", "get", "post", "del"];
 
@@ -131,8 +131,10 @@ impl Config {
             reply_timeout: reply_timeout.map_or(Duration::from_secs(60), |time| time.0),
         };
         ensure!(
-            policy.export.prefixes().count() <= EXPORTED_PREFIXES_MAX,
-            "at most {EXPORTED_PREFIXES_MAX} prefixes can be exported; name a wider one"
+            [&policy.export, &policy.import]
+                .iter()
+                .all(|rules| rules.prefixes().count() <= PREFIXES_MAX),
+            "each direction takes at most {PREFIXES_MAX} prefixes; name a wider one"
         );
         Ok(Self { policy, nats: dial(nats, folder)? })
     }

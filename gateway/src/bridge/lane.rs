@@ -10,7 +10,7 @@ use crate::queue::{Queue, Queued};
 const BYTES_MAX: usize = 8 << 20;
 
 /// Taken at once, and so out of reach of shedding and of the check for staleness.
-const BATCH_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 64 << 10;
 
 pub struct Lane<T> {
     /// And whether it is closed.

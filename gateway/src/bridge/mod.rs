@@ -27,12 +27,13 @@ pub use self::config::Config;
 use self::lane::Lane;
 pub use self::ledger::Ledger;
 use self::ledger::{Direction, Loss};
-use self::logic::{Border, Delivery, Heard, News, TICK};
+use self::logic::{Border, Delivery, Heard, News, Sieve, TICK};
 
 /// For passing on what waits, when the gateway stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Shared {
+    sieve: Sieve,
     outbound: Lane<Heard>,
     inbound: Lane<Delivery>,
     /// Taken from `outbound`, and not yet counted as exported.
@@ -65,6 +66,7 @@ impl Bridge {
         let subscriber = (client.subscribe_all(border.bus_subscriptions()).await)
             .context("the bridge cannot subscribe to what it exports and to /_reply")?;
         let shared = Arc::new(Shared {
+            sieve: border.sieve(),
             outbound: Lane::new(),
             inbound: Lane::new(),
             unwritten: AtomicU64::new(0),

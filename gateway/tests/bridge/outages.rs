@@ -98,6 +98,10 @@ fn a_hung_server_holds_nobody_up_and_what_waited_for_it_never_leaves() {
     nats.process.signal(Signal::STOP);
     let sender = near.options().features(Features::LOSSLESS).connect().unwrap();
     (0..1000).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
+    // What is not exported is not lost either.
+    (0..200).for_each(|_| send(&sender, "del", "/a", &"x".repeat(64 << 10)));
+    (0..200).for_each(|_| send(&sender, "set", "/_reply/local", &"x".repeat(64 << 10)));
+    sender.flush().unwrap();
     near.gateway.await_line("as queue_full");
     near.gateway.await_line("has lost NATS");
     let exported = || near.metric("messages_total{direction=\"export\"}");
@@ -161,6 +165,17 @@ fn clocks_that_differ_are_named_and_can_be_left_out() {
     assert_eq!([next(&mut trusting).body(), next(&mut wary).body()], [&b"ahead"[..], b"behind"]);
     hosts[0].gateway.await_line("clocks differ");
     hosts[0].gateway.await_line("ms ahead");
+}
+
+#[test]
+fn headers_that_the_library_cannot_read_cost_only_a_reconnection() {
+    let nats = Nats::start("");
+    let host = Host::join(&nats, &rule("import", "'/a'"));
+    host.await_import(&nats, "/a");
+    let mut plain = nats.client("none");
+    plain.publish("fims.a", &["no colon"], "");
+    host.gateway.await_line("has lost NATS");
+    host.await_import(&nats, "/a");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use fims_wire::uri::covers;
 use super::headers::Headers;
 use super::routes::Route;
 use super::stamp::Stamp;
-use super::{Border, Now, names};
+use super::{Border, Now, Rules, names};
 use crate::bridge::ledger::{Direction, Loss};
 use crate::permissions::REPLIES;
 use crate::queue::Queued;
@@ -41,6 +41,22 @@ impl Queued for Heard {
     }
 }
 
+/// Subscriptions hear more than is meant to cross, which must not take the place of what is.
+pub struct Sieve {
+    rules: Rules,
+    reply_prefix: String,
+}
+
+impl Sieve {
+    pub fn passes(&self, frame: &Frame<'_>) -> bool {
+        match covers(REPLIES.as_bytes(), frame.uri) {
+            // Whether a sealed reply is for another host, only the routes can tell.
+            true => covers(self.reply_prefix.as_bytes(), frame.uri) || is_sealed(frame.body),
+            false => self.rules.allow(frame.method, frame.uri),
+        }
+    }
+}
+
 /// What a frame is called on NATS.
 struct Address<'a> {
     subject: String,
@@ -51,7 +67,12 @@ struct Address<'a> {
 }
 
 impl Border {
-    /// What to publish, if anything. `payload_bytes_max` is the server's, or `None` while it is away.
+    pub fn sieve(&self) -> Sieve {
+        Sieve { rules: self.policy.export.clone(), reply_prefix: self.reply_prefix.clone() }
+    }
+
+    /// What to publish for something that has passed the sieve. `payload_bytes_max` is the server's,
+    /// or `None` while that is away.
     pub fn export(
         &mut self,
         heard: &Heard,
@@ -73,7 +94,7 @@ impl Border {
         publication.map_err(|loss| self.ledger.lose(Direction::Export, loss, 1, frame.uri)).ok()
     }
 
-    /// `None` if the frame is not meant to cross.
+    /// `None` for a reply to a local caller.
     fn address<'a>(
         &mut self,
         frame: &Frame<'a>,
@@ -91,15 +112,13 @@ impl Border {
                 is_verbatim: route.is_verbatim,
             }));
         }
-        self.policy.export.allow(frame.method, frame.uri).then(|| {
-            let uri = names::mounted(&self.policy.mount, frame.uri);
-            Ok(Address {
-                subject: names::subject_of(&self.policy.root, &uri),
-                count: self.sent.next_count(frame.method, &uri),
-                is_verbatim: self.policy.mount.is_empty(),
-                exact_uri: if names::is_canonical(&uri) { Cow::default() } else { uri },
-            })
-        })
+        let uri = names::mounted(&self.policy.mount, frame.uri);
+        Some(Ok(Address {
+            subject: names::subject_of(&self.policy.root, &uri),
+            count: self.sent.next_count(frame.method, &uri),
+            is_verbatim: self.policy.mount.is_empty(),
+            exact_uri: if names::is_canonical(&uri) { Cow::default() } else { uri },
+        }))
     }
 
     fn publication(

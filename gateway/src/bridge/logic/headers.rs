@@ -32,8 +32,11 @@ impl<'a> Headers<'a> {
     pub fn read(map: Option<&'a HeaderMap>) -> Self {
         let mut headers = Self::default();
         for (name, values) in map.iter().flat_map(|map| map.iter()) {
-            let is = |known: &str| known.as_bytes().eq_ignore_ascii_case(name.as_ref());
-            let value = values.first().map_or("", |value| value.as_str());
+            let (name, value): (&[u8], &[u8]) =
+                (name.as_ref(), values.first().map_or(b"", AsRef::as_ref));
+            let is = |known: &str| {
+                name == known.as_bytes() || name.eq_ignore_ascii_case(known.as_bytes())
+            };
             match () {
                 () if is(METHOD) => headers.method = from_text(value),
                 () if is(PROCESS_NAME) => headers.process_name = from_text(value),

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use fims_client::Subscription;
 
-pub use self::export::{Heard, News};
+pub use self::export::{Heard, News, Sieve};
 pub use self::import::{Delivery, in_senders_order};
 use self::routes::{Route, Routes};
 pub use self::rules::{Rule, Rules};

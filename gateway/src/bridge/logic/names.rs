@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use fims_wire::uri::{segments, split_first};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 /// Besides all that is not ASCII.
 const NOT_IN_HEADERS: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -27,7 +27,7 @@ pub fn uri_of(root: &str, subject: &str) -> Option<Vec<u8>> {
         rest => rest.strip_prefix('.')?,
     };
     let mut uri = Vec::with_capacity(tokens.len() + 1);
-    for segment in tokens.split('.').map(from_text) {
+    for segment in tokens.as_bytes().split(|&byte| byte == b'.').map(from_text) {
         if segment.is_empty() || segment.contains(&b'/') {
             return None;
         }
@@ -53,8 +53,8 @@ pub fn to_text(bytes: &[u8]) -> String {
     Cow::from(percent_encode(bytes, NOT_IN_HEADERS)).into_owned()
 }
 
-pub fn from_text(text: &str) -> Cow<'_, [u8]> {
-    percent_decode_str(text).into()
+pub fn from_text(text: &[u8]) -> Cow<'_, [u8]> {
+    if text.contains(&b'%') { percent_decode(text).into() } else { text.into() }
 }
 
 /// What a local URI is called on NATS.
@@ -103,7 +103,7 @@ mod tests {
         fn any_bytes_fit_a_header(bytes in uris()) {
             let text = to_text(&bytes);
             prop_assert!(text.bytes().all(|byte| byte.is_ascii_graphic()));
-            prop_assert_eq!(&*from_text(&text), &bytes[..]);
+            prop_assert_eq!(&*from_text(text.as_bytes()), &bytes[..]);
         }
 
         #[test]

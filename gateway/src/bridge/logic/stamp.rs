@@ -31,9 +31,15 @@ impl Stamp {
     }
 
     /// Further fields are for later versions.
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.as_bytes().split(|&byte| byte == b'-');
-        let mut next = || str::from_utf8(fields.next()?).ok()?.parse().ok();
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let mut bytes = text.iter();
+        let mut next = || {
+            let mut digits = bytes.by_ref().take_while(|&&byte| byte != b'-').peekable();
+            digits.peek()?;
+            digits.try_fold(0_u64, |number, &byte| {
+                number.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into())
+            })
+        };
         Some(Self { origin: next()?, number: next()?, count: next()?, time_ms: next()? })
     }
 }
@@ -86,9 +92,13 @@ mod tests {
     #[test]
     fn a_stamp_is_read_back_also_with_more_fields() {
         let stamp = Stamp { origin: u64::MAX, number: 2, count: 0, time_ms: 1_700_000_000_000 };
-        assert_eq!(Stamp::parse(&stamp.to_text()), Some(stamp));
-        assert_eq!(Stamp::parse(&(stamp.to_text() + "-later")), Some(stamp));
-        assert_eq!(["", "1-2-3", "1-2-3-x"].map(Stamp::parse), [None; 3]);
+        assert_eq!(Stamp::parse(stamp.to_text().as_bytes()), Some(stamp));
+        assert_eq!(Stamp::parse((stamp.to_text() + "-later").as_bytes()), Some(stamp));
+        assert_eq!(
+            ["", "1-2-3", "1-2--4", "1-2-3-x", "1-2-3-18446744073709551616"]
+                .map(|text| Stamp::parse(text.as_bytes())),
+            [None; 5]
+        );
     }
 
     #[test]
