@@ -79,6 +79,11 @@ pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
             by("direction", bridge.passed()),
         );
         family("bridge_lost_total", "Messages that are known not to have crossed.", lost.collect());
+        family(
+            "bridge_unanswered_total",
+            "Requests that crossed when no reply did.",
+            by("direction", bridge.unanswered()),
+        );
     }
 
     let mut processes = BTreeMap::<_, (Inbound, Outbound)>::new();

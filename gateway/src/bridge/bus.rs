@@ -1,13 +1,12 @@
 //! The bridge's one connection to the broker. A broker never gives a frame back to its sender, so
 //! nothing that is imported can be exported again.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use fims_client::asynchronous::{Client, Subscriber};
 use fims_client::{Error, Frame, Message};
-use futures_util::Stream;
+use futures_util::StreamExt;
 use log::{info, warn};
 
 use super::Shared;
@@ -19,9 +18,8 @@ use crate::queue::Queued;
 const HEARD_MAX: usize = 1024;
 
 /// Reads until the subscription ends. It never waits for NATS, so the bus holds nothing back.
-pub async fn read(shared: &Shared, subscriber: &mut Subscriber) {
-    let (mut arrivals, mut heard) = (Arrivals::new(Instant::now()), Vec::new());
-    let mut ticks = super::ticks();
+pub async fn read(shared: &Shared, subscriber: &mut Subscriber, arrivals: &mut Arrivals) {
+    let (mut heard, mut ticks) = (Vec::new(), super::ticks());
     loop {
         let mut next = tokio::select! {
             biased;
@@ -30,20 +28,14 @@ pub async fn read(shared: &Shared, subscriber: &mut Subscriber) {
         };
         let at = arrivals.turn(Instant::now());
         while let Poll::Ready(Some(item)) = next {
-            let news = item.map_or_else(
-                |notice| take_notice(shared, notice),
-                |message| {
-                    shared
-                        .sieve
-                        .passes(&message.frame())
-                        .then(|| News::Message(message.into_frame()))
-                },
-            );
+            let news = match item {
+                Ok(message) if !shared.sieve.passes(&message.frame()) => None,
+                Ok(message) => Some(News::Message(message.into_frame())),
+                Err(notice) => take_notice(shared, notice),
+            };
             heard.extend(news.map(|news| Heard { news, at }));
             next = match heard.len() < HEARD_MAX {
-                true => {
-                    Pin::new(&mut *subscriber).poll_next(&mut Context::from_waker(Waker::noop()))
-                }
+                true => subscriber.poll_next_unpin(&mut Context::from_waker(Waker::noop())),
                 false => Poll::Pending,
             };
         }

@@ -8,8 +8,8 @@ use async_nats::ServerAddr;
 use fims_wire::uri::{covers, is_subscribable, segments};
 use serde::Deserialize;
 
-use super::dial::{Dial, Login};
 use super::logic::{Policy, Rule, Rules};
+use super::nats::{Dial, Login};
 use crate::files::read_text;
 use crate::permissions::REPLIES;
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use log::{info, warn};
+use log::{debug, info, warn};
 use parking_lot::Mutex;
 
 /// Between two lines about one kind of loss.
@@ -29,8 +29,6 @@ pub enum Loss {
     Sealed,
     Malformed,
     Denied,
-    NoResponders,
-    Unanswered,
     LateReply,
     Shutdown,
 }
@@ -39,7 +37,7 @@ const DIRECTIONS: [(Direction, &str); 2] =
     [(Direction::Export, "export"), (Direction::Import, "import")];
 
 /// Each with its label and its explanation.
-const LOSSES: [(Loss, &str, &str); 13] = [
+const LOSSES: [(Loss, &str, &str); 11] = [
     (Loss::NatsAway, "nats_away", "there was no connection to NATS"),
     (Loss::BusAway, "bus_away", "there was no connection to the broker"),
     (Loss::QueueFull, "queue_full", "they came faster than they could be passed on"),
@@ -49,8 +47,6 @@ const LOSSES: [(Loss, &str, &str); 13] = [
     (Loss::Sealed, "sealed", "they were sealed, and would need a mount point or another replyto"),
     (Loss::Malformed, "malformed", "their subject, reply subject or headers make no fims message"),
     (Loss::Denied, "denied", "NATS's permissions or the broker's access rules forbid them"),
-    (Loss::NoResponders, "no_responders", "nobody on NATS subscribes to these requests"),
-    (Loss::Unanswered, "unanswered", "these requests crossed, and no reply came in time"),
     (Loss::LateReply, "late_reply", "the routes of these replies had expired"),
     (Loss::Shutdown, "shutdown", "the gateway stopped first"),
 ];
@@ -69,6 +65,7 @@ pub struct Ledger {
     pub is_connected: AtomicBool,
     pub connections: AtomicU64,
     passed: [AtomicU64; 2],
+    unanswered: [AtomicU64; 2],
     lost: Mutex<[[Account; LOSSES.len()]; 2]>,
     has_seen_clock_ahead: AtomicBool,
 }
@@ -85,6 +82,12 @@ impl Ledger {
         let account = &mut self.lost.lock()[direction as usize][loss as usize];
         account.total = account.total.saturating_add(count);
         example[..example.len().min(EXAMPLE_BYTES_MAX)].clone_into(&mut account.example);
+    }
+
+    /// No loss in itself: a request also crosses when it is answered at home.
+    pub fn note_unanswered(&self, direction: Direction, uri: &[u8]) {
+        self.unanswered[direction as usize].fetch_add(1, Ordering::Relaxed);
+        debug!("a request to {} crossed, and no reply did", uri.escape_ascii());
     }
 
     pub fn note_clock_ahead(&self, by_ms: u64) {
@@ -129,9 +132,11 @@ impl Ledger {
     }
 
     pub fn passed(&self) -> [(&'static str, u64); 2] {
-        DIRECTIONS.map(|(direction, label)| {
-            (label, self.passed[direction as usize].load(Ordering::Relaxed))
-        })
+        by_direction(&self.passed)
+    }
+
+    pub fn unanswered(&self) -> [(&'static str, u64); 2] {
+        by_direction(&self.unanswered)
     }
 
     /// By direction and reason.
@@ -143,6 +148,10 @@ impl Ledger {
         });
         rows.collect()
     }
+}
+
+fn by_direction(counts: &[AtomicU64; 2]) -> [(&'static str, u64); 2] {
+    DIRECTIONS.map(|(direction, label)| (label, counts[direction as usize].load(Ordering::Relaxed)))
 }
 
 #[cfg(test)]

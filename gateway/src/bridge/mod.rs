@@ -3,7 +3,6 @@
 
 mod bus;
 mod config;
-mod dial;
 mod lane;
 mod ledger;
 mod logic;
@@ -27,7 +26,7 @@ pub use self::config::Config;
 use self::lane::Lane;
 pub use self::ledger::Ledger;
 use self::ledger::{Direction, Loss};
-use self::logic::{Border, Delivery, Heard, News, Sieve, TICK};
+use self::logic::{Arrivals, Border, Delivery, Heard, News, Sieve, TICK};
 
 /// For passing on what waits, when the gateway stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -86,13 +85,14 @@ impl Bridge {
     /// Serves until `stop`, and then passes on or counts all that it holds.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         let (shared, mut unsent) = (&*self.shared, Vec::new());
+        let mut arrivals = Arrivals::new(Instant::now());
         let outcome = {
             let mut write = std::pin::pin!(bus::write(shared, &self.client, &mut unsent));
             tokio::select! {
                 () = stop => {
                     let read_to_end = async {
                         if self.subscriber.unsubscribe().await.is_ok() {
-                            bus::read(shared, &mut self.subscriber).await;
+                            bus::read(shared, &mut self.subscriber, &mut arrivals).await;
                         }
                         shared.outbound.close();
                     };
@@ -100,7 +100,7 @@ impl Bridge {
                     let _ = tokio::time::timeout(DRAIN_TIMEOUT, both).await;
                     Ok(())
                 }
-                () = bus::read(shared, &mut self.subscriber) => Err("its subscription has ended"),
+                () = bus::read(shared, &mut self.subscriber, &mut arrivals) => Err("its subscription has ended"),
                 () = &mut write => Err("its thread for NATS has ended"),
                 () = report(&shared.ledger) => Ok(()),
             }

@@ -133,7 +133,7 @@ fn three_hosts_that_share_prefixes_hear_each_message_once_and_in_order() {
 fn a_second_bridge_on_one_bus_is_refused() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &both_ways("'/a'"));
-    let (status, log) = Host::gateway_in(host.folder.path()).wait();
+    let (status, log) = Host::gateway_for(&host.config).wait();
     assert!(!status.success() && log.contains("would loop"), "{log}");
 }
 
@@ -217,6 +217,26 @@ fn a_sealed_frame_crosses_as_it_is_or_not_at_all() {
     site.await_loss("import", "sealed", 1);
     send(&site.sealing().connect().unwrap(), "set", "/a/x", "");
     crate::until(|| site.lost("export", "sealed") == 1);
+}
+
+#[test]
+fn a_bus_with_the_originals_encryption_is_bridged_in_the_clear() {
+    let (nats, key, mut config) =
+        (Nats::start(""), tempfile::NamedTempFile::new().unwrap(), Config::default());
+    std::fs::write(&key, [b'k'; 31]).unwrap();
+    config.legacy_key_file = Some(key.path().into());
+    let host = Host::start(
+        &format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), nats.address),
+        config,
+    );
+    host.gateway.await_line("opens every body");
+    host.gateway.await_line("is connected to NATS");
+    let (mut local, mut plain) =
+        (subscribed(&host.options().legacy_key_file(key.path()), "/a"), nats.client(">"));
+    send(&local, "pub", "/a", "out");
+    assert_eq!(plain.receive().payload, b"out");
+    plain.publish("fims.a", &[], "in");
+    assert_eq!(next(&mut local).body(), b"in");
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub struct Host {
     pub gateway: Process,
     pub broker: Option<Broker>,
     pub config: Config,
-    pub folder: TempDir,
+    folder: TempDir,
     http: String,
 }
 
@@ -42,16 +42,19 @@ impl Host {
         let patient = if file.contains("stale_after") { "" } else { "stale_after = '1m'\n" };
         std::fs::write(folder.path().join("bridge.toml"), patient.to_owned() + file).unwrap();
         std::fs::write(folder.path().join("key"), [b'7'; 64]).unwrap();
-        let gateway = Self::gateway_in(folder.path());
+        let gateway = Self::gateway_for(&config);
         let http = gateway.await_line("listening on http://").replace('/', "");
         Self { gateway, broker, config, folder, http }
     }
 
-    pub fn gateway_in(folder: &Path) -> Process {
-        let flags = "--listen=127.0.0.1:0 --bridge=bridge.toml --socket=fims.socket --key-file=key";
-        Process::start(
-            Command::new(program("fims-gateway")).args(flags.split(' ')).current_dir(folder),
-        )
+    pub fn gateway_for(config: &Config) -> Process {
+        let mut command = Command::new(program("fims-gateway"));
+        command.args(["--listen=127.0.0.1:0", "--bridge=bridge.toml", "--socket=fims.socket"]);
+        match &config.legacy_key_file {
+            Some(path) => command.arg("--legacy-key-file").arg(path),
+            None => command.arg("--key-file=key"),
+        };
+        Process::start(command.current_dir(config.socket.parent().unwrap()))
     }
 
     pub fn options(&self) -> Options {
@@ -102,6 +105,10 @@ impl Host {
 
     pub fn lost(&self, direction: &str, reason: &str) -> u64 {
         self.metric(&format!("lost_total{{direction=\"{direction}\",reason=\"{reason}\"}}"))
+    }
+
+    pub fn unanswered(&self, direction: &str) -> u64 {
+        self.metric(&format!("unanswered_total{{direction=\"{direction}\"}}"))
     }
 
     /// Both counted and logged.

@@ -209,6 +209,21 @@ fn a_gateway_that_is_stopped_passes_on_what_it_has() {
 }
 
 #[test]
+fn a_gateway_that_is_woken_only_to_stop_passes_no_stale_command() {
+    let nats = Nats::start("");
+    let host = Host::join(&nats, &format!("stale_after = '1s'\n{}", rule("export", "'/a'")));
+    let (sender, mut plain) = (host.client(), nats.client(">"));
+    host.gateway.signal(Signal::STOP);
+    (0..5000).for_each(|_| send(&sender, "set", "/a", "old"));
+    send(&sender, "pub", "/a", "value");
+    std::thread::sleep(LONG_ENOUGH_TO_GO_STALE);
+    host.gateway.signal(Signal::TERM);
+    host.gateway.signal(Signal::CONT);
+    assert_eq!(plain.receive().payload, b"value");
+    host.gateway.await_line("exported 1, imported 0 and lost 5000");
+}
+
+#[test]
 fn a_gateway_starts_and_stops_without_nats() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let file =

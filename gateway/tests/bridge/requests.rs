@@ -1,6 +1,7 @@
 //! Requests and their replies.
 
 use fims_client::Message;
+use rustix::process::Signal;
 
 use crate::host::{Host, next, send, subscribed};
 use crate::nats::Nats;
@@ -134,8 +135,7 @@ fn routes_expire_and_late_replies_are_counted() {
         (near.client(), far.listener("/a"), nats.client("fims.a"));
     caller.send(&Message::new("get", "/a").replyto("/me")).unwrap();
     let request = next(&mut responder);
-    near.await_loss("export", "unanswered", 1);
-    far.await_loss("import", "unanswered", 1);
+    until(|| [near.unanswered("export"), far.unanswered("import")] == [1, 1]);
     responder.send(&Message::reply_to(&request.frame()).unwrap()).unwrap();
     far.await_loss("export", "late_reply", 1);
     let inbox = plain.receive().reply;
@@ -144,9 +144,11 @@ fn routes_expire_and_late_replies_are_counted() {
 }
 
 #[test]
-fn a_request_that_nobody_imports_is_counted() {
+fn a_request_that_nobody_imports_is_counted_but_not_as_lost() {
     let nats = Nats::start("");
-    let host = Host::join(&nats, &rule("export", "'/a'"));
+    let mut host = Host::join(&nats, &rule("export", "'/a'"));
     host.client().send(&Message::new("get", "/a").replyto("/me")).unwrap();
-    host.await_loss("export", "no_responders", 1);
+    until(|| host.unanswered("export") == 1);
+    host.gateway.signal(Signal::TERM);
+    assert!(host.gateway.wait().1.contains("exported 1, imported 0 and lost 0"));
 }

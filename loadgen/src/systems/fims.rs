@@ -81,7 +81,7 @@ impl Fims {
         let relay = Relay::start(|| Binary)?;
         let options = bare_options(PROCESS_NAME).socket(relay.socket());
         Ok(Self {
-            socket: relay.socket().into(),
+            socket: relay.socket(),
             options,
             pid: Some(std::process::id()),
             uses_mmsg: setup.uses_mmsg,

@@ -70,9 +70,8 @@ impl Border {
     ) -> Result<Option<Delivery>, Loss> {
         let inbox = message.subject.as_bytes();
         if message.status == Some(StatusCode::NO_RESPONDERS) {
-            if let Some(route) = self.exported_requests.close(inbox) {
-                self.ledger.lose(Direction::Export, Loss::NoResponders, 1, &route.uri);
-            }
+            let unanswered = self.exported_requests.close(inbox);
+            self.give_up(Direction::Export, unanswered);
             return Ok(None);
         }
         let route = self.exported_requests.answer(inbox, now.instant).ok_or(Loss::LateReply)?;

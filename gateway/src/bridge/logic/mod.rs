@@ -20,7 +20,7 @@ use self::routes::{Route, Routes};
 pub use self::rules::{Rule, Rules};
 use self::stamp::Streams;
 pub use self::time::{Arrivals, Now, TICK};
-use super::ledger::{Direction, Ledger, Loss};
+use super::ledger::{Direction, Ledger};
 use crate::permissions::REPLIES;
 
 #[derive(Clone, Debug)]
@@ -97,7 +97,7 @@ impl Border {
 
     fn give_up(&self, direction: Direction, unanswered: impl IntoIterator<Item = Route>) {
         for route in unanswered {
-            self.ledger.lose(direction, Loss::Unanswered, 1, &route.uri);
+            self.ledger.note_unanswered(direction, &route.uri);
         }
     }
 }

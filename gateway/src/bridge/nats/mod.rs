@@ -3,24 +3,24 @@
 //! When the client library reconnects by itself it sends all that it had queued, however old. So
 //! each connection has a runtime of its own, and both end together.
 
+mod dial;
+mod traffic;
+
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::{Client, Event, ServerAddr, ServerError, Subscriber};
-use futures_util::{FutureExt, SinkExt, StreamExt};
+use futures_util::FutureExt;
 use log::{error, info, warn};
 use tokio::sync::Notify;
-use tokio::task::coop::unconstrained;
 
+pub use self::dial::{Dial, Login};
 use super::Shared;
-use super::dial::Dial;
 use super::ledger::{Direction, Ledger, Loss};
-use super::logic::{Arrivals, Border, Now, in_senders_order};
+use super::logic::{Arrivals, Border};
 
 const RETRY_MIN: Duration = Duration::from_millis(20);
 const RETRY_MAX: Duration = Duration::from_secs(1);
@@ -82,11 +82,11 @@ impl Link<'_> {
             () = self.expire_routes() => return None,
         };
         let server = client.server_info();
-        let name = format!("{}:{}", server.host, server.port);
-        let (name, server_name) = (name.escape_debug(), server.server_name.escape_debug());
+        let name = format!("{} ({}:{})", server.server_name, server.host, server.port);
+        let name = name.escape_debug();
         ledger.connections.fetch_add(1, Ordering::Relaxed);
         ledger.is_connected.store(true, Ordering::Relaxed);
-        info!("the bridge is connected to NATS, at {server_name} ({name})");
+        info!("the bridge is connected to NATS, at {name}");
 
         let (started, watched, mut taken) = (Instant::now(), client.clone(), 0);
         let mut arrivals = Arrivals::new(started);
@@ -176,90 +176,6 @@ impl Link<'_> {
             subscribers.push(client.subscribe(subject).await?);
         }
         Ok((client, subscribers))
-    }
-
-    /// Counts what cannot be exported, until the lane closes. None of it is kept for later.
-    async fn shed(&self) {
-        let mut batch = Vec::new();
-        while self.shared.outbound.take(&mut batch).await {
-            let now = Now::read();
-            batch.iter().for_each(|heard| _ = self.border.borrow_mut().export(heard, None, now));
-            tokio::task::coop::consume_budget().await;
-        }
-    }
-
-    /// Gives `true` when the lane has closed and all is written.
-    async fn write(&self, client: &mut Client, taken: &mut u64) -> bool {
-        let mut batch = Vec::new();
-        while self.shared.outbound.take(&mut batch).await {
-            let (payload_bytes_max, now) = (Some(client.max_payload()), Now::read());
-            let publications: Vec<_> = {
-                let border = &mut *self.border.borrow_mut();
-                batch
-                    .iter()
-                    .filter_map(|heard| border.export(heard, payload_bytes_max, now))
-                    .collect()
-            };
-            self.shared.unwritten.store(publications.len() as u64, Ordering::Relaxed);
-            for publication in publications {
-                if unconstrained(client.feed(publication)).await.is_err() {
-                    return false;
-                }
-            }
-            // Leaves the rest in the lane, where it can be shed or go stale.
-            if Client::flush(client).await.is_err() {
-                return false;
-            }
-            self.settle(client, taken);
-        }
-        true
-    }
-
-    /// What the library has not taken for writing by now, of the last batch, never will be.
-    fn settle(&self, client: &Client, taken_before: &mut u64) {
-        let taken_in_all = client.statistics().out_messages.load(Ordering::Relaxed);
-        let taken = taken_in_all - std::mem::replace(taken_before, taken_in_all);
-        self.shared.ledger.pass(Direction::Export, taken);
-        let left = self.shared.unwritten.swap(0, Ordering::Relaxed).saturating_sub(taken);
-        self.shared.ledger.lose(Direction::Export, Loss::NatsAway, left, b"");
-    }
-
-    async fn read(&self, subscribers: &mut [Subscriber], arrivals: &mut Arrivals) {
-        let (mut messages, mut deliveries) = (Vec::new(), Vec::new());
-        let mut ticks = super::ticks();
-        // All that the library has read is taken in one go, or it could not be put back in order.
-        unconstrained(poll_fn(|context| {
-            while ticks.poll_tick(context).is_ready() {}
-            let mut sources = 0;
-            for subscriber in subscribers.iter_mut() {
-                let before = messages.len();
-                while let Poll::Ready(Some(message)) = subscriber.poll_next_unpin(context) {
-                    messages.push(message);
-                }
-                sources += usize::from(messages.len() > before);
-            }
-            if sources > 1 {
-                in_senders_order(&mut messages);
-            }
-            let (border, now) = (&mut *self.border.borrow_mut(), Now::read());
-            let arrived = arrivals.turn(now.instant);
-            deliveries.extend(
-                messages.drain(..).filter_map(|message| border.import(&message, arrived, now)),
-            );
-            self.shared.inbound.push(&mut deliveries, |shed| {
-                self.shared.ledger.lose(Direction::Import, Loss::QueueFull, 1, shed.frame().uri);
-            });
-            Poll::Pending
-        }))
-        .await
-    }
-
-    async fn expire_routes(&self) {
-        let mut ticks = super::ticks();
-        loop {
-            ticks.tick().await;
-            self.border.borrow_mut().expire_routes(Instant::now());
-        }
     }
 }
 
