@@ -92,9 +92,9 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH", env = "FIMS_TAKEOVER_SOCKET")]
     pub takeover_socket: Option<PathBuf>,
 
-    /// Marks the process that --upgrade has started
-    #[arg(long, hide = true, requires = "upgrade")]
-    pub in_background: bool,
+    /// Given once more to each process that --upgrade starts
+    #[arg(long, hide = true, requires = "upgrade", action = clap::ArgAction::Count)]
+    pub in_background: u8,
 
     /// The least severe lines that go to standard error
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = levels())]

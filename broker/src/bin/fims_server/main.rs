@@ -47,10 +47,11 @@ enum Entry {
 fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Result<(), Failure> {
     let (access_file, is_only_checking) = (arguments.access_file.clone(), arguments.check);
     let entry = match arguments {
-        Arguments { upgrade: true, in_background: false, check: false, .. } => {
-            return Ok(upgrade::start_successor()?);
-        }
-        Arguments { upgrade: true, .. } => Entry::Replace,
+        Arguments { upgrade: true, check: false, in_background, .. } => match in_background {
+            0 => return Ok(upgrade::launch()?),
+            1 => return Ok(upgrade::start_successor()?),
+            _ => upgrade::await_adoption().map(|()| Entry::Replace)?,
+        },
         Arguments { takeover: true, .. } => Entry::ReplaceIfAny,
         _ => Entry::LeaveAlone,
     };
