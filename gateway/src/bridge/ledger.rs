@@ -3,14 +3,12 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use fims_wire::FIELD_BYTES_MAX;
 use log::{debug, info, warn};
 use parking_lot::Mutex;
 
 /// Between two lines about one kind of loss.
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
-
-/// As much as a URI can have.
-const EXAMPLE_BYTES_MAX: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -81,7 +79,7 @@ impl Ledger {
         }
         let account = &mut self.lost.lock()[direction as usize][loss as usize];
         account.total = account.total.saturating_add(count);
-        example[..example.len().min(EXAMPLE_BYTES_MAX)].clone_into(&mut account.example);
+        example[..example.len().min(FIELD_BYTES_MAX)].clone_into(&mut account.example);
     }
 
     /// No loss in itself: a request also crosses when it is answered at home.

@@ -1,6 +1,6 @@
 //! How old a message is.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 /// How often an idle loop takes a turn.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -16,13 +16,6 @@ const CATCHING_UP: Duration = Duration::from_millis(250);
 pub struct Now {
     pub instant: Instant,
     pub unix_ms: u64,
-}
-
-impl Now {
-    pub fn read() -> Self {
-        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        Self { instant: Instant::now(), unix_ms }
-    }
 }
 
 /// Frames carry no time. What is read just after a stall may have waited through all of it.

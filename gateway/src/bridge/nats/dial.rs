@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use async_nats::{ConnectOptions, ServerAddr};
+use async_nats::{ConnectOptions, ServerAddr, ServerInfo};
 
 use crate::files::read_text;
 
@@ -12,6 +12,8 @@ use crate::files::read_text;
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+const DISCOVERED_MAX: usize = 64;
 
 #[derive(Debug)]
 pub struct Dial {
@@ -63,8 +65,24 @@ impl Dial {
         Ok(options)
     }
 
+    /// The servers to try once this one has been lost.
+    pub fn servers_after(&self, lost: &ServerInfo) -> Vec<ServerAddr> {
+        let mut servers = self.servers.clone();
+        if self.may_use_discovered(lost.tls_required) {
+            let is_new = |one: &ServerAddr| {
+                self.servers
+                    .iter()
+                    .all(|known| (known.host(), known.port()) != (one.host(), one.port()))
+            };
+            let named =
+                lost.connect_urls.iter().filter_map(|url| format!("nats://{url}").parse().ok());
+            servers.extend(named.take(DISCOVERED_MAX).filter(is_new));
+        }
+        servers
+    }
+
     /// Whether a node that the cluster has named can be told from an impostor as well as ours can.
-    pub fn may_use_discovered(&self, server_has_tls: bool) -> bool {
+    fn may_use_discovered(&self, server_has_tls: bool) -> bool {
         let asks_for_tls = self.ca_file.is_some()
             || self.certificate.is_some()
             || self.servers.iter().any(ServerAddr::tls_required);

@@ -31,8 +31,6 @@ const UNREAD_MAX: usize = 1 << 20;
 /// More than a lane's batch, which is what bounds it.
 const UNWRITTEN_MAX: usize = 4096;
 
-const DISCOVERED_MAX: usize = 64;
-
 /// Runs until the outbound lane is closed, and then closes the inbound one.
 pub fn run(shared: &Shared, border: Border, dial: &Dial) {
     struct Closer<'a>(&'a Shared);
@@ -42,7 +40,8 @@ pub fn run(shared: &Shared, border: Border, dial: &Dial) {
         }
     }
     let _also_on_a_panic = Closer(shared);
-    let mut link = Link { shared, border: RefCell::new(border), dial, discovered: Vec::new() };
+    let mut link =
+        Link { shared, border: RefCell::new(border), dial, servers: dial.servers.clone() };
     let mut delay = Duration::ZERO;
     loop {
         let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -68,8 +67,8 @@ struct Link<'a> {
     shared: &'a Shared,
     border: RefCell<Border>,
     dial: &'a Dial,
-    /// The nodes that the cluster named last.
-    discovered: Vec<ServerAddr>,
+    /// The file's, and the nodes that the cluster named last.
+    servers: Vec<ServerAddr>,
 }
 
 impl Link<'_> {
@@ -105,15 +104,7 @@ impl Link<'_> {
             return None;
         }
         warn!("the bridge has lost NATS at {name}; what was on its way may be lost too");
-        let server = watched.server_info();
-        let usable = server
-            .connect_urls
-            .iter()
-            .filter(|_| self.dial.may_use_discovered(server.tls_required));
-        self.discovered = usable
-            .filter_map(|address| format!("nats://{address}").parse().ok())
-            .take(DISCOVERED_MAX)
-            .collect();
+        self.servers = self.dial.servers_after(&watched.server_info());
         Some(started.elapsed())
     }
 
@@ -156,20 +147,7 @@ impl Link<'_> {
                 take_event(event, &ledger, &has_ended);
                 async {}
             });
-        let is_new = |one: &&ServerAddr| {
-            self.dial
-                .servers
-                .iter()
-                .all(|known| (known.host(), known.port()) != (one.host(), one.port()))
-        };
-        let servers: Vec<_> = self
-            .dial
-            .servers
-            .iter()
-            .chain(self.discovered.iter().filter(is_new))
-            .cloned()
-            .collect();
-        let client = options.connect(servers).await?;
+        let client = options.connect(&self.servers).await?;
         is_up.store(true, Ordering::Relaxed);
         let (subjects, mut subscribers) = (self.border.borrow().nats_subscriptions(), Vec::new());
         for subject in subjects {

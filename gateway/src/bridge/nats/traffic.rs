@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use async_nats::{Client, Subscriber};
 use futures_util::{SinkExt, StreamExt};
@@ -19,7 +19,7 @@ impl Link<'_> {
     pub(super) async fn shed(&self) {
         let mut batch = Vec::new();
         while self.shared.outbound.take(&mut batch).await {
-            let now = Now::read();
+            let now = read_clocks();
             batch.iter().for_each(|heard| _ = self.border.borrow_mut().export(heard, None, now));
             tokio::task::coop::consume_budget().await;
         }
@@ -29,7 +29,7 @@ impl Link<'_> {
     pub(super) async fn write(&self, client: &mut Client, taken: &mut u64) -> bool {
         let mut batch = Vec::new();
         while self.shared.outbound.take(&mut batch).await {
-            let (payload_bytes_max, now) = (Some(client.max_payload()), Now::read());
+            let (payload_bytes_max, now) = (Some(client.max_payload()), read_clocks());
             let publications: Vec<_> = {
                 let border = &mut *self.border.borrow_mut();
                 batch
@@ -78,7 +78,7 @@ impl Link<'_> {
             if sources > 1 {
                 in_senders_order(&mut messages);
             }
-            let (border, now) = (&mut *self.border.borrow_mut(), Now::read());
+            let (border, now) = (&mut *self.border.borrow_mut(), read_clocks());
             let arrived = arrivals.turn(now.instant);
             deliveries.extend(
                 messages.drain(..).filter_map(|message| border.import(&message, arrived, now)),
@@ -98,4 +98,9 @@ impl Link<'_> {
             self.border.borrow_mut().expire_routes(Instant::now());
         }
     }
+}
+
+fn read_clocks() -> Now {
+    let unix_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    Now { instant: Instant::now(), unix_ms }
 }
