@@ -28,8 +28,8 @@ pub struct Bridged {
 }
 
 impl Bridged {
-    /// NATS gets the CPUs that it has when it is measured alone. The rest stand for other hosts,
-    /// and run wherever there is room.
+    /// NATS gets the CPUs that it has when it is measured alone, and shares them with the brokers.
+    /// The gateways run wherever there is room.
     pub fn start(config: &Config, setup: &Setup, all_cpus: &[usize]) -> anyhow::Result<Self> {
         ensure!(setup.socket.is_none(), "a bridge needs two brokers, so it cannot use --socket");
         let nats = Nats::start()?;
