@@ -3,6 +3,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fims_host::key_file::find_legacy;
 use fims_wire::extension::Features;
 use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE, legacy, seal};
 
@@ -31,8 +32,6 @@ pub struct Options {
 impl Options {
     /// The process name, of 1 to 255 bytes, goes into every message and into the broker's log.
     pub fn new(process_name: impl AsRef<[u8]>) -> Self {
-        let original_key_file =
-            || Some(legacy::DEFAULT_KEY_FILE.into()).filter(|path: &PathBuf| path.exists());
         Self {
             process_name: process_name.as_ref().to_vec(),
             socket: var_os(SOCKET_VARIABLE)
@@ -43,8 +42,7 @@ impl Options {
             busy_poll: Duration::ZERO,
             reconnects: true,
             key_file: var_os(seal::KEY_FILE_VARIABLE).and_then(named),
-            legacy_key_file: var_os(legacy::KEY_FILE_VARIABLE)
-                .map_or_else(original_key_file, named),
+            legacy_key_file: find_legacy(var_os(legacy::KEY_FILE_VARIABLE)),
         }
     }
 

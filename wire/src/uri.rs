@@ -7,6 +7,9 @@
 //! assert!(!uri::covers(b"/site/ess", b"/site/ess_2"));
 //! ```
 
+/// Clients await their replies below this URI, each under a name that cannot be guessed.
+pub const REPLY_PREFIX: &str = "/_reply";
+
 /// The segments of a URI, outermost first.
 #[inline]
 pub fn segments(mut uri: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -28,6 +31,18 @@ pub fn split_first(uri: &[u8]) -> Option<(&[u8], &[u8])> {
 pub fn covers(prefix: &[u8], uri: &[u8]) -> bool {
     let mut below = segments(uri);
     segments(prefix).all(|segment| below.next() == Some(segment))
+}
+
+/// Whether a URI lies strictly below [`REPLY_PREFIX`].
+///
+/// ```
+/// use fims_wire::uri::is_for_replies;
+///
+/// assert!(is_for_replies(b"/_reply/5f3a/1"));
+/// assert!(!is_for_replies(b"/_reply/") && !is_for_replies(b"/_reply_2/1"));
+/// ```
+pub fn is_for_replies(uri: &[u8]) -> bool {
+    covers(REPLY_PREFIX.as_bytes(), uri) && segments(uri).nth(1).is_some()
 }
 
 /// Whether a client may subscribe to this URI. Routed URIs are not validated.

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use fims_wire::MESSAGE_BYTES_MAX;
+use fims_host::SendBuffer;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{self, Timeout};
@@ -16,9 +16,6 @@ use rustix::net::{
 
 use super::Deadline;
 use crate::Error;
-
-/// What the kernel keeps back of a send buffer.
-const PACKET_RESERVE_BYTES: usize = 32;
 
 /// A large packet can fail for a moment for want of contiguous kernel memory.
 const SHORTAGE_RETRIES: usize = 100;
@@ -38,7 +35,7 @@ impl Socket {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        sockopt::set_socket_send_buffer_size(&socket, MESSAGE_BYTES_MAX)?;
+        SendBuffer::enlarge(&socket)?;
         // This bounds the wait for a place in a full listening queue.
         sockopt::set_socket_timeout(
             &socket,
@@ -52,7 +49,7 @@ impl Socket {
     }
 
     pub fn packet_bytes_max(&self) -> io::Result<usize> {
-        Ok(sockopt::socket_send_buffer_size(self)?.saturating_sub(PACKET_RESERVE_BYTES))
+        Ok(SendBuffer::of(self)?.packet_bytes_max())
     }
 
     /// Sends one packet, waiting for room.

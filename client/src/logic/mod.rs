@@ -14,7 +14,7 @@ mod waits;
 use std::task::{Poll, Waker};
 
 use fims_wire::extension::{self, Features};
-
+use fims_wire::uri::REPLY_PREFIX;
 use fims_wire::{Dialect, Frame};
 
 pub use self::asks::Ask;
@@ -66,7 +66,7 @@ impl Core {
             decryptor: scheme.decryptor(),
             state: State::Connected,
             terms,
-            interests: Interests::new(format!("/_reply/{identity:032x}")),
+            interests: Interests::new(format!("{REPLY_PREFIX}/{identity:032x}")),
             asks: Asks::default(),
             waits: Waits::default(),
             has_called: false,

@@ -1,0 +1,58 @@
+//! Finding and reading key files. What to say about one is left to the caller.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use fims_wire::legacy;
+use zeroize::Zeroizing;
+
+/// The legacy key file to use, given what a flag or `FIMS_LEGACY_KEY_FILE` has named. An empty name
+/// means none. With no name it is the original's file, if that exists.
+pub fn find_legacy(named: Option<OsString>) -> Option<PathBuf> {
+    match named {
+        Some(named) => (!named.is_empty()).then(|| named.into()),
+        None => Some(PathBuf::from(legacy::DEFAULT_KEY_FILE)).filter(|path| path.exists()),
+    }
+}
+
+/// The start of a key file.
+pub struct KeyFile {
+    /// Wiped when it is dropped.
+    pub contents: Zeroizing<Vec<u8>>,
+    /// Whether every user may read the file.
+    pub is_world_readable: bool,
+}
+
+impl KeyFile {
+    /// Reads no more than `bytes_max`.
+    pub fn read(path: &Path, bytes_max: usize) -> io::Result<Self> {
+        let file = File::open(path)?;
+        // With room to spare it never grows, and so leaves no copy behind.
+        let mut contents = Zeroizing::new(Vec::with_capacity(2 * bytes_max));
+        (&file).take(bytes_max as u64).read_to_end(&mut contents)?;
+        let is_world_readable = file.metadata()?.permissions().mode() & 0o004 != 0;
+        Ok(Self { contents, is_world_readable })
+    }
+}
+
+/// The key in a file of the original's kind.
+pub struct LegacyKeyFile {
+    /// The key.
+    pub key: legacy::Key,
+    /// Whether the file calls for [`legacy::SHORT_FILE_WARNING`].
+    pub is_short: bool,
+    /// Whether every user may read the file.
+    pub is_world_readable: bool,
+}
+
+impl LegacyKeyFile {
+    /// Reads as much of the file as the original does.
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let KeyFile { contents, is_world_readable } = KeyFile::read(path, legacy::KEY_FILE_BYTES)?;
+        let is_short = contents.len() < legacy::KEY_FILE_BYTES;
+        Ok(Self { key: legacy::Key::from_file_contents(&contents), is_short, is_world_readable })
+    }
+}
