@@ -4,20 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fims_broker::{Broker, Config};
 use fims_client::Options;
 use fims_client::asynchronous::Client;
 use fims_client::flow::{
     Delivery, Error, Flow, Header, Limits, Outgoing, PendingCall, Received, Responder, Response,
     Seq, Status, Trace, Transport,
 };
+use fims_testkit::{Bus, PATIENCE};
 use fims_wire::envelope::{self, Form};
 use flatbuffers::FlatBufferBuilder;
 use futures_util::{SinkExt, StreamExt};
-use tempfile::TempDir;
 use tokio::net::TcpListener;
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 macro_rules! on_each_transport {
     ($($test:ident),* $(,)?) => {
@@ -36,8 +33,10 @@ macro_rules! on_each_transport {
         mod $module {
             use super::*;
             $(#[tokio::test] async fn $test() {
-                let bus = Bus::start($is_sealed);
-                bounded(super::$test([bus.end("/a", "/b").await, bus.end("/b", "/a").await])).await
+                let bus = Bus::start();
+                let options = if $is_sealed { bus.sealing() } else { bus.options.clone() };
+                let pair = [end(&options, "/a", "/b").await, end(&options, "/b", "/a").await];
+                bounded(super::$test(pair)).await
             })*
         }
     };
@@ -70,30 +69,8 @@ async fn websocket() -> [Transport; 2] {
     [client.unwrap(), Transport::websocket(server.unwrap())]
 }
 
-struct Bus {
-    broker: Option<Broker>,
-    config: Config,
-    options: Options,
-    _folder: TempDir,
-}
-
-impl Bus {
-    fn start(is_sealed: bool) -> Self {
-        let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
-        config.socket = folder.path().join("fims.socket");
-        let mut options = Options::new("test").socket(&config.socket);
-        if is_sealed {
-            std::fs::write(folder.path().join("key"), [b'7'; 64]).unwrap();
-            options = options.key_file(folder.path().join("key"));
-        }
-        Self { broker: Broker::start(&config).ok(), config, options, _folder: folder }
-    }
-
-    async fn end(&self, own_uri: &str, peer_uri: &str) -> Transport {
-        Transport::fims(&Client::connect(&self.options).await.unwrap(), own_uri, peer_uri)
-            .await
-            .unwrap()
-    }
+async fn end(options: &Options, own_uri: &str, peer_uri: &str) -> Transport {
+    Transport::fims(&Client::connect(options).await.unwrap(), own_uri, peer_uri).await.unwrap()
 }
 
 fn text<'a, 'b>(builder: &'a mut FlatBufferBuilder<'b>, text: &str) -> Outgoing<'a, 'b> {
@@ -328,17 +305,17 @@ async fn a_full_queue_loses_nothing_unless_a_response_is_awaited([near, far]: [T
 
 #[tokio::test]
 async fn over_fims_a_flow_outlasts_an_absent_peer_and_a_restart() {
-    let mut bus = Bus::start(false);
-    let near = Flow::new(bus.end("/a", "/b").await);
+    let mut bus = Bus::start();
+    let near = Flow::new(end(&bus.options, "/a", "/b").await);
     assert!(matches!(start(&near, "").await.unwrap().wait().await, Err(Error::Unreachable)));
     assert!(matches!(notice(&near).await, Error::Unreachable));
 
-    let _silent = bus.end("/b", "/a").await;
+    let _silent = end(&bus.options, "/b", "/a").await;
     let call = start(&near, "").await.unwrap();
-    bus.broker = None;
+    bus.stop();
     assert!(matches!(call.wait().await, Err(Error::Unreachable)));
-    bus.broker = Broker::start(&bus.config).ok();
-    let far = Flow::new(bus.end("/b", "/a").await);
+    bus.start_again();
+    let far = Flow::new(end(&bus.options, "/b", "/a").await);
     while send(&near, "back").await.is_err() {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -348,12 +325,13 @@ async fn over_fims_a_flow_outlasts_an_absent_peer_and_a_restart() {
 
 #[tokio::test]
 async fn over_fims_a_goodbye_is_not_returned_to_the_next_flow() {
-    let bus = Bus::start(false);
-    let [first, far] = [bus.end("/a", "/b").await, bus.end("/b", "/a").await].map(Flow::new);
-    let next = Flow::new(bus.end("/a", "/b").await);
+    let bus = Bus::start();
+    let [first, far] =
+        [end(&bus.options, "/a", "/b").await, end(&bus.options, "/b", "/a").await].map(Flow::new);
+    let next = Flow::new(end(&bus.options, "/a", "/b").await);
     drop(first);
     assert!(far.receive().await.is_none());
-    send(&Flow::new(bus.end("/b", "/a").await), "open").await.unwrap();
+    send(&Flow::new(end(&bus.options, "/b", "/a").await), "open").await.unwrap();
     assert_eq!(text_of(&message(&next).await.0), "open");
 }
 

@@ -3,7 +3,7 @@
 
 use std::process::{Command, Output};
 
-use fims_broker::{Broker, Config};
+use fims_testkit::{Bus, Embedded};
 use serde_json::Value;
 
 fn loadgen(arguments: &str) -> Output {
@@ -26,10 +26,10 @@ fn measured(arguments: &str) -> Value {
         .unwrap()
 }
 
-fn external_broker(folder: &tempfile::TempDir, backlog_bytes: usize) -> (Broker, String) {
-    let mut config = Config::default();
-    (config.socket, config.backlog_bytes) = (folder.path().join("fims.socket"), backlog_bytes);
-    (Broker::start(&config).unwrap(), format!("--socket {}", config.socket.display()))
+fn external_broker(backlog_bytes: usize) -> (Bus<Embedded>, String) {
+    let bus = Bus::start_with(|config, _| config.backlog_bytes = backlog_bytes);
+    let flag = format!("--socket {}", bus.socket.display());
+    (bus, flag)
 }
 
 #[test]
@@ -91,21 +91,19 @@ fn the_table_states_the_window_and_the_figures() {
 
 #[test]
 fn a_running_broker_can_be_measured() {
-    let folder = tempfile::tempdir().unwrap();
-    let (broker, socket) = external_broker(&folder, 1 << 20);
+    let (bus, socket) = external_broker(1 << 20);
     let median =
         &measured(&format!("round-trip --systems broker {socket}"))["results"][0]["median"];
     assert!(
         median["server_cpu_ns_each"].as_f64().unwrap() > 0.0
             && median["fixed_buffer_share"].is_number()
     );
-    assert!(broker.stats().inbound.routed > 0);
+    assert!(bus.broker().stats().inbound.routed > 0);
 }
 
 #[test]
 fn loss_fails_the_run() {
-    let folder = tempfile::tempdir().unwrap();
-    let (_broker, socket) = external_broker(&folder, 0);
+    let (_bus, socket) = external_broker(0);
     let output = loadgen(&format!(
         "throughput --systems broker --size 64KiB --window 5000 --window-bytes 1GiB {socket}"
     ));

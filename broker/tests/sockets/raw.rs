@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use fims_testkit::PATIENCE;
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame, Greeting, MESSAGE_BYTES_MAX};
 use rustix::buffer::spare_capacity;
@@ -11,8 +12,6 @@ use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-
-use crate::server::PATIENCE;
 
 pub struct Raw {
     pub socket: OwnedFd,

@@ -6,7 +6,7 @@ use fims_client::{Client, Error, Features, Message};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::PATIENCE;
-use crate::bus::Bus;
+use crate::bus;
 use crate::subject::{assert_fails, publish};
 
 fn is_readable(client: &Client, timeout: Duration) -> bool {
@@ -17,7 +17,7 @@ fn is_readable(client: &Client, timeout: Duration) -> bool {
 
 #[test]
 fn threads_send_request_and_subscribe_while_another_receives() {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (mut echo, mut client) = (bus.listener("/echo"), bus.listener("/back"));
     let (threads, rounds) = (4u8, 200u8);
     let total = usize::from(threads) * usize::from(rounds);
@@ -47,12 +47,14 @@ fn threads_send_request_and_subscribe_while_another_receives() {
             due[usize::from(thread)] += 1;
         }
     });
-    bus.stats_when(|stats| stats.clients.iter().any(|client| client.subscriptions == 42));
+    bus.stats_when("all are subscribed", |stats| {
+        stats.clients.iter().any(|client| client.subscriptions == 42)
+    });
 }
 
 #[test]
 fn messages_that_precede_an_answer_are_kept_in_order() {
-    let bus = Bus::start();
+    let bus = bus::start();
     let [mut listener, sender] = [(); 2].map(|()| bus.with(Features::BATCH).connect().unwrap());
     listener.subscribe(["/a"]).unwrap();
     for round in 0..3u8 {
@@ -73,7 +75,7 @@ fn messages_that_precede_an_answer_are_kept_in_order() {
 
 #[test]
 fn a_list_replaces_the_subscriptions_but_not_the_one_for_replies() {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (client, mut other) = (bus.listener("/a"), bus.listener("/b"));
     let first = client.start_request(&Message::new("get", "/b"), PATIENCE).unwrap();
     client.subscribe([""; 0]).unwrap();
@@ -87,7 +89,7 @@ fn a_list_replaces_the_subscriptions_but_not_the_one_for_replies() {
 
 #[test]
 fn a_reply_that_came_in_time_is_found_after_the_deadline() {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (client, mut other) = (bus.listener("/a"), bus.listener("/b"));
     assert_fails!(client.request(&Message::new("get", "/c"), PATIENCE), Error::NoResponders { .. });
     let pending = client.start_request(&Message::new("get", "/b"), Duration::ZERO).unwrap();
@@ -99,7 +101,7 @@ fn a_reply_that_came_in_time_is_found_after_the_deadline() {
 
 #[test]
 fn a_wait_behind_too_much_fails_and_loses_nothing() {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (mut client, sender) = (bus.listener("/a"), bus.client());
     let nobody = Message::new("get", "/nobody");
     let mut sent = 0;
@@ -117,7 +119,7 @@ fn a_wait_behind_too_much_fails_and_loses_nothing() {
 
 #[test]
 fn the_descriptor_is_readable_just_when_there_is_something_through_a_restart() {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let mut client = bus.listener("/a");
     let next = |client: &mut Client| {
         loop {
@@ -135,7 +137,7 @@ fn the_descriptor_is_readable_just_when_there_is_something_through_a_restart() {
     bus.kill();
     assert_fails!(next(&mut client), Error::Disconnected);
     assert!(!is_readable(&client, Duration::from_millis(50)));
-    bus.restart();
+    bus::restart(&mut bus);
     assert_fails!(next(&mut client), Error::Reconnected);
     publish(&bus.client(), "/a", "in the socket");
     assert_eq!(next(&mut client).unwrap(), b"in the socket");
@@ -144,13 +146,13 @@ fn the_descriptor_is_readable_just_when_there_is_something_through_a_restart() {
 
 #[test]
 fn a_batch_waits_for_flush_and_sends_nothing_stale_on_a_new_connection() {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let mut client = bus.with(Features::BATCH).connect().unwrap();
     let mut batch = client.batch();
     batch.send(&Message::new("set", "/a").body("stale")).unwrap();
     client.flush().unwrap();
-    assert_eq!(bus.stats_when(|_| true).inbound.unrouted, 0);
-    bus.restart();
+    assert_eq!(bus.stats().inbound.unrouted, 0);
+    bus::restart(&mut bus);
     assert_fails!(client.receive(Some(PATIENCE)), Error::Disconnected);
     assert_fails!(client.receive(Some(PATIENCE)), Error::Reconnected);
     let mut listener = bus.listener("/a");

@@ -1,126 +1,53 @@
-//! A broker in a process of its own, so that it can be killed and stopped.
+//! A broker in a process of its own, so that it can be killed and stopped. It is this program run
+//! again, since `fims_server` is not built for this crate's tests.
 
-use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::process::{Command, Stdio};
 
 use fims_broker::{Broker, Config};
-use fims_client::{Client, Features, Options, Stats};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
-use tempfile::TempDir;
+use fims_testkit::Process;
 
-use crate::PATIENCE;
-
-const FOLDER_VARIABLE: &str = "FIMS_TEST_BUS";
+const SOCKET_VARIABLE: &str = "FIMS_TEST_SOCKET";
 const LEGACY_KEY_FILE: &str = "fims_aes";
 
 pub const MESSAGE_BYTES_MAX: usize = 100_000;
 
+pub type Bus = fims_testkit::Bus<Process>;
+
 #[test]
 #[ignore = "no test: the others run this program again with this name, to be their broker"]
 fn serve() {
-    let Some(folder) = std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from) else { return };
+    let Some(socket) = std::env::var_os(SOCKET_VARIABLE).map(PathBuf::from) else { return };
     let mut config = Config::default();
-    (config.socket, config.max_message_size) = (folder.join("fims.socket"), MESSAGE_BYTES_MAX);
-    config.legacy_key_file = Some(folder.join(LEGACY_KEY_FILE)).filter(|path| path.exists());
+    config.legacy_key_file = Some(socket.with_file_name(LEGACY_KEY_FILE)).filter(|it| it.exists());
+    (config.socket, config.max_message_size) = (socket, MESSAGE_BYTES_MAX);
     let _broker = Broker::start(&config).unwrap();
-    println!("\nready");
+    eprintln!("listening on {}", config.socket.display());
+    // The input ends with the test's process, however that ends.
     std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
 }
 
-pub struct Bus {
-    pub options: Options,
-    process: Child,
-    folder: TempDir,
+pub fn start() -> Bus {
+    let bus = Bus::spawn(serving);
+    bus.wait_until_listening();
+    bus
 }
 
-impl Bus {
-    pub fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let options = Options::new("test").socket(folder.path().join("fims.socket"));
-        Self { options: options.answer_timeout(PATIENCE), process: spawn(folder.path()), folder }
-    }
-
-    pub fn kill(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-    }
-
-    pub fn restart(&mut self) {
-        self.kill();
-        self.process = spawn(self.folder.path());
-    }
-
-    pub fn restart_with_legacy_key(&mut self, key: &str) -> PathBuf {
-        let path = self.file(LEGACY_KEY_FILE, key);
-        self.restart();
-        path
-    }
-
-    pub fn stop(&self) {
-        let pid = Pid::from_child(&self.process);
-        kill_process(pid, Signal::STOP).unwrap();
-        waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
-    }
-
-    pub fn while_stopped(&self, meanwhile: impl FnOnce()) {
-        self.stop();
-        meanwhile();
-        kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
-    }
-
-    pub fn file(&self, name: &str, contents: &str) -> PathBuf {
-        let path = self.folder.path().join(name);
-        std::fs::write(&path, contents).unwrap();
-        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
-        path
-    }
-
-    pub fn with(&self, features: Features) -> Options {
-        self.options.clone().features(features)
-    }
-
-    pub fn client(&self) -> Client {
-        self.options.connect().unwrap()
-    }
-
-    pub fn listener(&self, uri: &str) -> Client {
-        let client = self.client();
-        client.subscribe([uri]).unwrap();
-        client
-    }
-
-    /// Polls for a state that gives no event.
-    #[track_caller]
-    pub fn stats_when(&self, holds: impl Fn(&Stats) -> bool) -> Stats {
-        let (client, started) = (self.with(Features::STATS).connect().unwrap(), Instant::now());
-        loop {
-            let stats = client.stats().unwrap();
-            if holds(&stats) {
-                return stats;
-            }
-            assert!(started.elapsed() < PATIENCE, "{stats:?}");
-        }
-    }
+pub fn restart(bus: &mut Bus) {
+    bus.restart_as(serving(&bus.socket));
 }
 
-impl Drop for Bus {
-    fn drop(&mut self) {
-        self.kill();
-    }
+pub fn restart_with_legacy_key(bus: &mut Bus, key: &str) -> PathBuf {
+    let path = bus.folder.file(LEGACY_KEY_FILE, key);
+    restart(bus);
+    path
 }
 
-fn spawn(folder: &Path) -> Child {
-    let mut child = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "bus::serve", "--ignored", "--nocapture"])
-        .env(FOLDER_VARIABLE, folder)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
-    assert!(lines.any(|line| line.unwrap() == "ready"), "the broker did not start");
-    child
+fn serving(socket: &Path) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "bus::serve", "--ignored", "--nocapture"]);
+    command.env(SOCKET_VARIABLE, socket);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    command
 }

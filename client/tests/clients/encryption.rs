@@ -6,7 +6,7 @@ use fims_client::{Error, Features, Message, OpenError, Options};
 use fims_wire::seal::{Keys, OVERHEAD_BYTES, Opener};
 
 use crate::PATIENCE;
-use crate::bus::{Bus, MESSAGE_BYTES_MAX};
+use crate::bus::{self, Bus, MESSAGE_BYTES_MAX};
 use crate::subject::{Kind, assert_fails, publish};
 
 on_each_client!(
@@ -23,12 +23,12 @@ fn key(digit: char) -> String {
 }
 
 fn keyed(bus: &Bus, digits: &str) -> Options {
-    let file = bus.file(digits, &digits.chars().map(key).collect::<String>());
+    let file = bus.folder.file(digits, digits.chars().map(key).collect::<String>());
     bus.with(Features::BATCH).key_file(file)
 }
 
 fn sealed_bodies_arrive_plain_and_a_keyless_subscriber_gets_the_ciphertext(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (mut listener, mut keyless) = (kind.listener(&keyed(&bus, "1"), "/a"), bus.listener("/a"));
     let sender = kind.connect(&keyed(&bus, "1"));
     assert_eq!(sender.max_message_size(), MESSAGE_BYTES_MAX - OVERHEAD_BYTES);
@@ -50,7 +50,7 @@ fn sealed_bodies_arrive_plain_and_a_keyless_subscriber_gets_the_ciphertext(kind:
 }
 
 fn a_bad_body_is_refused_and_the_client_carries_on(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (mut listener, mut thief) = (kind.listener(&keyed(&bus, "1"), "/a"), bus.listener("/b"));
     let honest = keyed(&bus, "1").connect().unwrap();
     publish(&honest, "/b", "open the breaker");
@@ -74,7 +74,7 @@ fn a_bad_body_is_refused_and_the_client_carries_on(kind: Kind) {
 }
 
 fn a_forged_reply_does_not_keep_the_true_one_out(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (caller, mut forger) = (kind.connect(&keyed(&bus, "1")), bus.listener("/a"));
     let mut honest = keyed(&bus, "1").connect().unwrap();
     assert!(honest.is_keyed() && !forger.is_keyed());
@@ -94,7 +94,7 @@ fn a_forged_reply_does_not_keep_the_true_one_out(kind: Kind) {
 }
 
 fn keys_can_be_rotated(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     for (before, after) in [("1", "12"), ("12", "21"), ("21", "2")] {
         let [mut old, mut new] =
             [before, after].map(|keys| kind.listener(&keyed(&bus, keys), "/a"));
@@ -105,27 +105,28 @@ fn keys_can_be_rotated(kind: Kind) {
 }
 
 fn a_bad_key_file_or_two_kinds_of_key_stop_it_from_starting(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let refusal = |options: Options| kind.try_connect(&options).err().unwrap().to_string();
     let cases = [
-        (bus.file("short", "1234"), "short: line 1 has 4 characters"),
-        (bus.file("short", "1234").with_extension("absent"), "No such file"),
+        (bus.folder.file("short", "1234"), "short: line 1 has 4 characters"),
+        (bus.folder.file("short", "1234").with_extension("absent"), "No such file"),
         ("/dev/zero".into(), "over 4096 bytes"),
     ];
     for (path, cause) in cases {
         assert!(refusal(bus.options.clone().key_file(path)).contains(cause), "{cause}");
     }
     assert!(refusal(bus.options.clone().legacy_key_file("/")).contains("Is a directory"));
-    let both = keyed(&bus, "1").legacy_key_file(bus.file("legacy", "key"));
+    let both = keyed(&bus, "1").legacy_key_file(bus.folder.file("legacy", "key"));
     assert_fails!(kind.try_connect(&both), Error::BothKeys { .. });
 }
 
 fn a_legacy_bus_works_and_a_wrong_key_is_named(kind: Kind) {
-    let mut bus = Bus::start();
-    let with = |bus: &Bus, key: &str| bus.with(Features::BATCH).legacy_key_file(bus.file(key, key));
+    let mut bus = bus::start();
+    let with =
+        |bus: &Bus, key: &str| bus.with(Features::BATCH).legacy_key_file(bus.folder.file(key, key));
     let mismatch = |options: &Options| kind.connect(options).add("/a").unwrap_err().to_string();
     assert!(mismatch(&with(&bus, "right")).contains("the broker none"));
-    bus.restart_with_legacy_key("right");
+    bus::restart_with_legacy_key(&mut bus, "right");
     assert!(mismatch(&with(&bus, "wrong")).contains("the broker has another"));
     assert!(mismatch(&bus.options).contains("this client has none"));
 

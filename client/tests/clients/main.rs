@@ -28,5 +28,4 @@ mod requests;
 mod streams;
 mod subject;
 
-/// Only a failing test waits this long.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+use fims_testkit::PATIENCE;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fims_client::{Error, Features, Message, Options, json};
 
 use crate::PATIENCE;
-use crate::bus::{Bus, MESSAGE_BYTES_MAX};
+use crate::bus::{self, MESSAGE_BYTES_MAX};
 use crate::subject::{Kind, assert_fails, either, publish};
 
 on_each_client!(
@@ -23,7 +23,7 @@ on_each_client!(
 );
 
 fn what_cannot_be_sent_is_a_typed_error_and_nothing_leaves(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut listener = bus.listener("/");
     let subject = kind.connect(&bus.with(Features::BATCH));
     assert_eq!(subject.max_message_size(), MESSAGE_BYTES_MAX);
@@ -43,14 +43,14 @@ fn what_cannot_be_sent_is_a_typed_error_and_nothing_leaves(kind: Kind) {
         send(Message::new("set", "/a").body(&fits)).unwrap();
         assert_eq!(listener.receive(Some(PATIENCE)).unwrap().body.len(), fits.len());
     }
-    let inbound = bus.stats_when(|_| true).inbound;
+    let inbound = bus.stats().inbound;
     assert_eq!((inbound.routed, inbound.unrouted, inbound.malformed), (2, 0, 0));
     assert_fails!(kind.try_connect(&Options::new("")), Error::MissingField("process name"));
     assert_fails!(kind.try_connect(&Options::new([b'x'; 256])), Error::FieldTooLong(_));
 }
 
 fn a_batch_keeps_order_across_sizes(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut listener = kind.listener(&bus.with(Features::BATCH), "/a");
     let bodies = [0, 10, 30_000, 30_000, 30_000, 20_000, 99_000, 5, 70_000, 1].map(|n| vec![7; n]);
     let messages = bodies.each_ref().map(|body| Message::new("pub", "/a").body(body));
@@ -59,7 +59,7 @@ fn a_batch_keeps_order_across_sizes(kind: Kind) {
 }
 
 fn a_full_socket_holds_sends_back_and_no_wait_outlasts_its_time(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut listener = bus.listener("/a");
     let mut subject = kind.connect(&bus.options);
     assert_fails!(subject.get("/nobody", PATIENCE), Error::NoResponders { .. });
@@ -70,7 +70,7 @@ fn a_full_socket_holds_sends_back_and_no_wait_outlasts_its_time(kind: Kind) {
             .for_each(|_| assert_fails!(either!(subject, request(&filler, short)), Error::TimedOut))
     });
     subject.add("/b").unwrap();
-    let arrived = bus.stats_when(|_| true).inbound.unrouted;
+    let arrived = bus.stats().inbound.unrouted;
     assert!((2..40).contains(&arrived), "{arrived}");
     (0..60).for_each(|number| subject.publish("/a", vec![number; body.len()]).unwrap());
     assert!((0..60).all(|number| listener.receive(Some(PATIENCE)).unwrap().body[0] == number));
@@ -78,7 +78,7 @@ fn a_full_socket_holds_sends_back_and_no_wait_outlasts_its_time(kind: Kind) {
 }
 
 fn a_refusal_changes_nothing(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut subject = kind.listener(&bus.options, "/a");
     assert_fails!(subject.add("b"), Error::Refused(text) if text == "Invalid Uri: b");
     assert_fails!(subject.add(&"/b".repeat(128)), Error::Subscriptions(_));
@@ -92,7 +92,7 @@ fn a_refusal_changes_nothing(kind: Kind) {
 }
 
 fn adding_and_removing_under_traffic_loses_nothing(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut subject = kind.listener(&bus.with(Features::BATCH), "/a");
     let (sender, is_over) = (bus.client(), AtomicBool::new(false));
     let sent = std::thread::scope(|scope| {
@@ -113,7 +113,7 @@ fn adding_and_removing_under_traffic_loses_nothing(kind: Kind) {
 }
 
 fn removing_the_last_subscription_keeps_what_had_come(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (mut subject, sender) = (kind.listener(&bus.options, "/a"), bus.client());
     publish(&sender, "/a", "before");
     subject.remove("/a").unwrap();
@@ -122,7 +122,7 @@ fn removing_the_last_subscription_keeps_what_had_come(kind: Kind) {
 }
 
 fn what_the_broker_sheds_is_told_in_place(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (mut subject, sender) = (kind.listener(&bus.options, "/a"), bus.client());
     // More than the broker and an async client's queue hold together.
     let (mut body, count) = (vec![0; 90_000], 600u64);
@@ -144,7 +144,7 @@ fn what_the_broker_sheds_is_told_in_place(kind: Kind) {
 }
 
 fn a_receive_times_out_no_sooner_than_asked(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     for busy_poll in [Duration::ZERO, Duration::from_micros(300), Duration::MAX] {
         let mut subject = kind.listener(&bus.options.clone().busy_poll(busy_poll), "/a");
         for timeout in [0, 1, 20_500].map(Duration::from_micros) {
@@ -158,7 +158,7 @@ fn a_receive_times_out_no_sooner_than_asked(kind: Kind) {
 }
 
 fn bodies_go_to_and_from_json(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut subject = kind.listener(&bus.options, "/a");
     publish(&bus.client(), "/a", json(&("kw", 500)).unwrap());
     let message = subject.receive().unwrap();
@@ -167,9 +167,9 @@ fn bodies_go_to_and_from_json(kind: Kind) {
 }
 
 fn dropping_it_closes_the_connection(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let subject = kind.listener(&bus.with(Features::STATS), "/a");
     assert_eq!(either!(subject, stats()).unwrap().clients.len(), 1);
     drop(subject);
-    bus.stats_when(|stats| stats.clients.len() == 1 && stats.disconnects.len() == 1);
+    bus.stats_when("it has gone", |stats| stats.clients.len() == 1 && stats.disconnects.len() == 1);
 }

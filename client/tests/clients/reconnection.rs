@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use fims_client::{Error, Features, Message};
+use rustix::process::Signal;
 
 use crate::PATIENCE;
-use crate::bus::Bus;
+use crate::bus;
 use crate::subject::{Kind, assert_fails, either, publish};
 
 on_each_client!(
@@ -18,7 +19,7 @@ on_each_client!(
 );
 
 fn after_each_restart_it_is_subscribed_and_working(kind: Kind) {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let mut subject = kind.listener(&bus.with(Features::BATCH), "/a");
     for _ in 0..3 {
         bus.kill();
@@ -27,7 +28,7 @@ fn after_each_restart_it_is_subscribed_and_working(kind: Kind) {
         assert_fails!(subject.send_batch(&[Message::new("pub", "/b")]), Error::Disconnected);
         assert_fails!(subject.add("/c"), Error::Disconnected);
         assert_fails!(either!(subject, wait_until_connected(Duration::ZERO)), Error::Disconnected);
-        bus.restart();
+        bus::restart(&mut bus);
         assert_fails!(subject.receive(), Error::Reconnected);
 
         let mut other = bus.listener("/b");
@@ -41,15 +42,15 @@ fn after_each_restart_it_is_subscribed_and_working(kind: Kind) {
 }
 
 fn what_came_before_the_end_is_received_first(kind: Kind) {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let (mut subject, sender) = (kind.listener(&bus.options, "/a"), bus.client());
     (0..50).for_each(|number| publish(&sender, "/a", number.to_string()));
     // Unread at its death, this makes the kernel report a reset ahead of the messages.
-    bus.stop();
+    bus.signal(Signal::STOP);
     subject.publish("/b", "unread").unwrap();
     bus.kill();
     assert_fails!(either!(subject, flush()), Error::Disconnected);
-    bus.restart();
+    bus::restart(&mut bus);
     either!(subject, wait_until_connected(PATIENCE)).unwrap();
     publish(&bus.client(), "/a", "after");
     (0..50).for_each(|number| assert_eq!(subject.text(), number.to_string()));
@@ -59,11 +60,11 @@ fn what_came_before_the_end_is_received_first(kind: Kind) {
 }
 
 fn a_client_that_only_sends_reconnects_too(kind: Kind) {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let subject = kind.connect(&bus.options);
     bus.kill();
     assert_fails!(either!(subject, flush()), Error::Disconnected);
-    bus.restart();
+    bus::restart(&mut bus);
     let mut listener = bus.listener("/a");
     either!(subject, wait_until_connected(PATIENCE)).unwrap();
     subject.publish("/a", "back").unwrap();
@@ -71,22 +72,22 @@ fn a_client_that_only_sends_reconnects_too(kind: Kind) {
 }
 
 fn a_subscription_removed_meanwhile_stays_removed(kind: Kind) {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let mut subject = kind.listener(&bus.options, "/a");
     subject.add("/b").unwrap();
     bus.kill();
     subject.remove("/b").unwrap();
-    bus.restart();
+    bus::restart(&mut bus);
     either!(subject, wait_until_connected(PATIENCE)).unwrap();
-    let stats = bus.stats_when(|_| true);
+    let stats = bus.stats();
     assert_eq!(stats.clients.iter().map(|client| client.subscriptions).sum::<usize>(), 1);
 }
 
 fn without_reconnection_the_end_is_final(kind: Kind) {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let mut subject = kind.listener(&bus.options.clone().reconnect(false), "/a");
     publish(&bus.client(), "/a", "last");
-    bus.restart();
+    bus::restart(&mut bus);
     assert_eq!(subject.text(), "last");
     (0..3).for_each(|_| assert_fails!(subject.receive(), Error::Disconnected));
     assert_fails!(subject.publish("/a", "1"), Error::Disconnected);
@@ -96,13 +97,13 @@ fn without_reconnection_the_end_is_final(kind: Kind) {
 }
 
 fn a_refused_restoration_is_told_and_tried_again(kind: Kind) {
-    let mut bus = Bus::start();
-    let right = bus.restart_with_legacy_key("right");
+    let mut bus = bus::start();
+    let right = bus::restart_with_legacy_key(&mut bus, "right");
     let mut subject = kind.listener(&bus.options.clone().legacy_key_file(right), "/a");
-    bus.restart_with_legacy_key("wrong");
+    bus::restart_with_legacy_key(&mut bus, "wrong");
     assert_fails!(subject.receive(), Error::Disconnected);
     assert_fails!(subject.receive(), Error::LegacyKeyMismatch(_));
     assert_fails!(subject.publish("/a", "1"), Error::Disconnected);
-    bus.restart_with_legacy_key("right");
+    bus::restart_with_legacy_key(&mut bus, "right");
     assert_fails!(subject.receive(), Error::Reconnected);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fims_client::{Error, Features, Message};
 
 use crate::PATIENCE;
-use crate::bus::Bus;
+use crate::bus;
 use crate::subject::{Kind, assert_fails, publish};
 
 on_each_client!(
@@ -17,7 +17,7 @@ on_each_client!(
 );
 
 fn many_in_flight_each_get_their_own_reply(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut responder = bus.listener("/a");
     let bodies: Vec<_> = (0..1000).map(|number| number.to_string()).collect();
     let requests: Vec<_> = bodies.iter().map(|body| Message::new("get", "/a").body(body)).collect();
@@ -36,11 +36,11 @@ fn many_in_flight_each_get_their_own_reply(kind: Kind) {
         }
     });
     // Three negotiations, two subscriptions and this question.
-    assert_eq!(bus.stats_when(|_| true).inbound.control, 6);
+    assert_eq!(bus.stats().inbound.control, 6);
 }
 
 fn a_reply_is_a_set_to_the_replyto_under_the_same_username(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let (mut responder, mut caller) = (kind.listener(&bus.options, "/a"), bus.listener("/me"));
     publish(&caller, "/a", "no request");
     assert_fails!(responder.take(PATIENCE, Some("87")), Error::MissingField(_));
@@ -54,7 +54,7 @@ fn a_reply_is_a_set_to_the_replyto_under_the_same_username(kind: Kind) {
 }
 
 fn time_out_no_responders_and_disconnection_differ(kind: Kind) {
-    let mut bus = Bus::start();
+    let mut bus = bus::start();
     let (subject, mut silent) = (kind.connect(&bus.options), bus.listener("/silent"));
     assert_fails!(subject.get("/nobody", PATIENCE), Error::NoResponders { uri, .. } if uri == b"/nobody");
     let (started, timeout) = (Instant::now(), Duration::from_millis(30));
@@ -71,7 +71,7 @@ fn time_out_no_responders_and_disconnection_differ(kind: Kind) {
 }
 
 fn late_and_second_replies_are_discarded_and_messages_kept(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let mut responder = bus.with(Features::BATCH).connect().unwrap();
     responder.subscribe(["/a"]).unwrap();
     let mut subject = kind.listener(&bus.with(Features::BATCH), "/");
@@ -98,7 +98,7 @@ fn late_and_second_replies_are_discarded_and_messages_kept(kind: Kind) {
 }
 
 fn reply_uris_are_unique(kind: Kind) {
-    let bus = Bus::start();
+    let bus = bus::start();
     let subjects = [(); 2].map(|()| kind.connect(&bus.options));
     let [first, again, other] = [0, 0, 1].map(|index| match subjects[index].get("/a", PATIENCE) {
         Err(Error::NoResponders { replyto, .. }) => String::from_utf8(replyto).unwrap(),

@@ -10,7 +10,7 @@ use fims_client::{Error, Features, Message, Subscription};
 use futures_util::FutureExt;
 
 use crate::PATIENCE;
-use crate::bus::Bus;
+use crate::bus;
 use crate::subject::{Kind, Runtime, assert_fails, publish};
 
 on_each_client!(async:
@@ -37,7 +37,7 @@ async fn cancelled_after<T>(turns: usize, future: impl Future<Output = T>) -> Op
 }
 
 fn receives_cancelled_at_random_lose_nothing(kind: Kind) {
-    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, sender) = (runtime.connect(&bus.options).unwrap(), bus.client());
     let (order, orders) = mpsc::channel::<u32>();
     let sending = std::thread::spawn(move || {
@@ -76,7 +76,7 @@ fn receives_cancelled_at_random_lose_nothing(kind: Kind) {
 }
 
 fn anything_else_can_be_cancelled_too(kind: Kind) {
-    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, mut listener) = (runtime.connect(&bus.options).unwrap(), bus.listener("/a"));
     let mut sent = Vec::new();
     let mut random = fastrand::Rng::with_seed(5);
@@ -107,12 +107,12 @@ fn anything_else_can_be_cancelled_too(kind: Kind) {
         assert!(listener.receive(Some(PATIENCE)).unwrap().body.iter().all(|&byte| byte == number));
     }
     // The listener's, and the one for replies.
-    let stats = bus.stats_when(|_| true);
+    let stats = bus.stats();
     assert_eq!(stats.clients.iter().map(|client| client.subscriptions).sum::<usize>(), 2);
 }
 
 fn each_stream_gets_what_matches_it_and_dropping_one_unsubscribes(kind: Kind) {
-    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, sender) = (runtime.connect(&bus.options).unwrap(), bus.client());
     runtime.block_on(async {
         let mut streams = Vec::new();
@@ -143,7 +143,7 @@ fn each_stream_gets_what_matches_it_and_dropping_one_unsubscribes(kind: Kind) {
 }
 
 fn a_stream_can_have_several_subscriptions_and_change_them(kind: Kind) {
-    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, sender) = (runtime.connect(&bus.options).unwrap(), bus.client());
     let send_all = || ["/a/b", "/c", "/d"].map(|uri| publish(&sender, uri, uri));
     runtime.block_on(async {
@@ -163,7 +163,7 @@ fn a_stream_can_have_several_subscriptions_and_change_them(kind: Kind) {
 }
 
 fn a_forgotten_stream_delays_no_other_and_is_told_its_loss(kind: Kind) {
-    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, sender) = (runtime.connect(&bus.options).unwrap(), bus.client());
     runtime.block_on(async {
         let mut forgotten = client.subscribe("/a").await.unwrap();
@@ -183,7 +183,7 @@ fn a_forgotten_stream_delays_no_other_and_is_told_its_loss(kind: Kind) {
 }
 
 fn a_full_stream_holds_a_lossless_sender_back(kind: Kind) {
-    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let client = runtime.connect(&bus.options).unwrap();
     let sender = runtime.connect(&bus.with(Features::LOSSLESS)).unwrap();
     runtime.block_on(async {
@@ -208,7 +208,7 @@ fn a_full_stream_holds_a_lossless_sender_back(kind: Kind) {
 }
 
 fn a_full_stream_does_not_hide_a_restart(kind: Kind) {
-    let (mut bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (mut bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, sender) = (runtime.connect(&bus.options).unwrap(), bus.client());
     runtime.block_on(async {
         let _stream = client.subscribe("/a").await.unwrap();
@@ -219,13 +219,13 @@ fn a_full_stream_does_not_hide_a_restart(kind: Kind) {
         }
         bus.kill();
         while client.send(&Message::new("pub", "/b")).await.is_ok() {}
-        bus.restart();
+        bus::restart(&mut bus);
         client.wait_until_connected(PATIENCE).await.unwrap();
     });
 }
 
 fn handles_that_outlive_their_runtime_are_disconnected(kind: Kind) {
-    let (bus, runtime) = (Bus::start(), Runtime::new(kind));
+    let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let client = runtime.connect(&bus.options).unwrap();
     let mut stream = runtime.block_on(client.subscribe("/a")).unwrap();
     drop(runtime);

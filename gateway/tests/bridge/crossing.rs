@@ -1,11 +1,11 @@
 //! What crosses, and in what shape.
 
-use fims_broker::Config;
+use fims_broker::AccessRules;
 use fims_client::{Features, Frame, Message};
 
-use crate::host::{Host, next, send, subscribed};
+use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{both_ways, rule};
+use crate::{both_ways, rule, subscribed, until};
 
 #[test]
 fn a_plain_nats_client_reads_a_pub_with_its_headers() {
@@ -28,7 +28,7 @@ fn a_plain_nats_client_sends_with_or_without_headers() {
     let nats = Nats::start("");
     let (host, mut plain) = (Host::join(&nats, &rule("import", "'/site'")), nats.client("none"));
     host.await_import(&nats, "/site");
-    let mut listener = host.listener("/");
+    let mut listener = host.bus.listener("/");
     plain.publish("fims.site.é", &[], "1");
     let bare = Frame {
         method: b"pub",
@@ -54,7 +54,7 @@ fn every_byte_of_every_field_arrives() {
     let nats = Nats::start("");
     let [near, far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/'")));
     near.reach("", &far, "");
-    let (sender, mut listener) = (near.client(), far.listener("/"));
+    let (sender, mut listener) = (near.bus.client(), far.bus.listener("/"));
     let all: Vec<u8> = (0..=255).collect();
     let odd = ["/", "/a.b/*/>/x@y/two words/é/%41", "no/slash", "//a//b/", "/\r\nPUB x 0\r\n"];
     for uri in odd.map(str::as_bytes).into_iter().chain([&all[..255], &all[1..]]) {
@@ -78,7 +78,8 @@ fn nothing_crosses_unless_both_ends_name_it() {
     );
     let far = Host::join(&nats, "[[import]]\nprefixes = ['/c', '/a']\nmethods = ['pub', 'get']");
     near.reach("/c", &far, "/c");
-    let (sender, mut listener, mut plain) = (near.client(), far.listener("/"), nats.client(">"));
+    let (sender, mut listener, mut plain) =
+        (near.bus.client(), far.bus.listener("/"), nats.client(">"));
     let sent = [
         ("del", "/a"),
         ("pub", "/ab"),
@@ -100,9 +101,8 @@ fn three_hosts_that_share_prefixes_hear_each_message_once_and_in_order() {
     let hosts =
         [(); 3].map(|()| Host::join(&nats, &both_ways("'/a', '/a/inner', '/a-z', '/b', '/b'")));
     hosts.iter().for_each(|host| host.await_import(&nats, "/b"));
-    let mut listeners = hosts.each_ref().map(|host| host.listener("/"));
-    let senders =
-        hosts.each_ref().map(|host| host.options().features(Features::BATCH).connect().unwrap());
+    let mut listeners = hosts.each_ref().map(|host| host.bus.listener("/"));
+    let senders = hosts.each_ref().map(|host| host.bus.with(Features::BATCH).connect().unwrap());
     let uris = ["/a", "/b/x", "/a/inner/y", "/b", "/a-z"];
     // An echo or a second copy of the first round would be heard in the second.
     for round in 0..2 {
@@ -124,7 +124,9 @@ fn three_hosts_that_share_prefixes_hear_each_message_once_and_in_order() {
         }
     }
     for host in &hosts {
-        crate::until(|| host.metric("messages_total{direction=\"export\"}") == 2 * EACH as u64);
+        until("it is counted", || {
+            host.metric("messages_total{direction=\"export\"}") == 2 * EACH as u64
+        });
         assert_eq!(host.lost("import", "missing"), 0);
     }
 }
@@ -133,7 +135,7 @@ fn three_hosts_that_share_prefixes_hear_each_message_once_and_in_order() {
 fn a_second_bridge_on_one_bus_is_refused() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &both_ways("'/a'"));
-    let (status, log) = Host::gateway_for(&host.config).wait();
+    let (status, log) = Host::gateway_for(&host.bus).wait();
     assert!(!status.success() && log.contains("would loop"), "{log}");
 }
 
@@ -148,7 +150,7 @@ fn a_mount_point_is_added_on_the_way_out_and_taken_off_on_the_way_in() {
     fleet.reach("/sites/beta/ess", &beta, "/ess");
     alpha.reach("/ess", &fleet, "/sites/alpha/ess");
     let [mut at_alpha, mut at_beta, mut at_fleet] =
-        [&alpha, &beta, &fleet].map(|host| host.listener("/"));
+        [&alpha, &beta, &fleet].map(|host| host.bus.listener("/"));
     send(&at_alpha, "pub", "/ess/soc", "87");
     assert_eq!(next(&mut at_fleet).uri(), b"/sites/alpha/ess/soc");
     send(&at_fleet, "set", "/sites/alpha/ess/kw", "1");
@@ -165,7 +167,7 @@ fn what_a_nats_client_must_not_do_is_dropped_and_costs_nothing_else() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &both_ways("'/'"));
     host.await_import(&nats, "");
-    let (mut plain, mut listener) = (nats.client("none"), host.listener("/"));
+    let (mut plain, mut listener) = (nats.client("none"), host.bus.listener("/"));
     plain.publish("fims.a%2Fb", &[], "");
     plain.publish("fims.allowed", &["Fims-Uri: /forbidden"], "");
     plain.publish("fims.a fims.b.command", &[], "");
@@ -184,7 +186,7 @@ fn what_a_nats_client_must_not_do_is_dropped_and_costs_nothing_else() {
 fn a_message_over_the_payload_limit_is_counted_and_logged() {
     let nats = Nats::start("max_payload: 2000");
     let host = Host::join(&nats, &rule("export", "'/a'"));
-    let (sender, mut plain) = (host.client(), nats.client("fims.>"));
+    let (sender, mut plain) = (host.bus.client(), nats.client("fims.>"));
     // Headers count too, so the limit is somewhere among these.
     (1850..=2001).for_each(|bytes| send(&sender, "set", "/a/\x1b[2J", &"x".repeat(bytes)));
     send(&sender, "pub", "/a/end", "");
@@ -204,8 +206,8 @@ fn a_sealed_frame_crosses_as_it_is_or_not_at_all() {
     let site = Host::join(&nats, &format!("mount = '/sites/alpha'\n{}", both_ways("'/a'")));
     near.reach("/sites", &far, "/sites");
     near.reach("/sites/alpha/a", &site, "/a");
-    let (sender, mut plain) = (near.sealing().connect().unwrap(), nats.client("fims.a.>"));
-    let mut listener = subscribed(&far.sealing(), "/a/x");
+    let (sender, mut plain) = (near.bus.sealing().connect().unwrap(), nats.client("fims.a.>"));
+    let mut listener = subscribed(&far.bus.sealing(), "/a/x");
 
     sender.send(&Message::new("get", "/a/x").replyto("/me")).unwrap();
     send(&sender, "set", "a//x/", "secret");
@@ -215,24 +217,21 @@ fn a_sealed_frame_crosses_as_it_is_or_not_at_all() {
 
     send(&sender, "set", "/sites/alpha/a/x", "");
     site.await_loss("import", "sealed", 1);
-    send(&site.sealing().connect().unwrap(), "set", "/a/x", "");
-    crate::until(|| site.lost("export", "sealed") == 1);
+    send(&site.bus.sealing().connect().unwrap(), "set", "/a/x", "");
+    until("it is counted", || site.lost("export", "sealed") == 1);
 }
 
 #[test]
 fn a_bus_with_the_originals_encryption_is_bridged_in_the_clear() {
-    let (nats, key, mut config) =
-        (Nats::start(""), tempfile::NamedTempFile::new().unwrap(), Config::default());
-    std::fs::write(&key, [b'k'; 31]).unwrap();
-    config.legacy_key_file = Some(key.path().into());
-    let host = Host::start(
+    let nats = Nats::start("");
+    let host = Host::start_with(
         &format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), nats.address),
-        config,
+        |config, folder| config.legacy_key_file = Some(folder.file("legacy", [b'k'; 31])),
     );
-    host.gateway.await_line("opens every body");
-    host.gateway.await_line("is connected to NATS");
-    let (mut local, mut plain) =
-        (subscribed(&host.options().legacy_key_file(key.path()), "/a"), nats.client(">"));
+    let keyed = host.bus.options.clone().legacy_key_file(host.bus.folder.path().join("legacy"));
+    host.gateway.logged("opens every body");
+    host.gateway.logged("is connected to NATS");
+    let (mut local, mut plain) = (subscribed(&keyed, "/a"), nats.client(">"));
     send(&local, "pub", "/a", "out");
     assert_eq!(plain.receive().payload, b"out");
     plain.publish("fims.a", &[], "in");
@@ -241,14 +240,13 @@ fn a_bus_with_the_originals_encryption_is_bridged_in_the_clear() {
 
 #[test]
 fn what_the_access_rules_deny_is_counted() {
-    let (nats, mut config) = (Nats::start(""), Config::default());
-    let rules = tempfile::NamedTempFile::new().unwrap();
+    let nats = Nats::start("");
     let rule = "[[allow]]\neveryone = true\nsubscribe = ['/a', '/_reply']\nsend = ['/a/open']\nstats = true";
-    std::fs::write(&rules, rule).unwrap();
-    config.access = Some(fims_broker::AccessRules::load(rules.path()).unwrap());
-    let host = Host::start(
+    let host = Host::start_with(
         &format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), nats.address),
-        config,
+        |config, folder| {
+            config.access = Some(AccessRules::load(&folder.file("rules", rule)).unwrap())
+        },
     );
     host.await_import(&nats, "/a/open");
     let mut plain = nats.client("none");

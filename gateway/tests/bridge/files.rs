@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use crate::process::program;
+use fims_testkit::Folder;
+
+use crate::program;
 
 const GOOD: &str = "\
 mount = '/sites/alpha'
@@ -15,10 +17,9 @@ methods = ['pub']
 ";
 
 fn check(text: impl AsRef<[u8]>) -> Result<(), String> {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("bridge.toml");
-    std::fs::write(&file, text).unwrap();
-    std::fs::write(folder.path().join("token"), "secret").unwrap();
+    let folder = Folder::default();
+    let file = folder.file("bridge.toml", text);
+    folder.file("token", "secret");
     let output = Command::new(program("fims-gateway"))
         .args(["--check", "--bridge"])
         .arg(file)

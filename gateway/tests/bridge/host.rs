@@ -5,84 +5,61 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
-use fims_broker::{Broker, Config};
-use fims_client::{Client, Message, Options, OwnedFrame, Subscription};
-use tempfile::TempDir;
+use fims_broker::Config;
+use fims_client::{Client, Message, OwnedFrame};
+use fims_testkit::{Bus, Embedded, Folder};
 
 use crate::nats::Nats;
-use crate::process::{Process, program};
-use crate::{PATIENCE, until};
+use crate::{PATIENCE, Process, program, until};
 
 pub struct Host {
     pub gateway: Process,
-    pub broker: Option<Broker>,
-    pub config: Config,
-    folder: TempDir,
+    pub bus: Bus<Embedded>,
     http: String,
 }
 
 impl Host {
     /// `rest` is the file but for its `[nats]` table.
     pub fn join(nats: &Nats, rest: &str) -> Self {
-        let host = Self::start(
-            &format!("{rest}\n[nats]\nservers = ['{}']", nats.address),
-            Config::default(),
-        );
-        host.gateway.await_line("is connected to NATS");
+        let host = Self::start(&format!("{rest}\n[nats]\nservers = ['{}']", nats.address));
+        host.gateway.logged("is connected to NATS");
         host
     }
 
-    /// The folder has the file `key`, which the gateway is given too. A busy machine makes no
-    /// command stale, unless the file says when.
-    pub fn start(file: &str, mut config: Config) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        config.socket = folder.path().join("fims.socket");
-        let broker = Some(Broker::start(&config).unwrap());
-        let patient = if file.contains("stale_after") { "" } else { "stale_after = '1m'\n" };
-        std::fs::write(folder.path().join("bridge.toml"), patient.to_owned() + file).unwrap();
-        std::fs::write(folder.path().join("key"), [b'7'; 64]).unwrap();
-        let gateway = Self::gateway_for(&config);
-        let http = gateway.await_line("listening on http://").replace('/', "");
-        Self { gateway, broker, config, folder, http }
+    /// A busy machine makes no command stale, unless the file says when.
+    pub fn start(file: &str) -> Self {
+        Self::start_with(file, |_, _| {})
     }
 
-    pub fn gateway_for(config: &Config) -> Process {
+    pub fn start_with(file: &str, adjust: impl FnOnce(&mut Config, &Folder)) -> Self {
+        let bus = Bus::start_with(adjust);
+        let limit = if file.contains("stale_after") { "" } else { "stale_after = '1m'\n" };
+        bus.folder.file("bridge.toml", limit.to_owned() + file);
+        let gateway = Self::gateway_for(&bus);
+        let http = gateway.logged_after("listening on http://").replace('/', "");
+        Self { gateway, bus, http }
+    }
+
+    /// It is given the broker's legacy key if there is one, or else the sealing key.
+    pub fn gateway_for(bus: &Bus<Embedded>) -> Process {
         let mut command = Command::new(program("fims-gateway"));
         command.args(["--listen=127.0.0.1:0", "--bridge=bridge.toml", "--socket=fims.socket"]);
-        match &config.legacy_key_file {
+        match &bus.config().legacy_key_file {
             Some(path) => command.arg("--legacy-key-file").arg(path),
-            None => command.arg("--key-file=key"),
+            None => command.arg("--key-file").arg(bus.folder.key_file()),
         };
-        Process::start(command.current_dir(config.socket.parent().unwrap()))
-    }
-
-    pub fn options(&self) -> Options {
-        Options::new("test").socket(&self.config.socket)
-    }
-
-    pub fn sealing(&self) -> Options {
-        self.options().key_file(self.folder.path().join("key"))
-    }
-
-    pub fn client(&self) -> Client {
-        self.options().connect().unwrap()
-    }
-
-    pub fn listener(&self, uri: &str) -> Client {
-        subscribed(&self.options(), uri)
+        Process::start(command.current_dir(bus.folder.path()))
     }
 
     pub fn tool(&self, line: &str) -> Command {
-        let mut words = line.split(' ');
-        let mut command = Command::new(program(words.next().unwrap()));
-        command.args(words).env("FIMS_SOCKET", &self.config.socket);
-        command
+        let words: Vec<_> = line.split(' ').collect();
+        self.bus.command(program(words[0]), &words[1..])
     }
 
     /// Returns when a `pub` below `prefix` has reached `other` below `theirs`. NATS says no other way
     /// that a subscription is live.
     pub fn reach(&self, prefix: &str, other: &Self, theirs: &str) {
-        let (sender, uri) = (self.client(), format!("{prefix}/probe"));
+        let (sender, uri) = (self.bus.client(), format!("{prefix}/probe"));
         other.await_probe(theirs, || sender.send(&Message::new("pub", &uri)).unwrap());
     }
 
@@ -113,23 +90,17 @@ impl Host {
     /// Both counted and logged.
     #[track_caller]
     pub fn await_loss(&self, direction: &str, reason: &str, count: u64) {
-        self.gateway.await_line(&format!("as {reason}, {count} so far"));
+        self.gateway.logged(&format!("as {reason}, {count} so far"));
         assert_eq!(self.lost(direction, reason), count);
     }
 
     fn await_probe(&self, prefix: &str, mut send: impl FnMut()) {
-        let mut listener = self.listener(&format!("{prefix}/probe"));
-        until(|| {
+        let mut listener = self.bus.listener(&format!("{prefix}/probe"));
+        until("a probe has crossed", || {
             send();
             listener.receive(Some(Duration::from_millis(20))).is_ok()
         });
     }
-}
-
-pub fn subscribed(options: &Options, uri: &str) -> Client {
-    let client = options.connect().unwrap();
-    client.subscribe([Subscription::to(uri)]).unwrap();
-    client
 }
 
 /// The next message that is no probe.

@@ -2,36 +2,31 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use fims_broker::Config;
+use fims_testkit::Folder;
 use nkeys::KeyPair;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::both_ways;
 use crate::host::{Host, send};
 use crate::nats::Nats;
 
-struct Secrets(TempDir);
+struct Secrets(Folder);
 
 impl Secrets {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(Folder::default())
     }
 
     /// As an editor on Windows would save it. Gives the path in quotes.
     fn save(&self, name: &str, text: &str) -> String {
-        let path = self.0.path().join(name);
-        std::fs::write(&path, format!("{text}\n").replace('\n', "\r\n")).unwrap();
+        let path = self.0.file(name, format!("{text}\n").replace('\n', "\r\n"));
         format!("{path:?}")
     }
 }
 
 fn start(nats: &Nats, login: &str) -> Host {
-    Host::start(
-        &format!("{}[nats]\nservers = ['{}']\n{login}", both_ways("'/a'"), nats.address),
-        Config::default(),
-    )
+    Host::start(&format!("{}[nats]\nservers = ['{}']\n{login}", both_ways("'/a'"), nats.address))
 }
 
 #[track_caller]
@@ -42,7 +37,7 @@ fn assert_admitted(nats: &Nats, login: &str) {
 #[track_caller]
 fn assert_refused(nats: &Nats, login: &str, why: &str) {
     let host = start(nats, login);
-    let line = host.gateway.await_line("cannot connect to NATS");
+    let line = host.gateway.logged_after("cannot connect to NATS");
     assert!(line.contains(why) && host.metric("connections_total") == 0, "{line}");
 }
 
@@ -50,9 +45,9 @@ fn assert_refused(nats: &Nats, login: &str, why: &str) {
 fn a_token_can_be_mended_without_a_restart() {
     let (secrets, nats) = (Secrets::new(), Nats::start("authorization { token: right }"));
     let host = start(&nats, &format!("token_file = {}", secrets.save("token", "mistaken")));
-    host.gateway.await_line("authorization violation");
+    host.gateway.logged("authorization violation");
     secrets.save("token", "\u{feff}right");
-    host.gateway.await_line("is connected to NATS");
+    host.gateway.logged("is connected to NATS");
     assert!(!host.gateway.log().contains("mistaken"));
 }
 
@@ -66,7 +61,7 @@ fn a_password_admits_and_what_its_permissions_deny_is_counted() {
     assert_refused(&nats, &login("wrong"), "authorization violation");
     let [near, far] = [(); 2].map(|()| login("right")).map(|login| start(&nats, &login));
     near.reach("/a", &far, "/a");
-    send(&near.client(), "set", "/a/shut", "");
+    send(&near.bus.client(), "set", "/a/shut", "");
     near.await_loss("export", "denied", 1);
 }
 

@@ -7,22 +7,17 @@ mod logins;
 mod manual;
 mod nats;
 mod outages;
-mod process;
 mod requests;
 
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+use fims_testkit::{PATIENCE, Process, subscribed, until};
 
-/// For states that nothing announces.
-#[track_caller]
-fn until(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE, "it never came to pass");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+/// One of this workspace's programs.
+fn program(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_fims-gateway")).with_file_name(name);
+    assert!(path.exists(), "{name} is not built; run scripts/test");
+    path
 }
 
 /// One rule, for the usual methods.

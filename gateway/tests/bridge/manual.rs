@@ -4,10 +4,10 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use fims_testkit::Folder;
 use rustix::process::{Signal, kill_process_group};
 
-use crate::process::{Process, program};
-use crate::until;
+use crate::{Process, program, until};
 
 struct Shell(Process);
 
@@ -19,7 +19,7 @@ impl Drop for Shell {
 
 #[test]
 fn the_two_host_example_works() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::default();
     let port = TcpListener::bind("127.0.9.3:0").unwrap().local_addr().unwrap().port();
     let page =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/multi-host.md"))
@@ -39,7 +39,7 @@ fn the_two_host_example_works() {
         );
         command
             .args(["-ec", script])
-            .current_dir(&folder)
+            .current_dir(folder.path())
             .env("PATH", path)
             .env("FLEET", "127.0.9.3");
         command.env("FIMS_SOCKET", folder.path().join("fleet.socket")).process_group(0);
@@ -47,8 +47,8 @@ fn the_two_host_example_works() {
     };
     let _hosts = [blocks[0], blocks[1]].map(|block| {
         let host = Shell(Process::start(&mut shell(block)));
-        host.0.await_line("is connected to NATS");
+        host.0.logged("is connected to NATS");
         host
     });
-    until(|| shell(blocks[2]).output().unwrap().stdout == b"87\n");
+    until("the reply comes", || shell(blocks[2]).output().unwrap().stdout == b"87\n");
 }

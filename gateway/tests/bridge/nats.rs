@@ -5,15 +5,14 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
-use tempfile::TempDir;
+use fims_testkit::Folder;
 
-use crate::PATIENCE;
-use crate::process::Process;
+use crate::{PATIENCE, Process};
 
 pub struct Nats {
     pub process: Process,
     pub address: String,
-    _folder: TempDir,
+    _folder: Folder,
 }
 
 impl Nats {
@@ -22,13 +21,13 @@ impl Nats {
     }
 
     pub fn start_at(address: &str, settings: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("conf"), format!("listen: \"{address}\"\n{settings}\n"))
-            .unwrap();
-        let process =
-            Process::start(Command::new("nats-server").args(["-c", "conf"]).current_dir(&folder));
-        let address = process.await_line("Listening for client connections on ");
-        process.await_line("Server is ready");
+        let folder = Folder::default();
+        folder.file("conf", format!("listen: \"{address}\"\n{settings}\n"));
+        let process = Process::start(
+            Command::new("nats-server").args(["-c", "conf"]).current_dir(folder.path()),
+        );
+        let address = process.logged_after("Listening for client connections on ");
+        process.logged("Server is ready");
         Self { process, address, _folder: folder }
     }
 

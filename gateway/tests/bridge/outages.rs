@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use fims_broker::{Broker, Config};
 use fims_client::{Error, Features, Message};
 use rustix::process::Signal;
 
@@ -19,7 +18,7 @@ fn cluster() -> Vec<Nats> {
         let cluster =
             format!("name: test, listen: \"127.0.0.1:-1\", routes: [{}]", routes.join(","));
         let node = Nats::start(&format!("server_name: {name}\ncluster {{ {cluster} }}"));
-        let address = node.process.await_line("Listening for route connections on ");
+        let address = node.process.logged_after("Listening for route connections on ");
         routes.push(format!("\"nats://{address}\""));
         node
     };
@@ -35,8 +34,8 @@ fn killing_the_node_in_use_loses_only_what_is_counted() {
         let [near, far] = &hosts;
         near.reach("/a", far, "/a");
         hosts.iter().for_each(|host| host.await_import(&nodes[2], "/a"));
-        let mut listener = far.listener("/a/count");
-        let (sender, mut sent, mut heard) = (near.client(), 0, Vec::new());
+        let mut listener = far.bus.listener("/a/count");
+        let (sender, mut sent, mut heard) = (near.bus.client(), 0, Vec::new());
         let mut send_one = |patience| {
             sent += 1;
             send(&sender, "set", "/a/count", &sent.to_string());
@@ -52,9 +51,9 @@ fn killing_the_node_in_use_loses_only_what_is_counted() {
         // These are certain to die with the node.
         nodes[victim].process.signal(Signal::STOP);
         assert!((0..50).all(|_| !send_one(Duration::ZERO)));
-        until(|| near.metric("messages_total{direction=\"export\"}") > 50);
+        until("they are counted", || near.metric("messages_total{direction=\"export\"}") > 50);
         nodes[victim].process.signal(Signal::KILL);
-        until(|| send_one(Duration::from_millis(50)));
+        until("one crosses again", || send_one(Duration::from_millis(50)));
         assert!((0..100).all(|_| send_one(PATIENCE)));
 
         assert!(heard.is_sorted_by(|a, b| a < b), "{heard:?}");
@@ -73,10 +72,11 @@ fn while_nats_is_away_the_bus_runs_and_nothing_is_kept_for_later() {
     let nats = Nats::start_at("127.0.9.1:-1", "");
     let [near, far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/a'")));
     near.reach("/a", &far, "/a");
-    let (sender, mut local, mut remote) = (near.client(), near.listener("/a"), far.listener("/a"));
+    let (sender, mut local, mut remote) =
+        (near.bus.client(), near.bus.listener("/a"), far.bus.listener("/a"));
     let address = nats.address.clone();
     drop(nats);
-    near.gateway.await_line("cannot connect to NATS");
+    near.gateway.logged("cannot connect to NATS");
     assert_eq!(near.metric("connected"), 0);
     for _ in 0..100 {
         send(&sender, "set", "/a", "old");
@@ -96,16 +96,16 @@ fn a_hung_server_holds_nobody_up_and_what_waited_for_it_never_leaves() {
     let nats = Nats::start_at("127.0.9.2:-1", "");
     let near = Host::join(&nats, &rule("export", "'/a'"));
     nats.process.signal(Signal::STOP);
-    let sender = near.options().features(Features::LOSSLESS).connect().unwrap();
+    let sender = near.bus.with(Features::LOSSLESS).connect().unwrap();
     (0..1000).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
     // What is not exported is not lost either.
     (0..200).for_each(|_| send(&sender, "del", "/a", &"x".repeat(64 << 10)));
     (0..200).for_each(|_| send(&sender, "set", "/_reply/local", &"x".repeat(64 << 10)));
     sender.flush().unwrap();
-    near.gateway.await_line("as queue_full");
-    near.gateway.await_line("has lost NATS");
+    near.gateway.logged("as queue_full");
+    near.gateway.logged("has lost NATS");
     let exported = || near.metric("messages_total{direction=\"export\"}");
-    until(|| {
+    until("they are counted", || {
         exported() + near.lost("export", "queue_full") + near.lost("export", "nats_away") == 1000
     });
 
@@ -115,10 +115,10 @@ fn a_hung_server_holds_nobody_up_and_what_waited_for_it_never_leaves() {
     let nats = Nats::start_at(&address, "");
     let mut plain = nats.client(">");
     near.gateway.signal(Signal::CONT);
-    until(|| near.metric("connected") == 1);
+    until("it is connected", || near.metric("connected") == 1);
     send(&sender, "pub", "/a", "new");
     assert_eq!(plain.receive().payload, b"new");
-    until(|| exported() == before + 1);
+    until("they are counted", || exported() == before + 1);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_command_that_was_held_up_anywhere_is_dropped_and_a_value_is_not() {
             .map(|()| Host::join(&nats, &format!("stale_after = '1s'\n{}", both_ways("'/a'"))));
         near.reach("/a", &far, "/a");
         let (sender, mut listener, mut plain) =
-            (near.client(), far.listener("/a"), nats.client("none"));
+            (near.bus.client(), far.bus.listener("/a"), nats.client("none"));
         let held_up = [&near.gateway, &nats.process, &far.gateway][place];
         held_up.signal(Signal::STOP);
         for method in ["set", "pub"] {
@@ -154,7 +154,7 @@ fn clocks_that_differ_are_named_and_can_be_left_out() {
     let hosts = ["", "clocks_agree = false\n"]
         .map(|line| Host::join(&nats, &(line.to_owned() + &rule("import", "'/a'"))));
     hosts.iter().for_each(|host| host.await_import(&nats, "/a"));
-    let [mut trusting, mut wary] = hosts.each_ref().map(|host| host.listener("/a"));
+    let [mut trusting, mut wary] = hosts.each_ref().map(|host| host.bus.listener("/a"));
     let mut plain = nats.client("none");
     plain.publish("fims.a", &["Fims-Method: set", "Fims-Stamp: 1-1-1-0"], "behind");
     plain.publish(
@@ -163,8 +163,8 @@ fn clocks_that_differ_are_named_and_can_be_left_out() {
         "ahead",
     );
     assert_eq!([next(&mut trusting).body(), next(&mut wary).body()], [&b"ahead"[..], b"behind"]);
-    hosts[0].gateway.await_line("clocks differ");
-    hosts[0].gateway.await_line("ms ahead");
+    hosts[0].gateway.logged("clocks differ");
+    hosts[0].gateway.logged("ms ahead");
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn headers_that_the_library_cannot_read_cost_only_a_reconnection() {
     host.await_import(&nats, "/a");
     let mut plain = nats.client("none");
     plain.publish("fims.a", &["no colon"], "");
-    host.gateway.await_line("has lost NATS");
+    host.gateway.logged("has lost NATS");
     host.await_import(&nats, "/a");
 }
 
@@ -183,11 +183,11 @@ fn the_bridge_outlasts_its_broker() {
     let nats = Nats::start("");
     let [near, mut far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/a'")));
     near.reach("/a", &far, "/a");
-    far.broker = None;
-    far.gateway.await_line("has lost the broker");
-    send(&near.client(), "set", "/a/old", "");
-    far.gateway.await_line("the last was for /a/old");
-    far.broker = Some(Broker::start(&far.config).unwrap());
+    far.bus.stop();
+    far.gateway.logged("has lost the broker");
+    send(&near.bus.client(), "set", "/a/old", "");
+    far.gateway.logged("the last was for /a/old");
+    far.bus.start_again();
     near.reach("/a", &far, "/a");
     far.reach("/a", &near, "/a");
     assert!(far.gateway.log().contains("as bus_away"));
@@ -197,7 +197,7 @@ fn the_bridge_outlasts_its_broker() {
 fn a_gateway_that_is_stopped_passes_on_what_it_has() {
     let nats = Nats::start("");
     let (mut host, mut plain) = (Host::join(&nats, &rule("export", "'/a'")), nats.client(">"));
-    let sender = host.client();
+    let sender = host.bus.client();
     host.gateway.signal(Signal::STOP);
     (0..5000).for_each(|number| send(&sender, "pub", "/a", &number.to_string()));
     sender.flush().unwrap();
@@ -212,7 +212,7 @@ fn a_gateway_that_is_stopped_passes_on_what_it_has() {
 fn a_gateway_that_is_woken_only_to_stop_passes_no_stale_command() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &format!("stale_after = '1s'\n{}", rule("export", "'/a'")));
-    let (sender, mut plain) = (host.client(), nats.client(">"));
+    let (sender, mut plain) = (host.bus.client(), nats.client(">"));
     host.gateway.signal(Signal::STOP);
     (0..5000).for_each(|_| send(&sender, "set", "/a", "old"));
     send(&sender, "pub", "/a", "value");
@@ -220,7 +220,7 @@ fn a_gateway_that_is_woken_only_to_stop_passes_no_stale_command() {
     host.gateway.signal(Signal::TERM);
     host.gateway.signal(Signal::CONT);
     assert_eq!(plain.receive().payload, b"value");
-    host.gateway.await_line("exported 1, imported 0 and lost 5000");
+    host.gateway.logged("exported 1, imported 0 and lost 5000");
 }
 
 #[test]
@@ -228,8 +228,8 @@ fn a_gateway_starts_and_stops_without_nats() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let file =
         format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), silent.local_addr().unwrap());
-    let mut host = Host::start(&file, Config::default());
-    let outcome = host.client().request(&Message::new("get", "/a"), Duration::from_millis(10));
+    let mut host = Host::start(&file);
+    let outcome = host.bus.client().request(&Message::new("get", "/a"), Duration::from_millis(10));
     assert!(matches!(outcome, Err(Error::TimedOut)));
     host.await_loss("export", "nats_away", 1);
     host.gateway.signal(Signal::TERM);

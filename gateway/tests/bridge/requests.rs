@@ -3,10 +3,9 @@
 use fims_client::Message;
 use rustix::process::Signal;
 
-use crate::host::{Host, next, send, subscribed};
+use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::process::Process;
-use crate::{PATIENCE, both_ways, rule, until};
+use crate::{PATIENCE, Process, both_ways, rule, subscribed, until};
 
 fn three_hosts(nats: &Nats) -> [Host; 3] {
     let hosts = [(); 3].map(|()| Host::join(nats, &both_ways("'/site'")));
@@ -20,8 +19,7 @@ fn fims_send_gets_its_reply_from_fims_echo_on_any_other_host() {
     let hosts = three_hosts(&nats);
     let _echoes = [0, 1, 2].map(|index| {
         let echo = Process::start(&mut hosts[index].tool(&format!("fims_echo -u /site/{index}")));
-        let clients = || hosts[index].broker.as_ref().unwrap().stats().clients;
-        until(|| clients().iter().any(|one| one.name == "fims_echo" && one.subscriptions > 0));
+        hosts[index].bus.wait_until_subscribed(echo.pid().as_raw_pid().unsigned_abs());
         echo
     });
     for (from, to) in [(0, 1), (1, 0), (2, 0), (1, 2)] {
@@ -36,8 +34,8 @@ fn fims_send_gets_its_reply_from_fims_echo_on_any_other_host() {
 fn two_hosts_use_one_replyto_at_once() {
     let nats = Nats::start("");
     let [first, second, server] = three_hosts(&nats);
-    let mut responder = server.listener("/site/soc");
-    let mut callers = [&first, &second].map(|host| host.listener("/me"));
+    let mut responder = server.bus.listener("/site/soc");
+    let mut callers = [&first, &second].map(|host| host.bus.listener("/me"));
     for (caller, name) in callers.iter().zip(["first", "second"]) {
         caller.send(&Message::new("get", "/site/soc").replyto("/me").username(name)).unwrap();
     }
@@ -61,8 +59,9 @@ fn two_hosts_use_one_replyto_at_once() {
 fn a_sealed_request_is_answered_across_hosts() {
     let nats = Nats::start("");
     let [near, _bystander, far] = three_hosts(&nats);
-    let (mut responder, mut plain) = (subscribed(&far.sealing(), "/site/soc"), nats.client(">"));
-    let caller = near.sealing().connect().unwrap();
+    let (mut responder, mut plain) =
+        (subscribed(&far.bus.sealing(), "/site/soc"), nats.client(">"));
+    let caller = near.bus.sealing().connect().unwrap();
     let pending =
         caller.start_request(&Message::new("get", "/site/soc").body("question"), PATIENCE).unwrap();
     let request = responder.receive(Some(PATIENCE)).unwrap();
@@ -78,9 +77,9 @@ fn a_sealed_request_is_answered_across_hosts() {
 fn a_sealed_replyto_that_another_host_awaits_is_not_shared() {
     let nats = Nats::start("");
     let [first, second, server] = three_hosts(&nats);
-    let mut responder = subscribed(&server.sealing(), "/site/soc");
+    let mut responder = subscribed(&server.bus.sealing(), "/site/soc");
     let [mut first, second] =
-        [&first, &second].map(|host| subscribed(&host.sealing(), "/_reply/me"));
+        [&first, &second].map(|host| subscribed(&host.bus.sealing(), "/_reply/me"));
     let request = Message::new("get", "/site/soc").replyto("/_reply/me");
     first.send(&request).unwrap();
     let heard = next(&mut responder);
@@ -94,7 +93,7 @@ fn a_sealed_replyto_that_another_host_awaits_is_not_shared() {
 fn plain_nats_clients_ask_and_answer_through_a_mount_point() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &format!("mount = '/alpha'\n{}", both_ways("'/site'")));
-    let (mut local, mut plain) = (host.listener("/site"), nats.client("fims.alpha.site.price"));
+    let (mut local, mut plain) = (host.bus.listener("/site"), nats.client("fims.alpha.site.price"));
     let pending = local.start_request(&Message::new("get", "/site/price"), PATIENCE).unwrap();
     // It replies with the request's headers, as some clients do.
     let request = plain.receive();
@@ -119,7 +118,7 @@ fn plain_nats_clients_ask_and_answer_through_a_mount_point() {
 fn local_replies_stay_local_even_if_everything_is_exported() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &rule("export", "'/'"));
-    let (sender, mut plain) = (host.client(), nats.client(">"));
+    let (sender, mut plain) = (host.bus.client(), nats.client(">"));
     send(&sender, "set", "/_reply/somebody/1", "private");
     send(&sender, "set", "/end", "");
     assert_eq!(plain.receive().subject, "fims.end");
@@ -132,10 +131,10 @@ fn routes_expire_and_late_replies_are_counted() {
         .map(|()| Host::join(&nats, &format!("reply_timeout = '50ms'\n{}", both_ways("'/a'"))));
     near.reach("/a", &far, "/a");
     let (caller, mut responder, mut plain) =
-        (near.client(), far.listener("/a"), nats.client("fims.a"));
+        (near.bus.client(), far.bus.listener("/a"), nats.client("fims.a"));
     caller.send(&Message::new("get", "/a").replyto("/me")).unwrap();
     let request = next(&mut responder);
-    until(|| [near.unanswered("export"), far.unanswered("import")] == [1, 1]);
+    until("it is counted", || [near.unanswered("export"), far.unanswered("import")] == [1, 1]);
     responder.send(&Message::reply_to(&request.frame()).unwrap()).unwrap();
     far.await_loss("export", "late_reply", 1);
     let inbox = plain.receive().reply;
@@ -147,8 +146,8 @@ fn routes_expire_and_late_replies_are_counted() {
 fn a_request_that_nobody_imports_is_counted_but_not_as_lost() {
     let nats = Nats::start("");
     let mut host = Host::join(&nats, &rule("export", "'/a'"));
-    host.client().send(&Message::new("get", "/a").replyto("/me")).unwrap();
-    until(|| host.unanswered("export") == 1);
+    host.bus.client().send(&Message::new("get", "/a").replyto("/me")).unwrap();
+    until("it is counted", || host.unanswered("export") == 1);
     host.gateway.signal(Signal::TERM);
     assert!(host.gateway.wait().1.contains("exported 1, imported 0 and lost 0"));
 }

@@ -4,8 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use fims_client::flow::Transport;
+use fims_testkit::{Bus, until};
 
-use crate::{PATIENCE, Site, TOKEN};
+use crate::{PATIENCE, Site, TOKEN, start_gateway};
 
 /// Gives the head of the response, and the connection.
 fn ask(site: &Site, request: &str) -> (String, TcpStream) {
@@ -73,7 +74,7 @@ async fn a_token_is_taken_as_a_header_or_a_subprotocol() {
             .await
             .is_ok()
     );
-    assert!(!site.log.contains(TOKEN) && !site.log.contains("no token"));
+    assert!(!site.gateway.log().contains(TOKEN) && !site.gateway.log().contains("no token"));
 }
 
 #[test]
@@ -89,9 +90,9 @@ fn unsafe_or_unusable_settings_stop_it_from_starting() {
         ("--socket absent", "cannot connect to absent"),
     ];
     for (flags, cause) in cases {
-        let mut site = Site::try_start(flags);
-        assert!(site.log.contains(cause), "{}", site.log);
-        assert!(!site.gateway.take().unwrap().wait().unwrap().success());
+        let (status, log) = start_gateway(&Bus::start(), flags).wait();
+        assert!(log.contains(cause), "{log}");
+        assert!(!status.success());
     }
 }
 
@@ -101,10 +102,7 @@ fn peers_are_limited_and_a_place_comes_free_again() {
     let (_, first) = upgrade(&site, "localhost", "");
     assert_eq!(code(&site, "localhost", ""), "503");
     drop(first);
-    let started = std::time::Instant::now();
-    while code(&site, "localhost", "") != "101" {
-        assert!(started.elapsed() < PATIENCE);
-    }
+    until("the place is free", || code(&site, "localhost", "") == "101");
 }
 
 #[test]
@@ -130,7 +128,7 @@ fn fetch(site: &Site, path: &str, headers: &str) -> String {
 #[test]
 fn metrics_count_the_bus_and_keep_names_as_text() {
     let site = Site::start("");
-    let client = fims_client::Options::new("a\"b\n").socket(&site.config.socket).connect().unwrap();
+    let client = fims_client::Options::new("a\"b\n").socket(&site.bus.socket).connect().unwrap();
     client.send(&fims_client::Message::new("pub", "/a")).unwrap();
     client.flush().unwrap();
     let metrics = fetch(&site, "/metrics", "Host: localhost");
@@ -156,11 +154,8 @@ fn metrics_count_the_bus_and_keep_names_as_text() {
 fn health_follows_the_broker_and_needs_no_token() {
     let mut site = Site::start("--token-file token");
     assert!(fetch(&site, "/health", "Host: site").contains(" 200 "));
-    site.broker = None;
+    site.bus.stop();
     assert!(fetch(&site, "/health", "Host: site").contains(" 503 "));
-    site.broker = fims_broker::Broker::start(&site.config).ok();
-    let started = std::time::Instant::now();
-    while !fetch(&site, "/health", "Host: site").contains(" 200 ") {
-        assert!(started.elapsed() < PATIENCE);
-    }
+    site.bus.start_again();
+    until("it is healthy", || fetch(&site, "/health", "Host: site").contains(" 200 "));
 }

@@ -9,74 +9,35 @@ mod generated;
 mod messaging;
 mod peer;
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
-
-use fims_broker::{Broker, Config};
-use fims_client::Options;
 use fims_client::asynchronous::Client;
-use tempfile::TempDir;
-
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+use fims_testkit::{Bus, Embedded, PATIENCE, Process};
 
 const TOKEN: &str = "0123456789abcdef/+=";
 
 struct Site {
-    broker: Option<Broker>,
-    config: Config,
-    folder: TempDir,
-    gateway: Option<Child>,
+    gateway: Process,
+    bus: Bus<Embedded>,
     address: String,
-    /// Up to the line that says where it listens.
-    log: String,
 }
 
 impl Site {
-    /// The folder has the files `key` and `token`.
-    fn try_start(flags: &str) -> Self {
-        let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
-        config.socket = folder.path().join("fims.socket");
-        let broker = Broker::start(&config).ok();
-        std::fs::write(folder.path().join("key"), [b'7'; 64]).unwrap();
-        std::fs::write(folder.path().join("token"), format!("\u{feff}{TOKEN}\r\n")).unwrap();
-        let mut gateway = Command::new(env!("CARGO_BIN_EXE_fims-gateway"))
-            .args(flags.split_whitespace())
-            .args((!flags.contains("--listen")).then_some("--listen=127.0.0.1:0"))
-            .env("FIMS_SOCKET", &config.socket)
-            .current_dir(&folder)
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let (mut log, mut errors) = (String::new(), BufReader::new(gateway.stderr.take().unwrap()));
-        while errors.read_line(&mut log).unwrap() > 0 && !log.contains("listening on") {}
-        std::thread::spawn(move || std::io::copy(&mut errors, &mut std::io::sink()));
-        let address =
-            log.split_once("listening on http://").unwrap_or_default().1.replace("/\n", "");
-        Self { broker, config, folder, gateway: Some(gateway), address, log }
-    }
-
     fn start(flags: &str) -> Self {
-        let site = Self::try_start(flags);
-        assert!(!site.address.is_empty(), "{}", site.log);
-        site
-    }
-
-    fn options(&self) -> Options {
-        Options::new("test").socket(&self.config.socket)
+        let bus = Bus::start();
+        let gateway = start_gateway(&bus, flags);
+        let address = gateway.logged_after("listening on http://").replace('/', "");
+        Self { gateway, bus, address }
     }
 
     async fn client(&self) -> Client {
-        Client::connect(&self.options()).await.unwrap()
+        Client::connect(&self.bus.options).await.unwrap()
     }
 }
 
-impl Drop for Site {
-    fn drop(&mut self) {
-        if let Some(mut gateway) = self.gateway.take() {
-            let _ = gateway.kill();
-            let _ = gateway.wait();
-        }
-    }
+/// Its folder has the files `key` and `token`.
+fn start_gateway(bus: &Bus<Embedded>, flags: &str) -> Process {
+    bus.folder.key_file();
+    bus.folder.file("token", format!("\u{feff}{TOKEN}\r\n"));
+    let mut arguments: Vec<_> = flags.split_whitespace().collect();
+    arguments.extend((!flags.contains("--listen")).then_some("--listen=127.0.0.1:0"));
+    Process::start(&mut bus.command(env!("CARGO_BIN_EXE_fims-gateway"), &arguments))
 }

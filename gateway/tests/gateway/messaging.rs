@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use fims_broker::Broker;
 use fims_client::asynchronous::Client;
 use fims_client::flow::{Flow, Outgoing, Status, Transport};
 use fims_client::{Features, Message};
@@ -102,11 +101,10 @@ async fn a_peer_answers_only_for_writable_uris_and_cannot_redirect_its_answer() 
 async fn with_a_key_it_opens_and_seals_for_its_peers_and_says_so() {
     let site = Site::start("--key-file key --writable /");
     assert!(
-        site.log.contains("opens bodies for every peer")
-            && !Site::start("").log.contains("opens bodies")
+        site.gateway.log().contains("opens bodies for every peer")
+            && !Site::start("").gateway.log().contains("opens bodies")
     );
-    let keyed =
-        Client::connect(&site.options().key_file(site.folder.path().join("key"))).await.unwrap();
+    let keyed = Client::connect(&site.bus.sealing()).await.unwrap();
     let (peer, mut heard) = (site.peer(&["/a"]).await, keyed.subscribe("/b").await.unwrap());
     publish(&site.client().await, "pub", "/a", "plain").await;
     publish(&keyed, "pub", "/a", "secret").await;
@@ -129,13 +127,13 @@ async fn a_peer_that_does_not_read_costs_the_bus_nothing_and_is_told_its_loss() 
     peer.subscribe(&["/a"]).await.unwrap();
     open.send_replace(false);
 
-    let client = Client::connect(&site.options().features(Features::LOSSLESS)).await.unwrap();
+    let client = Client::connect(&site.bus.with(Features::LOSSLESS)).await.unwrap();
     let body = "x".repeat(100_000);
     for number in 0..1000 {
         publish(&client, if number == 500 { "set" } else { "pub" }, "/a", &body).await;
     }
     publish(&client, "pub", "/a", "last").await;
-    assert_eq!(site.broker.as_ref().unwrap().stats().outbound.shed.total(), 0);
+    assert_eq!(site.bus.broker().stats().outbound.shed.total(), 0);
 
     open.send_replace(true);
     let (mut heard, mut shed, mut commands) = (0, 0, 0);
@@ -190,10 +188,10 @@ async fn nonsense_costs_only_itself_and_an_oversized_buffer_only_its_sender() {
 async fn a_peer_is_told_of_the_brokers_restart_and_stays_subscribed() {
     let mut site = Site::start("");
     let peer = site.peer(&["/a"]).await;
-    site.broker = None;
+    site.bus.stop();
     assert!(peer.text().await.contains("closed the connection"));
     assert_eq!(peer.status_of(["get", "/a", ""]).await, Status::Failed);
-    site.broker = Broker::start(&site.config).ok();
+    site.bus.start_again();
     assert!(peer.text().await.contains("the connection is back"));
     publish(&site.client().await, "pub", "/a", "1").await;
     assert_eq!(peer.text().await, "pub /a 1");

@@ -10,7 +10,7 @@ use crate::*;
 fn send_reads_its_arguments_as_getopt_does() {
     let bus = Bus::start();
     let mut listener = bus.listener("/");
-    std::fs::write(bus.folder.path().join("body"), b"from\0file\n").unwrap();
+    bus.folder.file("body", b"from\0file\n");
     let cases: [(&[&str], [&str; 4]); 7] = [
         (&["-m", "set", "-u", "/a", "1"], ["set", "/a", "", "1"]),
         (&["2", "-mset", "-u/a", "-nops"], ["set", "/a", "ops", "2"]),
@@ -36,7 +36,7 @@ fn send_reads_its_arguments_as_getopt_does() {
 
 #[test]
 fn send_fails_with_the_cause_and_sends_nothing() {
-    let bus = Bus::start();
+    let mut bus = Bus::start();
     let long = "x".repeat(256);
     let cases: [(&[&str], &str); 8] = [
         (&["-u", "/a"], "-m METHOD is required"),
@@ -55,7 +55,7 @@ fn send_fails_with_the_cause_and_sends_nothing() {
             "{arguments:?}: {errors}"
         );
     }
-    let inbound = bus.broker.stop().unwrap().inbound;
+    let inbound = bus.stop().inbound;
     assert_eq!(inbound.received, inbound.control);
 }
 

@@ -7,9 +7,12 @@ use crate::*;
 const LEGACY_KEY: &str = "example-key-for-tests-0123456789-ignored-tail\n";
 const ASK: [&str; 7] = ["-m", "get", "-u", "/a", "-r", "/me", "87"];
 
+fn bus_with_legacy_key(key: &str) -> Bus {
+    Bus::start_with(|config, folder| config.legacy_key_file = Some(folder.file("legacy", key)))
+}
+
 fn write_key(bus: &Bus, name: &str, mode: u32) {
-    let path = bus.folder.path().join(name);
-    std::fs::write(&path, "5F".repeat(32) + "\r\n").unwrap();
+    let path = bus.folder.file(name, "5F".repeat(32) + "\r\n");
     std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
 }
 
@@ -42,13 +45,13 @@ fn the_key_file_variable_turns_sealing_on_in_every_tool() {
 
 #[test]
 fn the_legacy_key_file_variable_works_in_every_tool() {
-    let bus = Bus::with_legacy_key(Some(LEGACY_KEY));
+    let bus = bus_with_legacy_key(LEGACY_KEY);
     assert_all_three_work(&bus, "FIMS_LEGACY_KEY_FILE", "legacy", "does not decrypt");
 }
 
 #[test]
 fn doubtful_keys_are_warned_about_and_unusable_ones_exit_1() {
-    let bus = Bus::with_legacy_key(Some("short"));
+    let bus = bus_with_legacy_key("short");
     write_key(&bus, "open", 0o644);
     let cases: [(&[&str], i32, &str); 5] = [
         (&["--key-file", "open"], 0, "warning: every user can read the key file open"),
@@ -65,7 +68,7 @@ fn doubtful_keys_are_warned_about_and_unusable_ones_exit_1() {
 
 #[test]
 fn the_originals_key_file_is_used_if_it_exists_unless_turned_off() {
-    let bus = Bus::with_legacy_key(Some(LEGACY_KEY));
+    let bus = bus_with_legacy_key(LEGACY_KEY);
     // In a mount namespace, so that the host's own file system is untouched.
     let with_original_file = |arguments: &[&str]| {
         let script = "mount -t tmpfs none /usr/local/etc && mkdir /usr/local/etc/config && \

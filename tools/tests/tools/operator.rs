@@ -17,7 +17,7 @@ fn json(bus: &Bus, arguments: &[&str]) -> Value {
 fn send_takes_its_body_from_a_word_a_file_or_standard_input() {
     let bus = Bus::start();
     let mut listener = bus.listener("/a");
-    std::fs::write(bus.folder.path().join("body"), b"\xff\0").unwrap();
+    bus.folder.file("body", b"\xff\0");
     assert_eq!(bus.run(FIMS, &["send", "set", "/a", "-5"]), printed(""));
     assert_eq!(bus.run(FIMS, &["send", "set", "/a", "-f", "body"]), printed(""));
     let mut child =
@@ -107,7 +107,7 @@ fn stats_lists_clients_and_the_requests_that_nobody_received() {
 
     (0..100).for_each(|number| client.send(&Message::new("get", &format!("/{number}"))).unwrap());
     client.flush().unwrap();
-    assert_eq!(bus.broker.stats().unheard.len(), 20);
+    assert_eq!(bus.broker().stats().unheard.len(), 20);
 }
 
 #[test]

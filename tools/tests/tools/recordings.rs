@@ -46,7 +46,7 @@ Timestamp:    2024-05-15 09:41:10.738965
 "#;
 
 fn dry_run(bus: &Bus, contents: impl AsRef<[u8]>) -> (i32, String, String) {
-    std::fs::write(bus.folder.path().join("input"), contents).unwrap();
+    bus.folder.file("input", contents);
     bus.run(FIMS, &["replay", "input", "--dry-run", "--json"])
 }
 
@@ -74,10 +74,7 @@ fn a_recording_replays_byte_for_byte() {
             .split(|&byte| byte == b'\n')
             .count()
     };
-    let started = Instant::now();
-    while lines() < 6 {
-        assert!(started.elapsed() < PATIENCE, "it does not write while the bus is quiet");
-    }
+    until("it writes while the bus is quiet", || lines() >= 6);
     kill_process(Pid::from_child(&recorder), Signal::INT).unwrap();
     assert_eq!(finish(recorder), (0, String::new(), "fims: messages recorded: 4\n".into()));
 
@@ -89,14 +86,15 @@ fn a_recording_replays_byte_for_byte() {
 #[test]
 fn a_replay_keeps_the_timing_and_a_dry_run_sends_nothing() {
     let bus = Bus::start();
-    std::fs::write(bus.folder.path().join("file"), RECORDING).unwrap();
+    bus.folder.file("file", RECORDING);
     let plan = bus.run(FIMS, &["replay", "file", "--dry-run", "--speed=2"]).1;
     assert_eq!(plan.lines().last(), Some("  0.150000 get /a from fims_send as root replyto /me"));
-    assert_eq!(bus.broker.stats().inbound.received, 0);
+    assert_eq!(bus.broker().stats().inbound.received, 0);
     let started = Instant::now();
     assert_eq!(bus.run(FIMS, &["replay", "file"]), printed(""));
     assert!(
-        started.elapsed() >= Duration::from_millis(300) && bus.broker.stats().inbound.unrouted == 3
+        started.elapsed() >= Duration::from_millis(300)
+            && bus.broker().stats().inbound.unrouted == 3
     );
 }
 
@@ -134,7 +132,7 @@ fn what_fims_listen_prints_can_be_replayed() {
     for body in ["  padded ", "a\r\nb\r", "Timestamp: never\nMethod: x\nBody: y"] {
         bus.run(SEND, &["-mset", "-u/a", "-nops", body]);
     }
-    std::fs::write(bus.folder.path().join("log"), finish(listen).1).unwrap();
+    bus.folder.file("log", finish(listen).1);
     let originals = received(&mut listener, 3);
     assert_eq!(bus.run(FIMS, &["replay", "log", "--speed=max"]), printed(""));
     assert_eq!(received(&mut listener, 3), originals);
@@ -204,5 +202,5 @@ fn a_gigabyte_replays_in_constant_memory() {
     drop(input);
     assert_eq!(finish(replay), printed(""));
     assert!(peak_kib.parse::<u32>().unwrap() < 20_000, "{peak_kib} KiB");
-    assert_eq!(bus.broker.stats().inbound.unrouted, 100_000);
+    assert_eq!(bus.broker().stats().inbound.unrouted, 100_000);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 
-use fims_broker::{Broker, Config};
+use fims_testkit::Bus;
 use rustix::process::{Signal, geteuid};
 
 use super::channel::{End, Relay};
@@ -236,16 +236,13 @@ fn only_the_brokers_user_or_root_may_take_over() {
 
 #[test]
 fn a_broker_without_takeovers_is_left_alone() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut config = Config::default();
-    (config.socket, config.workers) = (folder.path().join("fims.socket"), 1);
-    let _embedded = Broker::start(&config).unwrap();
+    let embedded = Bus::start_with(|config, _| config.workers = 1);
     for flag in ["--takeover", "--upgrade"] {
-        let mut new = Server::spawn(command(&config.socket, &[flag]), &config.socket);
+        let mut new = Server::spawn(command(&embedded.socket, &[flag]), &embedded.socket);
         assert_eq!(new.exit_status().code(), Some(1));
         new.logged("can only be restarted");
     }
-    Raw::connect(&config.socket, b"test").sync();
+    Raw::connect(&embedded.socket, b"test").sync();
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub fn take_over(old: &mut Server, flags: &[&str]) -> Server {
     command.arg("--takeover");
     let new = Server::spawn(command, &old.socket).ready();
     assert!(old.exit_status().success());
-    old.logged(&format!("handed over to pid {}", new.child.id()));
+    old.logged(&format!("handed over to pid {}", new.pid()));
     new
 }
 
@@ -196,7 +196,7 @@ fn successors_that_start_together_take_their_turns() {
         (0..3).map(start).collect::<Vec<_>>().into_iter().map(Server::ready).collect();
     assert!(first.exit_status().success());
     crate::server::eventually("one is left", || {
-        all.retain_mut(|server| server.child.try_wait().unwrap().is_none());
+        all.retain_mut(|server| server.is_running());
         (all.len() == 1).then_some(())
     });
     all[0].raw().send("pub", "/a", b"1");
