@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::task::{Poll, Waker};
 
-use fims_client::flow::ledger::{Item, Ledger, Role};
+use fims_client::flow::logic::{Core, Item, Role};
 use fims_client::flow::{Limits, Outgoing, Response, Status};
 use flatbuffers::FlatBufferBuilder;
 
@@ -16,7 +16,7 @@ pub fn message<'a, 'b>(builder: &'a mut FlatBufferBuilder<'b>) -> Outgoing<'a, '
 }
 
 pub fn calls() -> Box<dyn FnMut()> {
-    let [mut caller, mut callee] = [Limits::default(); 2].map(Ledger::new);
+    let [mut caller, mut callee] = [Limits::default(); 2].map(Core::new);
     let mut builder = FlatBufferBuilder::new();
     Box::new(move || {
         for _ in 0..OPERATIONS {

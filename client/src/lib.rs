@@ -35,12 +35,12 @@
 #[cfg(feature = "tokio")]
 pub mod asynchronous;
 mod blocking;
+mod deadline;
 mod error;
 #[cfg(feature = "flow")]
 pub mod flow;
 #[cfg(feature = "json")]
 mod json;
-mod line;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod logic;
@@ -49,6 +49,8 @@ mod logic;
 mod message;
 mod options;
 mod owned;
+mod session;
+mod transport;
 
 pub use blocking::{Batch, Client, Incoming, PendingReply, Sender};
 pub use error::Error;

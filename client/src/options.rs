@@ -7,8 +7,6 @@ use fims_host::key_file::find_legacy;
 use fims_wire::extension::Features;
 use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE, legacy, seal};
 
-use crate::{Client, Error};
-
 /// How to connect.
 ///
 /// ```no_run
@@ -91,11 +89,6 @@ impl Options {
     /// original's file if that exists. An empty path means none.
     pub fn legacy_key_file(self, path: impl Into<PathBuf>) -> Self {
         Self { legacy_key_file: named(path.into().into()), ..self }
-    }
-
-    /// Reads the key file, if any, and connects a blocking client.
-    pub fn connect(&self) -> Result<Client, Error> {
-        Client::open(self)
     }
 }
 

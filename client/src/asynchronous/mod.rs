@@ -30,28 +30,22 @@
 //! ```
 
 mod client;
-mod driver;
-mod readers;
-mod reply;
+mod request;
 mod subscriber;
-
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+mod task;
 
 use parking_lot::Mutex;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
 pub use self::client::Client;
-pub use self::reply::PendingReply;
+pub use self::request::PendingReply;
 pub use self::subscriber::{Incoming, Subscriber};
-use crate::line::{Line, Link};
 use crate::logic::Core;
+use crate::session::Session;
 
-/// What the handles and the driver's task share.
+/// What the handles and the task share.
 struct Shared {
-    line: Line,
+    session: Session,
     core: Mutex<Core>,
     /// Senders wait for room one at a time, in the order in which they came.
     sending: tokio::sync::Mutex<()>,
@@ -61,12 +55,12 @@ struct Shared {
 }
 
 impl Shared {
-    /// Changes the core, and lets the driver know of any work that follows.
+    /// Changes the core, and lets the task know of any work that follows.
     fn with_core<T>(&self, change: impl FnOnce(&mut Core) -> T) -> T {
         let mut core = self.core.lock();
         let wanted_input = core.wants_input();
         let result = change(&mut core);
-        self.line.transmit(&mut core);
+        self.session.transmit(&mut core);
         if core.has_unsent() {
             self.has_unsent.notify_one();
         }
@@ -78,18 +72,7 @@ impl Shared {
 
     fn close(&self) {
         self.core.lock().disconnected(false);
-        self.line.link().hang_up();
+        self.session.connection().hang_up();
         self.connection_changed.notify_waiters();
     }
-}
-
-/// Registers a duplicate of the socket, since a descriptor can be registered only once.
-#[allow(deprecated, reason = "sound for an owned descriptor, and its successor is unsafe")]
-fn watch(link: &Link, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
-    AsyncFd::with_interest(link.as_fd().try_clone_to_owned()?, interest)
-}
-
-/// Waits for a state that is seldom waited for.
-async fn until(link: &Link, interest: Interest) -> io::Result<()> {
-    watch(link, interest)?.ready(interest).await.map(drop)
 }

@@ -5,8 +5,8 @@ use std::task::{Context, Poll};
 
 use futures_core::Stream;
 
-use super::Client;
-use crate::logic::{Ask, Edit, QueueId};
+use super::client::Client;
+use crate::logic::{Edit, OwnedSubscription, Question, QueueId};
 use crate::{Error, Message, OwnedFrame, Subscription};
 
 /// The messages of a subscription, or of several, as a [`Stream`]. Dropping it unsubscribes.
@@ -32,11 +32,30 @@ pub struct Incoming {
     client: Client,
 }
 
-impl Subscriber {
-    pub(super) fn new(client: Client, queue: QueueId) -> Self {
-        Self { client, queue }
+impl Client {
+    /// Adds a subscription, and returns when it is live. Where subscriptions overlap, each gets
+    /// its own copy of a message.
+    pub async fn subscribe<'a>(
+        &self,
+        subscription: impl Into<Subscription<'a>>,
+    ) -> Result<Subscriber, Error> {
+        self.subscribe_all([subscription.into()]).await
     }
 
+    /// Adds several subscriptions that share one stream, which gets a message once however many
+    /// of them match it.
+    pub async fn subscribe_all<'a>(
+        &self,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
+    ) -> Result<Subscriber, Error> {
+        let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
+        let queue = self.shared().with_core(|core| core.queues.open(Some(list.clone())));
+        let subscriber = Subscriber { client: self.clone(), queue };
+        self.ask(Question::Edit(Edit::replace(queue, list))).await.map(|_| subscriber)
+    }
+}
+
+impl Subscriber {
     /// The stream's next item.
     pub async fn receive(&mut self) -> Option<Result<Incoming, Error>> {
         poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
@@ -48,8 +67,8 @@ impl Subscriber {
         &mut self,
         list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<(), Error> {
-        let edit = Edit::replace(self.queue, list.into_iter().map(Into::into));
-        self.client.ask(Ask::Edit(edit)).await.map(drop)
+        let edit = Edit::replace(self.queue, list.into_iter().map(OwnedSubscription::new));
+        self.client.ask(Question::Edit(edit)).await.map(drop)
     }
 
     /// Ends the subscription. The stream ends after all that the broker had sent for it.
@@ -57,8 +76,8 @@ impl Subscriber {
         self.client.ask(self.removal()).await.map(drop)
     }
 
-    fn removal(&self) -> Ask {
-        Ask::Edit(Edit::replace(self.queue, []))
+    fn removal(&self) -> Question {
+        Question::Edit(Edit::replace(self.queue, []))
     }
 }
 
@@ -76,8 +95,8 @@ impl Drop for Subscriber {
     fn drop(&mut self) {
         self.client.shared().with_core(|core| {
             core.queues.close(self.queue);
-            let ticket = core.ask(self.removal());
-            core.abandon(ticket);
+            let wait_id = core.ask(self.removal());
+            core.abandon(wait_id);
         });
     }
 }

@@ -1,7 +1,8 @@
 use std::fmt;
 
-use super::Sender;
-use crate::line::{Deadline, Gather};
+use super::sender::Sender;
+use crate::deadline::Deadline;
+use crate::session::Batcher;
 use crate::{Error, Message};
 
 /// Gathers messages into packets, which is many times faster for small ones. A packet leaves when
@@ -25,23 +26,26 @@ use crate::{Error, Message};
 /// ```
 pub struct Batch {
     sender: Sender,
-    gather: Gather,
+    batcher: Batcher,
+}
+
+impl Sender {
+    /// Starts gathering messages into packets.
+    pub fn batch(&self) -> Batch {
+        Batch { sender: self.clone(), batcher: Batcher::new(&self.0.session) }
+    }
 }
 
 impl Batch {
-    pub(super) fn new(sender: Sender) -> Self {
-        Self { gather: Gather::new(&sender.0.line), sender }
-    }
-
     /// Adds a message. After an error it is not in the batch.
     #[inline(always)]
     pub fn send(&mut self, message: &Message<'_>) -> Result<(), Error> {
-        self.gather.send(&self.sender.0.line, message, Deadline::Never)
+        self.batcher.send(&self.sender.0.session, message, Deadline::Never)
     }
 
     /// Sends what has been gathered.
     pub fn flush(&mut self) -> Result<(), Error> {
-        self.gather.flush(Deadline::Never)
+        self.batcher.flush(Deadline::Never)
     }
 }
 

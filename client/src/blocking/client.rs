@@ -8,9 +8,14 @@ use std::time::Duration;
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
 use parking_lot::{Condvar, Mutex};
 
-use super::{Arrival, Keeper, Poller, Reader, Readiness, Sender, Shared, State};
-use crate::line::{Deadline, Line};
+use super::poller::Poller;
+use super::readiness::Readiness;
+use super::reconnect_thread::ReconnectThread;
+use super::sender::Sender;
+use super::{Arrival, Input, Shared, State};
+use crate::deadline::Deadline;
 use crate::logic::Decryptor;
+use crate::session::Session;
 use crate::{Error, Message, Options, OwnedFrame};
 
 /// A blocking client. It receives, and dereferences to a [`Sender`] for all else.
@@ -29,6 +34,13 @@ pub struct Client {
 pub struct Incoming<'a> {
     frame: Frame<'a>,
     sender: &'a Sender,
+}
+
+impl Options {
+    /// Reads the key file, if any, and connects a blocking client.
+    pub fn connect(&self) -> Result<Client, Error> {
+        Client::open(self)
+    }
 }
 
 impl Client {
@@ -65,20 +77,21 @@ impl Client {
     /// For this workspace's load generator. No promise covers it.
     #[doc(hidden)]
     pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
-        self.sender.0.line.link().as_fd().try_clone_to_owned()
+        self.sender.0.session.connection().duplicate_socket()
     }
 
-    pub(crate) fn open(options: &Options) -> Result<Self, Error> {
-        let (line, mut core) = Line::open(options)?;
-        let decryptor = line.scheme.decryptor();
-        let inbox = core.queues.open(None);
-        let keeper = options.reconnects.then(|| Keeper::new(&line.link())).transpose()?;
+    fn open(options: &Options) -> Result<Self, Error> {
+        let (session, mut core) = Session::open(options)?;
+        let decryptor = session.scheme.decryptor();
+        let queue = core.queues.open(None);
+        let reconnect_thread =
+            options.reconnects.then(|| ReconnectThread::new(&session.connection())).transpose()?;
         let state =
-            State { core, reader: Some(Reader::new(&line)), readiness: Readiness::default() };
+            State { core, input: Some(Input::new(&session)), readiness: Readiness::default() };
         let (state, changed, poller) = (Mutex::new(state), Condvar::new(), Poller::new()?);
-        let shared = Arc::new(Shared { line, state, changed, inbox, poller, keeper });
-        if let Some(keeper) = &shared.keeper {
-            keeper.start(Arc::downgrade(&shared))?;
+        let shared = Arc::new(Shared { session, state, changed, queue, poller, reconnect_thread });
+        if let Some(reconnect_thread) = &shared.reconnect_thread {
+            reconnect_thread.start(Arc::downgrade(&shared))?;
         }
         let packet = vec![0; MESSAGE_BYTES_MAX];
         Ok(Self { sender: Sender(shared), packet, unread: 0..0, decryptor, is_encrypted: false })
@@ -114,7 +127,7 @@ impl Deref for Client {
 impl Drop for Client {
     fn drop(&mut self) {
         let shared = &self.sender.0;
-        shared.state.lock().core.queues.close(shared.inbox);
+        shared.state.lock().core.queues.close(shared.queue);
         shared.changed.notify_all();
     }
 }
@@ -128,7 +141,7 @@ impl AsFd for Client {
         let mut state = shared.state.lock();
         state.readiness.is_wanted = true;
         shared.announce(&mut state);
-        shared.poller.epoll.as_fd()
+        shared.poller.as_fd()
     }
 }
 

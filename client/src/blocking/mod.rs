@@ -1,12 +1,15 @@
 //! The blocking client. It has no reading thread: whichever thread waits reads for all, and the
 //! others sleep until it has something for them or leaves.
 
-mod batch;
+// These two come first, so that the documentation lists their methods first.
 mod client;
-mod keeper;
-mod readiness;
-mod reply;
 mod sender;
+
+mod batch;
+mod poller;
+mod readiness;
+mod reconnect_thread;
+mod request;
 
 use std::task::{Poll, Waker};
 
@@ -15,32 +18,35 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::batch::Batch;
 pub use self::client::{Client, Incoming};
-use self::keeper::Keeper;
-use self::readiness::{Poller, Readiness};
-pub use self::reply::PendingReply;
+use self::poller::Poller;
+use self::readiness::Readiness;
+use self::reconnect_thread::ReconnectThread;
+pub use self::request::PendingReply;
 pub use self::sender::Sender;
 use crate::Error;
-use crate::line::{Deadline, Line, Waiter};
-use crate::logic::{Ask, Core, Item, QueueId, Ticket};
+use crate::deadline::Deadline;
+use crate::logic::{Core, Item, Question, QueueId, WaitId};
+use crate::session::Session;
+use crate::transport::Reader;
 
 struct Shared {
-    line: Line,
+    session: Session,
     state: Mutex<State>,
     changed: Condvar,
-    inbox: QueueId,
+    queue: QueueId,
     poller: Poller,
-    keeper: Option<Keeper>,
+    reconnect_thread: Option<ReconnectThread>,
 }
 
 struct State {
     core: Core,
     /// Whoever takes this is the one that reads.
-    reader: Option<Reader>,
+    input: Option<Input>,
     readiness: Readiness,
 }
 
-struct Reader {
-    waiter: Waiter,
+struct Input {
+    reader: Reader,
     buffer: Vec<u8>,
 }
 
@@ -60,9 +66,9 @@ enum Arrival {
     Queued(Item),
 }
 
-impl Reader {
-    fn new(line: &Line) -> Self {
-        Self { waiter: Waiter::new(line.options.busy_poll), buffer: vec![0; MESSAGE_BYTES_MAX] }
+impl Input {
+    fn new(session: &Session) -> Self {
+        Self { reader: Reader::new(session.options.busy_poll), buffer: vec![0; MESSAGE_BYTES_MAX] }
     }
 }
 
@@ -70,7 +76,7 @@ impl Shared {
     fn next_message(&self, buffer: &mut [u8], deadline: Deadline) -> Result<Arrival, Error> {
         let mut queued = None;
         let bytes = self.wait(Purpose::Message(buffer), deadline, |core| {
-            queued = match core.queues.poll_next(self.inbox, Waker::noop()) {
+            queued = match core.queues.poll_next(self.queue, Waker::noop()) {
                 Poll::Ready(item) => Some(item.unwrap_or(Err(Error::Disconnected))),
                 Poll::Pending => None,
             };
@@ -79,24 +85,24 @@ impl Shared {
         Ok(queued.map_or(Arrival::Packet { bytes }, Arrival::Queued))
     }
 
-    fn ask(&self, ask: Ask, deadline: Deadline) -> Result<Vec<u8>, Error> {
-        let ticket = self.state.lock().core.ask(ask);
-        self.outcome(ticket, Purpose::Answer, deadline)
+    fn ask(&self, question: Question, deadline: Deadline) -> Result<Vec<u8>, Error> {
+        let wait_id = self.state.lock().core.ask(question);
+        self.outcome(wait_id, Purpose::Answer, deadline)
     }
 
-    /// Uses the ticket up, whatever comes of it.
+    /// Ends the wait, whatever comes of it.
     fn outcome(
         &self,
-        ticket: Ticket,
+        wait_id: WaitId,
         purpose: Purpose<'_>,
         deadline: Deadline,
     ) -> Result<Vec<u8>, Error> {
-        let waited = self.wait(purpose, deadline, |core| core.has_outcome(ticket));
+        let waited = self.wait(purpose, deadline, |core| core.has_outcome(wait_id));
         let core = &mut self.state.lock().core;
-        if let Poll::Ready(outcome) = core.poll_outcome(ticket, Waker::noop()) {
+        if let Poll::Ready(outcome) = core.poll_outcome(wait_id, Waker::noop()) {
             return outcome;
         }
-        Err(match (core.abandon(ticket), waited) {
+        Err(match (core.abandon(wait_id), waited) {
             (Error::TimedOut, Err(cause)) | (cause, _) => cause,
         })
     }
@@ -113,20 +119,20 @@ impl Shared {
         // What had arrived by the deadline is still read, but a flood cannot prolong the wait.
         let mut overtime_bytes = None;
         let outcome = loop {
-            self.line.transmit(&mut state.core);
+            self.session.transmit(&mut state.core);
             if is_done(&mut state.core) {
                 break Ok(0);
             }
             if matches!(purpose, Purpose::Answer) && state.core.has_unsent() {
-                let link = self.line.link();
-                match MutexGuard::unlocked(&mut state, || link.socket.wait_for_room(deadline)) {
+                let connection = self.session.connection();
+                match MutexGuard::unlocked(&mut state, || connection.wait_for_room(deadline)) {
                     Ok(()) => continue,
                     Err(error) => break Err(error),
                 }
             }
             let is_full = !matches!(purpose, Purpose::End) && !state.core.queues.has_room();
             let may_read = state.core.is_connected() && !is_full && overtime_bytes != Some(0);
-            let Some(reader) = state.reader.take_if(|_| may_read) else {
+            let Some(input) = state.input.take_if(|_| may_read) else {
                 match deadline {
                     Deadline::Never => self.changed.wait(&mut state),
                     Deadline::At(instant) if !deadline.has_passed() => {
@@ -136,10 +142,10 @@ impl Shared {
                 }
                 continue;
             };
-            match self.read(&mut state, reader, &mut purpose, deadline) {
+            match self.read(&mut state, input, &mut purpose, deadline) {
                 Ok(Read::Kept(bytes)) => break Ok(bytes),
                 Ok(Read::Sorted(bytes)) if deadline.has_passed() => {
-                    let unread = || self.line.link().socket.unread_bytes();
+                    let unread = || self.session.connection().unread_bytes();
                     overtime_bytes = Some(
                         overtime_bytes
                             .map_or_else(unread, |left: usize| left.saturating_sub(bytes)),
@@ -147,9 +153,9 @@ impl Shared {
                 }
                 Ok(Read::Sorted(_)) => {}
                 Err(Error::TimedOut) => break Err(Error::TimedOut),
-                Err(cause) => self.line.lose(&mut state.core, &cause),
+                Err(cause) => self.session.disconnected(&mut state.core, &cause),
             }
-            self.line.transmit(&mut state.core);
+            self.session.transmit(&mut state.core);
             self.announce(&mut state);
         };
         self.announce(&mut state);
@@ -159,16 +165,16 @@ impl Shared {
     fn read(
         &self,
         state: &mut MutexGuard<'_, State>,
-        mut reader: Reader,
+        mut input: Input,
         purpose: &mut Purpose<'_>,
         deadline: Deadline,
     ) -> Result<Read, Error> {
         let (buffer, may_keep) = match purpose {
             Purpose::Message(buffer) => (&mut **buffer, true),
-            _ => (&mut reader.buffer[..], false),
+            _ => (&mut input.buffer[..], false),
         };
-        let link = self.line.link();
-        let receive = || reader.waiter.receive(&link.socket, buffer, deadline);
+        let connection = self.session.connection();
+        let receive = || input.reader.read(&connection, buffer, deadline);
         let outcome = MutexGuard::unlocked(state, receive).map(|bytes| {
             if may_keep && state.core.is_only_messages(&buffer[..bytes]) {
                 return Read::Kept(bytes);
@@ -176,13 +182,13 @@ impl Shared {
             state.core.take_packet(&buffer[..bytes]);
             Read::Sorted(bytes)
         });
-        state.reader = Some(reader);
+        state.input = Some(input);
         outcome
     }
 
     /// Lets sleeping threads, and whoever polls the descriptor, see the state as it now is.
     fn announce(&self, state: &mut State) {
-        state.readiness.update(&self.poller, &self.line, &state.core);
+        state.readiness.update(&self.poller, &self.session, &state.core);
         self.changed.notify_all();
     }
 }

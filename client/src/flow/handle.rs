@@ -10,13 +10,10 @@ use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::ledger::{Item, Ledger, Role};
-use super::transport::{Inlet, Outlet};
-use super::{
-    Delivery, Error, Invalid, Limits, Outgoing, Received, Response, Status, Trace, Transport,
-};
-
-use crate::line::Deadline;
+use super::logic::{Core, Item, Role};
+use super::transport::{BufferSink, BufferStream};
+use super::{Delivery, Error, Invalid, Limits, Outgoing, Response, Status, Trace, Transport};
+use crate::deadline::Deadline;
 
 /// How long a transport that is being closed may take over its goodbye.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +24,21 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
 /// may or may not arrive.
 #[derive(Clone)]
 pub struct Flow(Arc<Handle>);
+
+/// What came, in one of the two forms.
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
+pub enum Received {
+    /// A FlatBuffer as its sender finished it, which has not been verified.
+    Raw {
+        /// Its file identifier.
+        identifier: [u8; 4],
+        /// All of it.
+        buffer: Bytes,
+    },
+    /// A message from a verified envelope, and the way to respond if it is a call.
+    Message(Delivery, Option<Responder>),
+}
 
 /// All that is needed to respond to one call, at any later time.
 #[derive(Debug)]
@@ -49,8 +61,8 @@ pub struct PendingCall {
 struct Handle(Arc<Shared>);
 
 struct Shared {
-    ledger: Mutex<Ledger>,
-    outlet: tokio::sync::Mutex<Option<Outlet>>,
+    core: Mutex<Core>,
+    sink: tokio::sync::Mutex<Option<BufferSink>>,
     bytes_max: usize,
     has_items: Notify,
     wants_input: Notify,
@@ -69,16 +81,16 @@ impl Flow {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(transport: Transport, limits: Limits) -> Self {
-        let Transport { outlet, inlet, bytes_max, must_be_drained } = transport;
+        let Transport { sink, stream, bytes_max, must_be_drained } = transport;
         let shared = Arc::new(Shared {
-            ledger: Mutex::new(Ledger::new(limits)),
-            outlet: tokio::sync::Mutex::new(Some(outlet)),
+            core: Mutex::new(Core::new(limits)),
+            sink: tokio::sync::Mutex::new(Some(sink)),
             bytes_max,
             has_items: Notify::new(),
             wants_input: Notify::new(),
             closed: Notify::new(),
         });
-        tokio::spawn(Handle(shared.clone()).read(inlet, must_be_drained));
+        tokio::spawn(Handle(shared.clone()).read(stream, must_be_drained));
         Self(Arc::new(Handle(shared)))
     }
 
@@ -95,7 +107,7 @@ impl Flow {
             _ if buffer.len() > shared.bytes_max => {
                 Err(Error::TooLarge { bytes: buffer.len(), bytes_max: shared.bytes_max })
             }
-            _ => shared.pass_down(|_| Ok(buffer)).await,
+            _ => shared.send_buffer(|_| Ok(buffer)).await,
         }
     }
 
@@ -115,7 +127,7 @@ impl Flow {
         message: Outgoing<'_, '_>,
         timeout: Duration,
     ) -> Result<PendingCall, Error> {
-        let key = self.shared().with_ledger(Ledger::begin_call)?;
+        let key = self.shared().with_core(Core::begin_call)?;
         let call = PendingCall { flow: self.clone(), key, deadline: Deadline::after(timeout) };
         by(call.deadline, self.shared().send(message, Role::Call(key))).await.map(|()| call)
     }
@@ -126,7 +138,7 @@ impl Flow {
         let shared = self.shared();
         let item = loop {
             let has_items = shared.has_items.notified();
-            match shared.with_ledger(|ledger| (ledger.next_item(), ledger.is_closed())) {
+            match shared.with_core(|core| (core.next_item(), core.is_closed())) {
                 (Some(item), _) => break item,
                 (None, true) => return None,
                 (None, false) => has_items.await,
@@ -159,15 +171,14 @@ impl Flow {
 impl PendingCall {
     /// Awaits the response, until the call's time-out.
     pub async fn wait(self) -> Result<Delivery, Error> {
-        let ledger = &self.flow.shared().ledger;
-        by(self.deadline, poll_fn(|context| ledger.lock().poll_call(self.key, context.waker())))
-            .await
+        let core = &self.flow.shared().core;
+        by(self.deadline, poll_fn(|context| core.lock().poll_call(self.key, context.waker()))).await
     }
 }
 
 impl Drop for PendingCall {
     fn drop(&mut self) {
-        self.flow.shared().ledger.lock().abandon_call(self.key);
+        self.flow.shared().core.lock().abandon_call(self.key);
     }
 }
 
@@ -194,17 +205,17 @@ impl Responder {
 }
 
 impl Handle {
-    async fn read(self, mut inlet: Inlet, must_be_drained: bool) {
+    async fn read(self, mut stream: BufferStream, must_be_drained: bool) {
         let shared = &*self.0;
         let reading = async {
             loop {
-                while !shared.ledger.lock().wants_input() {
+                while !shared.core.lock().wants_input() {
                     shared.wants_input.notified().await;
                 }
-                let arrival = inlet.next().await.ok_or(Error::Closed)?;
-                let mut ledger = shared.ledger.lock();
-                ledger.take(arrival);
-                if ledger.has_items() {
+                let arrival = stream.next().await.ok_or(Error::Closed)?;
+                let mut core = shared.core.lock();
+                core.take(arrival);
+                if core.has_items() {
                     shared.has_items.notify_waiters();
                 }
             }
@@ -212,8 +223,8 @@ impl Handle {
         let _: Result<(), Error> = shared.unless_closed(reading).await;
         shared.close();
         let goodbye = async {
-            let _ = shared.outlet.lock().await.take()?.close().await;
-            while must_be_drained && inlet.next().await.is_some() {}
+            let _ = shared.sink.lock().await.take()?.close().await;
+            while must_be_drained && stream.next().await.is_some() {}
             Some(())
         };
         let _ = tokio::time::timeout(GOODBYE_TIMEOUT, goodbye).await;
@@ -228,11 +239,11 @@ impl Drop for Handle {
 }
 
 impl Shared {
-    fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = self.ledger.lock();
-        let wanted_input = ledger.wants_input();
-        let result = change(&mut ledger);
-        if !wanted_input && ledger.wants_input() {
+    fn with_core<T>(&self, change: impl FnOnce(&mut Core) -> T) -> T {
+        let mut core = self.core.lock();
+        let wanted_input = core.wants_input();
+        let result = change(&mut core);
+        if !wanted_input && core.wants_input() {
             self.wants_input.notify_one();
         }
         result
@@ -240,22 +251,22 @@ impl Shared {
 
     async fn send(&self, message: Outgoing<'_, '_>, role: Role) -> Result<(), Error> {
         let queued_ns = now_ns();
-        self.pass_down(|ledger| ledger.finish(message, role, [queued_ns, now_ns()], self.bytes_max))
+        self.send_buffer(|core| core.finish(message, role, [queued_ns, now_ns()], self.bytes_max))
             .await
     }
 
     /// The buffer is made only when the transport can take it, so numbers leave in order.
-    async fn pass_down(
+    async fn send_buffer(
         &self,
-        make: impl FnOnce(&mut Ledger) -> Result<Bytes, Error>,
+        make: impl FnOnce(&mut Core) -> Result<Bytes, Error>,
     ) -> Result<(), Error> {
         self.unless_closed(async {
-            let mut outlet = self.outlet.lock().await;
-            let outlet = outlet.as_mut().ok_or(Error::Closed)?;
-            poll_fn(|context| outlet.poll_ready_unpin(context)).await?;
-            let buffer = make(&mut self.ledger.lock())?;
-            outlet.start_send_unpin(buffer)?;
-            outlet.flush().await
+            let mut sink = self.sink.lock().await;
+            let sink = sink.as_mut().ok_or(Error::Closed)?;
+            poll_fn(|context| sink.poll_ready_unpin(context)).await?;
+            let buffer = make(&mut self.core.lock())?;
+            sink.start_send_unpin(buffer)?;
+            sink.flush().await
         })
         .await
     }
@@ -265,7 +276,7 @@ impl Shared {
         work: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
         let closed = self.closed.notified();
-        if self.ledger.lock().is_closed() {
+        if self.core.lock().is_closed() {
             return Err(Error::Closed);
         }
         tokio::select! {
@@ -276,7 +287,7 @@ impl Shared {
     }
 
     fn close(&self) {
-        self.ledger.lock().close();
+        self.core.lock().close();
         self.closed.notify_waiters();
         self.has_items.notify_waiters();
     }

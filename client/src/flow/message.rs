@@ -4,7 +4,7 @@ use bytes::Bytes;
 use fims_wire::envelope::{self, Nested};
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 
-use super::{Header, Responder, Trace};
+use super::{Header, Trace};
 
 /// A message in its builder, on its way to a flow. The builder is empty again afterwards.
 #[must_use]
@@ -50,21 +50,6 @@ impl fmt::Debug for Outgoing<'_, '_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Outgoing").field("trace", &self.trace).finish_non_exhaustive()
     }
-}
-
-/// What came, in one of the two forms.
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
-pub enum Received {
-    /// A FlatBuffer as its sender finished it, which has not been verified.
-    Raw {
-        /// Its file identifier.
-        identifier: [u8; 4],
-        /// All of it.
-        buffer: Bytes,
-    },
-    /// A message from a verified envelope, and the way to respond if it is a call.
-    Message(Delivery, Option<Responder>),
 }
 
 /// A message that came in an envelope.

@@ -30,9 +30,9 @@ mod error;
 mod handle;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
-pub mod ledger;
+pub mod logic;
 #[cfg(not(feature = "internals"))]
-mod ledger;
+mod logic;
 mod message;
 mod random;
 mod transport;
@@ -40,7 +40,7 @@ mod transport;
 pub use fims_wire::envelope::{Header, Invalid, Response, Seq, Status, Trace};
 
 pub use self::error::Error;
-pub use self::handle::{Flow, PendingCall, Responder};
-pub use self::ledger::Limits;
-pub use self::message::{Delivery, Outgoing, Received};
+pub use self::handle::{Flow, PendingCall, Received, Responder};
+pub use self::logic::Limits;
+pub use self::message::{Delivery, Outgoing};
 pub use self::transport::Transport;

@@ -53,7 +53,7 @@ impl Scheme {
     }
 
     /// Reads the answer to a subscription list.
-    pub fn read_verdict(&self, body: &[u8]) -> Result<(), Error> {
+    pub fn read_subscription_answer(&self, body: &[u8]) -> Result<(), Error> {
         let is_text = |text: &[u8]| text.is_ascii() || text.starts_with(b"Invalid Uri: ");
         let is_plain_refusal = body == Refusal::Malformed.to_answer();
         let mismatch = |how| Err(Error::LegacyKeyMismatch(how));

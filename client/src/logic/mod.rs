@@ -1,14 +1,15 @@
 //! All that a client decides, with no sockets and no clock. Every client drives one [`Core`].
 //!
-//! Whatever awaits the broker or a responder holds a [`Ticket`], and finds its outcome here when it
+//! Whatever awaits the broker or a responder holds a [`WaitId`], and finds its outcome here when it
 //! next looks. Messages wait in queues. Nothing is ever in the hands of a waiter, so giving up a
 //! wait loses nothing.
 
-mod asks;
 mod backoff;
 mod cipher;
-mod interests;
+mod questions;
 mod queue;
+mod subscription;
+mod subscription_list;
 mod waits;
 
 use std::task::{Poll, Waker};
@@ -17,14 +18,15 @@ use fims_wire::extension::{self, Features};
 use fims_wire::uri::REPLY_PREFIX;
 use fims_wire::{Dialect, Frame};
 
-pub use self::asks::Ask;
-use self::asks::Asks;
 pub use self::backoff::Backoff;
 pub use self::cipher::{Decryptor, Encryptor, Scheme};
-pub use self::interests::Edit;
-use self::interests::Interests;
+pub use self::questions::Question;
+use self::questions::Questions;
 pub use self::queue::{Item, QueueId, Queues};
-pub use self::waits::Ticket;
+pub use self::subscription::OwnedSubscription;
+pub use self::subscription_list::Edit;
+use self::subscription_list::SubscriptionList;
+pub use self::waits::WaitId;
 use self::waits::Waits;
 use crate::Error;
 
@@ -37,7 +39,7 @@ enum State {
 
 /// What a connection has settled with its broker.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct Negotiated {
     pub features: Features,
     pub message_bytes_max: usize,
 }
@@ -48,28 +50,33 @@ pub struct Core {
     scheme: Scheme,
     decryptor: Decryptor,
     state: State,
-    terms: Terms,
-    interests: Interests,
-    asks: Asks,
+    negotiated: Negotiated,
+    subscriptions: SubscriptionList,
+    questions: Questions,
     waits: Waits,
     /// Until then nobody knows the reply URIs, and packets need not be searched for them.
-    has_called: bool,
+    has_requested: bool,
 }
 
 impl Core {
     /// `identity` must be random: it makes the reply URIs unique.
-    pub fn new(process_name: &[u8], scheme: &Scheme, terms: Terms, identity: u128) -> Self {
+    pub fn new(
+        process_name: &[u8],
+        scheme: &Scheme,
+        negotiated: Negotiated,
+        identity: u128,
+    ) -> Self {
         Self {
             queues: Queues::default(),
             process_name: process_name.into(),
             scheme: scheme.clone(),
             decryptor: scheme.decryptor(),
             state: State::Connected,
-            terms,
-            interests: Interests::new(format!("{REPLY_PREFIX}/{identity:032x}")),
-            asks: Asks::default(),
+            negotiated,
+            subscriptions: SubscriptionList::new(format!("{REPLY_PREFIX}/{identity:032x}")),
+            questions: Questions::default(),
             waits: Waits::default(),
-            has_called: false,
+            has_requested: false,
         }
     }
 
@@ -82,46 +89,46 @@ impl Core {
     }
 
     /// Queues a question for the broker, which [`transmit`](Self::transmit) then sends.
-    pub fn ask(&mut self, ask: Ask) -> Ticket {
-        let ticket = self.waits.begin();
-        match ask.feature() {
-            _ if !self.is_connected() => self.settle_offline(ticket, &ask),
-            Some(feature) if !self.terms.features.contains(feature) => {
-                self.waits.finish(ticket, Err(Error::NotGranted(feature)));
+    pub fn ask(&mut self, question: Question) -> WaitId {
+        let wait_id = self.waits.begin();
+        match question.feature() {
+            _ if !self.is_connected() => self.settle_offline(wait_id, &question),
+            Some(feature) if !self.negotiated.features.contains(feature) => {
+                self.waits.finish(wait_id, Err(Error::NotGranted(feature)));
             }
-            _ => self.asks.push(ticket, ask),
+            _ => self.questions.push(wait_id, question),
         }
-        ticket
+        wait_id
     }
 
     /// What must be asked before the first request.
-    pub fn reply_subscription(&self) -> Option<Ask> {
-        self.interests.reply_subscription().map(Ask::Edit)
+    pub fn reply_subscription(&self) -> Option<Question> {
+        self.subscriptions.reply_subscription().map(Question::Edit)
     }
 
     /// Awaits a reply, and gives the URI for it.
-    pub fn call(&mut self) -> Result<(Ticket, String), Error> {
+    pub fn begin_request(&mut self) -> Result<(WaitId, String), Error> {
         if !self.is_connected() {
             return Err(Error::Disconnected);
         }
-        self.has_called = true;
-        let ticket = self.waits.begin();
-        Ok((ticket, format!("{}/{ticket}", self.interests.reply_prefix())))
+        self.has_requested = true;
+        let wait_id = self.waits.begin();
+        Ok((wait_id, format!("{}/{wait_id}", self.subscriptions.reply_prefix())))
     }
 
-    /// The reply to a call as a whole frame, or the body of the answer to an ask. It is given once.
-    pub fn poll_outcome(&mut self, ticket: Ticket, waker: &Waker) -> Poll<Result<Vec<u8>, Error>> {
-        self.waits.poll(ticket, waker)
+    /// The reply to a request as a whole frame, or the body of the answer to a question. It is given once.
+    pub fn poll_outcome(&mut self, wait_id: WaitId, waker: &Waker) -> Poll<Result<Vec<u8>, Error>> {
+        self.waits.poll(wait_id, waker)
     }
 
-    pub fn has_outcome(&self, ticket: Ticket) -> bool {
-        self.waits.is_finished(ticket)
+    pub fn has_outcome(&self, wait_id: WaitId) -> bool {
+        self.waits.is_finished(wait_id)
     }
 
     /// Ends a wait, and gives the best reason why it had no outcome.
-    pub fn abandon(&mut self, ticket: Ticket) -> Error {
-        self.asks.withdraw(ticket);
-        self.waits.abandon(ticket).unwrap_or(Error::TimedOut)
+    pub fn abandon(&mut self, wait_id: WaitId) -> Error {
+        self.questions.withdraw(wait_id);
+        self.waits.abandon(wait_id).unwrap_or(Error::TimedOut)
     }
 
     /// Whether reading on would serve anyone. If not, the broker may as well keep the messages.
@@ -131,19 +138,19 @@ impl Core {
     }
 
     pub fn has_unsent(&self) -> bool {
-        self.asks.unsent().is_some()
+        self.questions.unsent().is_some()
     }
 
     /// Offers the next packet for the broker, if there is one, to `send`, which says if it left.
     pub fn transmit(&mut self, send: impl Fn(&[u8]) -> bool) {
-        while let Some(ask) = self.asks.unsent() {
+        while let Some(question) = self.questions.unsent() {
             // Requests that start together each ask for the subscription to replies.
-            if matches!(ask, Ask::Edit(edit) if self.interests.has_replies_of(edit)) {
+            if matches!(question, Question::Edit(edit) if self.subscriptions.has_replies_of(edit)) {
                 self.settle_first(Ok(Vec::new()));
                 continue;
             }
-            match self.encode(ask) {
-                Ok(packet) if send(&packet) => return self.asks.mark_sent(),
+            match self.encode(question) {
+                Ok(packet) if send(&packet) => return self.questions.mark_sent(),
                 Ok(_) => return,
                 Err(error) => self.settle_first(Err(error)),
             }
@@ -157,7 +164,7 @@ impl Core {
                 return false;
             }
             // The broker's own frames have packets to themselves.
-            if !self.has_called || rest.is_empty() {
+            if !self.has_requested || rest.is_empty() {
                 return true;
             }
             packet = rest;
@@ -182,8 +189,8 @@ impl Core {
         if self.is_connected() {
             self.queues.tell_all(&Error::Disconnected);
         }
-        while let Some((ticket, ask)) = self.asks.pop() {
-            self.settle_offline(ticket, &ask);
+        while let Some((wait_id, question)) = self.questions.pop() {
+            self.settle_offline(wait_id, &question);
         }
         self.waits.fail_all(&Error::Disconnected);
         if will_reconnect && !self.is_closed() {
@@ -196,26 +203,28 @@ impl Core {
 
     /// The `sub` frame that gives a new connection the old one's subscriptions.
     pub fn restoration(&self) -> Option<Vec<u8>> {
-        let list = self.interests.list().ok().filter(|_| !self.interests.is_empty())?;
+        let list = self.subscriptions.list().ok().filter(|_| !self.subscriptions.is_empty())?;
         self.subscription_packet(&list).ok()
     }
 
     /// There is a new connection, on which the broker has accepted `restored`.
-    pub fn reconnected(&mut self, terms: Terms, restored: Option<&[u8]>) {
-        (self.state, self.terms) = (State::Connected, terms);
+    pub fn reconnected(&mut self, negotiated: Negotiated, restored: Option<&[u8]>) {
+        (self.state, self.negotiated) = (State::Connected, negotiated);
         self.queues.tell_all(&Error::Reconnected);
         if self.restoration().as_deref() != restored {
-            let ticket = self.ask(Ask::Edit(Edit::none()));
-            self.waits.abandon(ticket);
+            let wait_id = self.ask(Question::Edit(Edit::none()));
+            self.waits.abandon(wait_id);
         }
     }
 
-    fn encode(&self, ask: &Ask) -> Result<Vec<u8>, Error> {
-        let packet = match ask {
-            Ask::Edit(edit) => self.subscription_packet(&self.interests.edited(edit).list()?)?,
-            _ => self.packet(Frame { method: ask.answer_method(), ..Frame::default() })?,
+    fn encode(&self, question: &Question) -> Result<Vec<u8>, Error> {
+        let packet = match question {
+            Question::Edit(edit) => {
+                self.subscription_packet(&self.subscriptions.edited(edit).list()?)?
+            }
+            _ => self.packet(Frame { method: question.answer_method(), ..Frame::default() })?,
         };
-        match (packet.len(), self.terms.message_bytes_max) {
+        match (packet.len(), self.negotiated.message_bytes_max) {
             (bytes, bytes_max) if bytes > bytes_max => {
                 Err(Error::MessageTooLarge { bytes, bytes_max })
             }
@@ -245,16 +254,16 @@ impl Core {
             extension::NO_RESPONDERS => {
                 let error =
                     Error::NoResponders { uri: frame.uri.into(), replyto: frame.replyto.into() };
-                if let Some(ticket) = self.awaited_call(frame.replyto) {
-                    self.waits.finish(ticket, Err(error));
+                if let Some(wait_id) = self.awaited_request(frame.replyto) {
+                    self.waits.finish(wait_id, Err(error));
                 } else if !self.is_reply_uri(frame.replyto) {
                     self.queues.deliver(&Frame { uri: frame.replyto, ..frame }, Err(error));
                 }
             }
             extension::DENIED => {
                 let error = Error::Denied { uri: frame.uri.into(), replyto: frame.replyto.into() };
-                match self.awaited_call(frame.replyto) {
-                    Some(ticket) => self.waits.finish(ticket, Err(error)),
+                match self.awaited_request(frame.replyto) {
+                    Some(wait_id) => self.waits.finish(wait_id, Err(error)),
                     None => self.queues.tell_all(&error),
                 }
             }
@@ -265,20 +274,20 @@ impl Core {
     }
 
     fn take_reply(&mut self, frame: Frame<'_>) {
-        let Some(ticket) = self.awaited_call(frame.uri) else {
+        let Some(wait_id) = self.awaited_request(frame.uri) else {
             return log::debug!("a late reply to {} was discarded", frame.uri.escape_ascii());
         };
         match self.decryptor.open(frame) {
-            Ok(reply) => self.waits.finish(ticket, Ok(reply.into_bytes())),
+            Ok(reply) => self.waits.finish(wait_id, Ok(reply.into_bytes())),
             // A forgery must not keep the true reply out.
-            Err(refusal) => self.waits.note_refusal(ticket, refusal),
+            Err(refusal) => self.waits.note_refusal(wait_id, refusal),
         }
     }
 
     fn take_answer(&mut self, frame: &Frame<'_>) {
-        match self.asks.take_part(frame) {
+        match self.questions.take_part(frame) {
             Some(Ok(body)) if frame.method.is_empty() => {
-                self.settle_first(self.scheme.read_verdict(&body).map(|()| Vec::new()));
+                self.settle_first(self.scheme.read_subscription_answer(&body).map(|()| Vec::new()));
             }
             Some(outcome) => self.settle_first(outcome),
             None => {}
@@ -286,42 +295,42 @@ impl Core {
     }
 
     fn settle_first(&mut self, outcome: Result<Vec<u8>, Error>) {
-        if let Some((ticket, ask)) = self.asks.pop() {
-            if let Ask::Edit(edit) = &ask
+        if let Some((wait_id, question)) = self.questions.pop() {
+            if let Question::Edit(edit) = &question
                 && (outcome.is_ok() || edit.only_removes())
             {
                 self.apply(edit);
             }
-            self.waits.finish(ticket, outcome);
+            self.waits.finish(wait_id, outcome);
         }
     }
 
     /// Removing needs no broker: the next connection simply does without.
-    fn settle_offline(&mut self, ticket: Ticket, ask: &Ask) {
-        match ask {
-            Ask::Edit(edit) if edit.only_removes() => {
+    fn settle_offline(&mut self, wait_id: WaitId, question: &Question) {
+        match question {
+            Question::Edit(edit) if edit.only_removes() => {
                 self.apply(edit);
-                self.waits.finish(ticket, Ok(Vec::new()));
+                self.waits.finish(wait_id, Ok(Vec::new()));
             }
-            _ => self.waits.finish(ticket, Err(Error::Disconnected)),
+            _ => self.waits.finish(wait_id, Err(Error::Disconnected)),
         }
     }
 
     fn apply(&mut self, edit: &Edit) {
-        self.interests = self.interests.edited(edit);
+        self.subscriptions = self.subscriptions.edited(edit);
         if let Some((queue, list)) = edit.replacement() {
             self.queues.refilter(queue, list);
         }
     }
 
     fn is_reply_uri(&self, uri: &[u8]) -> bool {
-        self.has_called && uri.starts_with(self.interests.reply_prefix().as_bytes())
+        self.has_requested && uri.starts_with(self.subscriptions.reply_prefix().as_bytes())
     }
 
-    fn awaited_call(&self, uri: &[u8]) -> Option<Ticket> {
+    fn awaited_request(&self, uri: &[u8]) -> Option<WaitId> {
         let number =
-            uri.strip_prefix(self.interests.reply_prefix().as_bytes())?.strip_prefix(b"/")?;
-        let ticket = str::from_utf8(number).ok()?.parse().ok()?;
-        (self.waits.is_unfinished(ticket) && !self.asks.contains(ticket)).then_some(ticket)
+            uri.strip_prefix(self.subscriptions.reply_prefix().as_bytes())?.strip_prefix(b"/")?;
+        let wait_id = str::from_utf8(number).ok()?.parse().ok()?;
+        (self.waits.is_unfinished(wait_id) && !self.questions.contains(wait_id)).then_some(wait_id)
     }
 }

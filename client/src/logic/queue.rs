@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::task::{Poll, Waker};
 
-use fims_wire::subscription::Subscription;
-use fims_wire::{Frame, uri};
+use fims_wire::Frame;
 
+use super::subscription::OwnedSubscription;
 use crate::{Error, OwnedFrame};
 
 /// Several times what a broker holds for a subscriber by default. Reading stops here if it can.
@@ -23,8 +23,8 @@ pub type Item = Result<OwnedFrame, Error>;
 
 #[derive(Default)]
 struct Queue {
-    /// URIs, and whether each is `pub_only`. Without a list the queue takes everything.
-    filter: Option<Vec<(Box<[u8]>, bool)>>,
+    /// Without a list the queue takes everything.
+    filter: Option<Vec<OwnedSubscription>>,
     items: VecDeque<Item>,
     bytes: usize,
     /// Messages that stood ahead of the first item.
@@ -40,9 +40,8 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn open(&mut self, filter: Option<&[Subscription<'_>]>) -> QueueId {
+    pub fn open(&mut self, filter: Option<Vec<OwnedSubscription>>) -> QueueId {
         self.last += 1;
-        let filter = filter.map(|list| owned(list.iter().copied()));
         self.open.insert(self.last, Queue { filter, ..Queue::default() });
         self.last
     }
@@ -67,7 +66,7 @@ impl Queues {
     }
 
     /// Whether any [`poll_next`](Self::poll_next) would be ready.
-    pub fn has_news(&self) -> bool {
+    pub fn is_any_ready(&self) -> bool {
         self.open.values().any(|queue| !queue.items.is_empty() || queue.is_ended)
     }
 
@@ -81,11 +80,11 @@ impl Queues {
         self.open.values_mut().for_each(|queue| queue.push(Err(notice.clone())));
     }
 
-    /// Gives the item to every queue that hears this frame.
+    /// Gives the item to every queue that matches this frame.
     pub(super) fn deliver(&mut self, frame: &Frame<'_>, item: Item) {
-        let mut hearers = self.open.values_mut().filter(|queue| queue.hears(frame));
-        if let Some(first) = hearers.next() {
-            hearers.for_each(|queue| queue.push(item.clone()));
+        let mut matching = self.open.values_mut().filter(|queue| queue.matches(frame));
+        if let Some(first) = matching.next() {
+            matching.for_each(|queue| queue.push(item.clone()));
             first.push(item);
         }
     }
@@ -94,10 +93,10 @@ impl Queues {
     pub(super) fn refilter<'a>(
         &mut self,
         queue: QueueId,
-        list: impl Iterator<Item = Subscription<'a>>,
+        list: impl Iterator<Item = &'a OwnedSubscription>,
     ) {
         if let Some(queue) = self.open.get_mut(&queue).filter(|queue| queue.filter.is_some())
-            && queue.filter.insert(owned(list)).is_empty()
+            && queue.filter.insert(list.cloned().collect()).is_empty()
         {
             queue.end();
         }
@@ -109,11 +108,8 @@ impl Queues {
 }
 
 impl Queue {
-    fn hears(&self, frame: &Frame<'_>) -> bool {
-        let covers = |(prefix, pub_only): &(Box<[u8]>, bool)| {
-            (frame.is_pub() || !pub_only) && uri::covers(prefix, frame.uri)
-        };
-        self.filter.as_ref().is_none_or(|list| list.iter().any(covers))
+    fn matches(&self, frame: &Frame<'_>) -> bool {
+        self.filter.as_ref().is_none_or(|list| list.iter().any(|entry| entry.matches(frame)))
     }
 
     fn push(&mut self, item: Item) {
@@ -147,10 +143,6 @@ impl Queue {
     fn wake(&mut self) {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
-}
-
-fn owned<'a>(list: impl Iterator<Item = Subscription<'a>>) -> Vec<(Box<[u8]>, bool)> {
-    list.map(|Subscription { uri, pub_only }| (uri.into(), pub_only)).collect()
 }
 
 fn charge(item: &Item) -> usize {

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use crate::Error;
 
 /// Names one wait. It is never reused, so a late reply matches nothing.
-pub type Ticket = u64;
+pub type WaitId = u64;
 
 #[derive(Default)]
 struct Unfinished {
@@ -17,13 +17,13 @@ struct Unfinished {
 
 #[derive(Default)]
 pub struct Waits {
-    last: Ticket,
-    unfinished: BTreeMap<Ticket, Unfinished>,
-    finished: BTreeMap<Ticket, Result<Vec<u8>, Error>>,
+    last: WaitId,
+    unfinished: BTreeMap<WaitId, Unfinished>,
+    finished: BTreeMap<WaitId, Result<Vec<u8>, Error>>,
 }
 
 impl Waits {
-    pub fn begin(&mut self) -> Ticket {
+    pub fn begin(&mut self) -> WaitId {
         self.last += 1;
         self.unfinished.insert(self.last, Unfinished::default());
         self.last
@@ -34,39 +34,39 @@ impl Waits {
         !self.unfinished.is_empty()
     }
 
-    pub fn is_unfinished(&self, ticket: Ticket) -> bool {
-        self.unfinished.contains_key(&ticket)
+    pub fn is_unfinished(&self, wait_id: WaitId) -> bool {
+        self.unfinished.contains_key(&wait_id)
     }
 
-    pub fn is_finished(&self, ticket: Ticket) -> bool {
-        self.finished.contains_key(&ticket)
+    pub fn is_finished(&self, wait_id: WaitId) -> bool {
+        self.finished.contains_key(&wait_id)
     }
 
-    pub fn finish(&mut self, ticket: Ticket, outcome: Result<Vec<u8>, Error>) {
-        if let Some(wait) = self.unfinished.remove(&ticket) {
-            self.finished.insert(ticket, outcome);
+    pub fn finish(&mut self, wait_id: WaitId, outcome: Result<Vec<u8>, Error>) {
+        if let Some(wait) = self.unfinished.remove(&wait_id) {
+            self.finished.insert(wait_id, outcome);
             wait.waker.into_iter().for_each(Waker::wake);
         }
     }
 
     pub fn fail_all(&mut self, error: &Error) {
-        while let Some((&ticket, _)) = self.unfinished.first_key_value() {
-            self.finish(ticket, Err(error.clone()));
+        while let Some((&wait_id, _)) = self.unfinished.first_key_value() {
+            self.finish(wait_id, Err(error.clone()));
         }
     }
 
-    pub fn note_refusal(&mut self, ticket: Ticket, refusal: Error) {
-        self.unfinished.entry(ticket).and_modify(|wait| wait.refusal = Some(refusal));
+    pub fn note_refusal(&mut self, wait_id: WaitId, refusal: Error) {
+        self.unfinished.entry(wait_id).and_modify(|wait| wait.refusal = Some(refusal));
     }
 
-    pub fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Poll<Result<Vec<u8>, Error>> {
-        self.unfinished.entry(ticket).and_modify(|wait| wait.waker = Some(waker.clone()));
-        self.finished.remove(&ticket).map_or(Poll::Pending, Poll::Ready)
+    pub fn poll(&mut self, wait_id: WaitId, waker: &Waker) -> Poll<Result<Vec<u8>, Error>> {
+        self.unfinished.entry(wait_id).and_modify(|wait| wait.waker = Some(waker.clone()));
+        self.finished.remove(&wait_id).map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Gives the refusal, if there was one.
-    pub fn abandon(&mut self, ticket: Ticket) -> Option<Error> {
-        self.finished.remove(&ticket);
-        self.unfinished.remove(&ticket)?.refusal
+    pub fn abandon(&mut self, wait_id: WaitId) -> Option<Error> {
+        self.finished.remove(&wait_id);
+        self.unfinished.remove(&wait_id)?.refusal
     }
 }

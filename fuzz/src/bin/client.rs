@@ -4,22 +4,23 @@
 use std::task::{Poll, Waker};
 
 use fims_client::Features;
-use fims_client::logic::{Ask, Core, Edit, Scheme, Terms};
+use fims_client::logic::{Core, Edit, Negotiated, OwnedSubscription, Question, Scheme};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let terms = Terms { features: Features::all(), message_bytes_max: 1024 };
-    let mut core = Core::new(b"fuzz", &Scheme::Plain, terms, 0);
-    let inbox = core.queues.open(None);
-    let mut tickets = Vec::new();
+    let negotiated = Negotiated { features: Features::all(), message_bytes_max: 1024 };
+    let mut core = Core::new(b"fuzz", &Scheme::Plain, negotiated, 0);
+    let queue = core.queues.open(None);
+    let mut wait_ids = Vec::new();
     for (choice, packet) in fims_fuzz::packets(bytes) {
         match choice % 8 {
-            0 => tickets.push(core.ask(Ask::Edit(Edit::add(inbox, "/a".into())))),
-            1 => tickets.push(core.ask(Ask::Stats)),
-            2 => tickets.extend(core.call().map(|(ticket, _)| ticket)),
-            3 => drop(tickets.pop().map(|ticket| core.abandon(ticket))),
+            0 => wait_ids
+                .push(core.ask(Question::Edit(Edit::add(queue, OwnedSubscription::new("/a"))))),
+            1 => wait_ids.push(core.ask(Question::Stats)),
+            2 => wait_ids.extend(core.begin_request().map(|(wait_id, _)| wait_id)),
+            3 => drop(wait_ids.pop().map(|wait_id| core.abandon(wait_id))),
             4 => {
                 core.disconnected(true);
-                core.reconnected(terms, core.restoration().as_deref());
+                core.reconnected(negotiated, core.restoration().as_deref());
             }
             5 if core.is_only_messages(&packet) => {}
             _ => core.take_packet(&packet),
@@ -27,9 +28,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         core.transmit(|_| true);
     }
     core.disconnected(false);
-    assert!(tickets.into_iter().all(|ticket| core.has_outcome(ticket)), "a wait never ends");
+    assert!(wait_ids.into_iter().all(|wait_id| core.has_outcome(wait_id)), "a wait never ends");
     let mut body_bytes = 0;
-    while let Poll::Ready(Some(item)) = core.queues.poll_next(inbox, Waker::noop()) {
+    while let Poll::Ready(Some(item)) = core.queues.poll_next(queue, Waker::noop()) {
         body_bytes += item.map_or(0, |message| message.body().len());
     }
     assert!(body_bytes <= bytes.len(), "a message was handed out twice");

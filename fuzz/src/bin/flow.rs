@@ -1,17 +1,17 @@
 //! Envelopes as the flow layer takes them, and the notations of a trace.
 #![no_main]
 
-use fims_client::flow::ledger::{Item, Ledger};
+use fims_client::flow::logic::{Core, Item};
 use fims_client::flow::{Limits, Trace};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (root, rest) = bytes.split_at(bytes.len().min(1));
     let envelope = [root, b"\0\0\0BTMF", rest].concat();
-    let mut ledger = Ledger::new(Limits::default());
+    let mut core = Core::new(Limits::default());
     for buffer in [bytes, &envelope, &envelope] {
-        ledger.take(Ok(buffer.to_vec().into()));
+        core.take(Ok(buffer.to_vec().into()));
     }
-    while let Some(item) = ledger.next_item() {
+    while let Some(item) = core.next_item() {
         assert!(
             !matches!(item, Item::Message(delivery) if delivery.message.len() > envelope.len())
         );

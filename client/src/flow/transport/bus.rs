@@ -28,7 +28,7 @@ struct Route {
     is_goodbye_said: AtomicBool,
 }
 
-struct BusOutlet {
+struct BusSink {
     route: Arc<Route>,
     sending: Option<BoxFuture<'static, Result<(), Error>>>,
 }
@@ -60,8 +60,8 @@ impl Transport {
             watched.is_goodbye_said.fetch_or(is_goodbye, Ordering::Relaxed);
             future::ready(!is_goodbye)
         };
-        let inlet = messages.take_while(is_open).filter_map(|next| future::ready(arrival(next)));
-        Ok(Self::new(BusOutlet { route, sending: None }, inlet, bytes_max))
+        let stream = messages.take_while(is_open).filter_map(|next| future::ready(arrival(next)));
+        Ok(Self::new(BusSink { route, sending: None }, stream, bytes_max))
     }
 }
 
@@ -84,7 +84,7 @@ fn failure(error: crate::Error) -> Error {
     }
 }
 
-impl BusOutlet {
+impl BusSink {
     /// The replyto has the broker say so if the peer is not there.
     fn begin(&mut self, method: &'static str, body: Bytes) {
         let route = self.route.clone();
@@ -95,7 +95,7 @@ impl BusOutlet {
     }
 }
 
-impl Sink<Bytes> for BusOutlet {
+impl Sink<Bytes> for BusSink {
     type Error = Error;
 
     fn poll_ready(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), Error>> {

@@ -20,13 +20,13 @@ use super::Error;
 /// The buffers in flight on an in-process channel, each way.
 const CHANNEL_BUFFERS: usize = 64;
 
-pub type Outlet = Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>;
-pub type Inlet = BoxStream<'static, Result<Bytes, Error>>;
+pub type BufferSink = Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>;
+pub type BufferStream = BoxStream<'static, Result<Bytes, Error>>;
 
 /// One end of a way to move whole buffers.
 pub struct Transport {
-    pub(super) outlet: Outlet,
-    pub(super) inlet: Inlet,
+    pub(super) sink: BufferSink,
+    pub(super) stream: BufferStream,
     pub(super) bytes_max: usize,
     /// Dropping a TCP socket with unread input resets it, which can cost the peer our last buffers.
     pub(super) must_be_drained: bool,
@@ -36,13 +36,13 @@ impl Transport {
     /// A transport of your own, for buffers of up to `bytes_max`. An error in the stream costs one
     /// buffer, and its end closes the flow.
     pub fn new(
-        outlet: impl Sink<Bytes, Error = Error> + Send + 'static,
-        inlet: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
+        sink: impl Sink<Bytes, Error = Error> + Send + 'static,
+        stream: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
         bytes_max: usize,
     ) -> Self {
         Self {
-            outlet: Box::pin(outlet),
-            inlet: inlet.fuse().boxed(),
+            sink: Box::pin(sink),
+            stream: stream.fuse().boxed(),
             bytes_max,
             must_be_drained: false,
         }
@@ -53,10 +53,10 @@ impl Transport {
         let [(to_first, first), (to_second, second)] =
             [(); 2].map(|()| mpsc::channel(CHANNEL_BUFFERS));
         [(to_second, first), (to_first, second)].map(|(sender, mut receiver)| {
-            let inlet = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
+            let stream = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
             Self::new(
                 Closing { sink: PollSender::new(sender), wrap: std::convert::identity },
-                inlet,
+                stream,
                 i32::MAX as usize,
             )
         })
@@ -69,7 +69,7 @@ impl Transport {
         impl Sink<Bytes, Error = Error> + Send + Unpin,
         impl Stream<Item = Result<Bytes, Error>> + Send + Unpin,
     ) {
-        (self.outlet, self.inlet)
+        (self.sink, self.stream)
     }
 }
 

@@ -22,14 +22,14 @@ impl Transport {
         let config = socket.get_config();
         let bytes_max =
             [config.max_message_size, config.max_frame_size].into_iter().flatten().min();
-        let (outlet, inlet) = socket.split();
-        let outlet = Closing { sink: outlet, wrap: Message::Binary };
+        let (sink, stream) = socket.split();
+        let sink = Closing { sink, wrap: Message::Binary };
         // It cannot go on after an error, and need not wait for the other side to drop it.
-        let inlet = inlet.take_while(|next| ready(!matches!(next, Ok(Message::Close(_)))));
-        let inlet = inlet.scan(false, |has_failed, next| {
+        let stream = stream.take_while(|next| ready(!matches!(next, Ok(Message::Close(_)))));
+        let stream = stream.scan(false, |has_failed, next| {
             ready((!std::mem::replace(has_failed, next.is_err())).then(|| arrival(next)))
         });
-        let transport = Self::new(outlet, inlet.filter_map(ready), bytes_max.unwrap_or(usize::MAX));
+        let transport = Self::new(sink, stream.filter_map(ready), bytes_max.unwrap_or(usize::MAX));
         Self { must_be_drained: true, ..transport }
     }
 

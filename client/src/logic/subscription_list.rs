@@ -1,26 +1,15 @@
 //! Single subscriptions, on top of a protocol that can only replace them all.
 
 use fims_wire::subscription::{self, EncodeError, Subscription};
-use fims_wire::uri::segments;
 
-use super::QueueId;
+use super::queue::QueueId;
+use super::subscription::OwnedSubscription;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Interest {
-    uri: Box<[u8]>,
-    pub_only: bool,
-    /// `None` for the replies.
+struct Entry {
+    subscription: OwnedSubscription,
+    /// Where its messages go. `None` for the replies.
     queue: Option<QueueId>,
-}
-
-impl Interest {
-    fn new(queue: Option<QueueId>, Subscription { uri, pub_only }: Subscription<'_>) -> Self {
-        Self { uri: uri.into(), pub_only, queue }
-    }
-
-    fn subscription(&self) -> Subscription<'_> {
-        Subscription { uri: &self.uri, pub_only: self.pub_only }
-    }
 }
 
 enum Removal {
@@ -32,7 +21,7 @@ enum Removal {
 /// A change to the subscriptions, which takes effect whole or not at all.
 pub struct Edit {
     removal: Removal,
-    additions: Vec<Interest>,
+    additions: Vec<Entry>,
 }
 
 impl Edit {
@@ -40,17 +29,17 @@ impl Edit {
         Self { removal: Removal::Nothing, additions: Vec::new() }
     }
 
-    pub fn add(queue: QueueId, subscription: Subscription<'_>) -> Self {
-        Self { additions: vec![Interest::new(Some(queue), subscription)], ..Self::none() }
+    pub fn add(queue: QueueId, subscription: OwnedSubscription) -> Self {
+        Self { additions: vec![Entry { subscription, queue: Some(queue) }], ..Self::none() }
     }
 
     pub fn remove(uri: &[u8]) -> Self {
         Self { removal: Removal::Uri(uri.into()), ..Self::none() }
     }
 
-    pub fn replace<'a>(queue: QueueId, list: impl IntoIterator<Item = Subscription<'a>>) -> Self {
-        let additions = list.into_iter().map(|entry| Interest::new(Some(queue), entry)).collect();
-        Self { removal: Removal::AllOf(queue), additions }
+    pub fn replace(queue: QueueId, list: impl IntoIterator<Item = OwnedSubscription>) -> Self {
+        let entry = |subscription| Entry { subscription, queue: Some(queue) };
+        Self { removal: Removal::AllOf(queue), additions: list.into_iter().map(entry).collect() }
     }
 
     pub(super) fn only_removes(&self) -> bool {
@@ -58,29 +47,29 @@ impl Edit {
     }
 
     /// The queue whose subscriptions it replaces, and the new ones.
-    pub(super) fn replacement(&self) -> Option<(QueueId, impl Iterator<Item = Subscription<'_>>)> {
+    pub(super) fn replacement(
+        &self,
+    ) -> Option<(QueueId, impl Iterator<Item = &OwnedSubscription>)> {
         let Removal::AllOf(queue) = self.removal else { return None };
-        Some((queue, self.additions.iter().map(Interest::subscription)))
+        Some((queue, self.additions.iter().map(|entry| &entry.subscription)))
     }
 
-    fn removes(&self, interest: &Interest) -> bool {
+    fn removes(&self, entry: &Entry) -> bool {
         match &self.removal {
             Removal::Nothing => false,
-            Removal::Uri(uri) => {
-                interest.queue.is_some() && segments(uri).eq(segments(&interest.uri))
-            }
-            Removal::AllOf(queue) => interest.queue == Some(*queue),
+            Removal::Uri(uri) => entry.queue.is_some() && entry.subscription.is_to(uri),
+            Removal::AllOf(queue) => entry.queue == Some(*queue),
         }
     }
 }
 
-pub struct Interests {
+pub struct SubscriptionList {
     /// Sorted, with no repeats.
-    entries: Vec<Interest>,
+    entries: Vec<Entry>,
     reply_prefix: String,
 }
 
-impl Interests {
+impl SubscriptionList {
     pub fn new(reply_prefix: String) -> Self {
         Self { entries: Vec::new(), reply_prefix }
     }
@@ -95,9 +84,9 @@ impl Interests {
 
     /// The edit that subscribes to replies, unless it has been made.
     pub fn reply_subscription(&self) -> Option<Edit> {
-        self.entries.iter().all(|entry| entry.queue.is_some()).then(|| Edit {
-            additions: vec![Interest::new(None, Subscription::to(&self.reply_prefix))],
-            ..Edit::none()
+        self.entries.iter().all(|entry| entry.queue.is_some()).then(|| {
+            let subscription = OwnedSubscription::new(Subscription::to(&self.reply_prefix));
+            Edit { additions: vec![Entry { subscription, queue: None }], ..Edit::none() }
         })
     }
 
@@ -116,7 +105,8 @@ impl Interests {
 
     /// The body of a `sub` frame.
     pub fn list(&self) -> Result<Vec<u8>, EncodeError> {
-        let mut list: Vec<_> = self.entries.iter().map(Interest::subscription).collect();
+        let mut list: Vec<_> =
+            self.entries.iter().map(|entry| entry.subscription.to_wire()).collect();
         list.dedup();
         // A broker refuses an empty list, and nothing is sent to this URI unasked.
         if list.is_empty() {

@@ -6,44 +6,46 @@ use std::sync::Arc;
 use fims_wire::Dialect;
 use fims_wire::extension::Features;
 
-use super::{Deadline, Line, Link};
+use super::Session;
+use crate::deadline::Deadline;
+use crate::transport::Connection;
 use crate::{Error, Message};
 
 /// A packet leaves when it has reached this size.
 const BATCH_BYTES: usize = 60 * 1024;
 
 /// What is gathered belongs to one connection, so that no stale command leaves on the next.
-pub struct Gather {
-    pub link: Arc<Link>,
+pub struct Batcher {
+    pub connection: Arc<Connection>,
     packet: Vec<u8>,
     /// Zero where every message must leave at once.
     packet_bytes_max: usize,
 }
 
-impl Gather {
-    pub fn new(line: &Line) -> Self {
-        let link = line.link();
-        let is_granted = link.terms.features.contains(Features::BATCH);
-        let packet_bytes_max = if is_granted { link.terms.message_bytes_max } else { 0 };
-        Self { link, packet: Vec::new(), packet_bytes_max }
+impl Batcher {
+    pub fn new(session: &Session) -> Self {
+        let connection = session.connection();
+        let is_granted = connection.negotiated.features.contains(Features::BATCH);
+        let packet_bytes_max = if is_granted { connection.negotiated.message_bytes_max } else { 0 };
+        Self { connection, packet: Vec::new(), packet_bytes_max }
     }
 
     /// After an error the message is neither sent nor gathered.
     #[inline(always)]
     pub fn send(
         &mut self,
-        line: &Line,
+        session: &Session,
         message: &Message<'_>,
         deadline: Deadline,
     ) -> Result<(), Error> {
-        let frame = message.signed(&line.options.process_name)?;
-        let frame_bytes = frame.encoded_len(Dialect::Long) + line.encryptor.overhead_bytes();
+        let frame = message.signed(&session.options.process_name)?;
+        let frame_bytes = frame.encoded_len(Dialect::Long) + session.encryptor.overhead_bytes();
         if self.packet.len() + frame_bytes < BATCH_BYTES.min(self.packet_bytes_max)
-            && !self.link.is_down()
+            && !self.connection.is_down()
         {
-            line.encryptor.append(frame, &mut self.packet)
+            session.encryptor.append(frame, &mut self.packet)
         } else {
-            self.send_with(line, *message, frame_bytes, deadline)
+            self.send_with(session, *message, frame_bytes, deadline)
         }
     }
 
@@ -51,7 +53,7 @@ impl Gather {
         if self.packet.is_empty() {
             return Ok(());
         }
-        self.conclude(self.link.send(&[IoSlice::new(&self.packet)], deadline))
+        self.conclude(self.connection.send(&[IoSlice::new(&self.packet)], deadline))
     }
 
     /// The message that fills a packet need not be copied into it.
@@ -59,7 +61,7 @@ impl Gather {
     #[inline(never)]
     fn send_with(
         &mut self,
-        line: &Line,
+        session: &Session,
         message: Message<'_>,
         frame_bytes: usize,
         deadline: Deadline,
@@ -67,10 +69,10 @@ impl Gather {
         if self.packet.len() + frame_bytes > self.packet_bytes_max {
             self.flush(deadline)?;
         }
-        if self.packet.is_empty() && self.link.is_down() {
-            *self = Self::new(line);
+        if self.packet.is_empty() && self.connection.is_down() {
+            *self = Self::new(session);
         }
-        self.conclude(line.send(&self.link, &self.packet, &message, deadline))
+        self.conclude(session.send(&self.connection, &self.packet, &message, deadline))
     }
 
     fn conclude(&mut self, outcome: Result<(), Error>) -> Result<(), Error> {

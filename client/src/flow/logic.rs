@@ -51,7 +51,7 @@ enum Call {
     Finished(Result<Delivery, Error>),
 }
 
-pub struct Ledger {
+pub struct Core {
     limits: Limits,
     random: Random,
     stream: u32,
@@ -66,7 +66,7 @@ pub struct Ledger {
     is_closed: bool,
 }
 
-impl Ledger {
+impl Core {
     pub fn new(limits: Limits) -> Self {
         let mut random = Random::new();
         Self {

@@ -1,12 +1,10 @@
-//! What every client does with sockets and files, apart from waiting for packets. A [`Line`]
-//! outlasts the connections that carry it.
+//! What the blocking and the async client share above the transport: connecting, sending and
+//! reconnecting. A [`Session`] outlasts the connections that carry it.
 
-mod deadline;
-mod gather;
+mod batcher;
+mod handshake;
 mod key_files;
-mod link;
-mod redial;
-mod socket;
+mod reconnect;
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;
@@ -15,26 +13,25 @@ use arrayvec::ArrayVec;
 use fims_wire::{Dialect, FIELD_BYTES_MAX, FieldTooLong};
 use parking_lot::RwLock;
 
-pub use self::deadline::Deadline;
-pub use self::gather::Gather;
-use self::link::Dialled;
-pub use self::link::Link;
-pub use self::redial::{Attempt, Redial};
-pub use self::socket::Waiter;
+pub use self::batcher::Batcher;
+use self::handshake::NewConnection;
+pub use self::reconnect::{Attempt, Reconnector};
+use crate::deadline::Deadline;
 use crate::logic::{Core, Encryptor, Scheme};
+use crate::transport::Connection;
 use crate::{Error, Message, Options};
 
 /// A header and five strings.
 const HEAD_BYTES_MAX: usize = Dialect::Long.header_bytes() + 5 * FIELD_BYTES_MAX;
 
-pub struct Line {
+pub struct Session {
     pub options: Options,
     pub scheme: Scheme,
     encryptor: Encryptor,
-    link: RwLock<Arc<Link>>,
+    connection: RwLock<Arc<Connection>>,
 }
 
-impl Line {
+impl Session {
     /// Blocks until the first connection is made.
     pub fn open(options: &Options) -> Result<(Self, Core), Error> {
         if FieldTooLong::check("process name", &options.process_name)? == 0 {
@@ -44,35 +41,36 @@ impl Line {
         let mut identity = [0; 16];
         getrandom::fill(&mut identity).map_err(io::Error::other)?;
         // Nothing has been subscribed to, so nothing came early.
-        let link = Dialled::new(options)?.link;
+        let connection = NewConnection::open(options)?.connection;
         let identity = u128::from_ne_bytes(identity);
-        let core = Core::new(&options.process_name, &scheme, link.terms, identity);
-        let (encryptor, link) = (scheme.encryptor(), RwLock::new(Arc::new(link)));
-        Ok((Self { options: options.clone(), scheme, encryptor, link }, core))
+        let core = Core::new(&options.process_name, &scheme, connection.negotiated, identity);
+        let (encryptor, connection) = (scheme.encryptor(), RwLock::new(Arc::new(connection)));
+        Ok((Self { options: options.clone(), scheme, encryptor, connection }, core))
     }
 
     /// The latest connection, which may be down.
-    pub fn link(&self) -> Arc<Link> {
-        self.link.read().clone()
+    pub fn connection(&self) -> Arc<Connection> {
+        self.connection.read().clone()
     }
 
     /// The largest frame, before its body is encrypted.
-    pub fn message_bytes_max(&self, link: &Link) -> usize {
-        link.terms.message_bytes_max.saturating_sub(self.encryptor.overhead_bytes())
+    pub fn message_bytes_max(&self, connection: &Connection) -> usize {
+        connection.negotiated.message_bytes_max.saturating_sub(self.encryptor.overhead_bytes())
     }
 
     /// Sends one packet: frames that are already encoded, and then this message. A plain body is
     /// not copied.
     pub fn send(
         &self,
-        link: &Link,
+        connection: &Connection,
         gathered: &[u8],
         message: &Message<'_>,
         deadline: Deadline,
     ) -> Result<(), Error> {
         let frame = message.signed(&self.options.process_name)?;
         let header = frame.header(Dialect::Long)?;
-        let (bytes, bytes_max) = (frame.encoded_len(Dialect::Long), self.message_bytes_max(link));
+        let (bytes, bytes_max) =
+            (frame.encoded_len(Dialect::Long), self.message_bytes_max(connection));
         if bytes > bytes_max {
             return Err(Error::MessageTooLarge { bytes, bytes_max });
         }
@@ -89,20 +87,20 @@ impl Line {
             &encrypted
         };
         let pieces = [gathered, &head, rest].map(IoSlice::new);
-        link.send(&pieces[usize::from(gathered.is_empty())..], deadline)
+        connection.send(&pieces[usize::from(gathered.is_empty())..], deadline)
     }
 
     /// Sends what the core has for the broker, unless the socket is full.
     pub fn transmit(&self, core: &mut Core) {
         core.transmit(|packet| {
-            let link = self.link();
-            match link.send(&[IoSlice::new(packet)], Deadline::Now) {
+            let connection = self.connection();
+            match connection.send(&[IoSlice::new(packet)], Deadline::Now) {
                 Err(Error::TimedOut) => return false,
                 // The end of the connection fails the question, once it has been read.
                 Ok(()) | Err(Error::Disconnected) => {}
                 Err(error) => {
                     log::warn!("closing the connection to the broker: {error}");
-                    link.hang_up();
+                    connection.hang_up();
                 }
             }
             true
@@ -110,8 +108,8 @@ impl Line {
     }
 
     /// The connection has been read to its end, or has failed.
-    pub fn lose(&self, core: &mut Core, cause: &Error) {
-        self.link().hang_up();
+    pub fn disconnected(&self, core: &mut Core, cause: &Error) {
+        self.connection().hang_up();
         if self.options.reconnects && !core.is_closed() {
             log::warn!("reconnecting to {}: {cause}", self.options.socket.display());
         }

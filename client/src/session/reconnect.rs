@@ -4,11 +4,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Dialled, Line, Link};
+use super::Session;
+use super::handshake::NewConnection;
 use crate::logic::{Backoff, Core, Scheme};
+use crate::transport::Connection;
 use crate::{Error, Options};
 
-pub struct Redial {
+pub struct Reconnector {
     backoff: Backoff,
     connected_at: Option<Instant>,
     last_failure: String,
@@ -22,34 +24,35 @@ pub struct Attempt {
 }
 
 pub struct Restored {
-    dialled: Dialled,
+    new: NewConnection,
     restoration: Option<Vec<u8>>,
 }
 
 impl Attempt {
-    pub fn new(line: &Line, core: &Core) -> Self {
-        let (options, scheme) = (line.options.clone(), line.scheme.clone());
+    pub fn new(session: &Session, core: &Core) -> Self {
+        let (options, scheme) = (session.options.clone(), session.scheme.clone());
         Self { options, scheme, restoration: core.restoration() }
     }
 
     /// Blocks until there is a connection with the old subscriptions, or it is plain that there is none.
     pub fn run(self) -> Result<Restored, Error> {
-        let mut dialled = Dialled::new(&self.options)?;
+        let mut new = NewConnection::open(&self.options)?;
         if let Some(packet) = &self.restoration {
-            dialled
-                .ask(&self.options, packet, |answer| self.scheme.read_verdict(answer.body))??;
+            new.ask(&self.options, packet, |answer| {
+                self.scheme.read_subscription_answer(answer.body)
+            })??;
         }
-        Ok(Restored { dialled, restoration: self.restoration })
+        Ok(Restored { new, restoration: self.restoration })
     }
 }
 
 impl Restored {
-    pub fn link(&self) -> &Link {
-        &self.dialled.link
+    pub fn connection(&self) -> &Connection {
+        &self.new.connection
     }
 }
 
-impl Redial {
+impl Reconnector {
     pub fn new() -> Self {
         let backoff = Backoff::new(RandomState::new().hash_one(std::process::id()));
         Self { backoff, connected_at: None, last_failure: String::new() }
@@ -63,14 +66,19 @@ impl Redial {
     }
 
     /// Puts a new connection to use, or reports a failure if it differs from the last.
-    pub fn conclude(&mut self, line: &Line, core: &mut Core, outcome: Result<Restored, Error>) {
+    pub fn conclude(
+        &mut self,
+        session: &Session,
+        core: &mut Core,
+        outcome: Result<Restored, Error>,
+    ) {
         match outcome {
             _ if core.is_closed() => {}
-            Ok(Restored { dialled: Dialled { link, early_packets }, restoration }) => {
-                log::info!("reconnected to {}", line.options.socket.display());
-                core.reconnected(link.terms, restoration.as_deref());
+            Ok(Restored { new: NewConnection { connection, early_packets }, restoration }) => {
+                log::info!("reconnected to {}", session.options.socket.display());
+                core.reconnected(connection.negotiated, restoration.as_deref());
                 early_packets.iter().for_each(|packet| core.take_packet(packet));
-                *line.link.write() = Arc::new(link);
+                *session.connection.write() = Arc::new(connection);
                 (self.connected_at, self.last_failure) = (Some(Instant::now()), String::new());
             }
             Err(error) if error.to_string() == self.last_failure => {}

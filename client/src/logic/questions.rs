@@ -6,20 +6,21 @@ use std::collections::VecDeque;
 use fims_wire::Frame;
 use fims_wire::extension::{self, Features};
 
-use super::{Edit, Ticket};
+use super::subscription_list::Edit;
+use super::waits::WaitId;
 use crate::Error;
 
 /// No answer of a broker's comes near this, even the counters of its most clients.
 const ANSWER_BYTES_MAX: usize = 64 << 20;
 
-pub enum Ask {
+pub enum Question {
     Edit(Edit),
     Flush,
     #[cfg(feature = "stats")]
     Stats,
 }
 
-impl Ask {
+impl Question {
     pub(super) fn feature(&self) -> Option<Features> {
         match self {
             Self::Edit(_) => None,
@@ -40,48 +41,48 @@ impl Ask {
 }
 
 #[derive(Default)]
-pub struct Asks {
-    waiting: VecDeque<(Ticket, Ask)>,
+pub struct Questions {
+    waiting: VecDeque<(WaitId, Question)>,
     is_first_sent: bool,
     /// The parts of the first one's answer, so far.
     answer: Vec<u8>,
 }
 
-impl Asks {
-    pub fn push(&mut self, ticket: Ticket, ask: Ask) {
-        self.waiting.push_back((ticket, ask));
+impl Questions {
+    pub fn push(&mut self, wait_id: WaitId, question: Question) {
+        self.waiting.push_back((wait_id, question));
     }
 
-    pub fn pop(&mut self) -> Option<(Ticket, Ask)> {
+    pub fn pop(&mut self) -> Option<(WaitId, Question)> {
         (self.is_first_sent, self.answer) = (false, Vec::new());
         self.waiting.pop_front()
     }
 
-    pub fn contains(&self, ticket: Ticket) -> bool {
-        self.waiting.iter().any(|&(other, _)| other == ticket)
+    pub fn contains(&self, wait_id: WaitId) -> bool {
+        self.waiting.iter().any(|&(other, _)| other == wait_id)
     }
 
-    pub fn unsent(&self) -> Option<&Ask> {
-        self.waiting.front().filter(|_| !self.is_first_sent).map(|(_, ask)| ask)
+    pub fn unsent(&self) -> Option<&Question> {
+        self.waiting.front().filter(|_| !self.is_first_sent).map(|(_, question)| question)
     }
 
     pub fn mark_sent(&mut self) {
         self.is_first_sent = true;
     }
 
-    /// Forgets an ask that has not been sent. A removal goes ahead though nobody waits for it.
-    pub fn withdraw(&mut self, ticket: Ticket) {
-        let place = self.waiting.iter().position(|(other, ask)| {
-            *other == ticket && !matches!(ask, Ask::Edit(edit) if edit.only_removes())
+    /// Forgets a question that has not been sent. A removal goes ahead though nobody waits for it.
+    pub fn withdraw(&mut self, wait_id: WaitId) {
+        let place = self.waiting.iter().position(|(other, question)| {
+            *other == wait_id && !matches!(question, Question::Edit(edit) if edit.only_removes())
         });
         if let Some(place) = place.filter(|&place| place > 0 || !self.is_first_sent) {
             self.waiting.remove(place);
         }
     }
 
-    /// Gives the body of the first ask's answer, once this frame completes it.
+    /// Gives the body of the first question's answer, once this frame completes it.
     pub fn take_part(&mut self, part: &Frame<'_>) -> Option<Result<Vec<u8>, Error>> {
-        let (_, ask) = self.waiting.front().filter(|_| self.is_first_sent)?;
+        let (_, question) = self.waiting.front().filter(|_| self.is_first_sent)?;
         if self.answer.len() <= ANSWER_BYTES_MAX {
             self.answer.extend_from_slice(part.body);
         }
@@ -89,7 +90,7 @@ impl Asks {
             return None;
         }
         // Any question can be refused as a subscription is.
-        let is_sound = [ask.answer_method(), b""].contains(&part.method)
+        let is_sound = [question.answer_method(), b""].contains(&part.method)
             && self.answer.len() <= ANSWER_BYTES_MAX;
         Some(if is_sound { Ok(std::mem::take(&mut self.answer)) } else { Err(Error::BadAnswer) })
     }

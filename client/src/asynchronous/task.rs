@@ -1,0 +1,97 @@
+//! The task that reads and reconnects. It ends with the last handle, and never drops a read:
+//! `tokio-uring` would let that read swallow a packet.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use fims_wire::MESSAGE_BYTES_MAX;
+use tokio::task::coop::consume_budget;
+
+use super::Shared;
+use crate::Error;
+use crate::session::{Attempt, Reconnector};
+use crate::transport::{AsyncReader, Connection};
+
+/// If the runtime drops the task, handles that outlive it must not wait for ever.
+pub struct Task(pub Arc<Shared>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Task {
+    pub async fn run<R: AsyncReader>(self) {
+        let (shared, mut reconnector) = (&*self.0, Reconnector::new());
+        let mut buffer = vec![0; MESSAGE_BYTES_MAX];
+        while !shared.core.lock().is_closed() {
+            let connection = shared.session.connection();
+            let Err(cause) = tokio::select! {
+                biased;
+                ended = read::<R>(shared, &connection, &mut buffer) => ended,
+                never = send_questions(shared, &connection) => Ok(never),
+            };
+            shared.session.disconnected(&mut shared.core.lock(), &cause);
+            // Only closing is announced by anyone else.
+            let closed = pin!(shared.connection_changed.notified());
+            if !shared.core.lock().is_closed() {
+                tokio::select! {
+                    () = closed => {}
+                    () = reconnect(shared, &mut reconnector) => {}
+                }
+            }
+            shared.connection_changed.notify_waiters();
+        }
+    }
+}
+
+async fn read<R: AsyncReader>(
+    shared: &Shared,
+    connection: &Connection,
+    buffer: &mut Vec<u8>,
+) -> Result<Infallible, Error> {
+    let reader = R::new(connection)?;
+    let mut has_hung_up = false;
+    loop {
+        while !has_hung_up && !shared.core.lock().wants_input() {
+            tokio::select! {
+                () = shared.wants_input.notified() => {}
+                _ = connection.hung_up() => has_hung_up = true,
+            }
+        }
+        let bytes = reader.read(buffer).await?;
+        shared.with_core(|core| core.take_packet(&buffer[..bytes]));
+        consume_budget().await;
+    }
+}
+
+/// Sends what found the socket full.
+async fn send_questions(shared: &Shared, connection: &Connection) -> Infallible {
+    loop {
+        shared.has_unsent.notified().await;
+        if let Err(error) = connection.room().await {
+            log::warn!("closing the connection to the broker: {error}");
+            connection.hang_up();
+        }
+        shared.with_core(|_| {});
+    }
+}
+
+async fn reconnect(shared: &Shared, reconnector: &mut Reconnector) {
+    while !shared.core.lock().is_connected() {
+        tokio::time::sleep(reconnector.next_delay()).await;
+        let attempt = Attempt::new(&shared.session, &shared.core.lock());
+        let outcome = off_thread(move || attempt.run()).await;
+        shared.with_core(|core| reconnector.conclude(&shared.session, core, outcome));
+    }
+}
+
+/// Connecting blocks, and is too rare to be written a second time.
+pub async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+}

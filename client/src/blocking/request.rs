@@ -1,0 +1,77 @@
+use std::time::Duration;
+
+use super::Purpose;
+use super::sender::Sender;
+use crate::deadline::Deadline;
+use crate::logic::WaitId;
+use crate::{Error, Message, OwnedFrame};
+
+/// A request in flight. If it is dropped, its reply is discarded.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use fims_client::{Client, Message};
+/// # let client = Client::connect("example")?;
+/// let ask = |uri| client.start_request(&Message::new("get", uri), Duration::from_secs(1));
+/// let (first, second) = (ask("/ess/1/soc")?, ask("/ess/2/soc")?);
+/// println!("{:?} {:?}", first.wait()?, second.wait()?);
+/// # Ok::<(), fims_client::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct PendingReply {
+    sender: Sender,
+    wait_id: WaitId,
+    deadline: Deadline,
+}
+
+impl Sender {
+    /// Sends the message with a replyto of its own, and waits for the first reply.
+    ///
+    /// It fails with [`TimedOut`](Error::TimedOut), [`NoResponders`](Error::NoResponders) or
+    /// [`Disconnected`](Error::Disconnected), and is never sent twice. If the only replies could
+    /// not be opened, the error at the time-out says so.
+    pub fn request(&self, message: &Message<'_>, timeout: Duration) -> Result<OwnedFrame, Error> {
+        self.start_request(message, timeout)?.wait()
+    }
+
+    /// Sends a [request](Self::request) and does not wait, so that many can be in flight. The
+    /// time-out counts from now. The first request subscribes to `/_reply/<128 random bits>`.
+    pub fn start_request(
+        &self,
+        message: &Message<'_>,
+        timeout: Duration,
+    ) -> Result<PendingReply, Error> {
+        let (shared, deadline) = (&self.0, Deadline::after(timeout));
+        let subscription = shared.state.lock().core.reply_subscription();
+        subscription.map(|question| shared.ask(question, deadline)).transpose()?;
+        let connection = shared.session.connection();
+        let (wait_id, replyto) = shared.state.lock().core.begin_request()?;
+        let pending = PendingReply { sender: self.clone(), wait_id, deadline };
+        shared.session.send(&connection, &[], &message.replyto(&replyto), deadline)?;
+        Ok(pending)
+    }
+}
+
+impl PendingReply {
+    /// Waits for the reply, until the request's time-out.
+    pub fn wait(self) -> Result<OwnedFrame, Error> {
+        self.sender
+            .0
+            .outcome(self.wait_id, Purpose::Other, self.deadline)
+            .map(OwnedFrame::from_bytes)
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once. This reads what has arrived.
+    pub fn is_ready(&self) -> bool {
+        let has_outcome = |core: &mut crate::logic::Core| core.has_outcome(self.wait_id);
+        self.sender.0.wait(Purpose::Other, Deadline::Now, has_outcome).is_ok()
+            || self.deadline.has_passed()
+    }
+}
+
+impl Drop for PendingReply {
+    fn drop(&mut self) {
+        self.sender.0.state.lock().core.abandon(self.wait_id);
+    }
+}
