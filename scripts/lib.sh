@@ -32,3 +32,13 @@ need_web_packages() {
     [[ web/node_modules/.package-lock.json -nt web/package-lock.json ]] ||
         npm --prefix web ci --no-audit --no-fund
 }
+
+# Any narrower selection would change the dependencies' features, and compile them again.
+build_debug() {
+    cargo build --locked --workspace --all-targets
+}
+
+# unoptimised COMMAND...  Runs it with cargo set to compile as fast as it can.
+unoptimised() {
+    CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 "$@"
+}
