@@ -40,9 +40,12 @@ add() {
 # boot SECONDS LAST_LINE  Runs $root/init, which must print that line in time.
 boot() {
     (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initramfs"
-    timeout "$1" qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -nographic -no-reboot \
+    # What is turned off is slow to emulate: byte-wise copies, a fifth level of page tables, zeroing
+    # each allocation, and translating a program anew for each random address.
+    timeout "$1" qemu-system-x86_64 -accel tcg -cpu max,erms=off,fsrm=off,la57=off -smp 2 -m 2048 \
+        -nic none -nographic -no-reboot \
         -kernel "$work/vmlinuz" -initrd "$work/initramfs" \
-        -append "console=ttyS0 quiet panic=-1 mitigations=off" </dev/null |
+        -append "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 norandmaps" </dev/null |
         tr -d '\r\033' | tee "$work/console"
     grep -qx "$2" "$work/console"
 }
