@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
@@ -19,8 +19,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use log::{info, warn};
-use parking_lot::Mutex;
+use log::info;
 use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -32,6 +31,7 @@ use crate::admission::{self, Admission};
 use crate::arguments::Arguments;
 use crate::bridge::Ledger;
 use crate::permissions::Permissions;
+use crate::warnings::Warnings;
 use crate::{metrics, session};
 
 const PAGE: [(&str, &str, &[u8]); 4] = [
@@ -66,10 +66,9 @@ pub struct Gateway {
     pub bridge: Option<Arc<Ledger>>,
     peers_max: usize,
     pub admission: Admission,
-    pub permissions: Permissions,
-    pub messages_per_second: u32,
+    pub sessions: Arc<session::Shared>,
     peers: Arc<Semaphore>,
-    last_warning: Mutex<Option<Instant>>,
+    warnings: Arc<Warnings>,
 }
 
 impl Gateway {
@@ -93,16 +92,20 @@ impl Gateway {
             }
         };
         let watching = bus.clone().features(Features::STATS).answer_timeout(WATCH_TIMEOUT);
+        let warnings = Arc::<Warnings>::default();
         Ok(Self {
             watcher: Client::connect(&watching).await?,
             peers_max: max_peers.get().into(),
             bridge: None,
             bus,
             admission,
-            permissions: Permissions { writable },
-            messages_per_second: max_rate.get(),
+            sessions: Arc::new(session::Shared {
+                permissions: Permissions { writable },
+                messages_per_second: max_rate.get(),
+                warnings: warnings.clone(),
+            }),
             peers: Arc::new(Semaphore::new(max_peers.get().into())),
-            last_warning: Mutex::new(None),
+            warnings,
         })
     }
 
@@ -116,19 +119,10 @@ impl Gateway {
                     tokio::spawn(async move { drop((serving.await, place)) });
                 }
                 Err(error) => {
-                    self.warn(format_args!("cannot accept a connection: {error}"));
+                    self.warnings.warn(format_args!("cannot accept a connection: {error}"));
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
-        }
-    }
-
-    /// Strangers can cause these, so there is one a second at most.
-    pub fn warn(&self, line: std::fmt::Arguments<'_>) {
-        let mut last = self.last_warning.lock();
-        if last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
-            *last = Some(Instant::now());
-            warn!("{line}");
         }
     }
 
@@ -153,7 +147,7 @@ impl Gateway {
         match (request.method(), file) {
             _ if request.uri().path() == "/bus" => {
                 self.clone().upgrade(request, address).await.unwrap_or_else(|(status, why)| {
-                    self.warn(format_args!("{address} was turned away: {why}"));
+                    self.warnings.warn(format_args!("{address} was turned away: {why}"));
                     plain(status, "text/plain", why.as_bytes())
                 })
             }
@@ -240,7 +234,7 @@ impl Gateway {
             )
             .await;
             info!("{address} has joined");
-            let shed = session::run(self, bus, Transport::websocket(socket)).await;
+            let shed = session::run(self.sessions.clone(), bus, Transport::websocket(socket)).await;
             info!("{address} has left; {shed} messages for it were shed");
             drop(place);
         });

@@ -12,6 +12,7 @@ mod outbox;
 mod permissions;
 mod queue;
 mod session;
+mod warnings;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -65,7 +66,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     if !gateway.admission.has_token() {
         warn!("there is no token, so every user of this host is admitted");
     }
-    info!("peers may {}", gateway.permissions);
+    info!("peers may {}", gateway.sessions.permissions);
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let bridge = match config {

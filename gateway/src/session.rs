@@ -15,8 +15,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::bus_schema::{self, Order, TIMEOUT_MAX};
-use crate::http::Gateway;
 use crate::outbox::{Entry, Outbox};
+use crate::permissions::Permissions;
+use crate::warnings::Warnings;
 
 /// Requests in progress for one peer, in each direction.
 const CALLS_MAX: usize = 64;
@@ -33,8 +34,15 @@ const BURST: Duration = Duration::from_millis(100);
 /// How a peer's order went: done, a request in flight, or refused.
 type Outcome = Result<Option<PendingReply>, (Status, String)>;
 
+/// What all sessions have in common.
+pub struct Shared {
+    pub permissions: Permissions,
+    pub messages_per_second: u32,
+    pub warnings: Arc<Warnings>,
+}
+
 struct Session {
-    gateway: Arc<Gateway>,
+    shared: Arc<Shared>,
     bus: Client,
     flow: Flow,
     outbox: Mutex<Outbox>,
@@ -42,11 +50,11 @@ struct Session {
 }
 
 /// Returns when the peer has gone, with the number of messages for it that were shed.
-pub async fn run(gateway: Arc<Gateway>, bus: Client, transport: Transport) -> u64 {
+pub async fn run(shared: Arc<Shared>, bus: Client, transport: Transport) -> u64 {
     let mut limits = Limits::default();
     (limits.calls, limits.queue_bytes) = (CALLS_MAX, QUEUE_BYTES);
     let flow = Flow::with_limits(transport, limits);
-    let session = Session { gateway, bus, flow, outbox: Mutex::default(), has_mail: Notify::new() };
+    let session = Session { shared, bus, flow, outbox: Mutex::default(), has_mail: Notify::new() };
     tokio::join!(session.read(), session.write());
     session.outbox.into_inner().shed_in_all
 }
@@ -85,7 +93,7 @@ impl Session {
                         Some(Ok(Received::Raw { .. })) => self.post(Entry::notice("a raw buffer was skipped")),
                         Some(Err(error)) => self.post(Entry::notice(format!("of what this peer sent: {error}"))),
                     }
-                    let interval = Duration::from_secs(1) / self.gateway.messages_per_second;
+                    let interval = Duration::from_secs(1) / self.shared.messages_per_second;
                     next_turn = next_turn.max(Instant::now()) + turns * interval;
                 }
             }
@@ -107,9 +115,9 @@ impl Session {
             }
             Order::Send { method, uri, body, timeout } => (method, uri, body, timeout),
         };
-        if let Err(why) = self.gateway.permissions.check_send(method, uri, body) {
+        if let Err(why) = self.shared.permissions.check_send(method, uri, body) {
             let text = format!("{:.20} to {:.255} was refused: {why}", method, uri);
-            self.gateway.warn(format_args!("a peer's {}", text.escape_debug()));
+            self.shared.warnings.warn(format_args!("a peer's {}", text.escape_debug()));
             return Err((Status::Forbidden, text));
         }
         let message = Message::new(method, uri).body(body);
@@ -177,13 +185,13 @@ impl Session {
     ) -> Result<(), flow::Error> {
         let frame = message.frame();
         let may_answer =
-            !frame.replyto.is_empty() && self.gateway.permissions.is_writable(frame.uri);
+            !frame.replyto.is_empty() && self.shared.permissions.is_writable(frame.uri);
         let outgoing = bus_schema::message(builder, &frame);
         if !may_answer || answers.len() >= CALLS_MAX {
             return self.flow.send(outgoing).await;
         }
         let call = self.flow.start_call(outgoing, TIMEOUT_MAX).await?;
-        answers.spawn(answer(self.gateway.clone(), self.bus.clone(), message, call));
+        answers.spawn(answer(self.shared.clone(), self.bus.clone(), message, call));
         Ok(())
     }
 }
@@ -206,7 +214,7 @@ async fn respond(responder: Responder, outcome: Outcome) {
 }
 
 /// Only the body of the peer's response is used. Any status but `Ok` declines to answer.
-async fn answer(gateway: Arc<Gateway>, bus: Client, request: OwnedFrame, call: PendingCall) {
+async fn answer(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: PendingCall) {
     let Ok(response) = call.wait().await else { return };
     let sent = async {
         let Ok(Order::Send { body, .. }) = bus_schema::read(&response.message) else {
@@ -215,7 +223,7 @@ async fn answer(gateway: Arc<Gateway>, bus: Client, request: OwnedFrame, call: P
         Ok(bus.send(&Message::reply_to(&request.frame())?.body(body)).await?)
     };
     if let Err(error) = sent.await {
-        gateway.warn(format_args!(
+        shared.warnings.warn(format_args!(
             "a peer's answer for {} was not sent: {error}",
             request.uri().escape_ascii()
         ));

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
 
-use super::{LOSS_TIMEOUT, Load, Method, Table, Tally, latency_histogram};
+use super::{Load, Method, Table, Tally, latency_histogram};
 use crate::cpus;
-use crate::systems::{Endpoint, Interests, Server};
+use crate::systems::{Endpoint, Interests, LOSS_TIMEOUT, Server};
 use crate::workload::{json_body, stamp};
 
 const REQUESTS: &str = "/loadgen/request";

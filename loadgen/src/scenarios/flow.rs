@@ -12,9 +12,9 @@ use hdrhistogram::Histogram;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::checker::Checker;
-use super::{LOSS_TIMEOUT, Load, Method, Tally, latency_histogram};
+use super::{Load, Method, Tally, latency_histogram};
 use crate::cpus;
-use crate::systems::{Endpoint, Interests, Server};
+use crate::systems::{Endpoint, Interests, LOSS_TIMEOUT, Server};
 use crate::workload::{Step, Workload, stamp};
 
 /// At full speed, one message in this many is timed. It is prime, to meet every step of a script.

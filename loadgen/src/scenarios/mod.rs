@@ -19,9 +19,6 @@ use crate::workload::{URIS_PER_CONNECTION, Workload};
 /// The body wherever a scenario does not choose one.
 pub const SMALL_BODY_BYTES: usize = 128;
 
-/// Silence for this long means that a message was lost.
-pub const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Scenario {

@@ -9,10 +9,9 @@ use fims_client::Features;
 
 use super::fims::Fims;
 use super::nats::Nats;
-use super::{Endpoint, Interests, Server, Setup};
+use super::{Endpoint, Interests, LOSS_TIMEOUT, Server, Setup};
 use crate::cpus;
 use crate::programs::{self, Program};
-use crate::scenarios::LOSS_TIMEOUT;
 
 const RULE: &str = r#"prefixes = ["/"]
 methods = ["pub", "set", "get", "post", "del"]"#;

@@ -26,6 +26,9 @@ use crate::cpus;
 /// How long a receive waits before its thread looks whether the run is over.
 pub const RECEIVE_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// Silence for this long means that a message was lost.
+pub const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// What the busy-polling rows give the broker and its clients.
 const BUSY_POLL: Duration = Duration::from_micros(200);
 

@@ -11,9 +11,8 @@ use rustix::net::sockopt::{
 };
 use rustix::net::{self, MMsgHdr, SendAncillaryBuffer, SendFlags};
 
-use super::RECEIVE_TIMEOUT;
 use super::relay::{self, PACKET_BYTES_MAX};
-use crate::scenarios::LOSS_TIMEOUT;
+use super::{LOSS_TIMEOUT, RECEIVE_TIMEOUT};
 
 const PACKETS_PER_CALL: usize = 64;
 

@@ -22,8 +22,7 @@ use self::traffic::{CLIENTS_MIN, ONE_SHOT, Signals, Traffic};
 use self::visitors::{Visitor, send_one_shots};
 use crate::plan::{count, size};
 use crate::programs::{self, Program};
-use crate::scenarios::LOSS_TIMEOUT;
-use crate::systems::{Setup, System, bare_options};
+use crate::systems::{LOSS_TIMEOUT, Setup, System, bare_options};
 use crate::{cpus, report};
 
 /// How long after the old process has gone its effects still count.

@@ -9,8 +9,8 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::scenarios::{Checker, LOSS_TIMEOUT};
-use crate::systems::{Endpoint, Interests, Server};
+use crate::scenarios::Checker;
+use crate::systems::{Endpoint, Interests, LOSS_TIMEOUT, Server};
 use crate::workload::{Step, Workload, json_body, stamp};
 
 /// The site mix's publishers come first, and then these two.

@@ -11,8 +11,7 @@ use fims_wire::{Dialect, Frame};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::traffic::{ONE_SHOT, Signals};
-use crate::scenarios::LOSS_TIMEOUT;
-use crate::systems::relay;
+use crate::systems::{LOSS_TIMEOUT, relay};
 use crate::workload::{Step, stamp};
 
 const ONE_SHOT_INTERVAL: Duration = Duration::from_millis(3);
