@@ -37,6 +37,9 @@ pub mod asynchronous;
 mod blocking;
 mod deadline;
 mod error;
+#[cfg(feature = "flags")]
+#[doc(hidden)]
+pub mod flags;
 #[cfg(feature = "flow")]
 pub mod flow;
 #[cfg(feature = "json")]

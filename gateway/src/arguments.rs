@@ -1,17 +1,22 @@
 //! The command line.
 
-use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
 
+use fims_client::flags::Flags;
 use fims_client::{Features, Options};
-use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 use log::LevelFilter;
+
+const KEY_FILE_HELP: &str =
+    "Open and seal bodies with this key on behalf of every peer [default: FIMS_KEY_FILE]";
+const LEGACY_KEY_FILE_HELP: &str = "The same with the original's encryption [default: FIMS_LEGACY_KEY_FILE, or the original's file if it exists]";
 
 /// Lets WebSocket peers and web pages take part in a fims bus, serves a monitor page, and joins the bus to others through NATS
 #[derive(clap::Parser)]
 #[command(name = "fims-gateway", version)]
+#[command(mut_arg("key_file", |flag| flag.help(KEY_FILE_HELP)))]
+#[command(mut_arg("legacy_key_file", |flag| flag.help(LEGACY_KEY_FILE_HELP)))]
 pub struct Arguments {
     /// Where to listen; any address but loopback needs --token-file
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8765")]
@@ -45,17 +50,8 @@ pub struct Arguments {
     #[arg(long, requires = "bridge")]
     pub check: bool,
 
-    /// The broker's socket [default: FIMS_SOCKET, or where the original listens]
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
-
-    /// Open and seal bodies with this key on behalf of every peer [default: FIMS_KEY_FILE]
-    #[arg(long, value_name = "PATH")]
-    key_file: Option<OsString>,
-
-    /// The same with the original's encryption [default: FIMS_LEGACY_KEY_FILE, or the original's file if it exists]
-    #[arg(long, value_name = "PATH")]
-    legacy_key_file: Option<OsString>,
+    #[command(flatten)]
+    pub bus: Flags,
 
     /// off, error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = level)]
@@ -63,21 +59,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn socket(&self) -> PathBuf {
-        let named = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty());
-        self.socket.clone().or(named.map(PathBuf::from)).unwrap_or_else(|| DEFAULT_SOCKET.into())
-    }
-
     pub fn bus_options(&self, process_name: &str) -> Options {
-        let mut options =
-            Options::new(process_name).socket(self.socket()).features(Features::BATCH);
-        if let Some(path) = &self.key_file {
-            options = options.key_file(path);
-        }
-        if let Some(path) = &self.legacy_key_file {
-            options = options.legacy_key_file(path);
-        }
-        options
+        self.bus.options(process_name).features(Features::BATCH)
     }
 }
 

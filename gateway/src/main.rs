@@ -54,7 +54,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     if arguments.check {
         return Ok(());
     }
-    let (bus, socket) = (arguments.bus_options("fims-gateway bridge"), arguments.socket());
+    let (bus, socket) = (arguments.bus_options("fims-gateway bridge"), arguments.bus.socket());
     let (address, mut gateway) = (arguments.listen, Gateway::new(arguments).await?);
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

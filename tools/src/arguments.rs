@@ -3,7 +3,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Context;
-use fims_client::{Client, Error, Features, Options};
+use fims_client::flags::Flags;
+use fims_client::{Client, Error, Features};
 use lexopt::Arg;
 
 /// A command line as GNU `getopt` reads it, which is what site scripts are written against.
@@ -11,8 +12,7 @@ use lexopt::Arg;
 pub struct Arguments {
     flags: BTreeMap<char, Vec<u8>>,
     first_word: Option<Vec<u8>>,
-    key_file: Option<OsString>,
-    legacy_key_file: Option<OsString>,
+    bus: Flags,
 }
 
 impl Arguments {
@@ -29,8 +29,10 @@ impl Arguments {
                 Arg::Short(flag) if flags.contains(flag) => {
                     arguments.flags.insert(flag, parser.value()?.into_vec());
                 }
-                Arg::Long("key-file") => arguments.key_file = Some(parser.value()?),
-                Arg::Long("legacy-key-file") => arguments.legacy_key_file = Some(parser.value()?),
+                Arg::Long("key-file") => arguments.bus.key_file = Some(parser.value()?),
+                Arg::Long("legacy-key-file") => {
+                    arguments.bus.legacy_key_file = Some(parser.value()?)
+                }
                 Arg::Short('h') | Arg::Long("help") => return Ok(None),
                 Arg::Value(word) => {
                     arguments.first_word.get_or_insert(word.into_vec());
@@ -43,14 +45,7 @@ impl Arguments {
 
     /// Connects as the original's tools do: with no extensions, and for as long as the broker lasts.
     pub fn connect(&self, name: &str) -> Result<Client, Error> {
-        let mut options = Options::new(name).without_features(Features::all()).reconnect(false);
-        if let Some(path) = &self.key_file {
-            options = options.key_file(path);
-        }
-        if let Some(path) = &self.legacy_key_file {
-            options = options.legacy_key_file(path);
-        }
-        options.connect()
+        self.bus.options(name).without_features(Features::all()).reconnect(false).connect()
     }
 
     /// The last value given for a flag.

@@ -1,0 +1,44 @@
+//! The flags by which this workspace's programs are told of the socket and the keys. No promise
+//! covers this module.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::options::Options;
+
+/// A key file may be named as empty, for none, which clap would refuse for a `PathBuf`.
+#[derive(clap::Args, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct Flags {
+    /// The broker's socket [default: FIMS_SOCKET, or where the original listens]
+    #[arg(long, global = true, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Seal and open bodies with this key [default: FIMS_KEY_FILE]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub key_file: Option<OsString>,
+    /// Encrypt as the original does [default: FIMS_LEGACY_KEY_FILE, or the original's file if it exists]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub legacy_key_file: Option<OsString>,
+}
+
+impl Flags {
+    /// The default options, but for what the flags name.
+    pub fn options(&self, process_name: &str) -> Options {
+        let mut options = Options::new(process_name);
+        if let Some(path) = &self.socket {
+            options = options.socket(path);
+        }
+        if let Some(path) = &self.key_file {
+            options = options.key_file(path);
+        }
+        if let Some(path) = &self.legacy_key_file {
+            options = options.legacy_key_file(path);
+        }
+        options
+    }
+
+    /// Where those options connect to.
+    pub fn socket(&self) -> PathBuf {
+        self.options("").socket
+    }
+}
