@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use fims_wire::uri::covers;
-
-/// Where clients await replies. A peer that listens can learn those URIs.
-pub const REPLIES: &str = "/_reply";
+use fims_wire::uri::{REPLY_PREFIX, covers};
 
 pub struct Permissions {
     pub writable: Vec<String>,
@@ -14,7 +11,10 @@ pub struct Permissions {
 impl Permissions {
     pub fn check_send(&self, method: &str, uri: &str, body: &[u8]) -> Result<(), &'static str> {
         match (method, body) {
-            _ if covers(REPLIES.as_bytes(), uri.as_bytes()) => Err("only replies go to /_reply"),
+            // A peer that listens can learn where clients await their replies.
+            _ if covers(REPLY_PREFIX.as_bytes(), uri.as_bytes()) => {
+                Err("only replies go to /_reply")
+            }
             _ if self.is_writable(uri.as_bytes()) => Ok(()),
             ("get", []) => Ok(()),
             // A program that awaits a reply takes the next body for it, whatever the method.

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use fims_broker::{IoDriver, Placement};
+use fims_host::SendBuffer;
 
 use crate::runner::Group;
 use crate::scenarios::{Method, SMALL_BODY_BYTES, Scenario, Table};
-use crate::systems::{Setup, System, send_buffer_bytes};
+use crate::systems::{Setup, System};
 use crate::workload::{BODY_BYTES_MIN, PUBLISHERS_MAX};
 
 const COMPARED_BODY_BYTES: [usize; 5] = [128, 1 << 10, 4 << 10, 16 << 10, 64 << 10];
@@ -133,7 +134,7 @@ impl Common {
     pub fn method(&self) -> anyhow::Result<Method> {
         // The kernel charges a socket about this much for a small packet.
         const PACKET_CHARGE_BYTES: usize = 1024;
-        let socket_bytes = send_buffer_bytes()?;
+        let socket_bytes = SendBuffer::probe()?.bytes;
         Ok(Method {
             duration: self.round_time,
             window_messages: self.window.unwrap_or(socket_bytes / PACKET_CHARGE_BYTES),

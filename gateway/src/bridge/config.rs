@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use async_nats::ServerAddr;
-use fims_wire::uri::{covers, is_subscribable, segments};
+use fims_wire::uri::{REPLY_PREFIX, covers, is_subscribable, segments};
 use serde::Deserialize;
 
 use super::logic::{Policy, Rule, Rules};
 use super::nats::{Dial, Login};
 use crate::files::read_text;
-use crate::permissions::REPLIES;
 
 /// In each direction. A subscription list has room for these and the replies.
 const PREFIXES_MAX: usize = 254;
@@ -192,8 +191,8 @@ fn prefix(text: &str) -> anyhow::Result<String> {
         "{text:?} is no prefix; expected one such as \"/site\", which covers all below it"
     );
     ensure!(
-        !covers(REPLIES.as_bytes(), text.as_bytes()),
-        "replies follow their requests, so {REPLIES} is not to be named"
+        !covers(REPLY_PREFIX.as_bytes(), text.as_bytes()),
+        "replies follow their requests, so {REPLY_PREFIX} is not to be named"
     );
     let parts: Vec<_> = text.split('/').filter(|segment| !segment.is_empty()).collect();
     Ok(format!("/{}", parts.join("/")))

@@ -20,7 +20,6 @@ use fims_client::Features;
 use fims_wire::stats::Io;
 
 pub use self::fims::bare_options;
-pub use self::packets::send_buffer_bytes;
 use crate::cpus;
 
 /// How long a receive waits before its thread looks whether the run is over.

@@ -6,9 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use anyhow::ensure;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg};
-use rustix::net::sockopt::{
-    Timeout, set_socket_send_buffer_size, set_socket_timeout, socket_send_buffer_size,
-};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, MMsgHdr, SendAncillaryBuffer, SendFlags};
 
 use super::relay::{self, PACKET_BYTES_MAX};
@@ -147,11 +145,4 @@ impl AsFd for PacketSocket {
 /// ever. This makes it an error.
 pub fn limit_sending(socket: impl AsFd) -> rustix::io::Result<()> {
     set_socket_timeout(socket, Timeout::Send, Some(LOSS_TIMEOUT))
-}
-
-/// What a fims socket on this host can hold, as the kernel counts it.
-pub fn send_buffer_bytes() -> anyhow::Result<usize> {
-    let socket = relay::packet_socket()?;
-    set_socket_send_buffer_size(&socket, fims_wire::MESSAGE_BYTES_MAX)?;
-    Ok(socket_send_buffer_size(&socket)?)
 }

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use rustix::net::sockopt::set_socket_send_buffer_size;
+use fims_host::SendBuffer;
 
 use super::peer::{Pipeline, Process, Reader};
 use super::streams::redis_unit;
@@ -37,7 +37,7 @@ impl Server for Redis {
             pipeline: Pipeline::default(),
             reader: Reader::new(),
         };
-        set_socket_send_buffer_size(&redis.publishing, fims_wire::MESSAGE_BYTES_MAX)?;
+        SendBuffer::enlarge(&redis.publishing)?;
         redis.pipeline.put("CLIENT REPLY OFF\r\n").flush(&mut redis.publishing)?;
         for uri in interests.uris {
             redis.pipeline.put("SUBSCRIBE ").put(uri).put("\r\n").flush(&mut redis.subscribed)?;

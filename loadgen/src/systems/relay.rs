@@ -9,11 +9,11 @@ use std::sync::{Arc, RwLock};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{anyhow, ensure};
+use fims_host::SendBuffer;
 use fims_wire::{MESSAGE_BYTES_MAX, uri};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
-    sockopt,
 };
 use tempfile::TempDir;
 
@@ -92,7 +92,7 @@ impl Drop for Relay {
 }
 
 fn serve<C: Codec>(mut codec: C, socket: Arc<OwnedFd>, table: &RwLock<Node>) -> anyhow::Result<()> {
-    sockopt::set_socket_send_buffer_size(&socket, MESSAGE_BYTES_MAX)?;
+    SendBuffer::enlarge(&socket)?;
     let mut buffer = vec![0; PACKET_BYTES_MAX];
     C::shake_hands(&socket, &mut buffer)?;
     let mut subscribed: Vec<Vec<u8>> = Vec::new();
@@ -125,14 +125,14 @@ fn serve<C: Codec>(mut codec: C, socket: Arc<OwnedFd>, table: &RwLock<Node>) -> 
     }
 }
 
-pub fn packet_socket() -> rustix::io::Result<OwnedFd> {
+fn packet_socket() -> rustix::io::Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
 /// Connects with the send buffer that fims clients ask for.
 pub fn dial(path: &Path) -> anyhow::Result<OwnedFd> {
     let socket = packet_socket()?;
-    sockopt::set_socket_send_buffer_size(&socket, MESSAGE_BYTES_MAX)?;
+    SendBuffer::enlarge(&socket)?;
     net::connect(&socket, &SocketAddrUnix::new(path)?)?;
     Ok(socket)
 }

@@ -7,14 +7,13 @@ use async_nats::message::OutboundMessage;
 use bytes::Bytes;
 use fims_client::{Frame, OwnedFrame};
 use fims_wire::seal::is_sealed;
-use fims_wire::uri::covers;
+use fims_wire::uri::{REPLY_PREFIX, covers};
 
 use super::headers::Headers;
 use super::routes::Route;
 use super::stamp::Stamp;
 use super::{Border, Now, Rules, names};
 use crate::bridge::ledger::{Direction, Loss};
-use crate::permissions::REPLIES;
 use crate::queue::Queued;
 
 pub struct Heard {
@@ -49,7 +48,7 @@ pub struct Sieve {
 
 impl Sieve {
     pub fn passes(&self, frame: &Frame<'_>) -> bool {
-        match covers(REPLIES.as_bytes(), frame.uri) {
+        match covers(REPLY_PREFIX.as_bytes(), frame.uri) {
             // Whether a sealed reply is for another host, only the routes can tell.
             true => covers(self.reply_prefix.as_bytes(), frame.uri) || is_sealed(frame.body),
             false => self.rules.allow(frame.method, frame.uri),
@@ -100,7 +99,7 @@ impl Border {
         frame: &Frame<'a>,
         now: Instant,
     ) -> Option<Result<Address<'a>, Loss>> {
-        if covers(REPLIES.as_bytes(), frame.uri) {
+        if covers(REPLY_PREFIX.as_bytes(), frame.uri) {
             let Some(route) = self.imported_requests.answer(frame.uri, now) else {
                 let is_ours = covers(self.reply_prefix.as_bytes(), frame.uri);
                 return is_ours.then_some(Err(Loss::LateReply));
@@ -131,7 +130,7 @@ impl Border {
     ) -> Result<OutboundMessage, Loss> {
         let is_sealed = is_sealed(frame.body);
         let can_keep_replyto =
-            frame.replyto.is_empty() || covers(REPLIES.as_bytes(), frame.replyto);
+            frame.replyto.is_empty() || covers(REPLY_PREFIX.as_bytes(), frame.replyto);
         if is_sealed && !(address.is_verbatim && can_keep_replyto) {
             return Err(Loss::Sealed);
         }

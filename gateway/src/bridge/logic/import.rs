@@ -6,13 +6,12 @@ use async_nats::{Message, StatusCode};
 use fims_client::Frame;
 use fims_wire::Dialect;
 use fims_wire::seal::is_sealed;
-use fims_wire::uri::{covers, segments};
+use fims_wire::uri::{REPLY_PREFIX, covers, segments};
 
 use super::headers::Headers;
 use super::routes::Route;
 use super::{Border, Now, names};
 use crate::bridge::ledger::{Direction, Loss};
-use crate::permissions::REPLIES;
 use crate::queue::Queued;
 
 /// For a sender that gives none.
@@ -107,7 +106,7 @@ impl Border {
             headers.method = if message.reply.is_some() { b"get" } else { b"pub" }.into();
         }
         let uri = names::unmounted(&self.policy.mount, &shared).ok_or(Loss::Malformed)?;
-        if !self.policy.import.allow(&headers.method, uri) || covers(REPLIES.as_bytes(), uri) {
+        if !self.policy.import.allow(&headers.method, uri) || covers(REPLY_PREFIX.as_bytes(), uri) {
             log::debug!(
                 "a {} to {} is not imported",
                 headers.method.escape_ascii(),
@@ -184,7 +183,7 @@ impl Border {
         };
         replyto.is_empty()
             || self.policy.mount.is_empty()
-                && covers(REPLIES.as_bytes(), replyto)
+                && covers(REPLY_PREFIX.as_bytes(), replyto)
                 && !covers(self.reply_prefix.as_bytes(), replyto)
                 && !self.imported_requests.unanswered(replyto).is_some_and(is_anothers)
     }

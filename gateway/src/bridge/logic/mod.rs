@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_client::Subscription;
+use fims_wire::uri::REPLY_PREFIX;
 
 pub use self::export::{Heard, News, Sieve};
 pub use self::import::{Delivery, in_senders_order};
@@ -21,7 +22,6 @@ pub use self::rules::{Rule, Rules};
 use self::stamp::Streams;
 pub use self::time::{Arrivals, Now, TICK};
 use super::ledger::{Direction, Ledger};
-use crate::permissions::REPLIES;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -61,7 +61,7 @@ impl Border {
             policy,
             ledger,
             origin,
-            reply_prefix: format!("{REPLIES}/bridge-{origin}"),
+            reply_prefix: format!("{REPLY_PREFIX}/bridge-{origin}"),
             inbox: format!("_INBOX.{origin}."),
             last_number: 0,
             sent: Streams::default(),
@@ -72,7 +72,7 @@ impl Border {
     pub fn bus_subscriptions(&self) -> Vec<Subscription<'_>> {
         let exported = self.policy.export.prefixes();
         // No sealed request passes a mount point, so other programs' replies need not be heard.
-        let replies = if self.policy.mount.is_empty() { REPLIES } else { &self.reply_prefix };
+        let replies = if self.policy.mount.is_empty() { REPLY_PREFIX } else { &self.reply_prefix };
         exported
             .chain([(replies, false)])
             .map(|(uri, pub_only)| Subscription { uri: uri.as_bytes(), pub_only })

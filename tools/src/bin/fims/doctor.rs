@@ -5,10 +5,10 @@ use std::io::ErrorKind;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use fims_client::{Error, Features};
+use fims_host::SendBuffer;
 use fims_tools::print;
 use fims_wire::MESSAGE_BYTES_MAX;
 use io_uring::IoUring;
-use rustix::net::{AddressFamily, SocketType, socket, sockopt};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
@@ -81,12 +81,8 @@ fn memlock() -> Finding {
     advice("memlock", found, limit.is_some_and(|limit| limit < wanted).then(fix))
 }
 
-/// By trying, since a container often cannot read the setting.
 fn wmem_max() -> anyhow::Result<Finding> {
-    let probe = socket(AddressFamily::UNIX, SocketType::SEQPACKET, None)?;
-    sockopt::set_socket_send_buffer_size(&probe, MESSAGE_BYTES_MAX)?;
-    let carried =
-        sockopt::socket_send_buffer_size(&probe)?.saturating_sub(32).min(MESSAGE_BYTES_MAX);
+    let carried = SendBuffer::probe()?.packet_bytes_max().min(MESSAGE_BYTES_MAX);
     let fix = (carried < MESSAGE_BYTES_MAX)
         .then(|| format!("sysctl -w net.core.wmem_max={MESSAGE_BYTES_MAX}"));
     Ok(advice("wmem_max", format!("messages of up to {carried} bytes fit"), fix))

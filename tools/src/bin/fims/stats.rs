@@ -5,6 +5,7 @@ use bytesize::ByteSize;
 use fims_client::{Client, Features, Stats};
 use fims_tools::print;
 use fims_wire::stats::{ClientStats, UnheardRequest};
+use fims_wire::uri::is_for_replies;
 
 use crate::{Connection, print_json};
 
@@ -86,8 +87,10 @@ pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> [String; 2] {
 }
 
 pub fn subscriptions(client: &ClientStats) -> String {
-    let uris =
-        client.uris.iter().map(|uri| if uri.starts_with("/_reply/") { "(replies)" } else { uri });
+    let uris = client
+        .uris
+        .iter()
+        .map(|uri| if is_for_replies(uri.as_bytes()) { "(replies)" } else { uri });
     let shown = uris.collect::<Vec<_>>().join(" ");
     match client.subscriptions.saturating_sub(client.uris.len()) {
         0 => shown,
