@@ -35,7 +35,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    // The libraries' own lines could hold a peer's text unescaped.
+    // The libraries' own lines could contain a peer's text unescaped.
     env_logger::Builder::new()
         .filter_module("fims", arguments.log_level)
         .format_target(false)

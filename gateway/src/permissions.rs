@@ -23,7 +23,7 @@ impl Permissions {
         }
     }
 
-    /// To answer for a URI is to speak as its owner, which is no less than writing to it.
+    /// To reply for a URI is to speak as its owner, which is no less than writing to it.
     pub fn is_writable(&self, uri: &[u8]) -> bool {
         self.writable.iter().any(|prefix| covers(prefix.as_bytes(), uri))
     }

@@ -152,9 +152,9 @@ impl Session {
     }
 
     async fn write(&self) {
-        let (mut builder, mut answers) = (FlatBufferBuilder::new(), JoinSet::new());
+        let (mut builder, mut replies) = (FlatBufferBuilder::new(), JoinSet::new());
         while !self.outbox.lock().is_closed {
-            while answers.try_join_next().is_some() {}
+            while replies.try_join_next().is_some() {}
             let entry = self.outbox.lock().pop();
             let sent = match entry {
                 None => {
@@ -165,33 +165,32 @@ impl Session {
                     self.flow.send(bus_schema::notice(&mut builder, &text, shed)).await
                 }
                 Some(Entry::Message(message)) => {
-                    self.pass_on(message, &mut builder, &mut answers).await
+                    self.pass_on(message, &mut builder, &mut replies).await
                 }
             };
             if sent.is_err() {
                 return self.flow.close();
             }
         }
-        // The peer may have answered just before it left.
-        answers.join_all().await;
+        // The peer may have replied just before it left.
+        replies.join_all().await;
     }
 
-    /// A request that the peer may answer becomes a call, while there is room for one.
+    /// A request that the peer may reply to becomes a call, while there is room for one.
     async fn pass_on(
         &self,
         message: OwnedFrame,
         builder: &mut FlatBufferBuilder<'_>,
-        answers: &mut JoinSet<()>,
+        replies: &mut JoinSet<()>,
     ) -> Result<(), flow::Error> {
         let frame = message.frame();
-        let may_answer =
-            !frame.replyto.is_empty() && self.shared.permissions.is_writable(frame.uri);
+        let may_reply = !frame.replyto.is_empty() && self.shared.permissions.is_writable(frame.uri);
         let outgoing = bus_schema::message(builder, &frame);
-        if !may_answer || answers.len() >= CALLS_MAX {
+        if !may_reply || replies.len() >= CALLS_MAX {
             return self.flow.send(outgoing).await;
         }
         let call = self.flow.start_call(outgoing, TIMEOUT_MAX).await?;
-        answers.spawn(answer(self.shared.clone(), self.bus.clone(), message, call));
+        replies.spawn(reply(self.shared.clone(), self.bus.clone(), message, call));
         Ok(())
     }
 }
@@ -213,8 +212,8 @@ async fn respond(responder: Responder, outcome: Outcome) {
     };
 }
 
-/// Only the body of the peer's response is used. Any status but `Ok` declines to answer.
-async fn answer(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: PendingCall) {
+/// Only the body of the peer's response is used. Any status but `Ok` declines to reply.
+async fn reply(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: PendingCall) {
     let Ok(response) = call.wait().await else { return };
     let sent = async {
         let Ok(Order::Send { body, .. }) = bus_schema::read(&response.message) else {

@@ -22,7 +22,7 @@ const LETTERS_A: u64 = u64::from_le_bytes([b'a'; 8]);
 /// So that routing is not measured on one remembered URI.
 const URIS_PER_SCRIPT: usize = 16;
 
-/// What an existing client's list can hold, less a margin.
+/// What an existing client's list has room for, less a margin.
 pub const URIS_PER_CONNECTION: usize = 250;
 
 #[derive(Clone)]

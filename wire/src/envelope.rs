@@ -136,7 +136,7 @@ pub fn read(buffer: &[u8]) -> Result<Form<'_>, Invalid> {
     Ok(Form::Message(header.unwrap_or_default(), message))
 }
 
-/// Finishes all that the builder holds as a FlatBuffer of its own, where it lies. The builder
+/// Finishes all that is in the builder as a FlatBuffer of its own, where it lies. The builder
 /// itself must not have been finished.
 pub fn nest<'a, T>(
     builder: &mut FlatBufferBuilder<'a>,

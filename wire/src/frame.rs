@@ -31,7 +31,7 @@ impl Dialect {
     }
 }
 
-/// One message, borrowed from the packet that holds it. An absent field is empty.
+/// One message, borrowed from the packet that contains it. An absent field is empty.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Frame<'a> {
     /// Free text; usually `pub`, `set`, `get`, `post` or `del`.
@@ -55,7 +55,7 @@ pub enum Malformed {
     /// The header, or the lengths in it, need more bytes than there are.
     #[error("the frame's lengths run past the end of its packet")]
     CutShort,
-    /// The packet should hold one frame, and holds more bytes than that.
+    /// The packet should be one frame, and has more bytes than that.
     #[error("the packet goes on after the end of its frame")]
     TrailingBytes,
 }
@@ -74,7 +74,7 @@ pub struct FieldTooLong {
 }
 
 impl FieldTooLong {
-    /// The length of a string field as the header holds it.
+    /// The length of a string field as the header has it.
     #[inline]
     pub fn check(field: &'static str, text: &[u8]) -> Result<u8, Self> {
         let bytes = text.len();
@@ -99,7 +99,7 @@ impl Deref for Header {
 }
 
 impl<'a> Frame<'a> {
-    /// Reads a packet that holds exactly one frame.
+    /// Reads a packet that is exactly one frame.
     #[inline]
     pub fn parse(packet: &'a [u8], dialect: Dialect) -> Result<Self, Malformed> {
         match Self::split_first(packet, dialect)? {

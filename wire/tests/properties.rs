@@ -1,4 +1,4 @@
-//! What holds for any frame, list or URI.
+//! What is true of any frame, list or URI.
 
 use fims_wire::extension::Features;
 use fims_wire::subscription::{self, EncodeError, Refusal, Subscription};
@@ -128,7 +128,7 @@ fn each_refusal_has_its_exact_text() {
 }
 
 #[test]
-fn a_list_holds_255_entries() {
+fn a_list_takes_255_entries() {
     assert!(subscription::encode(&[Subscription::to("/a"); 255]).is_ok());
     assert_eq!(
         subscription::encode(&[Subscription::to("/a"); 256]),

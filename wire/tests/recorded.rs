@@ -1,5 +1,5 @@
 //! Packets that the original programs exchanged for
-//! `fims_send -m set -u /site/soc -r /me -n ops '{"hello":"world"}'`, which `fims_echo` answered.
+//! `fims_send -m set -u /site/soc -r /me -n ops '{"hello":"world"}'`, to which `fims_echo` replied.
 
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{BROKER_NAME, Dialect, Frame, Greeting, LAYOUT_VERSION, MESSAGE_BYTES_MAX};

@@ -17,7 +17,7 @@ use crate::queue::Queued;
 /// Pushed at once.
 const HEARD_MAX: usize = 1024;
 
-/// Reads until the subscription ends. It never waits for NATS, so the bus holds nothing back.
+/// Reads until the subscription ends. It never waits for NATS, so no backlog grows in the broker.
 pub async fn read(shared: &Shared, subscriber: &mut Subscriber, arrivals: &mut Arrivals) {
     let (mut heard, mut ticks) = (Vec::new(), super::ticks());
     loop {
@@ -71,7 +71,7 @@ fn take_notice(shared: &Shared, notice: Error) -> Option<News> {
     None
 }
 
-/// Sends until the lane is closed and empty. If it is dropped, `batch` may not have been sent.
+/// Sends until the channel is closed and empty. If it is dropped, `batch` may not have been sent.
 pub async fn write(shared: &Shared, client: &Client, batch: &mut Vec<Delivery>) {
     let ledger = &shared.ledger;
     while shared.inbound.take(batch).await {

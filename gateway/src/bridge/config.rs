@@ -8,7 +8,7 @@ use async_nats::ServerAddr;
 use fims_wire::uri::{REPLY_PREFIX, covers, is_subscribable, segments};
 use serde::Deserialize;
 
-use super::logic::{Policy, Rule, Rules};
+use super::logic::{Filter, Policy, Selector};
 use super::nats::{Dial, Login};
 use crate::files::read_text;
 
@@ -123,8 +123,8 @@ impl Config {
         let policy = Policy {
             root: nats.subject.take().map_or("fims".to_owned(), |root| root.0),
             mount: mount.map(|mount| mount.0).filter(|mount| mount != "/").unwrap_or_default(),
-            export: rules(export, |prefix| prefix.0),
-            import: rules(import, |prefix| prefix.0),
+            export: filter(export, |prefix| prefix.0),
+            import: filter(import, |prefix| prefix.0),
             stale_after: stale_after.map_or(Duration::from_secs(2), |time| time.0),
             clocks_agree: clocks_agree.unwrap_or(true),
             reply_timeout: reply_timeout.map_or(Duration::from_secs(60), |time| time.0),
@@ -132,19 +132,19 @@ impl Config {
         ensure!(
             [&policy.export, &policy.import]
                 .iter()
-                .all(|rules| rules.prefixes().count() <= PREFIXES_MAX),
+                .all(|filter| filter.prefixes().count() <= PREFIXES_MAX),
             "each direction takes at most {PREFIXES_MAX} prefixes; name a wider one"
         );
         Ok(Self { policy, nats: dial(nats, folder)? })
     }
 }
 
-fn rules<P>(entries: Vec<Entry<P>>, text: fn(P) -> String) -> Rules {
-    let rule = |Entry { prefixes, methods }: Entry<P>| Rule {
+fn filter<P>(entries: Vec<Entry<P>>, text: fn(P) -> String) -> Filter {
+    let selector = |Entry { prefixes, methods }: Entry<P>| Selector {
         prefixes: prefixes.0.into_iter().map(text).collect(),
         methods: methods.0.into_iter().map(|method| method.0).collect(),
     };
-    Rules(entries.into_iter().map(rule).collect())
+    Filter(entries.into_iter().map(selector).collect())
 }
 
 fn dial(nats: Nats, folder: &Path) -> anyhow::Result<Dial> {
@@ -233,7 +233,7 @@ fn root(text: &str) -> anyhow::Result<String> {
 }
 
 fn server(text: &str) -> anyhow::Result<ServerAddr> {
-    // Not quoted, as it holds a secret.
+    // Not quoted, as it contains a secret.
     ensure!(
         !text.contains('@'),
         "a server's address takes no login; use user and password_file, or token_file"

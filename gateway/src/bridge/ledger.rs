@@ -82,7 +82,7 @@ impl Ledger {
         example[..example.len().min(FIELD_BYTES_MAX)].clone_into(&mut account.example);
     }
 
-    /// No loss in itself: a request also crosses when it is answered at home.
+    /// No loss in itself: a request also crosses when a local program replies to it.
     pub fn note_unanswered(&self, direction: Direction, uri: &[u8]) {
         self.unanswered[direction as usize].fetch_add(1, Ordering::Relaxed);
         debug!("a request to {} crossed, and no reply did", uri.escape_ascii());

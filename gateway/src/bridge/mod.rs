@@ -1,9 +1,9 @@
 //! Joins this bus to others through NATS, as docs/multi-host.md describes. The bus is served on the
-//! gateway's thread and NATS on one of its own, with a lane between them for each direction.
+//! gateway's thread and NATS on one of its own, with a channel between them for each direction.
 
 mod bus;
+mod channel;
 mod config;
-mod lane;
 mod ledger;
 mod logic;
 mod nats;
@@ -22,8 +22,8 @@ use fims_client::asynchronous::{Client, Subscriber};
 use log::{info, warn};
 use tokio::time::{Interval, MissedTickBehavior};
 
+use self::channel::Channel;
 pub use self::config::Config;
-use self::lane::Lane;
 pub use self::ledger::Ledger;
 use self::ledger::{Direction, Loss};
 use self::logic::{Arrivals, Border, Delivery, Heard, News, Sieve, TICK};
@@ -33,8 +33,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Shared {
     sieve: Sieve,
-    outbound: Lane<Heard>,
-    inbound: Lane<Delivery>,
+    outbound: Channel<Heard>,
+    inbound: Channel<Delivery>,
     /// Taken from `outbound`, and not yet counted as exported.
     unwritten: AtomicU64,
     ledger: Arc<Ledger>,
@@ -66,15 +66,15 @@ impl Bridge {
             .context("the bridge cannot subscribe to what it exports and to /_reply")?;
         let shared = Arc::new(Shared {
             sieve: border.sieve(),
-            outbound: Lane::new(),
-            inbound: Lane::new(),
+            outbound: Channel::new(),
+            inbound: Channel::new(),
             unwritten: AtomicU64::new(0),
             ledger,
         });
-        let its_share = shared.clone();
+        let for_thread = shared.clone();
         std::thread::Builder::new()
             .name("nats".into())
-            .spawn(move || nats::run(&its_share, border, &nats))?;
+            .spawn(move || nats::run(&for_thread, border, &nats))?;
         Ok(Self { shared, client, subscriber, _claim: claim })
     }
 
@@ -82,7 +82,7 @@ impl Bridge {
         self.shared.ledger.clone()
     }
 
-    /// Serves until `stop`, and then passes on or counts all that it holds.
+    /// Serves until `stop`, and then passes on or counts all that is still queued.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         let (shared, mut unsent) = (&*self.shared, Vec::new());
         let mut arrivals = Arrivals::new(Instant::now());

@@ -5,12 +5,13 @@ use fims_client::{Features, Frame, Message};
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{both_ways, rule, subscribed, until};
+use crate::{both_ways, selector, subscribed, until};
 
 #[test]
 fn a_plain_nats_client_reads_a_pub_with_its_headers() {
     let nats = Nats::start("");
-    let (host, mut plain) = (Host::join(&nats, &rule("export", "'/site'")), nats.client("fims.>"));
+    let (host, mut plain) =
+        (Host::join(&nats, &selector("export", "'/site'")), nats.client("fims.>"));
     assert!(host.tool("fims_send -m pub -u /site/soc -n ops 87").status().unwrap().success());
     let message = plain.receive();
     assert_eq!(
@@ -26,7 +27,8 @@ fn a_plain_nats_client_reads_a_pub_with_its_headers() {
 #[test]
 fn a_plain_nats_client_sends_with_or_without_headers() {
     let nats = Nats::start("");
-    let (host, mut plain) = (Host::join(&nats, &rule("import", "'/site'")), nats.client("none"));
+    let (host, mut plain) =
+        (Host::join(&nats, &selector("import", "'/site'")), nats.client("none"));
     host.await_import(&nats, "/site");
     let mut listener = host.bus.listener("/");
     plain.publish("fims.site.é", &[], "1");
@@ -74,7 +76,7 @@ fn nothing_crosses_unless_both_ends_name_it() {
     let nats = Nats::start("");
     let near = Host::join(
         &nats,
-        &(rule("export", "'/a', '/b'") + "[[export]]\nprefixes = ['/c']\nmethods = ['pub']"),
+        &(selector("export", "'/a', '/b'") + "[[export]]\nprefixes = ['/c']\nmethods = ['pub']"),
     );
     let far = Host::join(&nats, "[[import]]\nprefixes = ['/c', '/a']\nmethods = ['pub', 'get']");
     near.reach("/c", &far, "/c");
@@ -185,7 +187,7 @@ fn what_a_nats_client_must_not_do_is_dropped_and_costs_nothing_else() {
 #[test]
 fn a_message_over_the_payload_limit_is_counted_and_logged() {
     let nats = Nats::start("max_payload: 2000");
-    let host = Host::join(&nats, &rule("export", "'/a'"));
+    let host = Host::join(&nats, &selector("export", "'/a'"));
     let (sender, mut plain) = (host.bus.client(), nats.client("fims.>"));
     // Headers count too, so the limit is somewhere among these.
     (1850..=2001).for_each(|bytes| send(&sender, "set", "/a/\x1b[2J", &"x".repeat(bytes)));

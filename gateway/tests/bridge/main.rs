@@ -20,11 +20,11 @@ fn program(name: &str) -> PathBuf {
     path
 }
 
-/// One rule, for the usual methods.
-fn rule(direction: &str, prefixes: &str) -> String {
+/// One entry of the file, for the usual methods.
+fn selector(direction: &str, prefixes: &str) -> String {
     format!("[[{direction}]]\nprefixes = [{prefixes}]\nmethods = ['pub', 'set', 'get']\n")
 }
 
 fn both_ways(prefixes: &str) -> String {
-    rule("export", prefixes) + &rule("import", prefixes)
+    selector("export", prefixes) + &selector("import", prefixes)
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{PATIENCE, both_ways, rule, until};
+use crate::{PATIENCE, both_ways, selector, until};
 
 /// For a command to pass `stale_after = '1s'`, there is nothing to wait for but time.
 const LONG_ENOUGH_TO_GO_STALE: Duration = Duration::from_millis(1500);
@@ -36,10 +36,10 @@ fn killing_the_node_in_use_loses_only_what_is_counted() {
         hosts.iter().for_each(|host| host.await_import(&nodes[2], "/a"));
         let mut listener = far.bus.listener("/a/count");
         let (sender, mut sent, mut heard) = (near.bus.client(), 0, Vec::new());
-        let mut send_one = |patience| {
+        let mut send_one = |timeout| {
             sent += 1;
             send(&sender, "set", "/a/count", &sent.to_string());
-            while let Ok(message) = listener.receive(Some(patience)) {
+            while let Ok(message) = listener.receive(Some(timeout)) {
                 heard.push(str::from_utf8(message.body).unwrap().parse::<u64>().unwrap());
                 if heard.last() == Some(&sent) {
                     return true;
@@ -92,9 +92,9 @@ fn while_nats_is_away_the_bus_runs_and_nothing_is_kept_for_later() {
 }
 
 #[test]
-fn a_hung_server_holds_nobody_up_and_what_waited_for_it_never_leaves() {
+fn a_hung_server_delays_nobody_and_what_waited_for_it_never_leaves() {
     let nats = Nats::start_at("127.0.9.2:-1", "");
-    let near = Host::join(&nats, &rule("export", "'/a'"));
+    let near = Host::join(&nats, &selector("export", "'/a'"));
     nats.process.signal(Signal::STOP);
     let sender = near.bus.with(Features::LOSSLESS).connect().unwrap();
     (0..1000).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
@@ -122,7 +122,7 @@ fn a_hung_server_holds_nobody_up_and_what_waited_for_it_never_leaves() {
 }
 
 #[test]
-fn a_command_that_was_held_up_anywhere_is_dropped_and_a_value_is_not() {
+fn a_command_that_was_delayed_anywhere_is_dropped_and_a_value_is_not() {
     for (place, is_plain) in [(0, false), (1, false), (2, false), (2, true)] {
         let nats = Nats::start("");
         let [near, far] = [(); 2]
@@ -130,8 +130,8 @@ fn a_command_that_was_held_up_anywhere_is_dropped_and_a_value_is_not() {
         near.reach("/a", &far, "/a");
         let (sender, mut listener, mut plain) =
             (near.bus.client(), far.bus.listener("/a"), nats.client("none"));
-        let held_up = [&near.gateway, &nats.process, &far.gateway][place];
-        held_up.signal(Signal::STOP);
+        let delayed = [&near.gateway, &nats.process, &far.gateway][place];
+        delayed.signal(Signal::STOP);
         for method in ["set", "pub"] {
             match is_plain {
                 true => plain.publish("fims.a", &[&format!("Fims-Method: {method}")], ""),
@@ -139,7 +139,7 @@ fn a_command_that_was_held_up_anywhere_is_dropped_and_a_value_is_not() {
             }
         }
         std::thread::sleep(LONG_ENOUGH_TO_GO_STALE);
-        held_up.signal(Signal::CONT);
+        delayed.signal(Signal::CONT);
         assert_eq!(next(&mut listener).method(), b"pub");
         match place {
             0 => near.await_loss("export", "stale", 1),
@@ -152,7 +152,7 @@ fn a_command_that_was_held_up_anywhere_is_dropped_and_a_value_is_not() {
 fn clocks_that_differ_are_named_and_can_be_left_out() {
     let nats = Nats::start("");
     let hosts = ["", "clocks_agree = false\n"]
-        .map(|line| Host::join(&nats, &(line.to_owned() + &rule("import", "'/a'"))));
+        .map(|line| Host::join(&nats, &(line.to_owned() + &selector("import", "'/a'"))));
     hosts.iter().for_each(|host| host.await_import(&nats, "/a"));
     let [mut trusting, mut wary] = hosts.each_ref().map(|host| host.bus.listener("/a"));
     let mut plain = nats.client("none");
@@ -170,7 +170,7 @@ fn clocks_that_differ_are_named_and_can_be_left_out() {
 #[test]
 fn headers_that_the_library_cannot_read_cost_only_a_reconnection() {
     let nats = Nats::start("");
-    let host = Host::join(&nats, &rule("import", "'/a'"));
+    let host = Host::join(&nats, &selector("import", "'/a'"));
     host.await_import(&nats, "/a");
     let mut plain = nats.client("none");
     plain.publish("fims.a", &["no colon"], "");
@@ -196,7 +196,7 @@ fn the_bridge_outlasts_its_broker() {
 #[test]
 fn a_gateway_that_is_stopped_passes_on_what_it_has() {
     let nats = Nats::start("");
-    let (mut host, mut plain) = (Host::join(&nats, &rule("export", "'/a'")), nats.client(">"));
+    let (mut host, mut plain) = (Host::join(&nats, &selector("export", "'/a'")), nats.client(">"));
     let sender = host.bus.client();
     host.gateway.signal(Signal::STOP);
     (0..5000).for_each(|number| send(&sender, "pub", "/a", &number.to_string()));
@@ -211,7 +211,7 @@ fn a_gateway_that_is_stopped_passes_on_what_it_has() {
 #[test]
 fn a_gateway_that_is_woken_only_to_stop_passes_no_stale_command() {
     let nats = Nats::start("");
-    let host = Host::join(&nats, &format!("stale_after = '1s'\n{}", rule("export", "'/a'")));
+    let host = Host::join(&nats, &format!("stale_after = '1s'\n{}", selector("export", "'/a'")));
     let (sender, mut plain) = (host.bus.client(), nats.client(">"));
     host.gateway.signal(Signal::STOP);
     (0..5000).for_each(|_| send(&sender, "set", "/a", "old"));

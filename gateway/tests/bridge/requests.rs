@@ -5,7 +5,7 @@ use rustix::process::Signal;
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{PATIENCE, Process, both_ways, rule, subscribed, until};
+use crate::{PATIENCE, Process, both_ways, selector, subscribed, until};
 
 fn three_hosts(nats: &Nats) -> [Host; 3] {
     let hosts = [(); 3].map(|()| Host::join(nats, &both_ways("'/site'")));
@@ -56,7 +56,7 @@ fn two_hosts_use_one_replyto_at_once() {
 }
 
 #[test]
-fn a_sealed_request_is_answered_across_hosts() {
+fn a_sealed_request_gets_its_reply_across_hosts() {
     let nats = Nats::start("");
     let [near, _bystander, far] = three_hosts(&nats);
     let (mut responder, mut plain) =
@@ -66,8 +66,8 @@ fn a_sealed_request_is_answered_across_hosts() {
         caller.start_request(&Message::new("get", "/site/soc").body("question"), PATIENCE).unwrap();
     let request = responder.receive(Some(PATIENCE)).unwrap();
     assert_eq!(request.body, b"question");
-    request.reply("answer").unwrap();
-    assert_eq!(pending.wait().unwrap().body(), b"answer");
+    request.reply("reply").unwrap();
+    assert_eq!(pending.wait().unwrap().body(), b"reply");
     assert!(
         [(); 2].map(|()| plain.receive()).iter().all(|one| one.payload.starts_with(b"\xf5FIM"))
     );
@@ -90,7 +90,7 @@ fn a_sealed_replyto_that_another_host_awaits_is_not_shared() {
 }
 
 #[test]
-fn plain_nats_clients_ask_and_answer_through_a_mount_point() {
+fn plain_nats_clients_ask_and_reply_through_a_mount_point() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &format!("mount = '/alpha'\n{}", both_ways("'/site'")));
     let (mut local, mut plain) = (host.bus.listener("/site"), nats.client("fims.alpha.site.price"));
@@ -117,7 +117,7 @@ fn plain_nats_clients_ask_and_answer_through_a_mount_point() {
 #[test]
 fn local_replies_stay_local_even_if_everything_is_exported() {
     let nats = Nats::start("");
-    let host = Host::join(&nats, &rule("export", "'/'"));
+    let host = Host::join(&nats, &selector("export", "'/'"));
     let (sender, mut plain) = (host.bus.client(), nats.client(">"));
     send(&sender, "set", "/_reply/somebody/1", "private");
     send(&sender, "set", "/end", "");
@@ -145,7 +145,7 @@ fn routes_expire_and_late_replies_are_counted() {
 #[test]
 fn a_request_that_nobody_imports_is_counted_but_not_as_lost() {
     let nats = Nats::start("");
-    let mut host = Host::join(&nats, &rule("export", "'/a'"));
+    let mut host = Host::join(&nats, &selector("export", "'/a'"));
     host.bus.client().send(&Message::new("get", "/a").replyto("/me")).unwrap();
     until("it is counted", || host.unanswered("export") == 1);
     host.gateway.signal(Signal::TERM);

@@ -82,16 +82,16 @@ async fn outside_the_writable_prefixes_only_a_bare_get_leaves() {
 }
 
 #[tokio::test]
-async fn a_peer_answers_only_for_writable_uris_and_cannot_redirect_its_answer() {
+async fn a_peer_replies_only_for_writable_uris_and_cannot_redirect_its_reply() {
     let site = Site::start("--writable /a");
     let (peer, client) = (site.peer(&["/"]).await, site.client().await);
     let ask = async |uri| client.start_request(&Message::new("get", uri), PATIENCE).await.unwrap();
-    let _unanswered = ask("/b").await;
+    let _ignored = ask("/b").await;
     assert!(peer.next().await.1.is_none());
     let request = ask("/a").await;
     let mut builder = FlatBufferBuilder::new();
-    let answer = message(&mut builder, ["del", "/elsewhere", "87"], 0);
-    peer.next().await.1.unwrap().respond(answer).await.unwrap();
+    let reply = message(&mut builder, ["del", "/elsewhere", "87"], 0);
+    peer.next().await.1.unwrap().respond(reply).await.unwrap();
     drop(peer);
     let reply = request.wait().await.unwrap();
     assert_eq!([reply.method(), reply.body()], [&b"set"[..], b"87"]);
@@ -117,11 +117,11 @@ async fn with_a_key_it_opens_and_seals_for_its_peers_and_says_so() {
 #[tokio::test]
 async fn a_peer_that_does_not_read_costs_the_bus_nothing_and_is_told_its_loss() {
     let site = Site::start("");
-    let (open, gate) = tokio::sync::watch::channel(true);
+    let (open, opened) = tokio::sync::watch::channel(true);
     let (outlet, inlet) = site.transport().await.split();
     let inlet = inlet.then(move |buffer| {
-        let mut gate = gate.clone();
-        async move { gate.wait_for(|&is_open| is_open).await.map(|_| buffer).unwrap() }
+        let mut opened = opened.clone();
+        async move { opened.wait_for(|&is_open| is_open).await.map(|_| buffer).unwrap() }
     });
     let peer = Peer(Flow::new(Transport::new(outlet, inlet, 1000)));
     peer.subscribe(&["/a"]).await.unwrap();
@@ -149,7 +149,7 @@ async fn a_peer_that_does_not_read_costs_the_bus_nothing_and_is_told_its_loss() 
 }
 
 #[tokio::test]
-async fn a_peer_is_held_to_the_rate_and_to_a_number_of_calls() {
+async fn a_peer_is_limited_to_the_rate_and_to_a_number_of_calls() {
     let site = Site::start("--max-rate 200");
     let (peer, client) = (site.peer(&[]).await, site.client().await);
     let _silent = client.subscribe("/a").await.unwrap();

@@ -1,6 +1,6 @@
 //! Publishers to subscribers.
 //!
-//! One thread plays all the clients of a lane, so the load wastes nothing on switching between
+//! One thread plays all the clients of a set, so the load wastes nothing on switching between
 //! them, and a publisher knows how far its slowest subscriber has come without any system having
 //! to carry acknowledgements. At a fixed rate latency counts from when a message was due, so a
 //! stall is charged to every message that it delayed.
@@ -44,7 +44,8 @@ struct Subscriber {
     may_have_more: bool,
 }
 
-struct Lane {
+/// The publishers and subscribers of one workload.
+struct ClientSet {
     publishers: Vec<Publisher>,
     subscribers: Vec<Subscriber>,
     pace: Pace,
@@ -63,11 +64,12 @@ pub fn prepare(
     pace: Pace,
     method: Method,
 ) -> anyhow::Result<Load> {
-    let lanes = workloads.into_iter().map(|workload| Lane::connect(server, workload, pace, method));
-    let mut lanes = lanes.collect::<anyhow::Result<Vec<_>>>()?;
+    let sets =
+        workloads.into_iter().map(|workload| ClientSet::connect(server, workload, pace, method));
+    let mut sets = sets.collect::<anyhow::Result<Vec<_>>>()?;
     Ok(Box::new(move || {
         std::thread::scope(|scope| {
-            let threads: Vec<_> = lanes.iter_mut().map(|lane| scope.spawn(|| lane.run())).collect();
+            let threads: Vec<_> = sets.iter_mut().map(|set| scope.spawn(|| set.run())).collect();
             let mut all = Tally {
                 per_second: 0.0,
                 operations: 0,
@@ -86,7 +88,7 @@ pub fn prepare(
     }))
 }
 
-impl Lane {
+impl ClientSet {
     fn connect(
         server: &dyn Server,
         workload: Workload,
@@ -146,13 +148,13 @@ impl Lane {
         rustix::thread::set_current_timer_slack(std::num::NonZero::new(1))?;
         self.started = Instant::now();
         let warm_up = self.method.warm_up();
-        self.run_until(true, |lane| lane.started.elapsed() >= warm_up)?;
+        self.run_until(true, |set| set.started.elapsed() >= warm_up)?;
         let (deliveries_before, since) = (self.deliveries, Instant::now());
-        self.run_until(true, |lane| since.elapsed() >= lane.method.duration)?;
+        self.run_until(true, |set| since.elapsed() >= set.method.duration)?;
         let per_second =
             (self.deliveries - deliveries_before) as f64 / since.elapsed().as_secs_f64();
-        self.run_until(false, |lane| {
-            (0..lane.publishers.len()).all(|index| lane.in_flight(index) == 0)
+        self.run_until(false, |set| {
+            (0..set.publishers.len()).all(|index| set.in_flight(index) == 0)
         })?;
         let latency_ns = self.latency_ns.clone();
         Ok(Tally {
@@ -285,8 +287,8 @@ impl Publisher {
     #[inline]
     fn timing(&mut self, number: u64) -> Option<&mut Duration> {
         number.is_multiple_of(TIMED_EVERY).then(|| {
-            let slot = (number / TIMED_EVERY) as usize % self.sent_at.len();
-            &mut self.sent_at[slot]
+            let index = (number / TIMED_EVERY) as usize % self.sent_at.len();
+            &mut self.sent_at[index]
         })
     }
 

@@ -112,8 +112,8 @@ impl Scenario {
                 flow(Workload::fan_out(body_bytes, 1, 1), Pace::PerSecond(messages_per_second))
             }
             Self::Workers { pairs, .. } => {
-                let lanes = (0..pairs).map(|index| Workload::pair(SMALL_BODY_BYTES, index));
-                flow::prepare(server, lanes.collect(), Pace::FullSpeed, method)
+                let sets = (0..pairs).map(|index| Workload::pair(SMALL_BODY_BYTES, index));
+                flow::prepare(server, sets.collect(), Pace::FullSpeed, method)
             }
             Self::Routing(table) => {
                 flow(Workload::each_of(table.uris(0), SMALL_BODY_BYTES), Pace::FullSpeed)

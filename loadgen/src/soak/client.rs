@@ -20,7 +20,7 @@ pub const WITNESS: usize = 0;
 const BURST: usize = 10;
 const CYCLE: Duration = Duration::from_millis(10);
 
-/// A stamp's number holds the publisher's life above these bits.
+/// A stamp's number has the publisher's life above these bits.
 const COUNT_BITS: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ fn listen(
     let mut seen = Seen::default();
     let mut next_counts = BTreeMap::new();
     let mut is_draining = false;
-    // One that is restarted in mid-traffic never finds a pause, so it drains only so much.
+    // One that is restarted in mid-traffic never finds the bus quiet, so it drains only so much.
     let mut drain_budget = 100_000;
     while drain_budget > 0 {
         if !is_draining && is_over() {

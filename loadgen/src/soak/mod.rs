@@ -220,7 +220,7 @@ impl Soak {
     }
 }
 
-/// Holds the broker's counters against what the remaining subscribers heard and publishers sent.
+/// Compares the broker's counters with what the remaining subscribers heard and publishers sent.
 fn audit(stats: &Stats, subscribers: Vec<Process>, sent: &Seen) -> anyhow::Result<()> {
     ensure!(
         stats.inbound.adds_up() && stats.outbound.adds_up(),

@@ -16,7 +16,7 @@ use super::streams::Unit;
 /// As much as our own batches gather.
 const PIPELINE_BYTES: usize = 60 * 1024;
 
-/// Holds the largest message, and lets one read take all that a socket has.
+/// Fits the largest message, and lets one read take all that a socket has.
 const READ_BUFFER_BYTES: usize = 2 << 20;
 
 const START_TIMEOUT: Duration = Duration::from_secs(10);

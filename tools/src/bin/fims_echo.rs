@@ -1,4 +1,4 @@
-//! Answers the requests to one URI.
+//! Replies to the requests to one URI.
 
 use std::process::ExitCode;
 
@@ -23,7 +23,7 @@ fn echo(arguments: &Arguments) -> anyhow::Result<()> {
     let uri = arguments.require('u', "URI")?;
     let mut client = arguments.connect(NAME)?;
     client.subscribe([Subscription::to(uri)])?;
-    let answer = |request: Incoming<'_>| {
+    let reply = |request: Incoming<'_>| {
         if request.method == b"pub"
             || request.replyto.is_empty()
             || !segments(request.uri).eq(segments(uri))
@@ -33,7 +33,7 @@ fn echo(arguments: &Arguments) -> anyhow::Result<()> {
         request.reply(arguments.get('b').unwrap_or(request.body))
     };
     loop {
-        match client.receive(None).and_then(answer) {
+        match client.receive(None).and_then(reply) {
             Ok(()) => {}
             Err(error)
                 if is_skipped_message(&error) || matches!(error, Error::MessageTooLarge { .. }) =>

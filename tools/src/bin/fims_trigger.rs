@@ -29,7 +29,7 @@ struct Condition {
     uri: String,
     /// For `pub`s. Without one, `set`s are watched.
     key: Option<String>,
-    holds: fn(&f64, &f64) -> bool,
+    compare: fn(&f64, &f64) -> bool,
     value: f64,
 }
 
@@ -73,7 +73,7 @@ impl Condition {
             }
             _ => bail!("expected -p or -s, not {kind}"),
         };
-        let holds = match comparison.as_str() {
+        let compare = match comparison.as_str() {
             "-e" => f64::eq,
             "-g" => f64::ge,
             "-l" => f64::le,
@@ -83,7 +83,7 @@ impl Condition {
         let value = number
             .or(value.parse::<bool>().ok().map(f64::from))
             .with_context(|| format!("{value} is no number"))?;
-        Ok(Self { uri: uri.into(), key, holds, value })
+        Ok(Self { uri: uri.into(), key, compare, value })
     }
 
     fn wait(&self, client: &mut Client) -> anyhow::Result<Instant> {
@@ -115,7 +115,7 @@ impl Condition {
             ));
             return false;
         };
-        (self.holds)(&cut_to_three_decimals(number), &self.value)
+        (self.compare)(&cut_to_three_decimals(number), &self.value)
     }
 }
 

@@ -79,7 +79,7 @@ fn without_a_broker_each_exits_1() {
 }
 
 #[test]
-fn echo_answers_only_requests_to_exactly_its_uri() {
+fn echo_replies_only_to_requests_to_exactly_its_uri() {
     let bus = Bus::start();
     let mirror = bus.spawn_subscribed(bus.command(ECHO, &["-u", "/a"]));
     let fixed = bus.spawn_subscribed(bus.command(ECHO, &["-u", "/b", "-b", "87"]));
@@ -89,13 +89,13 @@ fn echo_answers_only_requests_to_exactly_its_uri() {
 
     let mut caller = bus.listener("/me");
     let fills_the_limit = vec![0; caller.max_message_size() - 12 - "get/a/me/oversizedtest".len()];
-    for unanswered in [
+    for ignored in [
         Message::new("pub", "/a").replyto("/me/pub"),
         Message::new("get", "/a/below").replyto("/me/below"),
         Message::new("get", "/a"),
         Message::new("get", "/a").replyto("/me/oversized").body(&fills_the_limit),
     ] {
-        caller.send(&unanswered).unwrap();
+        caller.send(&ignored).unwrap();
     }
     caller.send(&Message::new("publish", "/a").replyto("/me/yes").username("ops")).unwrap();
     let reply = caller.receive(Some(PATIENCE)).unwrap();

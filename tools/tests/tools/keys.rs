@@ -16,7 +16,7 @@ fn write_key(bus: &Bus, name: &str, mode: u32) {
     std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
 }
 
-/// Has `fims_echo` answer `fims_send` while `fims_listen` watches, after a message that is not keyed.
+/// Has `fims_echo` reply to `fims_send` while `fims_listen` watches, after a message that is not keyed.
 fn assert_all_three_work(bus: &Bus, variable: &str, file: &str, refusal: &str) {
     let keyed = |tool, arguments: &[&str]| {
         let mut command = bus.command(tool, arguments);

@@ -33,7 +33,7 @@ impl fmt::Debug for KeyId {
     }
 }
 
-/// Why a key file is refused. None of these repeats what the file holds.
+/// Why a key file is refused. None of these repeats what is in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyFileError {

@@ -12,7 +12,7 @@ use fims_wire::uri::{REPLY_PREFIX, covers};
 use super::headers::Headers;
 use super::routes::Route;
 use super::stamp::Stamp;
-use super::{Border, Now, Rules, names};
+use super::{Border, Filter, Now, names};
 use crate::bridge::ledger::{Direction, Loss};
 use crate::queue::Queued;
 
@@ -42,7 +42,7 @@ impl Queued for Heard {
 
 /// Subscriptions hear more than is meant to cross, which must not take the place of what is.
 pub struct Sieve {
-    rules: Rules,
+    filter: Filter,
     reply_prefix: String,
 }
 
@@ -51,7 +51,7 @@ impl Sieve {
         match covers(REPLY_PREFIX.as_bytes(), frame.uri) {
             // Whether a sealed reply is for another host, only the routes can tell.
             true => covers(self.reply_prefix.as_bytes(), frame.uri) || is_sealed(frame.body),
-            false => self.rules.allow(frame.method, frame.uri),
+            false => self.filter.allows(frame.method, frame.uri),
         }
     }
 }
@@ -67,7 +67,7 @@ struct Address<'a> {
 
 impl Border {
     pub fn sieve(&self) -> Sieve {
-        Sieve { rules: self.policy.export.clone(), reply_prefix: self.reply_prefix.clone() }
+        Sieve { filter: self.policy.export.clone(), reply_prefix: self.reply_prefix.clone() }
     }
 
     /// What to publish for something that has passed the sieve. `payload_bytes_max` is the server's,
@@ -81,7 +81,7 @@ impl Border {
         let frame = match &heard.news {
             News::Message(message) => message.frame(),
             News::Unrouted(replyto) => {
-                // Not a loss: another host may well be the one that answers.
+                // Not a loss: another host may well be the one that replies.
                 self.imported_requests.close(replyto);
                 return None;
             }
@@ -100,7 +100,7 @@ impl Border {
         now: Instant,
     ) -> Option<Result<Address<'a>, Loss>> {
         if covers(REPLY_PREFIX.as_bytes(), frame.uri) {
-            let Some(route) = self.imported_requests.answer(frame.uri, now) else {
+            let Some(route) = self.imported_requests.for_reply(frame.uri, now) else {
                 let is_ours = covers(self.reply_prefix.as_bytes(), frame.uri);
                 return is_ours.then_some(Err(Loss::LateReply));
             };
@@ -165,8 +165,8 @@ impl Border {
                 uri: frame.uri.into(),
                 is_verbatim: is_sealed,
             };
-            let unanswered = self.exported_requests.open(route, now.instant);
-            self.give_up(Direction::Export, unanswered);
+            let unreplied = self.exported_requests.open(route, now.instant);
+            self.give_up(Direction::Export, unreplied);
             inbox.into()
         });
         Ok(OutboundMessage {

@@ -69,11 +69,11 @@ impl Border {
     ) -> Result<Option<Delivery>, Loss> {
         let inbox = message.subject.as_bytes();
         if message.status == Some(StatusCode::NO_RESPONDERS) {
-            let unanswered = self.exported_requests.close(inbox);
-            self.give_up(Direction::Export, unanswered);
+            let unreplied = self.exported_requests.close(inbox);
+            self.give_up(Direction::Export, unreplied);
             return Ok(None);
         }
-        let route = self.exported_requests.answer(inbox, now.instant).ok_or(Loss::LateReply)?;
+        let route = self.exported_requests.for_reply(inbox, now.instant).ok_or(Loss::LateReply)?;
         let (uri, is_verbatim) = (route.to.clone(), route.is_verbatim);
         let mut headers = Headers::read(message.headers.as_ref());
         // Some NATS clients reply with the request's own headers.
@@ -106,7 +106,8 @@ impl Border {
             headers.method = if message.reply.is_some() { b"get" } else { b"pub" }.into();
         }
         let uri = names::unmounted(&self.policy.mount, &shared).ok_or(Loss::Malformed)?;
-        if !self.policy.import.allow(&headers.method, uri) || covers(REPLY_PREFIX.as_bytes(), uri) {
+        if !self.policy.import.allows(&headers.method, uri) || covers(REPLY_PREFIX.as_bytes(), uri)
+        {
             log::debug!(
                 "a {} to {} is not imported",
                 headers.method.escape_ascii(),
@@ -166,8 +167,8 @@ impl Border {
         if let Some(reply) = message.reply.as_ref().filter(|_| !frame.replyto.is_empty()) {
             let (from, to) = (frame.replyto.into(), reply.as_bytes().into());
             let route = Route { from, to, uri: uri.into(), is_verbatim: is_sealed };
-            let unanswered = self.imported_requests.open(route, now.instant);
-            self.give_up(Direction::Import, unanswered);
+            let unreplied = self.imported_requests.open(route, now.instant);
+            self.give_up(Direction::Import, unreplied);
         }
         Ok(Delivery { encoded, stale_at })
     }
@@ -185,7 +186,7 @@ impl Border {
             || self.policy.mount.is_empty()
                 && covers(REPLY_PREFIX.as_bytes(), replyto)
                 && !covers(self.reply_prefix.as_bytes(), replyto)
-                && !self.imported_requests.unanswered(replyto).is_some_and(is_anothers)
+                && !self.imported_requests.awaiting_reply(replyto).is_some_and(is_anothers)
     }
 
     /// A reply under the root would be a command to some bus, with this bridge's rights.

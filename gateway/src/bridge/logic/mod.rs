@@ -1,11 +1,11 @@
 //! What crosses and under which names, with no sockets and no clock.
 
 mod export;
+mod filter;
 mod headers;
 mod import;
 mod names;
 mod routes;
-mod rules;
 mod stamp;
 mod time;
 
@@ -16,9 +16,9 @@ use fims_client::Subscription;
 use fims_wire::uri::REPLY_PREFIX;
 
 pub use self::export::{Heard, News, Sieve};
+pub use self::filter::{Filter, Selector};
 pub use self::import::{Delivery, in_senders_order};
 use self::routes::{Route, Routes};
-pub use self::rules::{Rule, Rules};
 use self::stamp::Streams;
 pub use self::time::{Arrivals, Now, TICK};
 use super::ledger::{Direction, Ledger};
@@ -29,8 +29,8 @@ pub struct Policy {
     pub root: String,
     /// Empty for none.
     pub mount: String,
-    pub export: Rules,
-    pub import: Rules,
+    pub export: Filter,
+    pub import: Filter,
     pub stale_after: Duration,
     pub clocks_agree: bool,
     pub reply_timeout: Duration,
@@ -95,8 +95,8 @@ impl Border {
         self.give_up(Direction::Import, imported);
     }
 
-    fn give_up(&self, direction: Direction, unanswered: impl IntoIterator<Item = Route>) {
-        for route in unanswered {
+    fn give_up(&self, direction: Direction, unreplied: impl IntoIterator<Item = Route>) {
+        for route in unreplied {
             self.ledger.note_unanswered(direction, &route.uri);
         }
     }

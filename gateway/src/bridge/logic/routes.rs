@@ -23,7 +23,7 @@ pub struct Routes {
     /// With the end of each. The first is the oldest.
     by_age: BTreeMap<u64, (Route, Instant)>,
     by_arrival: HashMap<Vec<u8>, u64>,
-    answered: BTreeSet<u64>,
+    replied: BTreeSet<u64>,
 }
 
 impl Routes {
@@ -33,7 +33,7 @@ impl Routes {
             last: 0,
             by_age: BTreeMap::new(),
             by_arrival: HashMap::new(),
-            answered: BTreeSet::new(),
+            replied: BTreeSet::new(),
         }
     }
 
@@ -42,51 +42,51 @@ impl Routes {
         self.last + 1
     }
 
-    /// Gives the route that had to make room, if that was never answered.
+    /// Gives the route that had to make room, if that never had a reply.
     pub fn open(&mut self, route: Route, now: Instant) -> Option<Route> {
         let in_the_way = self.by_arrival.get(&route.from).or_else(|| {
-            let oldest = self.answered.first().or(self.by_age.keys().next());
+            let oldest = self.replied.first().or(self.by_age.keys().next());
             oldest.filter(|_| self.by_age.len() >= ROUTES_MAX)
         });
-        let unanswered = in_the_way.copied().and_then(|number| self.remove(number));
+        let unreplied = in_the_way.copied().and_then(|number| self.remove(number));
         self.last += 1;
         self.by_arrival.insert(route.from.clone(), self.last);
         self.by_age.insert(self.last, (route, now + self.lifetime));
-        unanswered
+        unreplied
     }
 
-    pub fn answer(&mut self, from: &[u8], now: Instant) -> Option<&Route> {
+    pub fn for_reply(&mut self, from: &[u8], now: Instant) -> Option<&Route> {
         let number = *self.by_arrival.get(from)?;
         let (route, _) = self.by_age.get(&number).filter(|(_, end)| now < *end)?;
-        self.answered.insert(number);
+        self.replied.insert(number);
         Some(route)
     }
 
-    pub fn unanswered(&self, from: &[u8]) -> Option<&Route> {
-        let number = self.by_arrival.get(from).filter(|number| !self.answered.contains(number))?;
+    pub fn awaiting_reply(&self, from: &[u8]) -> Option<&Route> {
+        let number = self.by_arrival.get(from).filter(|number| !self.replied.contains(number))?;
         self.by_age.get(number).map(|(route, _)| route)
     }
 
-    /// Gives the route if it was never answered.
+    /// Gives the route if it never had a reply.
     pub fn close(&mut self, from: &[u8]) -> Option<Route> {
         self.remove(*self.by_arrival.get(from)?)
     }
 
-    /// Gives those that were never answered.
+    /// Gives those that never had a reply.
     pub fn expire(&mut self, now: Instant) -> Vec<Route> {
-        let mut unanswered = Vec::new();
+        let mut unreplied = Vec::new();
         while let Some((&oldest, _)) =
             self.by_age.first_key_value().filter(|(_, (_, end))| now >= *end)
         {
-            unanswered.extend(self.remove(oldest));
+            unreplied.extend(self.remove(oldest));
         }
-        unanswered
+        unreplied
     }
 
     fn remove(&mut self, number: u64) -> Option<Route> {
         let (route, _) = self.by_age.remove(&number)?;
         self.by_arrival.remove(&route.from);
-        (!self.answered.remove(&number)).then_some(route)
+        (!self.replied.remove(&number)).then_some(route)
     }
 }
 
@@ -101,34 +101,34 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_request_outlasts_any_number_of_answered_ones() {
+    fn a_slow_request_outlasts_any_number_of_completed_ones() {
         let (mut routes, now) = (Routes::new(MINUTE), Instant::now());
         routes.open(route(0), now);
         for from in 1..2 * ROUTES_MAX {
             assert!(routes.open(route(from), now).is_none());
-            assert!(routes.answer(&route(from).from, now).is_some());
+            assert!(routes.for_reply(&route(from).from, now).is_some());
         }
         assert_eq!((routes.by_age.len(), routes.by_arrival.len()), (ROUTES_MAX, ROUTES_MAX));
-        assert!(routes.answer(b"0", now).is_some());
+        assert!(routes.for_reply(b"0", now).is_some());
     }
 
     #[test]
-    fn the_oldest_unanswered_gives_way_last_and_is_named() {
+    fn the_oldest_without_a_reply_gives_way_last_and_is_named() {
         let (mut routes, now) = (Routes::new(MINUTE), Instant::now());
         (0..ROUTES_MAX).for_each(|from| _ = routes.open(route(from), now));
         assert_eq!(routes.open(route(ROUTES_MAX), now).unwrap().from, b"0");
-        assert!(routes.answer(b"0", now).is_none());
+        assert!(routes.for_reply(b"0", now).is_none());
     }
 
     #[test]
     fn routes_expire_and_leave_nothing() {
         let (mut routes, now) = (Routes::new(MINUTE), Instant::now());
         (0..2).for_each(|from| _ = routes.open(route(from), now));
-        assert!(routes.answer(b"0", now).is_some() && routes.answer(b"0", now).is_some());
-        assert!(routes.answer(b"1", now + MINUTE).is_none());
+        assert!(routes.for_reply(b"0", now).is_some() && routes.for_reply(b"0", now).is_some());
+        assert!(routes.for_reply(b"1", now + MINUTE).is_none());
         assert_eq!(routes.expire(now + MINUTE).len(), 1);
         assert!(
-            routes.by_age.is_empty() && routes.by_arrival.is_empty() && routes.answered.is_empty()
+            routes.by_age.is_empty() && routes.by_arrival.is_empty() && routes.replied.is_empty()
         );
     }
 }

@@ -8,7 +8,7 @@ use async_nats::{ConnectOptions, ServerAddr, ServerInfo};
 
 use crate::files::read_text;
 
-/// After three that go unanswered the server counts as gone.
+/// After three without a reply the server counts as gone.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

@@ -25,13 +25,13 @@ use super::logic::{Arrivals, Border};
 const RETRY_MIN: Duration = Duration::from_millis(20);
 const RETRY_MAX: Duration = Duration::from_secs(1);
 
-/// Every subscription is emptied whenever the library pauses, which it does within 8 MiB.
+/// Every subscription is emptied whenever the library yields, which it does within 8 MiB.
 const UNREAD_MAX: usize = 1 << 20;
 
-/// More than a lane's batch, which is what bounds it.
+/// More than a channel's batch, which is what bounds it.
 const UNWRITTEN_MAX: usize = 4096;
 
-/// Runs until the outbound lane is closed, and then closes the inbound one.
+/// Runs until the outbound channel is closed, and then closes the inbound one.
 pub fn run(shared: &Shared, border: Border, dial: &Dial) {
     struct Closer<'a>(&'a Shared);
     impl Drop for Closer<'_> {
@@ -40,15 +40,15 @@ pub fn run(shared: &Shared, border: Border, dial: &Dial) {
         }
     }
     let _also_on_a_panic = Closer(shared);
-    let mut link =
-        Link { shared, border: RefCell::new(border), dial, servers: dial.servers.clone() };
+    let mut connector =
+        Connector { shared, border: RefCell::new(border), dial, servers: dial.servers.clone() };
     let mut delay = Duration::ZERO;
     loop {
         let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => runtime,
             Err(cause) => return error!("cannot start a runtime for NATS: {cause}"),
         };
-        let lasted = runtime.block_on(link.connection(delay));
+        let lasted = runtime.block_on(connector.connection(delay));
         // Does not wait for a name server.
         runtime.shutdown_background();
         delay = match lasted {
@@ -63,7 +63,8 @@ fn longer(delay: Duration) -> Duration {
     (2 * delay).clamp(RETRY_MIN, RETRY_MAX)
 }
 
-struct Link<'a> {
+/// Makes one connection after another, and has what outlasts them.
+struct Connector<'a> {
     shared: &'a Shared,
     border: RefCell<Border>,
     dial: &'a Dial,
@@ -71,7 +72,7 @@ struct Link<'a> {
     servers: Vec<ServerAddr>,
 }
 
-impl Link<'_> {
+impl Connector<'_> {
     /// Makes one connection, and gives how long it lasted, or `None` if the bridge is stopping.
     async fn connection(&mut self, delay: Duration) -> Option<Duration> {
         let (ledger, has_ended) = (&self.shared.ledger, Arc::new(Notify::new()));

@@ -1,4 +1,4 @@
-//! Between the lanes and one connection.
+//! Between the channels and one connection.
 
 use std::future::poll_fn;
 use std::sync::atomic::Ordering;
@@ -9,13 +9,13 @@ use async_nats::{Client, Subscriber};
 use futures_util::{SinkExt, StreamExt};
 use tokio::task::coop::unconstrained;
 
-use super::Link;
+use super::Connector;
 use crate::bridge::ledger::{Direction, Loss};
 use crate::bridge::logic::{Arrivals, Now, in_senders_order};
 use crate::bridge::ticks;
 
-impl Link<'_> {
-    /// Counts what cannot be exported, until the lane closes. None of it is kept for later.
+impl Connector<'_> {
+    /// Counts what cannot be exported, until the channel closes. None of it is kept for later.
     pub(super) async fn shed(&self) {
         let mut batch = Vec::new();
         while self.shared.outbound.take(&mut batch).await {
@@ -25,7 +25,7 @@ impl Link<'_> {
         }
     }
 
-    /// Gives `true` when the lane has closed and all is written.
+    /// Gives `true` when the channel has closed and all is written.
     pub(super) async fn write(&self, client: &mut Client, taken: &mut u64) -> bool {
         let mut batch = Vec::new();
         while self.shared.outbound.take(&mut batch).await {
@@ -43,7 +43,7 @@ impl Link<'_> {
                     return false;
                 }
             }
-            // Leaves the rest in the lane, where it can be shed or go stale.
+            // Leaves the rest in the channel, where it can be shed or go stale.
             if Client::flush(client).await.is_err() {
                 return false;
             }

@@ -84,7 +84,7 @@ impl Record {
         let client = self.selection.subscribe(connection, "record")?;
         let mut file: Box<dyn Write> = match self.file.to_str() {
             Some("-") => Box::new(io::stdout().lock()),
-            // It holds bodies as this client's key has opened them.
+            // It contains bodies as this client's key has opened them.
             _ => Box::new(
                 OpenOptions::new()
                     .write(true)
@@ -124,7 +124,7 @@ impl Selection {
         Ok(client)
     }
 
-    /// Writes out whenever the bus pauses, and at the end.
+    /// Writes out whenever the bus is quiet, and at the end.
     fn follow<W: Write>(
         &self,
         mut client: Client,

@@ -68,9 +68,9 @@ impl Replay {
                 }
                 Item::Damage(why) => why,
                 Item::Message(time, message) => {
-                    // A clock that was set back makes no pause.
-                    let pause = time.duration_since(last_time.replace(time).unwrap_or(time));
-                    recorded_time = recorded_time.saturating_add(pause.unwrap_or_default());
+                    // A clock that was set back makes no delay.
+                    let interval = time.duration_since(last_time.replace(time).unwrap_or(time));
+                    recorded_time = recorded_time.saturating_add(interval.unwrap_or_default());
                     let due = Duration::try_from_secs_f64(recorded_time.as_secs_f64() / self.speed);
                     let wait_for_input = bytes.is_none() && self.speed.is_finite();
                     match target.take(due.unwrap_or(Duration::MAX), time, &message.frame())? {

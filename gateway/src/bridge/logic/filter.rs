@@ -4,28 +4,29 @@ use std::fmt;
 
 use fims_wire::uri::{covers, segments};
 
+/// Selects each of these methods below each of these prefixes.
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub struct Selector {
     pub prefixes: Vec<String>,
     pub methods: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Rules(pub Vec<Rule>);
+pub struct Filter(pub Vec<Selector>);
 
-impl Rules {
-    pub fn allow(&self, method: &[u8], uri: &[u8]) -> bool {
-        self.0.iter().any(|rule| {
-            rule.methods.iter().any(|named| named.as_bytes() == method)
-                && rule.prefixes.iter().any(|prefix| covers(prefix.as_bytes(), uri))
+impl Filter {
+    pub fn allows(&self, method: &[u8], uri: &[u8]) -> bool {
+        self.0.iter().any(|selector| {
+            selector.methods.iter().any(|named| named.as_bytes() == method)
+                && selector.prefixes.iter().any(|prefix| covers(prefix.as_bytes(), uri))
         })
     }
 
     /// Each prefix, and whether only `pub`s are wanted below it.
     pub fn prefixes(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.0.iter().flat_map(|rule| {
-            let is_pub_only = rule.methods.iter().all(|method| method.starts_with("pub"));
-            rule.prefixes.iter().map(move |prefix| (prefix.as_str(), is_pub_only))
+        self.0.iter().flat_map(|selector| {
+            let is_pub_only = selector.methods.iter().all(|method| method.starts_with("pub"));
+            selector.prefixes.iter().map(move |prefix| (prefix.as_str(), is_pub_only))
         })
     }
 
@@ -38,10 +39,11 @@ impl Rules {
     }
 }
 
-impl fmt::Display for Rules {
+impl fmt::Display for Filter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe =
-            |rule: &Rule| format!("{} under {}", rule.methods.join(", "), rule.prefixes.join(", "));
+        let describe = |selector: &Selector| {
+            format!("{} under {}", selector.methods.join(", "), selector.prefixes.join(", "))
+        };
         match self.0.iter().map(describe).collect::<Vec<_>>().join("; ").as_str() {
             "" => formatter.write_str("nothing"),
             text => write!(formatter, "{}", text.escape_debug()),

@@ -1,5 +1,5 @@
 //! The queue between the bus's thread and NATS's, in one direction. Nobody waits to push, so
-//! neither side can hold the other up.
+//! neither side can delay the other.
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -12,13 +12,13 @@ const BYTES_MAX: usize = 8 << 20;
 /// Taken at once, and so out of reach of shedding and of the check for staleness.
 const BATCH_BYTES: usize = 64 << 10;
 
-pub struct Lane<T> {
+pub struct Channel<T> {
     /// And whether it is closed.
     queue: Mutex<(Queue<T>, bool)>,
     changed: Notify,
 }
 
-impl<T: Queued> Lane<T> {
+impl<T: Queued> Channel<T> {
     pub fn new() -> Self {
         Self { queue: Mutex::new((Queue::new(BYTES_MAX), false)), changed: Notify::new() }
     }
@@ -38,7 +38,7 @@ impl<T: Queued> Lane<T> {
         self.changed.notify_one();
     }
 
-    /// Replaces `batch` with the next items. It gives `false` once the lane is closed and empty.
+    /// Replaces `batch` with the next items. It gives `false` once the channel is closed and empty.
     pub async fn take(&self, batch: &mut Vec<T>) -> bool {
         batch.clear();
         loop {
