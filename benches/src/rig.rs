@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use fims_broker::Config;
 use fims_broker::logic::{
-    Action, Bus, Credentials, Packets, Received, Rules, Socket, Worker, Writer, Written,
+    Action, Bus, Credentials, Packets, Received, Settings, Transport, Worker, Writer, Written,
 };
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
@@ -15,7 +15,7 @@ const PACKETS_PER_TURN: usize = 32;
 
 struct Sink;
 
-impl Socket for Sink {
+impl Transport for Sink {
     fn shut_down(&self) {}
 
     fn shut_down_input(&self) {}
@@ -39,7 +39,7 @@ pub struct Rig(Worker<Sink>);
 
 impl Rig {
     pub fn new() -> Self {
-        Self(Worker::new(Arc::new(Bus::new(Rules::from(&Config::default()))), 0, Instant::now()))
+        Self(Worker::new(Arc::new(Bus::new(Settings::from(&Config::default()))), 0, Instant::now()))
     }
 
     /// Gives the new connection's key.
@@ -58,7 +58,7 @@ impl Rig {
         let mut written = ByteCounter(0);
         for turn in packets.chunks(PACKETS_PER_TURN) {
             let mut received = [Received { key, bytes: &[] }; PACKETS_PER_TURN];
-            received.iter_mut().zip(turn).for_each(|(slot, packet)| slot.bytes = packet);
+            received.iter_mut().zip(turn).for_each(|(one, packet)| one.bytes = packet);
             self.0.handle_packets(&mut written, &received[..turn.len()]);
         }
         written.0

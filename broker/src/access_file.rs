@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
 
 use fims_wire::uri::is_subscribable;
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::Error;
-use crate::logic::Rule;
+use crate::logic::{Rule, Rules};
 
 const FILE_BYTES_MAX: usize = 1 << 20;
 
@@ -18,7 +17,7 @@ const USUAL_METHODS: [&str; 5] = ["pub", "set", "get", "post", "del"];
 
 /// Access rules that have been read and checked.
 #[derive(Clone, Debug)]
-pub struct AccessRules(pub(crate) Arc<[Arc<Rule>]>);
+pub struct AccessRules(pub(crate) Rules);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,12 +71,7 @@ impl AccessRules {
         if document.allow.is_empty() {
             return Err((None, "it has no [[allow]] rule, and would shut everybody out".into()));
         }
-        document
-            .allow
-            .into_iter()
-            .map(|entry| rule(entry).map(Arc::new))
-            .collect::<Result<_, _>>()
-            .map(Self)
+        document.allow.into_iter().map(rule).collect::<Result<_, _>>().map(Self)
     }
 }
 

@@ -1,48 +1,16 @@
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fims_wire::{DEFAULT_SOCKET, MESSAGE_BYTES_MAX};
 
-use crate::{AccessRules, Error};
+use crate::logic::{Placement, Settings};
+use crate::{AccessRules, Error, IoDriver};
 
 const WORKERS_MAX: usize = 1024;
 
-/// Keeps every deadline within what a clock can hold.
+/// Keeps every deadline within what a clock can represent.
 const DURATION_MAX: Duration = Duration::from_secs(24 * 3600);
-
-/// How the bytes are moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum IoDriver {
-    /// The first of the others that starts on this host
-    Auto,
-    /// io_uring with buffer rings and multishot receives, from Linux 6.1
-    Uring,
-    /// io_uring with only what Linux 5.10 has
-    #[value(name = "uring-5.10")]
-    Uring510,
-    /// For hosts that forbid io_uring
-    Epoll,
-}
-
-impl fmt::Display for IoDriver {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = clap::ValueEnum::to_possible_value(self).ok_or(fmt::Error)?;
-        formatter.pad(value.get_name())
-    }
-}
-
-/// Which worker reads a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Placement {
-    /// The first, until it is busy and there is load to share
-    Adaptive,
-    /// Each in turn, once the connection has sent its first frame
-    Spread,
-}
 
 /// A broker's settings. Start from [`Config::default`], which has the defaults of `fims_server`.
 #[derive(Clone, Debug)]
@@ -108,7 +76,7 @@ impl Config {
     pub(crate) const MESSAGE_BYTES: RangeInclusive<usize> = 1024..=MESSAGE_BYTES_MAX;
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        let require = |holds: bool, rule: String| holds.then_some(()).ok_or(Error::Config(rule));
+        let require = |is_met: bool, rule: String| is_met.then_some(()).ok_or(Error::Config(rule));
         require(
             (1..=WORKERS_MAX).contains(&self.workers),
             format!("the number of workers must be from 1 to {WORKERS_MAX}"),
@@ -130,5 +98,20 @@ impl Config {
             self.handshake_timeout.max(self.hold_timeout).max(self.busy_poll) <= DURATION_MAX,
             "no time-out or polling time may be longer than a day".into(),
         )
+    }
+}
+
+impl From<&Config> for Settings {
+    fn from(config: &Config) -> Self {
+        Self {
+            workers: config.workers,
+            placement: config.placement,
+            message_bytes_max: config.max_message_size,
+            backlog_bytes: config.backlog_bytes,
+            total_backlog_bytes: config.total_backlog_bytes,
+            connections_max: config.max_connections,
+            handshake_timeout: config.handshake_timeout,
+            hold_timeout: config.hold_timeout,
+        }
     }
 }

@@ -52,15 +52,3 @@ pub enum Error {
     #[error("a worker failed: {0}")]
     Worker(io::Error),
 }
-
-/// Says which step an operating-system error came from.
-pub(crate) trait During<T> {
-    fn during(self, step: impl std::fmt::Display) -> io::Result<T>;
-}
-
-impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
-    fn during(self, step: impl std::fmt::Display) -> io::Result<T> {
-        self.map_err(Into::into)
-            .map_err(|error| io::Error::new(error.kind(), format!("{step}: {error}")))
-    }
-}

@@ -1,32 +1,23 @@
-//! Reading the original's key file.
+//! Loading the original's key file, and what the log says of it.
 
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use fims_wire::legacy::{KEY_FILE_BYTES, Key, SHORT_FILE_WARNING};
+use fims_host::key_file::LegacyKeyFile;
+use fims_wire::legacy::{Key, SHORT_FILE_WARNING};
 use tracing::{info, warn};
-use zeroize::Zeroizing;
 
 use crate::Error;
 
 pub fn load(path: &Path) -> Result<Key, Error> {
-    let mut contents = Zeroizing::new(Vec::with_capacity(2 * KEY_FILE_BYTES));
-    let read = |file: File| {
-        (&file).take(KEY_FILE_BYTES as u64).read_to_end(&mut contents)?;
-        file.metadata()
-    };
-    let metadata = File::open(path)
-        .and_then(read)
+    let file = LegacyKeyFile::read(path)
         .map_err(|cause| Error::LegacyKeyFile { path: path.into(), cause })?;
     let path = path.display();
     info!("subscriptions are encrypted as the original does, with the key in {path}");
-    if contents.len() < KEY_FILE_BYTES {
+    if file.is_short {
         warn!("the key file {path} {SHORT_FILE_WARNING}");
     }
-    if metadata.permissions().mode() & 0o004 != 0 {
+    if file.is_world_readable {
         warn!("every user can read the key file {path}");
     }
-    Ok(Key::from_file_contents(&contents))
+    Ok(file.key)
 }

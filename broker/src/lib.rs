@@ -20,6 +20,7 @@ mod access_file;
 mod config;
 mod driver;
 mod error;
+mod io_driver;
 mod legacy_key;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -27,11 +28,14 @@ pub mod logic;
 #[cfg(not(feature = "internals"))]
 mod logic;
 mod server;
+mod sys;
 #[doc(hidden)]
 pub mod takeover;
 
 pub use access_file::AccessRules;
-pub use config::{Config, IoDriver, Placement};
+pub use config::Config;
 pub use error::Error;
 pub use fims_wire::stats::Stats;
+pub use io_driver::IoDriver;
+pub use logic::Placement;
 pub use server::{Broker, Handle};

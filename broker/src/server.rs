@@ -7,12 +7,13 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use fims_host::SendBuffer;
 use fims_wire::legacy;
 use tracing::{info, warn};
 
-use crate::driver::{self, Assignment, Connection, Listener, Registration, Shared, host};
-use crate::error::During;
-use crate::logic::{ACCEPTING_WORKER, Bus, Rules};
+use crate::driver::{self, Assignment, Registration, Shared};
+use crate::logic::{self, ACCEPTING_WORKER, Bus, Settings};
+use crate::sys::{Connection, During, Listener, host};
 use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key};
 
 /// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
@@ -36,17 +37,17 @@ impl Handle {
 
     /// Replaces the access rules. Each worker applies them to its open connections when it next wakes.
     pub fn set_access(&self, rules: Option<AccessRules>) {
-        self.0.bus.set_access(rules);
+        self.0.bus.access.replace(rules.map(|rules| rules.0));
         self.0.wake_all();
     }
 
-    /// Wakes every worker, waits this long, and says whether all have answered or it is stopping.
+    /// Wakes every worker, waits this long, and says whether all have woken or it is stopping.
     pub fn is_responsive(&self, wait: Duration) -> bool {
-        let before = self.0.answers();
+        let before = self.0.wakes_handled();
         self.0.wake_all();
         thread::sleep(wait);
-        self.0.bus.is_stopping()
-            || self.0.answers().iter().zip(before).all(|(&now, before)| now > before)
+        self.0.bus.lifecycle.is_stopping()
+            || self.0.wakes_handled().iter().zip(before).all(|(&now, before)| now > before)
     }
 }
 
@@ -87,16 +88,16 @@ impl Broker {
         message_bytes_max: usize,
         is_paused: bool,
     ) -> Result<Self, Error> {
-        let rules = Rules { message_bytes_max, ..config.into() };
+        let settings = Settings { message_bytes_max, ..config.into() };
         let (preferred, last_resort) = match config.io {
             IoDriver::Auto => (&[IoDriver::Uring, IoDriver::Uring510][..], IoDriver::Epoll),
             forced => (&[][..], forced),
         };
         let mut passed_over = Vec::new();
         let launch = |driver| {
-            let bus = Bus::new(rules).with_legacy_key(key.clone());
+            let bus = Bus { legacy_key: key.clone(), ..Bus::new(settings) };
             if is_paused {
-                bus.pause();
+                bus.lifecycle.pause();
             }
             Self::launch_on(config, bus, driver, &listener)
         };
@@ -116,7 +117,7 @@ impl Broker {
     }
 
     pub(crate) fn announce(&self) {
-        let Rules { workers, message_bytes_max, .. } = self.shared.bus.rules;
+        let Settings { workers, message_bytes_max, .. } = self.shared.bus.settings;
         let path = self.listener.path.display();
         info!(
             "listening on {path} with {workers} worker(s); messages up to {message_bytes_max} bytes"
@@ -141,7 +142,7 @@ impl Broker {
 
     /// The counters as they stand.
     pub fn stats(&self) -> Stats {
-        self.shared.bus.stats(Instant::now())
+        logic::stats(&self.shared.bus, Instant::now())
     }
 
     /// A handle for other threads, such as one that makes [`wait`](Self::wait) return.
@@ -177,7 +178,7 @@ impl Broker {
         listener: &Arc<Listener>,
     ) -> Result<(Self, Vec<Registration>), Error> {
         let failed = |cause| Error::Driver { driver, cause };
-        bus.set_access(config.access.clone());
+        bus.access.replace(config.access.clone().map(|rules| rules.0));
         let shared = Arc::new(Shared::new(bus).map_err(failed)?);
         let mut broker = Self { shared, threads: Vec::new(), driver, listener: listener.clone() };
         let cpus = host::allowed_cpus();
@@ -219,14 +220,15 @@ impl Drop for Broker {
 }
 
 fn carried_message_size(config: &Config) -> Result<usize, Error> {
-    let carried = host::packet_bytes_max()
+    let buffer = SendBuffer::probe()
         .map_err(|cause| Error::Socket { path: config.socket.clone(), cause })?;
+    let carried = buffer.packet_bytes_max();
     if carried < config.max_message_size {
         warn!(
             "messages are limited to {carried} bytes instead of {}, because net.core.wmem_max is {}; \
              to lift that, run: sysctl -w net.core.wmem_max={}",
             config.max_message_size,
-            host::wmem_max_behind(carried),
+            buffer.wmem_max(),
             fims_wire::MESSAGE_BYTES_MAX
         );
     }
@@ -235,14 +237,14 @@ fn carried_message_size(config: &Config) -> Result<usize, Error> {
 
 fn report_registrations(registrations: &[Registration]) {
     let sizes: Vec<usize> =
-        registrations.iter().filter_map(|slot| slot.as_ref().ok().copied()).collect();
+        registrations.iter().filter_map(|one| one.as_ref().ok().copied()).collect();
     let summary = format!(
         "registered {} of buffers, for {} of {} worker(s)",
         ByteSize(sizes.iter().sum::<usize>() as u64),
         sizes.len(),
         registrations.len()
     );
-    match registrations.iter().find_map(|slot| slot.as_ref().err()) {
+    match registrations.iter().find_map(|one| one.as_ref().err()) {
         Some(why) => info!("{summary}; running unregistered because {why}"),
         None => info!("{summary}"),
     }

@@ -11,71 +11,71 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::reader::{self, BurstReader, Habit, Outcome, Port, Ready};
-use super::{Connection, Driver, Peer, Signal, Signals, Worker, entry_at, memory};
-use crate::error::During;
+use super::interface::{Driver, Peer, Signal, Signals, Worker, entry_at};
+use super::memory;
+use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes, SlotIo};
 use crate::logic::{Packets, Writer, Written};
+use crate::sys::{Connection, During};
 
 const EVENTS_PER_TURN: usize = 64;
 
 /// Tokens below this are [`Signal`]s.
-const WRITABLE_TOKEN: u64 = 3;
+const ROOM_TOKEN: u64 = 3;
 const FIRST_INPUT_TOKEN: u64 = 4;
 
 pub struct Epoll {
     readable: OwnedFd,
     /// Nested in `readable`, because one socket may be watched both ways by different parts.
-    writable: OwnedFd,
+    room: OwnedFd,
     events: Vec<Event>,
-    writable_events: Vec<Event>,
-    inputs: Vec<Option<(Arc<Peer>, Habit)>>,
+    room_events: Vec<Event>,
+    inputs: Vec<Option<(Arc<Peer>, RecentSizes)>>,
     drains: Vec<Option<Arc<Peer>>>,
     reader: BurstReader,
     slot: MmapMut,
-    port: PlainPort,
+    io: PlainIo,
 }
 
-struct PlainPort {
+struct PlainIo {
     moved: Io,
 }
 
 impl Epoll {
     pub fn new(buffer_bytes: usize) -> io::Result<Self> {
         let create = || epoll::create(CreateFlags::CLOEXEC).during("epoll_create");
-        let (readable, writable) = (create()?, create()?);
-        epoll::add(&readable, &writable, EventData::new_u64(WRITABLE_TOKEN), EventFlags::IN)
+        let (readable, room) = (create()?, create()?);
+        epoll::add(&readable, &room, EventData::new_u64(ROOM_TOKEN), EventFlags::IN)
             .during("epoll_ctl")?;
         Ok(Self {
             readable,
-            writable,
+            room,
             events: Vec::with_capacity(EVENTS_PER_TURN),
-            writable_events: Vec::with_capacity(EVENTS_PER_TURN),
+            room_events: Vec::with_capacity(EVENTS_PER_TURN),
             inputs: Vec::new(),
             drains: Vec::new(),
             reader: BurstReader::new(buffer_bytes)?,
             slot: memory::map(buffer_bytes)?,
-            port: PlainPort { moved: Io::default() },
+            io: PlainIo { moved: Io::default() },
         })
     }
 
     fn read(&mut self, worker: &mut Worker, key: usize) {
-        let Some((peer, habit)) = &mut self.inputs[key] else { return };
-        let ready = Ready { key, peer, habit };
-        if let Outcome::Ended(error) =
-            self.reader.read(ready, &mut self.port, &mut self.slot, worker)
+        let Some((peer, sizes)) = &mut self.inputs[key] else { return };
+        let ready = Ready { key, peer, sizes };
+        if let Outcome::Ended(error) = self.reader.read(ready, &mut self.io, &mut self.slot, worker)
         {
             self.forget_input(key);
-            worker.handle_input_ended(&mut self.port, key, error.as_ref());
+            worker.handle_input_ended(&mut self.io, key, error.as_ref());
         }
     }
 
     fn drain(&mut self, worker: &mut Worker) -> io::Result<()> {
-        collect(&self.writable, &mut self.writable_events, false)?;
-        for event in &self.writable_events {
+        collect(&self.room, &mut self.room_events, false)?;
+        for event in &self.room_events {
             let key = event.data.u64() as usize;
             if let Some(peer) = self.drains[key].take() {
-                epoll::delete(&self.writable, &peer.socket).during("epoll_ctl")?;
-                worker.handle_writable(&mut self.port, key);
+                epoll::delete(&self.room, peer.transport.room_event().0).during("epoll_ctl")?;
+                worker.handle_room(&mut self.io, key);
             }
         }
         Ok(())
@@ -85,7 +85,7 @@ impl Epoll {
     fn forget_input(&mut self, key: usize) -> bool {
         let Some((peer, _)) = self.inputs[key].take() else { return false };
         // It was added, and is still open, so this cannot fail.
-        let _ = epoll::delete(&self.readable, &peer.socket);
+        let _ = epoll::delete(&self.readable, &peer.transport);
         true
     }
 }
@@ -94,9 +94,10 @@ impl Driver for Epoll {
     fn start_reading(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>) {
         let input = entry_at(&mut self.inputs, key);
         let token = EventData::new_u64(FIRST_INPUT_TOKEN + key as u64);
-        match epoll::add(&self.readable, &peer.socket, token, EventFlags::IN).during("epoll_ctl") {
-            Ok(()) => *input = Some((peer, Habit::default())),
-            Err(error) => worker.handle_input_ended(&mut self.port, key, Some(&error)),
+        match epoll::add(&self.readable, &peer.transport, token, EventFlags::IN).during("epoll_ctl")
+        {
+            Ok(()) => *input = Some((peer, RecentSizes::default())),
+            Err(error) => worker.handle_input_ended(&mut self.io, key, Some(&error)),
         }
     }
 
@@ -106,16 +107,14 @@ impl Driver for Epoll {
         }
     }
 
-    fn watch_writable(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>) {
-        match epoll::add(
-            &self.writable,
-            &peer.socket,
-            EventData::new_u64(key as u64),
-            EventFlags::OUT,
-        ) {
+    fn await_room(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>) {
+        let (fd, events) = peer.transport.room_event();
+        // epoll numbers its events as poll does.
+        let events = EventFlags::from_bits_retain(events.bits().into());
+        match epoll::add(&self.room, fd, EventData::new_u64(key as u64), events) {
             Ok(()) => *entry_at(&mut self.drains, key) = Some(peer),
-            // The worker pauses between tries that write nothing, so this degrades to polling.
-            Err(_) => worker.handle_writable(&mut self.port, key),
+            // The worker backs off between tries that write nothing, so this degrades to polling.
+            Err(_) => worker.handle_room(&mut self.io, key),
         }
     }
 
@@ -138,8 +137,8 @@ impl Driver for Epoll {
         let mut fired = Signals::default();
         for index in 0..self.events.len() {
             match self.events[index].data.u64() {
-                signal @ ..WRITABLE_TOKEN => fired[signal as usize] = true,
-                WRITABLE_TOKEN => self.drain(worker)?,
+                signal @ ..ROOM_TOKEN => fired[signal as usize] = true,
+                ROOM_TOKEN => self.drain(worker)?,
                 input => self.read(worker, (input - FIRST_INPUT_TOKEN) as usize),
             }
         }
@@ -147,11 +146,11 @@ impl Driver for Epoll {
     }
 
     fn writer(&mut self) -> &mut impl Writer<Connection> {
-        &mut self.port
+        &mut self.io
     }
 
     fn take_moved(&mut self) -> Io {
-        std::mem::take(&mut self.port.moved)
+        std::mem::take(&mut self.io.moved)
     }
 }
 
@@ -164,13 +163,13 @@ fn collect(epoll: &OwnedFd, events: &mut Vec<Event>, may_sleep: bool) -> io::Res
     }
 }
 
-impl Writer<Connection> for PlainPort {
+impl Writer<Connection> for PlainIo {
     fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
         socket.send(packets, &mut self.moved)
     }
 }
 
-impl Port for PlainPort {
+impl SlotIo for PlainIo {
     fn moved(&mut self) -> &mut Io {
         &mut self.moved
     }
@@ -180,6 +179,6 @@ impl Port for PlainPort {
     }
 
     fn read(&mut self, peer: &Peer, slot: &mut [u8], _is_readable: bool) -> Result<usize, Errno> {
-        reader::read_unregistered(&peer.socket, slot, &mut self.moved)
+        reader::read_unregistered(&peer.transport, slot, &mut self.moved)
     }
 }

@@ -11,9 +11,10 @@ use rustix::time::{
 };
 use tracing::{info, warn};
 
-use super::{Assignment, Driver, Listener, Registration, Signal, Worker, host};
-use crate::error::During;
+use super::interface::{Driver, Registration, Signal, Worker};
+use super::shared::Assignment;
 use crate::logic::Action;
+use crate::sys::{During, Listener, host};
 
 /// What a storm of connections may take from one turn.
 const ACCEPTS_PER_TURN: usize = 16;
@@ -28,10 +29,10 @@ pub fn run(
     registration: Registration,
 ) -> io::Result<()> {
     let shared = &assignment.shared;
-    let bell = &shared.bells[assignment.index];
+    let waker = &shared.wakers[assignment.index];
     let mut timer = Timer::new()?;
     let mut acceptor = assignment.listener.as_deref().map(Acceptor::new);
-    driver.watch_signal(Signal::Bell, bell.as_fd())?;
+    driver.watch_signal(Signal::Wake, waker.event.as_fd())?;
     driver.watch_signal(Signal::Timer, timer.fd.as_fd())?;
     // The starting thread is waiting for this.
     let _ = ready.send(registration);
@@ -45,7 +46,7 @@ pub fn run(
             retry_at = acceptor.accept(&mut driver, &mut worker, now)?;
         }
         carry_out_actions(&mut driver, &mut worker, assignment);
-        timer.ring_by(worker.deadline().into_iter().chain(retry_at).min(), now)?;
+        timer.fire_by(worker.deadline().into_iter().chain(retry_at).min(), now)?;
         let has_callers = acceptor.as_ref().is_some_and(|acceptor| acceptor.can_accept(&worker));
         let is_spinning = now - last_event_at < assignment.busy_poll;
 
@@ -60,14 +61,14 @@ pub fn run(
         }
         last_event_at = now;
         let fired = driver.dispatch(&mut worker)?;
-        if fired[Signal::Bell as usize] {
-            bell.clear();
-            driver.watch_signal(Signal::Bell, bell.as_fd())?;
-            if let Some(acceptor) = acceptor.take_if(|_| shared.bus.is_stopping()) {
+        if fired[Signal::Wake as usize] {
+            waker.event.clear();
+            driver.watch_signal(Signal::Wake, waker.event.as_fd())?;
+            if let Some(acceptor) = acceptor.take_if(|_| shared.bus.lifecycle.is_stopping()) {
                 acceptor.listener.refuse_newcomers();
             }
             worker.handle_wake(driver.writer());
-            shared.answers[assignment.index].fetch_add(1, Ordering::Relaxed);
+            waker.wakes_handled.fetch_add(1, Ordering::Relaxed);
         }
         if fired[Signal::Timer as usize] {
             timer.clear();
@@ -80,7 +81,7 @@ pub fn run(
         if worker.wants_load() {
             worker.handle_load(thread_cpu_time().saturating_sub(time_spun));
         }
-        shared.bus.count_io(assignment.index, driver.take_moved());
+        *shared.bus.workers[assignment.index].io.lock() += driver.take_moved();
     }
     worker.finish();
     Ok(())
@@ -91,10 +92,10 @@ fn carry_out_actions(driver: &mut impl Driver, worker: &mut Worker, assignment: 
         match action {
             Action::StartReading { key, peer } => driver.start_reading(worker, key, peer),
             Action::StopReading { key } => driver.stop_reading(worker, key),
-            Action::WatchWritable { key, peer } => driver.watch_writable(worker, key, peer),
-            Action::Wake { worker } => assignment.shared.bells[worker].ring(),
+            Action::AwaitRoom { key, peer } => driver.await_room(worker, key, peer),
+            Action::Wake { worker } => assignment.shared.wakers[worker].event.notify(),
             Action::ReleaseMemory => host::release_memory(),
-            Action::ReportVacated => assignment.shared.vacated.ring(),
+            Action::ReportVacated => assignment.shared.vacated.notify(),
         }
     }
 }
@@ -106,7 +107,7 @@ fn thread_cpu_time() -> Duration {
 /// A descriptor, because Linux 5.10 cannot put a time-out on a wait for completions.
 struct Timer {
     fd: OwnedFd,
-    rings_at: Option<Instant>,
+    fires_at: Option<Instant>,
 }
 
 impl Timer {
@@ -114,14 +115,14 @@ impl Timer {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         Ok(Self {
             fd: time::timerfd_create(TimerfdClockId::Monotonic, flags).during("timerfd")?,
-            rings_at: None,
+            fires_at: None,
         })
     }
 
-    /// Ringing too early is harmless, so only an earlier deadline costs a system call.
-    fn ring_by(&mut self, deadline: Option<Instant>, now: Instant) -> io::Result<()> {
+    /// Firing too early is harmless, so only an earlier deadline costs a system call.
+    fn fire_by(&mut self, deadline: Option<Instant>, now: Instant) -> io::Result<()> {
         if let Some(deadline) =
-            deadline.filter(|&deadline| self.rings_at.is_none_or(|set| deadline < set))
+            deadline.filter(|&deadline| self.fires_at.is_none_or(|set| deadline < set))
         {
             // Zero would switch the timer off.
             let delay = deadline.saturating_duration_since(now).max(Duration::from_nanos(1));
@@ -129,7 +130,7 @@ impl Timer {
             let once = Itimerspec { it_interval: Timespec::default(), it_value };
             time::timerfd_settime(&self.fd, TimerfdTimerFlags::empty(), &once)
                 .during("setting the timer")?;
-            self.rings_at = Some(deadline);
+            self.fires_at = Some(deadline);
         }
         Ok(())
     }
@@ -137,7 +138,7 @@ impl Timer {
     fn clear(&mut self) {
         // It may be empty already.
         let _ = rustix::io::read(&self.fd, &mut [0; 8]);
-        self.rings_at = None;
+        self.fires_at = None;
     }
 }
 

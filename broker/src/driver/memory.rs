@@ -5,7 +5,7 @@ use std::io;
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
-use crate::error::During;
+use crate::sys::During;
 
 /// How many small packets one turn takes.
 pub const POOL_BUFFERS: usize = 32;

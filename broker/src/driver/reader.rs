@@ -11,10 +11,10 @@ use fims_wire::stats::Io;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
-use super::connection::{Zero, last_errno, message_header};
+use super::interface::{Peer, Worker};
 use super::memory::{LARGE_PACKET_BYTES, POOL_BUFFERS, Pool};
-use super::{Connection, Peer, Worker};
 use crate::logic::{Received, Writer};
+use crate::sys::connection::{Connection, Zero, last_errno, message_header};
 
 /// What one connection may have read through the slot in a turn, so that others get theirs.
 const SLOT_TURN_BYTES: usize = 512 * 1024;
@@ -24,11 +24,11 @@ const SMALL_STREAK: u8 = 8;
 
 /// What a connection's last packets were like.
 #[derive(Clone, Copy, Default)]
-pub struct Habit {
+pub struct RecentSizes {
     small_packets_to_go: u8,
 }
 
-impl Habit {
+impl RecentSizes {
     pub fn is_large(self) -> bool {
         self.small_packets_to_go > 0
     }
@@ -43,7 +43,7 @@ impl Habit {
 }
 
 /// A driver's way of reading into its slot.
-pub trait Port: Writer<Connection> {
+pub trait SlotIo: Writer<Connection> {
     fn moved(&mut self) -> &mut Io;
 
     /// Whether the first packet of every readable socket goes through the slot, whatever its size.
@@ -73,25 +73,24 @@ pub enum Outcome {
 pub struct Ready<'a> {
     pub key: usize,
     pub peer: &'a Peer,
-    pub habit: &'a mut Habit,
+    pub sizes: &'a mut RecentSizes,
 }
 
 impl Ready<'_> {
     pub fn read_large(
         &mut self,
-        port: &mut impl Port,
+        io: &mut impl SlotIo,
         slot: &mut [u8],
         worker: &mut Worker,
     ) -> Outcome {
         let mut turn_bytes = 0;
-        while turn_bytes < SLOT_TURN_BYTES && self.habit.is_large() {
-            match port.read(self.peer, slot, turn_bytes == 0) {
-                Ok(0) => return self.after_zeros(1, port, worker),
+        while turn_bytes < SLOT_TURN_BYTES && self.sizes.is_large() {
+            match io.read(self.peer, slot, turn_bytes == 0) {
+                Ok(0) => return self.after_zeros(1, io, worker),
                 Ok(bytes) => {
-                    self.habit.note(bytes);
+                    self.sizes.note(bytes);
                     turn_bytes += bytes;
-                    worker
-                        .handle_packets(port, &[Received { key: self.key, bytes: &slot[..bytes] }]);
+                    worker.handle_packets(io, &[Received { key: self.key, bytes: &slot[..bytes] }]);
                 }
                 Err(errno) => return after_error(errno),
             }
@@ -103,15 +102,15 @@ impl Ready<'_> {
     pub fn after_zeros(
         &mut self,
         count: usize,
-        port: &mut impl Port,
+        io: &mut impl SlotIo,
         worker: &mut Worker,
     ) -> Outcome {
-        match self.peer.socket.explain_zero() {
+        match self.peer.transport.explain_zero() {
             Zero::End => return Outcome::Ended(None),
             Zero::Nothing => {}
             Zero::EmptyPacket => {
                 (0..count).for_each(|_| {
-                    worker.handle_packets(port, &[Received { key: self.key, bytes: &[] }])
+                    worker.handle_packets(io, &[Received { key: self.key, bytes: &[] }])
                 });
             }
         }
@@ -152,27 +151,27 @@ impl BurstReader {
     pub fn read(
         &mut self,
         mut ready: Ready<'_>,
-        port: &mut impl Port,
+        io: &mut impl SlotIo,
         slot: &mut [u8],
         worker: &mut Worker,
     ) -> Outcome {
-        if ready.habit.is_large() {
-            return ready.read_large(port, slot, worker);
+        if ready.sizes.is_large() {
+            return ready.read_large(io, slot, worker);
         }
         let mut packets: ArrayVec<Received<'_>, { POOL_BUFFERS + 1 }> = ArrayVec::new();
-        if port.starts_with_fixed_read() {
-            match port.read(ready.peer, slot, true) {
+        if io.starts_with_fixed_read() {
+            match io.read(ready.peer, slot, true) {
                 Ok(bytes) => packets.push(Received { key: ready.key, bytes: &slot[..bytes] }),
                 Err(errno) => return after_error(errno),
             }
         }
-        let (count, outcome) = match self.receive(&ready.peer.socket) {
+        let (count, outcome) = match self.receive(&ready.peer.transport) {
             Ok(count) => (count, Outcome::Open),
             Err(errno) => (0, after_error(errno)),
         };
         let sizes = self.headers[..count].iter().map(|header| header.msg_len as usize).enumerate();
         for (index, bytes) in sizes.clone() {
-            port.moved().read_bytes += bytes as u64;
+            io.moved().read_bytes += bytes as u64;
             // SAFETY: the kernel has the pool only during `receive`, which needs `&mut self`.
             let bytes = unsafe { self.pool.packet(index, bytes) };
             packets.push(Received { key: ready.key, bytes });
@@ -180,11 +179,11 @@ impl BurstReader {
         // At the end of the input every remaining read gives zero.
         let zeros = packets.iter().rev().take_while(|packet| packet.bytes.is_empty()).count();
         packets.truncate(packets.len() - zeros);
-        packets.iter().for_each(|packet| ready.habit.note(packet.bytes.len()));
-        worker.handle_packets(port, &packets);
+        packets.iter().for_each(|packet| ready.sizes.note(packet.bytes.len()));
+        worker.handle_packets(io, &packets);
         drop(packets);
         sizes.for_each(|(index, bytes)| self.pool.forget_packet(index, bytes));
-        if zeros > 0 { ready.after_zeros(zeros, port, worker) } else { outcome }
+        if zeros > 0 { ready.after_zeros(zeros, io, worker) } else { outcome }
     }
 
     fn receive(&mut self, socket: &Connection) -> Result<usize, Errno> {

@@ -20,7 +20,7 @@ struct Wire {
 #[derive(Clone, Default)]
 struct Fake(Arc<Mutex<Wire>>);
 
-impl Socket for Fake {
+impl Transport for Fake {
     fn shut_down(&self) {}
     fn shut_down_input(&self) {}
     fn hung_up(sockets: &[&Self]) -> Vec<bool> {
@@ -28,9 +28,9 @@ impl Socket for Fake {
     }
 }
 
-struct Pen;
+struct Recorder;
 
-impl Writer<Fake> for Pen {
+impl Writer<Fake> for Recorder {
     fn write(&mut self, socket: &Fake, packets: &Packets<'_>) -> Written {
         let mut wire = socket.0.lock().unwrap();
         if wire.is_full {
@@ -55,10 +55,10 @@ impl Side {
             worker: Worker::new(bus.clone(), index, Instant::now()),
             socket: Fake::default(),
         };
-        side.worker.handle_accepted(&mut Pen, side.socket.clone(), Credentials::default());
+        side.worker.handle_accepted(&mut Recorder, side.socket.clone(), Credentials::default());
         let handshake =
             [&b"\x01\0\0\0\0\0\0\0"[..], b"name"].map(|bytes| Received { key: 0, bytes });
-        side.worker.handle_packets(&mut Pen, &handshake);
+        side.worker.handle_packets(&mut Recorder, &handshake);
         side
     }
 
@@ -72,7 +72,7 @@ impl Side {
             ..Frame::default()
         };
         frame.append_to(&mut bytes, Dialect::Long).unwrap();
-        self.worker.handle_packets(&mut Pen, &[Received { key: 0, bytes: &bytes }]);
+        self.worker.handle_packets(&mut Recorder, &[Received { key: 0, bytes: &bytes }]);
     }
 
     fn subscribe(&mut self, uris: &[&str]) {
@@ -90,8 +90,8 @@ impl Side {
     /// Drains until this worker has no backlog to watch.
     fn drain(&mut self) {
         while let Some(action) = self.worker.poll_action() {
-            if let Action::WatchWritable { key, .. } = action {
-                self.worker.handle_writable(&mut Pen, key);
+            if let Action::AwaitRoom { key, .. } = action {
+                self.worker.handle_room(&mut Recorder, key);
             }
         }
     }
@@ -114,10 +114,11 @@ fn explore(
     second: fn(&mut Side),
     check: fn(&Bus<Fake>, &mut Side, &mut Side),
 ) {
-    let rules = Rules { workers: 2, backlog_bytes: 300, ..Rules::from(&Config::default()) };
+    let settings =
+        Settings { workers: 2, backlog_bytes: 300, ..Settings::from(&Config::default()) };
     loom::model(move || {
         let scenario = on_a_large_stack(move || {
-            let bus = Arc::new(Bus::new(rules));
+            let bus = Arc::new(Bus::new(settings));
             let (mut zero, mut one) = (Side::new(&bus, 0), Side::new(&bus, 1));
             prepare(&mut zero, &mut one);
             let other = on_a_large_stack(move || {
@@ -183,7 +184,7 @@ fn a_backlog_always_has_a_drainer_and_keeps_its_order() {
         },
         |bus, listener, _| {
             assert_eq!(listener.heard(), ["SUCCESS", "1", "2"]);
-            assert_eq!(bus.backlog_bytes.load(sync::Ordering::Relaxed), 0);
+            assert_eq!(bus.backlog_bytes.load(types::sync::Ordering::Relaxed), 0);
         },
     );
 }
@@ -192,10 +193,10 @@ fn a_backlog_always_has_a_drainer_and_keeps_its_order() {
 fn a_delivery_to_a_closing_client_is_counted_once() {
     explore(
         |listener, _| listener.subscribe(&["/a"]),
-        |listener| listener.worker.handle_input_ended(&mut Pen, 0, None),
+        |listener| listener.worker.handle_input_ended(&mut Recorder, 0, None),
         |sender| sender.send("pub", "/a", b"1"),
         |bus, listener, _| {
-            let stats = bus.stats(Instant::now());
+            let stats = stats(bus, Instant::now());
             assert!(stats.outbound.adds_up() && stats.outbound.deliveries == stats.inbound.routed);
             assert_eq!(stats.outbound.written as usize, listener.heard().len() - 1);
         },
@@ -213,8 +214,8 @@ fn a_held_sender_is_always_woken() {
             sender.actions();
         },
         |listener| {
-            if let Some(Action::WatchWritable { key, .. }) = listener.actions().pop() {
-                listener.worker.handle_writable(&mut Pen, key);
+            if let Some(Action::AwaitRoom { key, .. }) = listener.actions().pop() {
+                listener.worker.handle_room(&mut Recorder, key);
             }
         },
         |sender| sender.send("pub", "/a", &[b'x'; 200]),
@@ -231,7 +232,7 @@ fn a_held_sender_is_always_woken() {
 }
 
 #[test]
-fn the_gate_is_woken_if_it_waits() {
+fn admission_is_woken_if_it_waits() {
     loom::model(|| {
         let peer = Arc::new(Peer::new(Fake::default(), Credentials::default(), 0, 0));
         let reader = peer.clone();

@@ -9,12 +9,13 @@ use rustix::event::PollFlags;
 use rustix::process::geteuid;
 use tracing::{info, warn};
 
-use super::{Commit, Succession, out_of_turn};
+use super::succession::{Commit, Succession, out_of_turn};
 use crate::Broker;
-use crate::driver::{Channel, Listener, Patience, Shared, stopping};
+use crate::driver::Shared;
 use crate::logic::Credentials;
-use crate::logic::handover::Export;
-use crate::logic::handover::record::{Offer, Record, VERSION};
+use crate::logic::handover::{self, Export};
+use crate::logic::record::{Hello, Offer, Record, Version};
+use crate::sys::{Channel, Listener, WaitLimit, stopping};
 
 /// What a successor has for all that it does while the bus still runs.
 const PREPARATION_MAX: Duration = Duration::from_secs(10);
@@ -32,7 +33,7 @@ struct Predecessor {
     succession: Succession,
 }
 
-/// Starts the thread that answers at the private socket, until the broker stops.
+/// Starts the thread that listens at the private socket, until the broker stops.
 pub fn await_successors(
     broker: &mut Broker,
     private: Listener,
@@ -52,14 +53,14 @@ pub fn await_successors(
 
 impl Predecessor {
     fn run(&self) {
-        while !self.shared.bus.is_stopping() {
-            let waited = self.patience(None).wait(self.private.as_fd(), PollFlags::IN);
+        while !self.shared.bus.lifecycle.is_stopping() {
+            let waited = self.limit(None).wait(self.private.as_fd(), PollFlags::IN);
             match waited.and_then(|()| self.private.accept_socket()) {
                 Ok(Some(socket)) => {
-                    self.answer(Channel::new(socket, self.patience(Some(PREPARATION_MAX))))
+                    self.serve(Channel::new(socket, self.limit(Some(PREPARATION_MAX))))
                 }
                 Ok(None) => {}
-                Err(_) if self.shared.bus.is_stopping() => {}
+                Err(_) if self.shared.bus.lifecycle.is_stopping() => {}
                 Err(error) => {
                     warn!("cannot accept a takeover: {error}");
                     std::thread::sleep(ACCEPT_BACKOFF);
@@ -68,44 +69,48 @@ impl Predecessor {
         }
     }
 
-    fn patience(&self, time: Option<Duration>) -> Patience<'_> {
-        Patience {
+    fn limit(&self, time: Option<Duration>) -> WaitLimit<'_> {
+        WaitLimit {
             until: time.map(|time| Instant::now() + time),
             stop: Some(&self.shared.stopping),
         }
     }
 
-    fn answer<'a>(&'a self, mut channel: Channel<'a>) {
+    fn serve<'a>(&'a self, mut channel: Channel<'a>) {
         let Ok(successor @ Credentials { pid, .. }) = channel.peer() else { return };
-        match self.offer(&mut channel, successor).and_then(|()| self.hand_over(&mut channel)) {
+        match self
+            .offer(&mut channel, successor)
+            .and_then(|export| self.hand_over(&mut channel, export))
+        {
             Ok(paused_for) => {
                 (self.succession.on_commit)(Commit::HandedOver { pid });
                 self.shared.request_stop();
                 info!("handed over to pid {pid}, after a pause of {paused_for:.1?}");
             }
             Err(error) => {
-                self.shared.bus.carry_on();
+                handover::carry_on(&self.shared.bus);
                 self.shared.wake_all();
                 warn!("the takeover by pid {pid} is off, and this broker carries on: {error}");
                 // It may have gone, or not be reading.
-                channel.patience.until = Some(Instant::now());
+                channel.limit.until = Some(Instant::now());
                 let _ = channel.send(Record::Refused { why: error.to_string() }, &[]);
             }
         }
     }
 
-    fn offer(&self, channel: &mut Channel<'_>, successor: Credentials) -> io::Result<()> {
+    fn offer(&self, channel: &mut Channel<'_>, successor: Credentials) -> io::Result<Export> {
         if ![0, geteuid().as_raw()].contains(&successor.uid) {
             return Err(io::Error::other("only the broker's own user or root may take over"));
         }
-        let Record::Hello { versions, supervisor } = channel.receive()?.record else {
+        let Record::Hello(Hello { versions, supervisor }) = channel.receive()?.record else {
             return Err(out_of_turn());
         };
-        if !versions.contains(&VERSION) {
+        let Some(version) = Version::agree(&versions) else {
             return Err(io::Error::other(format!(
-                "the running broker hands over in version {VERSION}, which the new one does not know"
+                "the running broker hands over in version {}, which the new one does not know",
+                Version::known()
             )));
-        }
+        };
         // The service would end with this process, and might start a second broker on the socket.
         if self.succession.supervisor.is_some() && supervisor != self.succession.supervisor {
             return Err(io::Error::other(
@@ -113,21 +118,26 @@ impl Predecessor {
                  use systemctl reload",
             ));
         }
+        let export = Export::new(version, &self.shared.bus)?;
         let offer = Offer {
-            version: VERSION,
-            message_bytes_max: self.shared.bus.rules.message_bytes_max,
+            version: version.number,
+            message_bytes_max: self.shared.bus.settings.message_bytes_max,
             socket_file: self.listener.file_identity(),
             takeover_file: self.private.file_identity(),
             watchdog_us: self.succession.watchdog.map(|limit| limit.as_micros() as u64),
         };
         let mut descriptors = vec![self.listener.as_fd(), self.private.as_fd()];
         descriptors.extend(self.listener.lock());
-        channel.send(Record::Offer(offer), &descriptors)
+        channel.send(Record::Offer(offer), &descriptors).map(|()| export)
     }
 
     /// Gives how long the bus was paused before COMMIT.
-    fn hand_over<'a>(&'a self, channel: &mut Channel<'a>) -> io::Result<Duration> {
-        let (bus, mut export) = (&*self.shared.bus, Export::default());
+    fn hand_over<'a>(
+        &'a self,
+        channel: &mut Channel<'a>,
+        mut export: Export,
+    ) -> io::Result<Duration> {
+        let bus = &*self.shared.bus;
         loop {
             match channel.receive()?.record {
                 Record::Copy => export.copy(bus, channel).and_then(|()| channel.flush(&[]))?,
@@ -137,14 +147,14 @@ impl Predecessor {
         }
 
         let paused_at = Instant::now();
-        channel.patience = self.patience(Some(PAUSE_MAX));
-        channel.hurry();
-        if !bus.pause() {
+        channel.limit = self.limit(Some(PAUSE_MAX));
+        channel.stop_yielding();
+        if !export.pause(bus)? {
             return Err(stopping());
         }
         self.shared.wake_all();
-        while !bus.is_at_rest() {
-            channel.patience.wait(self.shared.vacated.as_fd(), PollFlags::IN)?;
+        while !handover::is_at_rest(bus) {
+            channel.limit.wait(self.shared.vacated.as_fd(), PollFlags::IN)?;
             self.shared.vacated.clear();
         }
         export.finish(bus, Instant::now(), channel)?;
@@ -158,6 +168,8 @@ impl Predecessor {
             self.private.set_ours(false);
             Ok(())
         };
-        bus.hand_over(commit).unwrap_or_else(|| Err(stopping())).map(|()| paused_at.elapsed())
+        handover::commit(bus, commit)
+            .unwrap_or_else(|| Err(stopping()))
+            .map(|()| paused_at.elapsed())
     }
 }

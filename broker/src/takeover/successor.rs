@@ -7,25 +7,27 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fims_host::SendBuffer;
 use rustix::net::SocketType;
 use rustix::process::geteuid;
 use tracing::{info, warn};
 
-use super::{Commit, Succession, out_of_turn, predecessor};
-use crate::driver::{Channel, Connection, Incoming, Listener, Patience, host};
+use super::predecessor;
+use super::succession::{Commit, Succession, out_of_turn};
 use crate::logic::handover::Import;
-use crate::logic::handover::record::{Offer, Record, VERSION};
+use crate::logic::record::{Hello, Offer, Record, Version};
+use crate::sys::{Channel, Connection, Incoming, Listener, WaitLimit, host};
 use crate::{Broker, Config, Error};
 
 /// Outlasts the old broker's limits, also behind another successor that hangs.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WAIT_MAX: Duration = Duration::from_secs(30);
 
 /// Rounds are repeated until one is this short, since the last is made during the pause.
 const SHORT_ROUND: Duration = Duration::from_millis(1);
 const ROUNDS_MAX: usize = 5;
 
 /// How long the old broker has after COMMIT to tell its supervisor.
-const FAREWELL_MAX: Duration = Duration::from_secs(1);
+const EXIT_WAIT_MAX: Duration = Duration::from_secs(1);
 
 /// With more than these the pause is long anyway.
 const RESERVED_CONNECTIONS_MAX: usize = 1 << 16;
@@ -33,25 +35,24 @@ const RESERVED_CONNECTIONS_MAX: usize = 1 << 16;
 /// Beside the connections and the workers' own.
 const SPARE_DESCRIPTORS: usize = 1024;
 
-/// Takes over from the broker that is running, or gives `None` if none answers. After an error that
+/// Takes over from the broker that is running, or gives `None` if there is none. After an error that
 /// broker is as it was.
 pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<Broker>, Error> {
     let key = Broker::check(config)?;
     let path = succession.socket_for(&config.socket);
-    let patience = Patience { until: Some(Instant::now() + PATIENCE), stop: None };
-    let Some(mut channel) = Channel::dial(&path, patience).map_err(Error::Takeover)? else {
+    let limit = WaitLimit { until: Some(Instant::now() + WAIT_MAX), stop: None };
+    let Some(mut channel) = Channel::dial(&path, limit).map_err(Error::Takeover)? else {
         return Ok(None);
     };
-    let (offer, listener, private) =
+    let (offer, version, listener, private) =
         ask(&mut channel, config, &path, succession).map_err(Error::Takeover)?;
     succession.watchdog = succession.watchdog.or(offer.watchdog_us.map(Duration::from_micros));
     host::reserve_descriptors(
         channel.as_fd(),
         config.max_connections.min(RESERVED_CONNECTIONS_MAX) + SPARE_DESCRIPTORS,
     );
-    if offer.message_bytes_max
-        != host::packet_bytes_max().map_err(Error::Takeover)?.min(config.max_message_size)
-    {
+    let carried = SendBuffer::probe().map_err(Error::Takeover)?.packet_bytes_max();
+    if offer.message_bytes_max != carried.min(config.max_message_size) {
         warn!(
             "the message limit stays {} bytes, as the clients were told; only a restart changes it",
             offer.message_bytes_max
@@ -60,7 +61,7 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
     let mut broker =
         Broker::launch(config, key, Arc::new(listener), offer.message_bytes_max, true)?;
 
-    let mut import = Import::new(broker.shared.bus.clone());
+    let mut import = Import::new(version, broker.shared.bus.clone());
     copy(&mut channel, &mut import)
         .and_then(|()| await_commit(&mut channel))
         .map_err(Error::Takeover)?;
@@ -70,7 +71,7 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
     let connections = import.commit();
     broker.shared.wake_all();
 
-    channel.patience.until = Some(Instant::now() + FAREWELL_MAX);
+    channel.limit.until = Some(Instant::now() + EXIT_WAIT_MAX);
     while channel.receive().is_ok() {}
     if let Err(error) = predecessor::await_successors(&mut broker, private, succession) {
         warn!("takeovers are off: {error}");
@@ -80,13 +81,13 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
     Ok(Some(broker))
 }
 
-/// Gives the offer, the clients' listener and the private one.
+/// Gives the offer, its version, the clients' listener and the private one.
 fn ask(
     channel: &mut Channel<'_>,
     config: &Config,
     path: &Path,
     succession: &Succession,
-) -> io::Result<(Offer, Listener, Listener)> {
+) -> io::Result<(Offer, Version, Listener, Listener)> {
     // The folder may be /tmp, where anyone can listen under this name.
     let uid = channel.peer()?.uid;
     let owns_the_bus = || std::fs::metadata(&config.socket).is_ok_and(|file| file.uid() == uid);
@@ -96,18 +97,18 @@ fn ask(
             path.display()
         )));
     }
-    let hello =
-        Record::Hello { versions: vec![VERSION], supervisor: succession.supervisor.clone() };
-    request(channel, hello)?;
+    let versions = Version::ALL.map(|version| version.number).into();
+    request(channel, Record::Hello(Hello { versions, supervisor: succession.supervisor.clone() }))?;
     let Incoming { record: Record::Offer(offer), descriptors, .. } = receive(channel)? else {
         return Err(out_of_turn());
     };
-    if offer.version != VERSION {
+    let Some(version) = Version::agree(&[offer.version]) else {
         return Err(io::Error::other(format!(
-            "the running broker hands over in version {}, and this one knows only {VERSION}",
-            offer.version
+            "the running broker hands over in version {}, and this one knows only {}",
+            offer.version,
+            Version::known()
         )));
-    }
+    };
     if !Config::MESSAGE_BYTES.contains(&offer.message_bytes_max) {
         return Err(io::Error::other("its message limit is out of range"));
     }
@@ -117,7 +118,8 @@ fn ask(
     let public =
         Listener::borrow(public, SocketType::SEQPACKET, (&config.socket, offer.socket_file), lock)?;
     let private = Listener::borrow(private, SocketType::STREAM, (path, offer.takeover_file), None)?;
-    Ok((offer, public, private))
+    channel.expect_no_descriptors()?;
+    Ok((offer, version, public, private))
 }
 
 fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>) -> io::Result<()> {
@@ -128,7 +130,7 @@ fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>) -> io::Resul
             break;
         }
     }
-    channel.hurry();
+    channel.stop_yielding();
     round(channel, import, Record::Pause)
 }
 
@@ -142,14 +144,14 @@ fn round(
     loop {
         let Incoming { record, raw, descriptors } = receive(channel)?;
         match record {
-            Record::Copied if !is_last => return Ok(()),
+            Record::Copied if !is_last => return channel.expect_no_descriptors(),
             Record::Totals(_) if !is_last => return Err(out_of_turn()),
             _ => {}
         }
         let socket = || descriptors.pop_front().map(Connection::inherited);
         import.apply(record, raw, socket, Instant::now()).map_err(io::Error::other)?;
         if import.is_complete() {
-            return Ok(());
+            return channel.expect_no_descriptors();
         }
     }
 }

@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use fims_broker::logic::{Action, Packets, Peer, Received, Socket, Stop, Worker, Writer, Written};
+use fims_broker::logic::{
+    Action, Packets, Peer, Received, Stop, Transport, Worker, Writer, Written,
+};
 
 use crate::client::Sent;
 use crate::model::Model;
@@ -22,7 +24,7 @@ pub struct Wire {
     pub capacity: usize,
     pub is_input_shut: bool,
     pub is_output_shut: bool,
-    /// How many brokers hold it open.
+    /// How many brokers have it open.
     pub descriptors: usize,
 }
 
@@ -44,7 +46,7 @@ impl Drop for FakeSocket {
     }
 }
 
-impl Socket for FakeSocket {
+impl Transport for FakeSocket {
     fn shut_down(&self) {
         self.0.borrow_mut().is_output_shut = true;
         self.shut_down_input();
@@ -64,6 +66,12 @@ pub struct FakeWriter {
     /// Out of 100 packets, how many meet `ENOBUFS`.
     pub shortage_percent: u8,
     pub shortages: u64,
+}
+
+impl FakeWriter {
+    pub fn reliable() -> Self {
+        Self { rng: Rng::with_seed(0), shortage_percent: 0, shortages: 0 }
+    }
 }
 
 impl Writer<FakeSocket> for FakeWriter {
@@ -128,7 +136,7 @@ impl FakeDriver {
         }
     }
 
-    pub fn carry_out_actions(&mut self, bells: &mut [bool]) {
+    pub fn carry_out_actions(&mut self, wakes: &mut [bool]) {
         while let Some(action) = self.worker.poll_action() {
             match action {
                 Action::StartReading { key, peer } => {
@@ -139,8 +147,8 @@ impl FakeDriver {
                 Action::StopReading { key } => {
                     self.inputs.get_mut(&key).into_iter().for_each(|input| input.must_stop = true)
                 }
-                Action::WatchWritable { key, peer } => self.watches.push((key, peer)),
-                Action::Wake { worker } => bells[worker] = true,
+                Action::AwaitRoom { key, peer } => self.watches.push((key, peer)),
+                Action::Wake { worker } => wakes[worker] = true,
                 Action::ReleaseMemory | Action::ReportVacated => {}
             }
         }
@@ -149,7 +157,7 @@ impl FakeDriver {
     /// The kernel's side: each input may complete a few reads.
     pub fn complete_reads(&mut self, rng: &mut Rng, may_reset: bool) {
         for (&key, input) in self.inputs.iter_mut().filter(|(_, input)| !input.is_over) {
-            let mut wire = input.peer.socket.0.borrow_mut();
+            let mut wire = input.peer.transport.0.borrow_mut();
             for _ in 0..rng.usize(..4) {
                 let Some(mut sent) = wire.to_broker.pop_front() else { break };
                 sent.bytes.truncate(self.buffer_bytes);
@@ -191,7 +199,7 @@ impl FakeDriver {
                     self.worker.handle_reading_stopped(*key);
                 }
                 Completion::Ended { is_reset } => {
-                    let client = self.inputs.remove(key).unwrap().peer.socket.0.borrow().client;
+                    let client = self.inputs.remove(key).unwrap().peer.transport.0.borrow().client;
                     model.end_input(client, *is_reset);
                     let error = is_reset.then(|| std::io::Error::other("simulated"));
                     self.worker.handle_input_ended(&mut self.writer, *key, error.as_ref());
@@ -203,11 +211,11 @@ impl FakeDriver {
     /// Now and then a watch fires although its socket is full.
     pub fn fire_watches(&mut self, rng: &mut Rng) {
         for (key, peer) in std::mem::take(&mut self.watches) {
-            let wire = peer.socket.0.borrow();
+            let wire = peer.transport.0.borrow();
             let is_ready = wire.is_output_shut || wire.to_client.len() < wire.capacity;
             drop(wire);
             if rng.usize(..20) < if is_ready { 10 } else { 1 } {
-                self.worker.handle_writable(&mut self.writer, key);
+                self.worker.handle_room(&mut self.writer, key);
             } else {
                 self.watches.push((key, peer));
             }

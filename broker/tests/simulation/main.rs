@@ -5,6 +5,8 @@
 
 mod client;
 mod driver;
+mod grants;
+mod handover;
 mod model;
 mod takeover;
 mod world;

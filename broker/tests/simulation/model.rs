@@ -30,7 +30,7 @@ struct Account {
 pub struct Promises {
     pub backlogs_never_fill: bool,
     pub holds_never_expire: bool,
-    pub gate_never_expires: bool,
+    pub admission_never_expires: bool,
 }
 
 pub struct Model {
@@ -66,7 +66,7 @@ impl Model {
             "a sender's packets were reordered"
         );
         self.accounts[from].packets_handled += 1;
-        if self.promises.gate_never_expires {
+        if self.promises.admission_never_expires {
             let overtaken = self.accounts[from]
                 .predecessors
                 .iter()

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use fims_broker::Placement;
-use fims_broker::logic::handover::record::Record;
-use fims_broker::logic::handover::{Export, Import, Sink};
-use fims_broker::logic::{Bus, Rules};
+use fims_broker::logic::handover::{self, Export, Import, Sink};
+use fims_broker::logic::record::{Record, Version};
+use fims_broker::logic::{Bus, Settings};
 
 use crate::driver::FakeSocket;
 use crate::world::Coverage;
@@ -30,18 +30,18 @@ pub enum Consequence {
     Nothing,
     WakeAll,
     /// Start workers on this paused bus, and only then commit.
-    Replace(Arc<Bus<FakeSocket>>, Rules, Import<FakeSocket>),
+    Replace(Arc<Bus<FakeSocket>>, Settings, Import<FakeSocket>),
 }
 
 pub struct Takeovers {
     rng: Rng,
-    rules: Rules,
+    settings: Settings,
     attempt: Attempt,
     pub coverage: Coverage,
 }
 
 impl Takeovers {
-    pub fn new(seed: u64, rules: Rules) -> Self {
+    pub fn new(seed: u64, settings: Settings) -> Self {
         let events = [
             "takeovers",
             "takeovers undone",
@@ -52,7 +52,7 @@ impl Takeovers {
             "carried: ungreeted",
         ];
         let coverage = events.into_iter().map(|event| (event, 0)).collect();
-        Self { rng: Rng::with_seed(!seed), rules, attempt: Attempt::None, coverage }
+        Self { rng: Rng::with_seed(!seed), settings, attempt: Attempt::None, coverage }
     }
 
     #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
@@ -61,18 +61,18 @@ impl Takeovers {
         let mut consequence = Consequence::Nothing;
         self.attempt = match std::mem::replace(&mut self.attempt, Attempt::None) {
             Attempt::None if luck < 2 => {
-                self.rules.workers = self.rng.usize(1..=4);
-                self.rules.placement =
+                self.settings.workers = self.rng.usize(1..=4);
+                self.settings.placement =
                     if self.rng.bool() { Placement::Spread } else { Placement::Adaptive };
-                let bus = Arc::new(Bus::new(self.rules));
-                bus.pause();
+                let bus = Arc::new(Bus::new(self.settings));
+                bus.lifecycle.pause();
                 Attempt::Copying(
-                    Export::default(),
-                    Successor { import: Import::new(bus.clone()), bus, now },
+                    Export::new(Version::ONE, old).unwrap(),
+                    Successor { import: Import::new(Version::ONE, bus.clone()), bus, now },
                 )
             }
             Attempt::Pausing(..) | Attempt::Ready(_) if luck == 99 => {
-                old.carry_on();
+                handover::carry_on(old);
                 consequence = Consequence::WakeAll;
                 *self.coverage.entry("takeovers undone").or_default() += 1;
                 Attempt::None
@@ -82,11 +82,11 @@ impl Takeovers {
                 Attempt::Copying(export, successor)
             }
             Attempt::Copying(export, successor) if luck < 8 => {
-                assert!(old.pause());
+                assert!(export.pause(old).unwrap());
                 consequence = Consequence::WakeAll;
                 Attempt::Pausing(export, successor)
             }
-            Attempt::Pausing(export, mut successor) if old.is_at_rest() => {
+            Attempt::Pausing(export, mut successor) if handover::is_at_rest(old) => {
                 successor.now = now;
                 export.finish(old, now, &mut (&mut successor, &mut self.coverage)).unwrap();
                 assert!(successor.import.is_complete());
@@ -94,8 +94,8 @@ impl Takeovers {
             }
             // The old workers have had further turns meanwhile, in which they must do nothing.
             Attempt::Ready(Successor { bus, import, .. }) if luck < 10 => {
-                assert_eq!(old.hand_over(|| Ok::<(), ()>(())), Some(Ok(())));
-                consequence = Consequence::Replace(bus, self.rules, import);
+                assert_eq!(handover::commit(old, || Ok::<(), ()>(())), Some(Ok(())));
+                consequence = Consequence::Replace(bus, self.settings, import);
                 *self.coverage.entry("takeovers").or_default() += 1;
                 Attempt::None
             }

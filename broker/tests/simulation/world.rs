@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use fims_broker::Placement;
-use fims_broker::logic::{ACCEPTING_WORKER, Bus, Credentials, Rules, Worker};
+use fims_broker::logic::{ACCEPTING_WORKER, Bus, Credentials, Settings, Worker, stats};
 
 use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::driver::{FakeDriver, FakeSocket};
@@ -21,10 +21,10 @@ pub type Coverage = BTreeMap<&'static str, u64>;
 
 pub struct World {
     rng: Rng,
-    rules: Rules,
+    settings: Settings,
     bus: Arc<Bus<FakeSocket>>,
     drivers: Vec<FakeDriver>,
-    bells: Vec<bool>,
+    wakes: Vec<bool>,
     clients: Vec<Client>,
     unaccepted: VecDeque<usize>,
     model: Model,
@@ -40,7 +40,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (never, plenty) = (Duration::from_secs(86_400), 1 << 30);
-        let rules = Rules {
+        let settings = Settings {
             workers: rng.usize(1..=4),
             placement: if rng.bool() { Placement::Spread } else { Placement::Adaptive },
             message_bytes_max: MESSAGE_BYTES_MAX,
@@ -50,25 +50,26 @@ impl World {
             handshake_timeout: never,
             hold_timeout: [Duration::from_millis(5), never][rng.usize(..2)],
         };
-        // A slow clock never reaches the one-shot gate's limit; a fast one lets connections move.
+        // A slow clock never reaches the limit of a newcomer's wait; a fast one lets connections move.
         let tick = Duration::from_micros([100, 5000][rng.usize(..2)]);
         let model = Model::new(Promises {
-            backlogs_never_fill: rules.backlog_bytes == plenty
-                && rules.total_backlog_bytes == plenty,
-            holds_never_expire: rules.hold_timeout == never && rules.total_backlog_bytes == plenty,
-            gate_never_expires: tick < Duration::from_millis(1),
+            backlogs_never_fill: settings.backlog_bytes == plenty
+                && settings.total_backlog_bytes == plenty,
+            holds_never_expire: settings.hold_timeout == never
+                && settings.total_backlog_bytes == plenty,
+            admission_never_expires: tick < Duration::from_millis(1),
         });
-        let (bus, now) = (Arc::new(Bus::new(rules)), Instant::now());
+        let (bus, now) = (Arc::new(Bus::new(settings)), Instant::now());
         Self {
-            drivers: start_workers(&bus, rules, now, &mut rng),
+            drivers: start_workers(&bus, settings, now, &mut rng),
             takeovers: None,
-            bells: vec![false; rules.workers],
+            wakes: vec![false; settings.workers],
             clients: Vec::new(),
             unaccepted: VecDeque::new(),
             started: now,
             next_id: 0,
             rng,
-            rules,
+            settings,
             bus,
             model,
             now,
@@ -78,7 +79,7 @@ impl World {
 
     pub fn with_takeovers(seed: u64) -> Self {
         let world = Self::new(seed);
-        Self { takeovers: Some(Takeovers::new(seed, world.rules)), ..world }
+        Self { takeovers: Some(Takeovers::new(seed, world.settings)), ..world }
     }
 
     pub fn run(mut self) -> Coverage {
@@ -96,10 +97,10 @@ impl World {
         }
         let carried = self.takeovers.take().map(|takeovers| takeovers.coverage);
         self.shut_down();
-        let stats = self.bus.stats(Instant::now());
+        let stats = stats(&self.bus, Instant::now());
         self.model.audit(&self.clients, &stats);
         let shed = stats.outbound.shed;
-        let is_adaptive = self.rules.placement == Placement::Adaptive;
+        let is_adaptive = self.settings.placement == Placement::Adaptive;
         let mut coverage = Coverage::from([
             ("written", stats.outbound.written),
             ("shed: backlog full", shed.backlog_full),
@@ -111,7 +112,7 @@ impl World {
             ("cut off", stats.disconnects.get("unread-answers").copied().unwrap_or(0)),
             ("resets", stats.disconnects.get("socket-error").copied().unwrap_or(0)),
             ("shortages", self.drivers.iter().map(|driver| driver.writer.shortages).sum()),
-            ("holds", if self.rules.workers == 1 { self.drivers[0].stops } else { 0 }),
+            ("holds", if self.settings.workers == 1 { self.drivers[0].stops } else { 0 }),
             ("adaptive moves", u64::from(is_adaptive && most_workers_in_use > 1)),
         ]);
         self.drivers.drain(..).for_each(drop);
@@ -127,20 +128,20 @@ impl World {
         match takeovers.step(&self.bus, self.now) {
             Consequence::Nothing => return,
             Consequence::WakeAll => {}
-            Consequence::Replace(bus, rules, import) => {
+            Consequence::Replace(bus, settings, import) => {
                 self.bus.request_stop();
                 for mut driver in self.drivers.drain(..) {
                     driver.worker.handle_wake(&mut driver.writer);
                     assert!(driver.worker.is_done());
                     driver.worker.finish();
                 }
-                self.drivers = start_workers(&bus, rules, self.now, &mut self.rng);
+                self.drivers = start_workers(&bus, settings, self.now, &mut self.rng);
                 // A worker reports the processor time since its own start.
-                (self.bus, self.rules, self.started) = (bus, rules, self.now);
+                (self.bus, self.settings, self.started) = (bus, settings, self.now);
                 import.commit();
             }
         }
-        self.bells = vec![true; self.drivers.len()];
+        self.wakes = vec![true; self.drivers.len()];
     }
 
     fn connect(&mut self) {
@@ -177,7 +178,7 @@ impl World {
         driver.complete_reads(&mut self.rng, is_running);
         driver.dispatch(&mut self.rng, &mut self.model);
         driver.fire_watches(&mut self.rng);
-        if self.rng.bool() && std::mem::take(&mut self.bells[index]) {
+        if self.rng.bool() && std::mem::take(&mut self.wakes[index]) {
             driver.worker.handle_wake(&mut driver.writer);
         }
         if driver.worker.deadline().is_some_and(|deadline| deadline <= self.now) {
@@ -200,12 +201,12 @@ impl World {
                 0
             }));
         }
-        driver.carry_out_actions(&mut self.bells);
+        driver.carry_out_actions(&mut self.wakes);
     }
 
     /// Gives the number of workers in use.
     fn check_counters(&self) -> usize {
-        let stats = self.bus.stats(Instant::now());
+        let stats = stats(&self.bus, Instant::now());
         assert!(
             stats
                 .clients
@@ -216,7 +217,7 @@ impl World {
         let answer_bytes =
             200 * (stats.inbound.control + stats.inbound.unrouted + stats.clients.len() as u64);
         assert!(
-            stats.outbound.queued_bytes <= self.rules.total_backlog_bytes as u64 + answer_bytes
+            stats.outbound.queued_bytes <= self.settings.total_backlog_bytes as u64 + answer_bytes
         );
         stats
             .clients
@@ -234,7 +235,7 @@ impl World {
             driver.writer.shortage_percent = 0;
             driver.worker.set_time(self.now);
             driver.worker.handle_wake(&mut driver.writer);
-            driver.carry_out_actions(&mut self.bells);
+            driver.carry_out_actions(&mut self.wakes);
         }
         self.tick = Duration::from_micros(500);
         for client in self.clients.iter().filter(|client| client.diligence == 100) {
@@ -255,11 +256,11 @@ impl World {
 
 fn start_workers(
     bus: &Arc<Bus<FakeSocket>>,
-    rules: Rules,
+    settings: Settings,
     now: Instant,
     rng: &mut Rng,
 ) -> Vec<FakeDriver> {
     let start =
         |index| FakeDriver::new(Worker::new(bus.clone(), index, now), MESSAGE_BYTES_MAX + 1, rng);
-    (0..rules.workers).map(start).collect()
+    (0..settings.workers).map(start).collect()
 }

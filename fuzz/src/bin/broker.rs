@@ -7,13 +7,13 @@ use std::time::Instant;
 
 use fims_broker::Config;
 use fims_broker::logic::{
-    Action, Bus, Credentials, Packets, Received, Rules, Socket, Stop, Worker, Writer, Written,
+    Action, Bus, Credentials, Packets, Received, Settings, Transport, Stop, Worker, Writer, Written,
 };
 use fims_wire::{Dialect, Frame};
 
 struct Fake;
 
-impl Socket for Fake {
+impl Transport for Fake {
     fn shut_down(&self) {}
     fn shut_down_input(&self) {}
     fn hung_up(sockets: &[&Self]) -> Vec<bool> {
@@ -46,15 +46,15 @@ impl Writer<Fake> for Inspector {
     }
 }
 
-static RULES: std::sync::LazyLock<Rules> = std::sync::LazyLock::new(|| Rules {
+static SETTINGS: std::sync::LazyLock<Settings> = std::sync::LazyLock::new(|| Settings {
     workers: 1,
     message_bytes_max: 1024,
     backlog_bytes: 400,
-    ..Rules::from(&Config::default())
+    ..Settings::from(&Config::default())
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let bus = Arc::new(Bus::new(*RULES));
+    let bus = Arc::new(Bus::new(*SETTINGS));
     let mut worker = Worker::new(bus.clone(), 0, Instant::now());
     let writer = &mut Inspector { is_full: false };
     for key in 0..3 {
@@ -72,11 +72,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             &[Received { key: usize::from(choice & 3) % 3, bytes: &packet }],
         );
         while let Some(action) = (!writer.is_full).then(|| worker.poll_action()).flatten() {
-            if let Action::WatchWritable { key, .. } = action {
-                worker.handle_writable(writer, key);
+            if let Action::AwaitRoom { key, .. } = action {
+                worker.handle_room(writer, key);
             }
         }
     }
-    let stats = bus.stats(Instant::now());
+    let stats = fims_broker::logic::stats(&bus, Instant::now());
     assert!(stats.inbound.adds_up() && stats.outbound.adds_up());
 });

@@ -117,10 +117,7 @@ impl Arguments {
         config.max_connections = self.max_connections;
         config.handshake_timeout = self.handshake_timeout.into();
         config.hold_timeout = self.hold_timeout.into();
-        config.legacy_key_file = match self.legacy_key_file {
-            Some(named) => (!named.is_empty()).then(|| named.into()),
-            None => Some(PathBuf::from(legacy::DEFAULT_KEY_FILE)).filter(|path| path.exists()),
-        };
+        config.legacy_key_file = fims_host::key_file::find_legacy(self.legacy_key_file);
         config
     }
 }

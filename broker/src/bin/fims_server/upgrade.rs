@@ -16,9 +16,9 @@ pub fn launch() -> io::Result<()> {
         // Out of reach of a Ctrl-C that is meant for whatever ran this.
         .process_group(0)
         .spawn()?;
-    let (leash, report) = (go_between.stdin.take(), go_between.stdout.take());
+    let (input, report) = (go_between.stdin.take(), go_between.stdout.take());
     go_between.wait()?;
-    drop(leash);
+    drop(input);
     match report.is_some_and(|mut report| report.read_exact(&mut [0]).is_ok()) {
         true => Ok(()),
         false => Err(io::Error::other("the new broker has ended without taking over")),

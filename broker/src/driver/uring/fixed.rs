@@ -9,20 +9,21 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use arrayvec::ArrayVec;
 use bytesize::ByteSize;
+use fims_wire::extension::Features;
 use fims_wire::stats::Io;
 use io_uring::{Probe, opcode, squeue, types};
 use rustix::io::Errno;
 
-use super::Generation;
-use super::ring::Ring;
-use crate::driver::reader::{self, Port};
-use crate::driver::{Connection, Peer, Registration, host};
+use super::ring::{Generation, Ring};
+use crate::driver::interface::{Peer, Registration};
+use crate::driver::reader::{self, SlotIo};
 use crate::logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
+use crate::sys::{Connection, host};
 
 /// The slot's index among the registered buffers.
 const SLOT: u16 = 0;
 
-pub struct FixedPort {
+pub struct FixedIo {
     pub ring: Ring,
     pub moved: Io,
     generation: Generation,
@@ -33,7 +34,7 @@ pub struct FixedPort {
     has_vectored: bool,
 }
 
-impl FixedPort {
+impl FixedIo {
     /// Registers the slot if it and those of the workers before fit in half the memlock limit.
     /// That limit is per user, and the other half is left for a successor and for other programs.
     pub fn new(
@@ -42,7 +43,7 @@ impl FixedPort {
         slot: &mut [u8],
         worker: usize,
     ) -> (Self, Registration) {
-        let mut port = Self {
+        let mut io = Self {
             ring,
             moved: Io::default(),
             generation,
@@ -55,7 +56,7 @@ impl FixedPort {
         if ((worker + 1) * locked_bytes) as u64 > limit / 2 {
             let (slot, limit) = (ByteSize(locked_bytes as u64), ByteSize(limit));
             return (
-                port,
+                io,
                 Err(format!(
                     "a worker needs {slot}, and all may take half of the memlock limit of {limit}"
                 )),
@@ -63,23 +64,23 @@ impl FixedPort {
         }
         let buffer = libc::iovec { iov_base: slot.as_mut_ptr().cast(), iov_len: slot.len() };
         // SAFETY: the kernel pins the pages, and touches them only during our own fixed operations,
-        // each of which holds a borrow of the slot.
-        if let Err(error) = unsafe { port.ring.submitter().register_buffers(&[buffer]) } {
-            return (port, Err(format!("the kernel refused to register: {error}")));
+        // each of which has a borrow of the slot.
+        if let Err(error) = unsafe { io.ring.submitter().register_buffers(&[buffer]) } {
+            return (io, Err(format!("the kernel refused to register: {error}")));
         }
-        port.registered = addresses(slot);
+        io.registered = addresses(slot);
         if generation == Generation::Recent {
-            port.has_nowait = port.probe_nowait(slot);
+            io.has_nowait = io.probe_nowait(slot);
             let mut probe = Probe::new();
-            port.has_vectored = port.ring.submitter().register_probe(&mut probe).is_ok()
+            io.has_vectored = io.ring.submitter().register_probe(&mut probe).is_ok()
                 && probe.is_supported(opcode::WritevFixed::CODE);
         }
-        (port, Ok(locked_bytes))
+        (io, Ok(locked_bytes))
     }
 
     /// A writer for backlogs, which copies their frames into the slot and writes from there.
     pub fn through<'a>(&'a mut self, slot: &'a mut [u8]) -> impl Writer<Connection> + 'a {
-        ThroughSlot { port: self, slot }
+        ThroughSlot { io: self, slot }
     }
 
     /// A kernel that refuses the flag fails this write, which needs no waiting.
@@ -150,7 +151,7 @@ impl FixedPort {
     }
 }
 
-impl Writer<Connection> for FixedPort {
+impl Writer<Connection> for FixedIo {
     /// Several packets cost less in one `sendmmsg` than in a chain of operations.
     fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
         let mut all = packets.iter();
@@ -163,7 +164,7 @@ impl Writer<Connection> for FixedPort {
     }
 }
 
-impl Port for FixedPort {
+impl SlotIo for FixedIo {
     fn moved(&mut self) -> &mut Io {
         &mut self.moved
     }
@@ -173,8 +174,9 @@ impl Port for FixedPort {
     }
 
     fn read(&mut self, peer: &Peer, slot: &mut [u8], is_readable: bool) -> Result<usize, Errno> {
-        let socket = &peer.socket;
-        let is_fixed = peer.sends_batches() || (is_readable && self.starts_with_fixed_read());
+        let socket = &peer.transport;
+        let is_fixed = peer.features().contains(Features::BATCH)
+            || (is_readable && self.starts_with_fixed_read());
         if !is_fixed || !self.is_in_slot(slot) {
             return reader::read_unregistered(socket, slot, &mut self.moved);
         }
@@ -193,14 +195,15 @@ impl Port for FixedPort {
 }
 
 struct ThroughSlot<'a> {
-    port: &'a mut FixedPort,
+    io: &'a mut FixedIo,
     slot: &'a mut [u8],
 }
 
 impl Writer<Connection> for ThroughSlot<'_> {
     fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
-        if !self.port.is_in_slot(self.slot) {
-            return socket.send(packets, &mut self.port.moved);
+        // A write operation cannot pass a descriptor.
+        if !self.io.is_in_slot(self.slot) || packets.descriptor().is_some() {
+            return socket.send(packets, &mut self.io.moved);
         }
         let mut entries: ArrayVec<squeue::Entry, PACKETS_MAX> = ArrayVec::new();
         let mut free = &mut *self.slot;
@@ -214,10 +217,10 @@ impl Writer<Connection> for ThroughSlot<'_> {
                 packet[filled..filled + piece.len()].copy_from_slice(piece);
                 filled += piece.len();
             }
-            entries.push(self.port.write_entry(socket, packet));
+            entries.push(self.io.write_entry(socket, packet));
         }
         // SAFETY: the entries point into the slot, which is borrowed.
-        let mut written = unsafe { self.port.run_writes(socket, entries.drain(..), packets) };
+        let mut written = unsafe { self.io.run_writes(socket, entries.drain(..), packets) };
         if written.packets < packets.iter().len() {
             written.stop.get_or_insert(Stop::Full);
         }

@@ -17,21 +17,15 @@ use fims_wire::stats::Io;
 use io_uring::{cqueue, opcode};
 use memmap2::MmapMut;
 
-use self::fixed::{FixedPort, fd};
+use self::fixed::{FixedIo, fd};
 use self::provided::Provided;
+pub use self::ring::Generation;
 use self::ring::{Completion, Purpose, Ring};
+use super::interface::{Driver, Peer, Registration, Signal, Signals, Worker, entry_at};
 use super::memory::{self, POOL_BUFFERS};
-use super::reader::{self, BurstReader, Habit, Outcome, Ready};
-use super::{Connection, Driver, Peer, Registration, Signal, Signals, Worker, entry_at};
+use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes};
 use crate::logic::Writer;
-
-/// Which kernels' features may be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Generation {
-    Linux510,
-    /// Linux 6.1 or later. What came after that is probed for.
-    Recent,
-}
+use crate::sys::Connection;
 
 /// How small packets come in.
 enum Intake {
@@ -42,7 +36,7 @@ enum Intake {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// Waiting for its turn to have a multishot receive armed.
-    InLine,
+    Unarmed,
     Armed(Purpose),
     Cancelling,
 }
@@ -50,20 +44,20 @@ enum State {
 struct Input {
     peer: Arc<Peer>,
     state: State,
-    habit: Habit,
+    sizes: RecentSizes,
     must_stop: bool,
     last_fed_turn: u64,
 }
 
 pub struct Uring {
-    port: FixedPort,
+    io: FixedIo,
     slot: MmapMut,
     intake: Intake,
     inputs: Vec<Option<Input>>,
-    /// Each holds its socket open while a poll names it.
+    /// Each keeps its socket open while a poll names it.
     drains: Vec<Option<Arc<Peer>>>,
     /// Keys, the longest unfed first: a receive takes every free buffer if its sender is flooding.
-    line: BinaryHeap<Reverse<(u64, usize)>>,
+    unarmed: BinaryHeap<Reverse<(u64, usize)>>,
     dispatching: Vec<Completion>,
     turn: u64,
 }
@@ -75,22 +69,22 @@ impl Uring {
         worker: usize,
     ) -> io::Result<(Self, Registration)> {
         let mut slot = memory::map(buffer_bytes)?;
-        let (port, registration) =
-            FixedPort::new(Ring::new(generation)?, generation, &mut slot, worker);
+        let (io, registration) =
+            FixedIo::new(Ring::new(generation)?, generation, &mut slot, worker);
         let intake = match generation {
             Generation::Recent => {
                 // SAFETY: `drop` withdraws it, and nothing below can fail.
-                Intake::Multishot(unsafe { Provided::offer(&port.ring, buffer_bytes) }?)
+                Intake::Multishot(unsafe { Provided::offer(&io.ring, buffer_bytes) }?)
             }
             Generation::Linux510 => Intake::Polled(BurstReader::new(buffer_bytes)?),
         };
         let driver = Self {
-            port,
+            io,
             slot,
             intake,
             inputs: Vec::new(),
             drains: Vec::new(),
-            line: BinaryHeap::new(),
+            unarmed: BinaryHeap::new(),
             dispatching: Vec::new(),
             turn: 0,
         };
@@ -102,32 +96,32 @@ impl Uring {
         let Some(input) = &mut self.inputs[key] else { return };
         if let Outcome::Ended(error) = outcome {
             self.inputs[key] = None;
-            worker.handle_input_ended(&mut self.port, key, error.as_ref());
+            worker.handle_input_ended(&mut self.io, key, error.as_ref());
         } else if input.must_stop {
             self.inputs[key] = None;
             worker.handle_reading_stopped(key);
-        } else if matches!(self.intake, Intake::Multishot(_)) && !input.habit.is_large() {
-            input.state = State::InLine;
-            self.line.push(Reverse((input.last_fed_turn, key)));
+        } else if matches!(self.intake, Intake::Multishot(_)) && !input.sizes.is_large() {
+            input.state = State::Unarmed;
+            self.unarmed.push(Reverse((input.last_fed_turn, key)));
         } else {
             input.state = State::Armed(Purpose::Readable);
-            let poll = opcode::PollAdd::new(fd(&input.peer.socket), libc::POLLIN as u32);
-            // SAFETY: the input holds the socket open until the completion.
-            unsafe { self.port.ring.queue(poll.build(), Purpose::Readable, key) };
+            let poll = opcode::PollAdd::new(fd(&input.peer.transport), libc::POLLIN as u32);
+            // SAFETY: the input keeps the socket open until the completion.
+            unsafe { self.io.ring.queue(poll.build(), Purpose::Readable, key) };
         }
     }
 
     /// No more are armed in a turn than there are buffers, or most would only fail again.
     fn arm_receives(&mut self) {
-        for Reverse((_, key)) in std::iter::from_fn(|| self.line.pop()).take(POOL_BUFFERS) {
+        for Reverse((_, key)) in std::iter::from_fn(|| self.unarmed.pop()).take(POOL_BUFFERS) {
             if let Some(input) =
-                self.inputs[key].as_mut().filter(|input| input.state == State::InLine)
+                self.inputs[key].as_mut().filter(|input| input.state == State::Unarmed)
             {
                 input.state = State::Armed(Purpose::Receive);
-                let receive = opcode::RecvMulti::new(fd(&input.peer.socket), provided::GROUP);
-                // SAFETY: the input holds the socket open until the last completion, and the
+                let receive = opcode::RecvMulti::new(fd(&input.peer.transport), provided::GROUP);
+                // SAFETY: the input keeps the socket open until the last completion, and the
                 // buffers stay until they are withdrawn.
-                unsafe { self.port.ring.queue(receive.build(), Purpose::Receive, key) };
+                unsafe { self.io.ring.queue(receive.build(), Purpose::Receive, key) };
             }
         }
     }
@@ -138,36 +132,34 @@ impl Uring {
         let Some(input) = &mut self.inputs[key] else { return };
         let outcome = match done.result {
             Ok(0) => {
-                let mut ready = Ready { key, peer: &input.peer, habit: &mut input.habit };
-                ready.after_zeros(1, &mut self.port, worker)
+                let mut ready = Ready { key, peer: &input.peer, sizes: &mut input.sizes };
+                ready.after_zeros(1, &mut self.io, worker)
             }
             Ok(bytes) => {
-                self.port.moved.read_bytes += bytes as u64;
+                self.io.moved.read_bytes += bytes as u64;
                 input.last_fed_turn = self.turn;
-                input.habit.note(bytes);
+                input.sizes.note(bytes);
                 Outcome::Open
             }
             Err(errno) => reader::after_error(errno),
         };
         if !cqueue::more(done.flags) {
             self.go_on(worker, key, outcome);
-        } else if input.habit.is_large() {
-            input.cancel(&mut self.port.ring, key);
+        } else if input.sizes.is_large() {
+            input.cancel(&mut self.io.ring, key);
         }
     }
 
     fn after_readable(&mut self, worker: &mut Worker, done: Completion) {
         let key = done.index;
         let Some(input) = &mut self.inputs[key] else { return };
-        let mut ready = Ready { key, peer: &input.peer, habit: &mut input.habit };
+        let mut ready = Ready { key, peer: &input.peer, sizes: &mut input.sizes };
         let outcome = match (done.result, &mut self.intake) {
             _ if input.must_stop => Outcome::Open,
             (Err(errno), _) => reader::after_error(errno),
-            (Ok(_), Intake::Multishot(_)) => {
-                ready.read_large(&mut self.port, &mut self.slot, worker)
-            }
+            (Ok(_), Intake::Multishot(_)) => ready.read_large(&mut self.io, &mut self.slot, worker),
             (Ok(_), Intake::Polled(reader)) => {
-                reader.read(ready, &mut self.port, &mut self.slot, worker)
+                reader.read(ready, &mut self.io, &mut self.slot, worker)
             }
         };
         self.go_on(worker, key, outcome);
@@ -187,8 +179,8 @@ impl Driver for Uring {
     fn start_reading(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>) {
         let input = Input {
             peer,
-            state: State::InLine,
-            habit: Habit::default(),
+            state: State::Unarmed,
+            sizes: RecentSizes::default(),
             must_stop: false,
             last_fed_turn: self.turn,
         };
@@ -200,41 +192,41 @@ impl Driver for Uring {
         let Some(input) = &mut self.inputs[key] else { return };
         input.must_stop = true;
         match input.state {
-            State::InLine => self.go_on(worker, key, Outcome::Open),
-            _ => input.cancel(&mut self.port.ring, key),
+            State::Unarmed => self.go_on(worker, key, Outcome::Open),
+            _ => input.cancel(&mut self.io.ring, key),
         }
     }
 
-    fn watch_writable(&mut self, _worker: &mut Worker, key: usize, peer: Arc<Peer>) {
-        let poll = opcode::PollAdd::new(fd(&peer.socket), libc::POLLOUT as u32);
+    fn await_room(&mut self, _worker: &mut Worker, key: usize, peer: Arc<Peer>) {
+        let (watched, events) = peer.transport.room_event();
+        let poll = opcode::PollAdd::new(fd(&watched), events.bits().into());
         *entry_at(&mut self.drains, key) = Some(peer);
-        // SAFETY: `drains` holds the socket open until the completion.
-        unsafe { self.port.ring.queue(poll.build(), Purpose::Writable, key) };
+        // SAFETY: `drains` keeps the socket open until the completion.
+        unsafe { self.io.ring.queue(poll.build(), Purpose::Room, key) };
     }
 
     fn watch_signal(&mut self, signal: Signal, watched: BorrowedFd<'_>) -> io::Result<()> {
         let poll = opcode::PollAdd::new(fd(&watched), libc::POLLIN as u32);
         // SAFETY: a poll names no memory, and the caller keeps the descriptor until it is submitted.
-        unsafe { self.port.ring.queue(poll.build(), Purpose::Signal, signal as usize) };
+        unsafe { self.io.ring.queue(poll.build(), Purpose::Signal, signal as usize) };
         Ok(())
     }
 
     fn wait(&mut self, may_sleep: bool) -> io::Result<bool> {
         self.arm_receives();
-        self.port.ring.wait(may_sleep && self.line.is_empty());
-        Ok(!self.port.ring.completions.is_empty())
+        self.io.ring.wait(may_sleep && self.unarmed.is_empty());
+        Ok(!self.io.ring.completions.is_empty())
     }
 
     fn dispatch(&mut self, worker: &mut Worker) -> io::Result<Signals> {
         self.turn += 1;
         // Fixed operations reap as they go, and what they find waits for the next turn.
         let mut completions = std::mem::take(&mut self.dispatching);
-        std::mem::swap(&mut completions, &mut self.port.ring.completions);
+        std::mem::swap(&mut completions, &mut self.io.ring.completions);
         if let Intake::Multishot(provided) = &mut self.intake {
             // SAFETY: they were just taken from this ring, and are drained below.
             unsafe {
-                provided
-                    .lend(&completions, |packets| worker.handle_packets(&mut self.port, packets))
+                provided.lend(&completions, |packets| worker.handle_packets(&mut self.io, packets))
             };
         }
         let mut fired = Signals::default();
@@ -242,9 +234,9 @@ impl Driver for Uring {
             match done.purpose {
                 Purpose::Receive => self.after_receive(worker, done),
                 Purpose::Readable => self.after_readable(worker, done),
-                Purpose::Writable => {
+                Purpose::Room => {
                     self.drains[done.index] = None;
-                    worker.handle_writable(&mut self.port.through(&mut self.slot), done.index);
+                    worker.handle_room(&mut self.io.through(&mut self.slot), done.index);
                 }
                 Purpose::Signal => fired[done.index] = true,
                 Purpose::Immediate | Purpose::Cancel => {}
@@ -255,18 +247,18 @@ impl Driver for Uring {
     }
 
     fn writer(&mut self) -> &mut impl Writer<Connection> {
-        &mut self.port
+        &mut self.io
     }
 
     fn take_moved(&mut self) -> Io {
-        std::mem::take(&mut self.port.moved)
+        std::mem::take(&mut self.io.moved)
     }
 }
 
 impl Drop for Uring {
     fn drop(&mut self) {
         if let Intake::Multishot(provided) = &self.intake {
-            provided.withdraw(&self.port.ring);
+            provided.withdraw(&self.io.ring);
         }
     }
 }

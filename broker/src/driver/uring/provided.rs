@@ -10,8 +10,8 @@ use memmap2::MmapRaw;
 
 use super::ring::{Completion, Purpose, Ring};
 use crate::driver::memory::{self, POOL_BUFFERS, Pool};
-use crate::error::During;
 use crate::logic::Received;
+use crate::sys::During;
 
 pub const GROUP: u16 = 0;
 

@@ -5,9 +5,8 @@ use std::io;
 use io_uring::{EnterFlags, IoUring, opcode, squeue};
 use rustix::io::Errno;
 
-use super::Generation;
-use crate::error::During;
 use crate::logic::PACKETS_MAX;
+use crate::sys::During;
 
 /// One write's packets fit as one chain. Before Linux 5.12 the ring counts against the memlock
 /// limit, and this size takes two pages.
@@ -15,6 +14,14 @@ const SUBMISSIONS: u32 = PACKETS_MAX as u32;
 
 /// An overflow loses nothing, but it ends multishot receives.
 const RECENT_COMPLETIONS: u32 = 1024;
+
+/// Which kernels' features may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generation {
+    Linux510,
+    /// Linux 6.1 or later. What came after that is probed for.
+    Recent,
+}
 
 /// What an operation is for. With an index it makes the operation's user data.
 ///
@@ -24,21 +31,15 @@ const RECENT_COMPLETIONS: u32 = 1024;
 pub enum Purpose {
     Receive,
     Readable,
-    Writable,
+    Room,
     Signal,
     Immediate,
     Cancel,
 }
 
 impl Purpose {
-    const ALL: [Self; 6] = [
-        Self::Receive,
-        Self::Readable,
-        Self::Writable,
-        Self::Signal,
-        Self::Immediate,
-        Self::Cancel,
-    ];
+    const ALL: [Self; 6] =
+        [Self::Receive, Self::Readable, Self::Room, Self::Signal, Self::Immediate, Self::Cancel];
 
     fn tag(self, index: usize) -> u64 {
         (index as u64) << 8 | self as u64

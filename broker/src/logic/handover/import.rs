@@ -5,59 +5,58 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fims_wire::extension::Features;
-
-use super::record::{Connection, Record, features_in};
-use super::{Invalid, require};
-use crate::Placement;
-use crate::logic::backlog::{Answer, Backlog};
-use crate::logic::router::set_interests;
-use crate::logic::session::{Hold, Session};
-use crate::logic::{ACCEPTING_WORKER, Bus, Credentials};
+use super::pause;
+use crate::logic::bus::{Bus, Unheard};
+use crate::logic::peer::{Backlog, Hold, Session};
+use crate::logic::types::record::{Connection, Invalid, Record, Totals, Version, require};
+use crate::logic::types::{ACCEPTING_WORKER, Answer, Credentials, Grant, Placement, Subscriptions};
 
 /// Beside twice the limit on all backlogs: a round adds to some before it takes from others.
-const HELD_SLACK_BYTES: usize = 64 << 20;
+const BACKLOG_SLACK_BYTES: usize = 64 << 20;
 
 const UNKNOWN: Invalid = Invalid("a record names a connection that is not open");
 
 /// Gathers what the old broker sends.
-pub struct Import<S> {
-    bus: Arc<Bus<S>>,
+pub struct Import<T> {
+    bus: Arc<Bus<T>>,
+    version: Version,
     /// Those that await their `connection` record.
-    open: BTreeMap<u64, Session<S>>,
-    described: BTreeMap<u64, Session<S>>,
+    open: BTreeMap<u64, Session<T>>,
+    described: BTreeMap<u64, Session<T>>,
     ungreeted: Option<u64>,
-    held_bytes: usize,
+    backlog_bytes: usize,
     is_complete: bool,
 }
 
-impl<S> Import<S> {
+impl<T> Import<T> {
     /// The bus must be new, and paused.
-    pub fn new(bus: Arc<Bus<S>>) -> Self {
+    pub fn new(version: Version, bus: Arc<Bus<T>>) -> Self {
         Self {
             bus,
+            version,
             open: BTreeMap::new(),
             described: BTreeMap::new(),
             ungreeted: None,
-            held_bytes: 0,
+            backlog_bytes: 0,
             is_complete: false,
         }
     }
 
-    /// Takes one record, with its raw bytes. `socket` is asked for the one that came with it.
+    /// Takes one record, with its raw bytes. `transport` is asked for the one that came with it.
     pub fn apply(
         &mut self,
         record: Record,
         mut raw: &[u8],
-        socket: impl FnOnce() -> Option<S>,
+        transport: impl FnOnce() -> Option<T>,
         now: Instant,
     ) -> Result<(), Invalid> {
         require(record.raw_bytes() == raw.len() as u64, "a record's sizes do not add up")?;
         match record {
             Record::Opened { id, pid, uid, gid } => {
                 require(self.find(id).is_none(), "a connection came twice")?;
-                let socket = socket().ok_or(Invalid("a connection came without its socket"))?;
-                let peer = self.bus.enrol(socket, Credentials { pid, uid, gid }, id);
+                let transport =
+                    transport().ok_or(Invalid("a connection came without its socket"))?;
+                let peer = self.bus.registry.inherit(transport, Credentials { pid, uid, gid }, id);
                 self.open.insert(id, Session::new(peer, now));
             }
             Record::Closed { id } => {
@@ -66,13 +65,14 @@ impl<S> Import<S> {
                     Ok(())
                 })?;
                 let mut session = self.open.remove(&id).ok_or(UNKNOWN)?;
-                set_interests(&self.bus, &mut session, Arc::default());
-                self.bus.forget(&session.peer);
+                self.bus.routes.replace(&mut session, Subscriptions::default());
+                self.bus.registry.forget(&session.peer);
             }
             Record::Subscribed { id, dialect, list } => {
                 let session = self.open.get_mut(&id).ok_or(UNKNOWN)?;
                 session.dialect = Some(dialect.into());
-                set_interests(&self.bus, session, list.interests()?.into());
+                session.peer.outbox.lock().dialect = dialect.into();
+                self.bus.routes.replace(session, list.try_into()?);
             }
             Record::Drained { id, oldest } => self.edit_backlog(id, |backlog| {
                 backlog.keep_from(oldest);
@@ -86,18 +86,22 @@ impl<S> Import<S> {
                 })
             })?,
             Record::Answer { id, before, grants, .. } => {
-                let answer = Answer { bytes: raw.into(), grants: features_in(&grants)? };
+                let grant =
+                    Grant { features: self.version.features_in(&grants)?, descriptor: None };
+                let answer = Answer { bytes: raw.into(), grant };
                 self.edit_backlog(id, |backlog| backlog.restore_answer(before, answer))?;
             }
             Record::Connection(connection) => self.restore(*connection, now)?,
             Record::Totals(totals) => {
+                let Totals { last_id, counters, unheard } = *totals;
                 require(self.open.is_empty(), "a connection came without its state")?;
                 let highest_id = self.described.keys().next_back().copied().unwrap_or(0);
                 require(
-                    (highest_id..u64::MAX / 2).contains(&totals.last_id),
+                    (highest_id..u64::MAX / 2).contains(&last_id),
                     "the connections' ids are out of range",
                 )?;
-                self.bus.restore_totals(*totals, now);
+                self.bus.registry.restore_history(last_id, counters.into());
+                *self.bus.unheard.lock() = Unheard::from_records(unheard, now);
                 self.is_complete = true;
             }
             _ => return Err(Invalid("a record came out of turn")),
@@ -114,12 +118,12 @@ impl<S> Import<S> {
     pub fn commit(mut self) -> usize {
         let count = self.described.len();
         let newcomer = self.ungreeted.and_then(|id| self.described.remove(&id));
-        self.bus
-            .inherit(self.described.into_values().collect(), newcomer.map(|session| session.peer));
+        let sessions = self.described.into_values().collect();
+        pause::inherit(&self.bus, sessions, newcomer.map(|session| session.peer));
         count
     }
 
-    fn find(&self, id: u64) -> Option<&Session<S>> {
+    fn find(&self, id: u64) -> Option<&Session<T>> {
         self.open.get(&id).or_else(|| self.described.get(&id))
     }
 
@@ -129,12 +133,12 @@ impl<S> Import<S> {
         edit: impl FnOnce(&mut Backlog) -> Result<(), Invalid>,
     ) -> Result<(), Invalid> {
         let mut outbox = self.open.get(&id).ok_or(UNKNOWN)?.peer.outbox.lock();
-        self.held_bytes -= outbox.backlog_bytes();
+        self.backlog_bytes -= outbox.backlog_bytes();
         let outcome = edit(outbox.backlog_to_restore());
-        self.held_bytes += outbox.backlog_bytes();
+        self.backlog_bytes += outbox.backlog_bytes();
         require(
-            self.held_bytes.saturating_sub(HELD_SLACK_BYTES) / 2
-                <= self.bus.rules.total_backlog_bytes,
+            self.backlog_bytes.saturating_sub(BACKLOG_SLACK_BYTES) / 2
+                <= self.bus.settings.total_backlog_bytes,
             "the backlogs are far over --total-backlog-bytes",
         )?;
         outcome
@@ -142,7 +146,7 @@ impl<S> Import<S> {
 
     fn restore(&mut self, connection: Connection, now: Instant) -> Result<(), Invalid> {
         let mut session = self.open.remove(&connection.id).ok_or(UNKNOWN)?;
-        let rules = self.bus.rules;
+        let settings = self.bus.settings;
         match connection.stage {
             Some(stage) => session.stage = stage,
             None => {
@@ -153,34 +157,30 @@ impl<S> Import<S> {
             now.checked_sub(Duration::from_millis(connection.age_ms)).unwrap_or(now);
         session.has_sent_frame = connection.has_sent_frame;
         session.dialect = connection.dialect.map(Into::into);
-        session.features = features_in(&connection.features)?;
         session.asked = match connection.asked {
-            Some(list) => list.interests()?.into(),
-            None => session.interests.clone(),
+            Some(list) => list.try_into()?,
+            None => session.subscriptions.clone(),
         };
         session.hold = connection.hold.map(|hold| Hold {
             subscribers: (hold.subscribers.into_iter())
                 .filter_map(|id| Some(self.find(id)?.peer.clone()))
                 .collect(),
-            until: now + Duration::from_millis(hold.left_ms).min(rules.hold_timeout),
+            until: now + Duration::from_millis(hold.left_ms).min(settings.hold_timeout),
         });
 
         let peer = &session.peer;
         connection.name.into_iter().for_each(|name| peer.restore_name(name));
-        if session.features.contains(Features::BATCH) {
-            peer.allow_batches();
-        }
+        peer.add_features(self.version.features_in(&connection.features)?);
         let mut outbox = peer.outbox.lock();
-        outbox.restore(connection.output)?;
+        outbox.restore(connection.output, self.version)?;
         outbox.dialect = session.dialect.unwrap_or(outbox.dialect);
-        outbox.subscriptions = session.interests.len();
         drop(outbox);
         let mut profile = peer.profile.lock();
-        profile.inbound = connection.inbound;
-        profile.worker = match rules.placement {
+        profile.inbound = connection.inbound.into();
+        profile.worker = match settings.placement {
             _ if !session.has_sent_frame => ACCEPTING_WORKER,
-            Placement::Adaptive => connection.worker % rules.workers,
-            Placement::Spread => self.described.len() % rules.workers,
+            Placement::Adaptive => connection.worker % settings.workers,
+            Placement::Spread => self.described.len() % settings.workers,
         };
         drop(profile);
         self.described.insert(connection.id, session);

@@ -5,16 +5,8 @@
 
 mod export;
 mod import;
-pub mod record;
+mod pause;
 
 pub use export::{Export, Sink};
 pub use import::Import;
-
-/// What is wrong with a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub &'static str);
-
-pub(super) fn require(holds: bool, otherwise: &'static str) -> Result<(), Invalid> {
-    holds.then_some(()).ok_or(Invalid(otherwise))
-}
+pub use pause::{carry_on, commit, is_at_rest};

@@ -1,12 +1,13 @@
 //! Moving connections between workers. The old worker stops reading, routes what it had read, and
-//! only then hands the session over, so a sender's order survives the move.
+//! only then passes the session on, so a sender's order survives the move.
 
 use std::time::{Duration, Instant};
 
-use super::Worker;
-use crate::Placement;
-use crate::logic::placement::{self, Move};
-use crate::logic::{ACCEPTING_WORKER, Socket};
+use super::placement::{self, Move};
+use super::{Worker, stop_reading};
+use crate::logic::bus::Context;
+use crate::logic::peer::Session;
+use crate::logic::types::{ACCEPTING_WORKER, Placement, Transport};
 
 pub(super) struct Balance {
     window_start: Instant,
@@ -18,14 +19,28 @@ impl Balance {
     pub(super) fn new(now: Instant) -> Self {
         Self { window_start: now, busy_at_start: Duration::ZERO, dealt: 0 }
     }
+
+    /// Under spread placement, gives a connection that has sent its first frame to the next worker.
+    #[cold]
+    pub(super) fn deal_out<T>(
+        &mut self,
+        context: &mut Context<T>,
+        key: usize,
+        session: &mut Session<T>,
+    ) {
+        if context.bus.settings.placement == Placement::Spread {
+            self.dealt = (self.dealt + 1) % context.bus.settings.workers;
+            move_to(context, key, session, self.dealt);
+        }
+    }
 }
 
-impl<S: Socket> Worker<S> {
+impl<T: Transport> Worker<T> {
     /// Whether it is time for [`handle_load`](Self::handle_load). This is never worth waking for.
     pub fn wants_load(&self) -> bool {
-        let rules = &self.bus().rules;
-        rules.placement == Placement::Adaptive
-            && rules.workers > 1
+        let settings = &self.bus().settings;
+        settings.placement == Placement::Adaptive
+            && settings.workers > 1
             && self.now() >= self.balance.window_start + placement::WINDOW
     }
 
@@ -34,10 +49,10 @@ impl<S: Socket> Worker<S> {
         let now = self.now();
         let window = now - std::mem::replace(&mut self.balance.window_start, now);
         let used = busy.saturating_sub(std::mem::replace(&mut self.balance.busy_at_start, busy));
-        let desks = &self.bus().desks;
-        *desks[self.index()].load.lock() = Some((used.div_duration_f32(window), now));
+        let workers = &self.bus().workers;
+        *workers[self.index()].load.lock() = Some((used.div_duration_f32(window), now));
         let loads: Vec<f32> =
-            desks.iter().map(|desk| placement::current(*desk.load.lock(), now)).collect();
+            workers.iter().map(|worker| placement::current(*worker.load.lock(), now)).collect();
         let total_work = self.sessions.iter().map(|(_, session)| session.work).sum();
         let settled = self
             .sessions
@@ -55,28 +70,20 @@ impl<S: Socket> Worker<S> {
         };
         self.sessions.iter_mut().for_each(|(_, session)| session.work = 0);
         for (key, worker) in moves {
-            self.move_to(key, worker);
-        }
-    }
-
-    /// Under spread placement, gives a connection that has sent its first frame to the next worker.
-    pub(super) fn deal_out(&mut self, key: usize) {
-        if self.bus().rules.placement == Placement::Spread {
-            self.balance.dealt = (self.balance.dealt + 1) % self.bus().rules.workers;
-            self.move_to(key, self.balance.dealt);
+            move_to(&mut self.context, key, &mut self.sessions[key], worker);
         }
     }
 
     pub(super) fn adopt_arrivals(&mut self) {
-        while let Some(session) = self.bus().desks[self.index()].arrivals.pop() {
+        while let Some(session) = self.bus().workers[self.index()].arrivals.pop() {
             self.adopt(session);
         }
     }
+}
 
-    fn move_to(&mut self, key: usize, worker: usize) {
-        if worker != self.index() {
-            self.sessions[key].moving_to = Some(worker);
-            self.pause(key);
-        }
+fn move_to<T>(context: &mut Context<T>, key: usize, session: &mut Session<T>, worker: usize) {
+    if worker != context.worker {
+        session.moving_to = Some(worker);
+        stop_reading(context, key, session);
     }
 }

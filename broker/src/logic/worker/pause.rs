@@ -1,18 +1,19 @@
-//! A worker's part in [pausing the bus](crate::logic::Bus::pause).
+//! A worker's part in pausing the bus for a takeover.
 
 use super::Worker;
-use crate::logic::{ACCEPTING_WORKER, Action, Socket};
+use crate::logic::bus::Action;
+use crate::logic::types::{ACCEPTING_WORKER, Transport};
 
-impl<S: Socket> Worker<S> {
+impl<T: Transport> Worker<T> {
     pub(super) fn follow_pause(&mut self) {
         if self.index() == ACCEPTING_WORKER {
-            self.shut_or_open_door();
+            self.stop_or_restart_accepting();
         }
-        if self.bus().is_paused() {
+        if self.bus().lifecycle.is_paused() {
             for key in self.keys() {
-                self.pause(key);
+                self.stop_reading(key);
                 // One that is held has stopped already.
-                self.resume(key);
+                self.continue_reading(key);
             }
             self.report_if_vacated();
         }
@@ -20,39 +21,39 @@ impl<S: Socket> Worker<S> {
 
     /// Gives up a session that has stopped, unless the pause is over.
     pub(super) fn park(&mut self, key: usize) -> bool {
-        let mut parking = self.router.courier.bus.parking.lock();
-        if !parking.is_paused() {
+        let mut parked = self.context.bus.lifecycle.parked.lock();
+        if !parked.is_paused() {
             return false;
         }
         let mut session = self.sessions.remove(key);
         session.moving_to = None;
-        self.handshakes.remove(&session.peer.id);
+        self.handshakes.forget(&session.peer);
         if let Some(hold) = &session.hold {
             self.holds.remove(&(hold.until, key));
         }
-        parking.sessions.push(session);
-        drop(parking);
+        parked.sessions.push(session);
+        drop(parked);
         self.report_if_vacated();
         true
     }
 
     pub(super) fn report_if_vacated(&mut self) {
-        if self.sessions.is_empty() && self.bus().is_paused() {
+        if self.sessions.is_empty() && self.bus().lifecycle.is_paused() {
             self.act(Action::ReportVacated);
         }
     }
 
-    fn shut_or_open_door(&mut self) {
-        let bus = &self.router.courier.bus;
-        let mut parking = bus.parking.lock();
-        if parking.is_paused() {
-            (self.is_door_shut, parking.is_door_shut) = (true, true);
+    fn stop_or_restart_accepting(&mut self) {
+        let bus = &self.context.bus;
+        let mut parked = bus.lifecycle.parked.lock();
+        if parked.is_paused() {
+            (self.has_accepting_stopped, parked.has_accepting_stopped) = (true, true);
             // Those that it waits for will not be read now.
-            parking.newcomer = parking.newcomer.take().or_else(|| self.gate.withdraw());
-        } else if std::mem::take(&mut self.is_door_shut) {
-            let newcomer = parking.newcomer.take();
-            drop(parking);
-            self.gate.reopen(bus.peers(), newcomer, self.router.courier.now);
+            parked.newcomer = parked.newcomer.take().or_else(|| self.admission.withdraw());
+        } else if std::mem::take(&mut self.has_accepting_stopped) {
+            let newcomer = parked.newcomer.take();
+            drop(parked);
+            self.admission.restart(bus.registry.peers(), newcomer, self.context.now);
         }
     }
 }

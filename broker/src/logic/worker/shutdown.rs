@@ -4,10 +4,8 @@
 use std::time::{Duration, Instant};
 
 use super::Worker;
-use crate::logic::Socket;
-use crate::logic::peer::Reason;
-use crate::logic::session::Reading;
-use crate::logic::sync::Ordering;
+use crate::logic::peer::Reading;
+use crate::logic::types::{Reason, Transport};
 
 /// How long backlogs have to drain.
 const GRACE: Duration = Duration::from_secs(3);
@@ -15,14 +13,11 @@ const GRACE: Duration = Duration::from_secs(3);
 /// How often a stopping worker looks whether the others have finished.
 const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
-impl<S: Socket> Worker<S> {
+impl<T: Transport> Worker<T> {
     /// Whether the driver should call [`finish`](Self::finish) now.
     pub fn is_done(&self) -> bool {
-        self.stop_by.is_some_and(|stop_by| {
-            self.now() >= stop_by
-                || self.bus().unfinished.load(Ordering::Acquire) == 0
-                || self.bus().is_handed_over()
-        })
+        self.stop_by
+            .is_some_and(|stop_by| self.now() >= stop_by || self.bus().lifecycle.is_finished())
     }
 
     /// Closes every connection, and counts what it still had waiting.
@@ -40,9 +35,9 @@ impl<S: Socket> Worker<S> {
     }
 
     pub(super) fn begin_shutdown_if_asked(&mut self) {
-        if self.stop_by.is_none() && self.bus().is_stopping() {
+        if self.stop_by.is_none() && self.bus().lifecycle.is_stopping() {
             self.stop_by = Some(self.now() + GRACE);
-            self.sessions.iter().for_each(|(_, session)| session.peer.socket.shut_down_input());
+            self.sessions.iter().for_each(|(_, session)| session.peer.transport.shut_down_input());
         }
     }
 

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixListener;
 use fims_wire::{Dialect, Frame, extension};
 use rustix::net::{self, SocketAddrUnix};
 
-use super::channel::{End, Record};
+use super::channel::{End, Record, Relay};
 use crate::raw::{Raw, encode, frame, packet_socket};
 use crate::server::Server;
 
@@ -149,11 +149,35 @@ fn a_damaged_state_is_refused_before_ready() {
         ("\"position\":", "\"position\":9", "out of order"),
         ("\"queued\":", "\"queued\":9", "has not come whole"),
         ("\"last_id\":7", "\"last_id\":1", "out of range"),
+        ("\"age_ms\":", "\"mood\":1,\"age_ms\":", "unknown field"),
+        ("\"shutdown\":", "\"stale\":1,\"shutdown\":", "unknown field"),
+        ("\"pid\":", "\"ring\":1,\"pid\":", "unknown field"),
         ("\"stage\":\"open", "\"stage\":\"ajar", "cannot be read"),
     ] {
         let mut replay = replay(old, new);
         assert_eq!(replay.new.exit_status().code(), Some(1), "{complaint}");
         replay.new.logged(complaint);
         assert!(!replay.requests.contains(&"ready".into()));
+    }
+}
+
+#[test]
+fn a_descriptor_too_many_is_refused_before_it_can_pass_for_a_clients_socket() {
+    for name in ["offer", "opened", "totals"] {
+        let old = Server::start("epoll");
+        let mut listener = old.listener(&["/a"]);
+        let mut relay = Relay::start(&old, &[]);
+        let mut record = relay.until(name);
+        record.descriptors.push(tempfile::tempfile().unwrap().into());
+        relay.pass(record);
+        if name == "opened" {
+            let copied = relay.until("copied");
+            relay.pass(copied);
+        }
+        assert_eq!(relay.new.exit_status().code(), Some(1), "{name}");
+        relay.new.logged("belongs to no record");
+        drop(relay);
+        old.raw().send("pub", "/a", b"1");
+        assert_eq!(listener.receive().body, b"1");
     }
 }

@@ -1,0 +1,57 @@
+//! What the event loop needs of a driver.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use fims_wire::stats::Io;
+
+use crate::logic::{self, Writer};
+use crate::sys::Connection;
+
+pub type Peer = logic::Peer<Connection>;
+pub type Worker = logic::Worker<Connection>;
+
+/// How many bytes a worker registered with the kernel, or why none.
+pub type Registration = Result<usize, String>;
+
+/// The descriptors that the event loop itself waits on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Wake,
+    Timer,
+    Listener,
+}
+
+/// Which [`Signal`]s have fired, by discriminant.
+pub type Signals = [bool; 3];
+
+/// One way of waiting for sockets and moving their bytes. The first three methods carry out the
+/// [`Action`](logic::Action)s of the same names.
+pub trait Driver {
+    fn start_reading(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>);
+    fn stop_reading(&mut self, worker: &mut Worker, key: usize);
+    fn await_room(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>);
+
+    /// Has `signal` fire once, when `fd` is readable. `fd` must outlive the next [`wait`](Self::wait).
+    fn watch_signal(&mut self, signal: Signal, fd: BorrowedFd<'_>) -> io::Result<()>;
+
+    /// Collects events, and says whether there are any.
+    fn wait(&mut self, may_sleep: bool) -> io::Result<bool>;
+
+    /// Tells the worker of the collected events.
+    fn dispatch(&mut self, worker: &mut Worker) -> io::Result<Signals>;
+
+    fn writer(&mut self) -> &mut impl Writer<Connection>;
+
+    /// The bytes moved since the last call.
+    fn take_moved(&mut self) -> Io;
+}
+
+/// The entry for a key in a table that grows to take it.
+pub fn entry_at<T>(table: &mut Vec<Option<T>>, key: usize) -> &mut Option<T> {
+    if key >= table.len() {
+        table.resize_with(key + 1, || None);
+    }
+    &mut table[key]
+}

@@ -1,0 +1,63 @@
+//! What the worker threads have in common, and what each is given.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::IoDriver;
+use crate::logic::Bus;
+use crate::sys::{Connection, EventFd, Listener};
+
+/// The bus, and the means to wake those who serve it.
+pub struct Shared {
+    pub bus: Arc<Bus<Connection>>,
+    /// One for each worker.
+    pub(super) wakers: Vec<Waker>,
+    /// Notified for [`Action::ReportVacated`](crate::logic::Action::ReportVacated).
+    pub vacated: EventFd,
+    /// Notified when the shutdown begins, and never cleared.
+    pub stopping: EventFd,
+}
+
+pub(super) struct Waker {
+    pub event: EventFd,
+    pub wakes_handled: AtomicU64,
+}
+
+impl Shared {
+    pub fn new(bus: Bus<Connection>) -> io::Result<Self> {
+        let waker = |_| Ok(Waker { event: EventFd::new()?, wakes_handled: AtomicU64::new(0) });
+        Ok(Self {
+            wakers: (0..bus.settings.workers).map(waker).collect::<io::Result<_>>()?,
+            bus: Arc::new(bus),
+            vacated: EventFd::new()?,
+            stopping: EventFd::new()?,
+        })
+    }
+
+    pub fn request_stop(&self) {
+        self.bus.request_stop();
+        self.stopping.notify();
+        self.wake_all();
+    }
+
+    /// For each worker, how often it has been woken and has dealt with that.
+    pub fn wakes_handled(&self) -> Vec<u64> {
+        self.wakers.iter().map(|waker| waker.wakes_handled.load(Ordering::Relaxed)).collect()
+    }
+
+    pub fn wake_all(&self) {
+        self.wakers.iter().for_each(|waker| waker.event.notify());
+    }
+}
+
+/// What one worker thread is to do.
+pub struct Assignment {
+    pub shared: Arc<Shared>,
+    pub index: usize,
+    pub driver: IoDriver,
+    pub cpu: Option<usize>,
+    pub listener: Option<Arc<Listener>>,
+    pub busy_poll: Duration,
+}

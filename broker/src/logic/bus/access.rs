@@ -1,0 +1,26 @@
+use crate::logic::types::sync::Mutex;
+use crate::logic::types::{Credentials, Permit, Rules};
+
+/// The access rules in force, with a count of their changes.
+pub struct Access(Mutex<(u64, Option<Rules>)>);
+
+impl Access {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new((0, None)))
+    }
+
+    /// The caller wakes the workers, which apply the rules to their open connections.
+    pub fn replace(&self, rules: Option<Rules>) {
+        let mut access = self.0.lock();
+        *access = (access.0 + 1, rules);
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.0.lock().0
+    }
+
+    /// Gives `None` when there are no rules.
+    pub fn permit(&self, credentials: Credentials) -> Option<Permit> {
+        self.0.lock().1.as_ref().map(|rules| rules.permit(credentials))
+    }
+}

@@ -1,0 +1,20 @@
+//! What the workers share.
+//!
+//! Locks are taken in this order, and never two outboxes at once: the parked sessions, the table's
+//! editor or the registry, then one peer's outbox or profile.
+
+mod access;
+mod context;
+mod lifecycle;
+mod per_worker;
+mod registry;
+mod routes;
+mod shared;
+mod table;
+mod unheard;
+
+pub use context::{Action, Context};
+pub use routes::Route;
+pub use shared::Bus;
+pub use table::{Alike, Table};
+pub use unheard::Unheard;

@@ -1,0 +1,176 @@
+//! Who hears which URIs: an immutable tree with a level for each segment.
+//!
+//! The root's children are the shards, one for each first segment. A change makes a new root that
+//! shares all but the changed paths with the old one. Each level is a hash trie, so that is true
+//! even among 100,000 siblings.
+
+use std::sync::{Arc, LazyLock};
+
+use archery::ArcTK;
+use fims_wire::uri;
+use foldhash::fast::RandomState;
+use rpds::HashTrieMap;
+
+/// A wider trie is shallower to search and costlier to copy.
+const TRIE_DEGREE: u8 = 16;
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+type Children<T> = HashTrieMap<Arc<[u8]>, Table<T>, ArcTK, RandomState>;
+
+#[derive(Clone)]
+pub struct Table<T> {
+    here: Option<Arc<[T]>>,
+    below: Option<Children<T>>,
+}
+
+/// The part of a URI that decided a search.
+#[derive(Clone, Copy)]
+pub struct Alike<'a> {
+    prefix: &'a [u8],
+    with_all_below: bool,
+}
+
+impl Alike<'_> {
+    /// Whether a search for `uri` is sure to find the same, which is cheaper to see than to do.
+    #[inline]
+    pub fn includes(self, uri: &[u8]) -> bool {
+        uri.strip_prefix(self.prefix).is_some_and(|rest| match rest {
+            [] => true,
+            [next, ..] => self.with_all_below && (*next == b'/' || self.prefix.is_empty()),
+        })
+    }
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { here: None, below: None }
+    }
+}
+
+impl<T: Clone> Table<T> {
+    /// Visits every entry at `uri` or above it, and says which other URIs have the same entries.
+    #[inline]
+    pub fn for_each_match<'a>(&self, uri: &'a [u8], mut visit: impl FnMut(&T)) -> Alike<'a> {
+        let (mut node, mut rest) = (self, uri);
+        loop {
+            node.entries().iter().for_each(&mut visit);
+            let child = match &node.below {
+                Some(below) => match uri::split_first(rest) {
+                    Some((segment, after)) => {
+                        rest = after;
+                        below.get(segment)
+                    }
+                    None => return Alike { prefix: uri, with_all_below: false },
+                },
+                None => None,
+            };
+            match child {
+                Some(child) => node = child,
+                None => {
+                    return Alike { prefix: &uri[..uri.len() - rest.len()], with_all_below: true };
+                }
+            }
+        }
+    }
+
+    pub fn insert(&mut self, uri: &[u8], entry: T) {
+        self.edit(&mut uri::segments(uri), |entries| {
+            entries.iter().cloned().chain([entry]).collect()
+        });
+    }
+
+    pub fn remove(&mut self, uri: &[u8], is_unwanted: impl Fn(&T) -> bool) {
+        self.edit(&mut uri::segments(uri), |entries| {
+            entries.iter().filter(|entry| !is_unwanted(entry)).cloned().collect()
+        });
+    }
+
+    fn entries(&self) -> &[T] {
+        self.here.as_deref().unwrap_or_default()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.here.is_none() && self.below.is_none()
+    }
+
+    /// Recurses once for each segment, of which a URI has at most 128.
+    fn edit<'a>(
+        &mut self,
+        path: &mut impl Iterator<Item = &'a [u8]>,
+        change: impl FnOnce(&[T]) -> Arc<[T]>,
+    ) {
+        let Some(segment) = path.next() else {
+            self.here = Some(change(self.entries())).filter(|entries| !entries.is_empty());
+            return;
+        };
+        let below = self.below.get_or_insert_with(|| {
+            Children::new_with_hasher_and_degree_and_ptr_kind(HASHER.clone(), TRIE_DEGREE)
+        });
+        let (name, mut child) = match below.get_key_value(segment) {
+            Some((name, child)) => (Some(name.clone()), child.clone()),
+            None => (None, Self::default()),
+        };
+        child.edit(path, change);
+        if child.is_empty() {
+            below.remove_mut(segment);
+        } else {
+            below.insert_mut(name.unwrap_or_else(|| segment.into()), child);
+        }
+        if below.is_empty() {
+            self.below = None;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(table: &Table<usize>, uri: &str) -> Vec<usize> {
+        let mut found = Vec::new();
+        table.for_each_match(uri.as_bytes(), |&entry| found.push(entry));
+        found.sort_unstable();
+        found
+    }
+
+    #[test]
+    fn agrees_with_a_plain_list_and_leaves_nothing_behind() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut random_uri = move || {
+            (0..rng.usize(..4)).map(|_| ["/a", "/b", "//ab"][rng.usize(..3)]).collect::<String>()
+        };
+        let mut table = Table::default();
+        let list: Vec<String> = (0..200).map(|_| random_uri()).collect();
+        for (entry, prefix) in list.iter().enumerate() {
+            table.insert(prefix.as_bytes(), entry);
+        }
+        for (removed, prefix) in list.iter().enumerate() {
+            let uri = random_uri();
+            let expected: Vec<usize> = (removed..list.len())
+                .filter(|&entry| uri::covers(list[entry].as_bytes(), uri.as_bytes()))
+                .collect();
+            assert_eq!(matches(&table, &uri), expected);
+            let alike = table.for_each_match(uri.as_bytes(), |_| {});
+            assert!(alike.includes(uri.as_bytes()));
+            for other in std::iter::repeat_with(&mut random_uri)
+                .take(50)
+                .filter(|other| alike.includes(other.as_bytes()))
+            {
+                assert_eq!(matches(&table, &other), expected, "{other} is not like {uri}");
+            }
+            table.remove(prefix.as_bytes(), |&entry| entry == removed);
+        }
+        assert!(table.is_empty());
+    }
+
+    #[test]
+    fn a_change_leaves_earlier_snapshots_alone() {
+        let mut table = Table::default();
+        table.insert(b"/a/b", 1);
+        let before = table.clone();
+        table.remove(b"/a/b", |_| true);
+        table.insert(b"/a", 2);
+        assert_eq!((matches(&before, "/a/b"), matches(&table, "/a/b")), (vec![1], vec![2]));
+    }
+}

@@ -1,0 +1,14 @@
+use tracing::warn;
+
+use crate::logic::bus::Bus;
+use crate::logic::peer::Session;
+
+/// Puts the session under the access rules as they now stand, its subscriptions too.
+pub fn apply_rules<T>(bus: &Bus<T>, session: &mut Session<T>) {
+    session.permit = bus.access.permit(session.peer.credentials);
+    let allowed = session.allowed_subscriptions();
+    if allowed != session.subscriptions {
+        warn!("{} has had its subscriptions changed by the access rules", session.peer);
+        bus.routes.replace(session, allowed);
+    }
+}

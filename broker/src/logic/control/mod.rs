@@ -1,0 +1,136 @@
+//! What a client asks of the broker, and what it is told of frames that reach nobody.
+
+mod access;
+mod negotiate;
+mod stats;
+mod subscribe;
+
+use std::time::Instant;
+
+use fims_wire::extension::{self, Features};
+use fims_wire::subscription::Refusal;
+use fims_wire::{Dialect, Frame};
+
+pub use self::access::apply_rules;
+use self::stats::StatsAnswers;
+use super::peer::Session;
+use super::report::Watchlist;
+use super::routing::{Diverted, Router, Turn};
+use super::types::{Answer, Transport, Writer};
+
+/// Handles the frames that the router diverts.
+pub struct Control<T> {
+    /// The senders of malformed and denied frames.
+    watchlist: Watchlist<T>,
+    stats: StatsAnswers,
+}
+
+impl<T: Transport> Control<T> {
+    pub fn new() -> Self {
+        Self { watchlist: Watchlist::new(), stats: StatsAnswers::default() }
+    }
+
+    #[cold]
+    pub fn handle(
+        &mut self,
+        turn: &mut Turn<'_, T, impl Writer<T>>,
+        router: &mut Router<T>,
+        session: &mut Session<T>,
+        diverted: Diverted<'_>,
+    ) {
+        let now = turn.context.now;
+        match diverted {
+            Diverted::Control(frame, dialect) => {
+                // Whoever reads an answer may rely on all that came before it being routed.
+                router.flush(turn);
+                session.peer.outbox.lock().dialect = dialect;
+                if let Err(what) = self.serve(turn, session, &frame, dialect) {
+                    session.peer.profile.lock().inbound.control_denied += 1;
+                    let reading = format_args!("reading {}", what.escape_ascii());
+                    self.watchlist.note_denial(&session.peer, reading, now);
+                    refuse(turn, session, Refusal::NotAllowed(&what), dialect);
+                }
+            }
+            Diverted::Denied(frame, dialect, why) => {
+                let [method, uri, replyto] =
+                    [frame.method, frame.uri, frame.replyto].map(<[u8]>::escape_ascii);
+                let what = format_args!("{method} to {uri} with the replyto \"{replyto}\": {why}");
+                self.watchlist.note_denial(&session.peer, what, now);
+                if session.peer.features().contains(Features::DENIED) {
+                    turn.answer(&session.peer, notice(extension::DENIED, &frame, dialect));
+                }
+            }
+            Diverted::Unheard(frame, dialect) => {
+                turn.context.bus.unheard.lock().note(&frame, session.peer.credentials.pid, now);
+                if session.peer.features().contains(Features::NO_RESPONDERS)
+                    && !frame.replyto.is_empty()
+                {
+                    turn.answer(&session.peer, notice(extension::NO_RESPONDERS, &frame, dialect));
+                }
+            }
+            Diverted::Malformed(bytes, flaw) => {
+                self.watchlist.note_malformed(&session.peer, flaw, now);
+                // A client waits for the answer to any `sub`, so even an unreadable one gets it.
+                if let Some(dialect) = subscribe::dialect_of_list(session, bytes) {
+                    router.flush(turn);
+                    refuse(turn, session, Refusal::Malformed, dialect);
+                }
+            }
+        }
+    }
+
+    pub fn end_turn(&mut self) {
+        self.stats = StatsAnswers::default();
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.watchlist.deadline()
+    }
+
+    pub fn handle_time(&mut self, now: Instant) {
+        self.watchlist.handle_time(now);
+    }
+
+    /// Answers a frame for the broker, or says what the access rules do not let the client read.
+    fn serve(
+        &mut self,
+        turn: &mut Turn<'_, T, impl Writer<T>>,
+        session: &mut Session<T>,
+        frame: &Frame<'_>,
+        dialect: Dialect,
+    ) -> Result<(), Vec<u8>> {
+        let (peer, features) = (&session.peer, session.peer.features());
+        match frame.method {
+            extension::NEGOTIATE if frame.body.is_empty() => {
+                turn.answer(peer, negotiate::grant(peer, frame.uri, dialect));
+            }
+            extension::FLUSH if features.contains(Features::FLUSH) => {
+                let answer = Frame { method: extension::FLUSH, uri: frame.uri, ..Frame::default() };
+                turn.answer(peer, Answer::new(answer, dialect));
+            }
+            extension::STATS if features.contains(Features::STATS) => {
+                if session.permit.as_ref().is_some_and(|permit| !permit.may_read_stats()) {
+                    return Err(b"stats".into());
+                }
+                self.stats.send(turn, peer, dialect);
+            }
+            _ => return subscribe::take_list(turn, session, frame.body, dialect),
+        }
+        Ok(())
+    }
+}
+
+fn refuse<T: Transport>(
+    turn: &mut Turn<'_, T, impl Writer<T>>,
+    session: &Session<T>,
+    refusal: Refusal<'_>,
+    dialect: Dialect,
+) {
+    let key = turn.context.bus.legacy_key.as_ref();
+    turn.answer(&session.peer, subscribe::refuse(session, refusal, dialect, key));
+}
+
+/// Tells a sender what became of its frame.
+fn notice(method: &[u8], &Frame { uri, replyto, .. }: &Frame<'_>, dialect: Dialect) -> Answer {
+    Answer::new(Frame { method, uri, replyto, ..Frame::default() }, dialect)
+}

@@ -1,0 +1,45 @@
+//! Answering a request for the counters.
+
+use std::sync::Arc;
+
+use fims_wire::{BROKER_NAME, Dialect, Frame, extension};
+
+use crate::logic::peer::Peer;
+use crate::logic::report;
+use crate::logic::routing::Turn;
+use crate::logic::types::{Answer, Transport, Writer};
+
+#[derive(Default)]
+pub struct StatsAnswers {
+    /// Made once a turn at most, since its cost grows with the number of clients.
+    document: Option<Vec<u8>>,
+}
+
+impl StatsAnswers {
+    pub fn send<T: Transport>(
+        &mut self,
+        turn: &mut Turn<'_, T, impl Writer<T>>,
+        peer: &Arc<Peer<T>>,
+        dialect: Dialect,
+    ) {
+        let (bus, now) = (&turn.context.bus, turn.context.now);
+        let document = self.document.get_or_insert_with(|| {
+            serde_json::to_vec(&report::stats(bus, now))
+                .expect("counters and names always serialise")
+        });
+        let part = Frame {
+            method: extension::STATS,
+            uri: extension::STATS_CONTINUES,
+            process_name: BROKER_NAME,
+            ..Frame::default()
+        };
+        let mut bodies =
+            document.chunks(bus.settings.message_bytes_max - part.encoded_len(dialect)).peekable();
+        while let Some(body) = bodies.next()
+            && peer.outbox.lock().is_open()
+        {
+            let uri = if bodies.peek().is_some() { part.uri } else { &[] };
+            turn.answer(peer, Answer::new(Frame { uri, body, ..part }, dialect));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The reading side of one connection. One worker owns it at a time, which keeps its order.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fims_wire::{Dialect, FIELD_BYTES_MAX, Greeting, LAYOUT_VERSION};
+
+use super::shared::Peer;
+use crate::logic::types::{Permit, Reason, Stage, Subscriptions};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Active,
+    /// The driver has been asked to stop, and may still hand over packets.
+    Stopping,
+    Stopped,
+    /// Everything is read. The session stays only to be written to during a shutdown.
+    Ended,
+}
+
+/// A lossless sender that is not being read.
+pub struct Hold<T> {
+    pub subscribers: Vec<Arc<Peer<T>>>,
+    pub until: Instant,
+}
+
+pub struct Session<T> {
+    pub peer: Arc<Peer<T>>,
+    pub stage: Stage,
+    pub reading: Reading,
+    /// Unknown until a frame's lengths add up.
+    pub dialect: Option<Dialect>,
+    /// What it subscribed to.
+    pub asked: Subscriptions,
+    /// What the access rules leave of that, which is what the table has.
+    pub subscriptions: Subscriptions,
+    /// Absent when there are no access rules.
+    pub permit: Option<Permit>,
+    pub hold: Option<Hold<T>>,
+    pub moving_to: Option<usize>,
+    pub opened_at: Instant,
+    pub has_sent_frame: bool,
+    /// What it has cost this worker lately, in small packets.
+    pub work: u64,
+}
+
+impl<T> Session<T> {
+    pub fn new(peer: Arc<Peer<T>>, now: Instant) -> Self {
+        Self {
+            peer,
+            stage: Stage::AwaitingGreeting,
+            reading: Reading::Stopped,
+            dialect: None,
+            asked: Subscriptions::default(),
+            subscriptions: Subscriptions::default(),
+            permit: None,
+            hold: None,
+            moving_to: None,
+            opened_at: now,
+            has_sent_frame: false,
+            work: 0,
+        }
+    }
+
+    pub fn allowed_subscriptions(&self) -> Subscriptions {
+        self.permit.as_ref().map_or_else(|| self.asked.clone(), |permit| permit.narrow(&self.asked))
+    }
+
+    /// Takes the next packet of the handshake.
+    pub fn shake_hands(&mut self, packet: &[u8]) -> Result<(), Reason> {
+        self.stage = match self.stage {
+            Stage::AwaitingGreeting => match Greeting::parse(packet) {
+                Some(Greeting { layout_version: LAYOUT_VERSION, .. }) => Stage::AwaitingName,
+                Some(_) => return Err(Reason::WrongVersion),
+                None => return Err(Reason::BadGreeting),
+            },
+            Stage::AwaitingName if (1..=FIELD_BYTES_MAX).contains(&packet.len()) => {
+                self.peer.set_name(packet);
+                Stage::Open
+            }
+            Stage::AwaitingName => return Err(Reason::BadName),
+            settled => settled,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! What the operator learns: the counters, and the lines in the log about clients.
+
+mod disconnection;
+mod stats;
+mod watchlist;
+
+pub use disconnection::log_disconnection;
+pub use stats::stats;
+pub use watchlist::Watchlist;

@@ -1,0 +1,277 @@
+//! From a packet's frames to their subscribers.
+
+use std::sync::Arc;
+
+use fims_wire::extension::Features;
+use fims_wire::stats::Inbound;
+use fims_wire::{Dialect, Frame, Malformed};
+
+use super::staging::{Span, Staged, Staging};
+use super::turn::Turn;
+use crate::logic::bus::{Alike, Route, Table};
+use crate::logic::peer::{Copies, Peer, Session};
+use crate::logic::types::{Received, Transport, Writer};
+
+/// A frame that goes to no subscriber, and needs more than the count that it has been given.
+pub enum Diverted<'a> {
+    /// It is for the broker itself.
+    Control(Frame<'a>, Dialect),
+    /// The access rules do not allow it, for this reason.
+    Denied(Frame<'a>, Dialect, &'static str),
+    /// It is a command or a request, and matched nobody.
+    Unheard(Frame<'a>, Dialect),
+    /// What begins with these bytes cannot be used.
+    Malformed(&'a [u8], Flaw),
+}
+
+/// Why a frame is skipped.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error(transparent)]
+    Lengths(#[from] Malformed),
+    #[error("it is over the message limit")]
+    Oversized,
+    #[error("it has no {0}")]
+    Missing(&'static str),
+}
+
+/// How far the router is in one of the turn's packets.
+pub struct Cursor<'a> {
+    source: usize,
+    /// `None` once the packet is finished.
+    rest: Option<&'a [u8]>,
+}
+
+pub struct Router<T> {
+    /// Lossless senders, by key, and the subscribers that they should now wait for.
+    pub congestion: Vec<(usize, Arc<Peer<T>>)>,
+    staging: Staging<T>,
+    copies: Copies,
+    /// Of one sender's packets in a row, not yet added to its profile.
+    tally: Inbound,
+}
+
+impl<T: Transport> Router<T> {
+    pub fn new() -> Self {
+        Self {
+            congestion: Vec::new(),
+            staging: Staging::new(),
+            copies: Copies::default(),
+            tally: Inbound::default(),
+        }
+    }
+
+    /// Begins on the turn's packet number `source`.
+    #[inline]
+    pub fn begin<'a>(&mut self, source: usize, packet: &'a [u8]) -> Cursor<'a> {
+        self.tally.bytes += packet.len() as u64;
+        Cursor { source, rest: Some(packet) }
+    }
+
+    /// Stages and counts frames, up to the end of the packet or the next one that it diverts.
+    #[inline]
+    pub fn route<'a>(
+        &mut self,
+        turn: &mut Turn<'a, T, impl Writer<T>>,
+        cursor: &mut Cursor<'a>,
+        session: &mut Session<T>,
+    ) -> Option<Diverted<'a>> {
+        let rest = cursor.rest.take()?;
+        let is_oversized = rest.len() > turn.context.bus.settings.message_bytes_max;
+        if session.dialect.is_none() && !is_oversized {
+            session.dialect = Dialect::detect(rest);
+        }
+        let diverted = match session.dialect {
+            _ if is_oversized => self.skip(rest, Flaw::Oversized),
+            Some(dialect) => self.route_frames(turn, cursor, rest, session, dialect),
+            None => {
+                let flaw = Frame::parse(rest, Dialect::Long).err().unwrap_or(Malformed::CutShort);
+                self.skip(rest, flaw.into())
+            }
+        };
+        let key = turn.packets[cursor.source].key;
+        let sends_more = turn.packets.get(cursor.source + 1).is_some_and(|next| next.key == key);
+        if diverted.is_some() || !sends_more {
+            session.peer.profile.lock().inbound += std::mem::take(&mut self.tally);
+        }
+        diverted
+    }
+
+    /// Delivers what is staged.
+    pub fn flush(&mut self, turn: &mut Turn<'_, T, impl Writer<T>>) {
+        let Self { congestion, staging, copies, .. } = self;
+        staging.flush(turn.packets, |staged| {
+            if deliver(turn, &staged, copies) {
+                let senders = staged.spans.iter().filter_map(|span| span.lossless_sender);
+                congestion.extend(senders.map(|key| (key as usize, staged.peer.clone())));
+                congestion.dedup_by(|a, b| a.0 == b.0 && Arc::ptr_eq(&a.1, &b.1));
+            }
+        });
+        if !copies.is_empty() {
+            *copies = Copies::default();
+        }
+    }
+
+    #[inline]
+    fn route_frames<'a>(
+        &mut self,
+        turn: &mut Turn<'a, T, impl Writer<T>>,
+        cursor: &mut Cursor<'a>,
+        mut rest: &'a [u8],
+        session: &Session<T>,
+        dialect: Dialect,
+    ) -> Option<Diverted<'a>> {
+        let Received { key, bytes: packet } = turn.packets[cursor.source];
+        let features = session.peer.features();
+        let is_batch = features.contains(Features::BATCH);
+        let lossless_sender = features.contains(Features::LOSSLESS).then_some(key as u32);
+        // Loaded after the read, so it has every subscription that the sender can know of.
+        let table = turn.context.bus.routes.load();
+        loop {
+            let (frame, mut after) = match Frame::split_first(rest, dialect) {
+                Ok((frame, after)) if is_batch || after.is_empty() => (frame, after),
+                Ok(_) => return self.skip(rest, Malformed::TrailingBytes.into()),
+                Err(flaw) => return self.skip(rest, flaw.into()),
+            };
+            let mut divert = |diverted| {
+                cursor.rest = (!after.is_empty()).then_some(after);
+                diverted
+            };
+            if let Some(field) = missing_field(&frame) {
+                return divert(self.skip(rest, Flaw::Missing(field)));
+            }
+            self.tally.received += 1;
+            if frame.is_for_broker() {
+                self.tally.control += 1;
+                return divert(Some(Diverted::Control(frame, dialect)));
+            }
+            if let Some(permit) = &session.permit
+                && let Err(why) = permit.check_send(&frame)
+            {
+                self.tally.denied += 1;
+                return divert(Some(Diverted::Denied(frame, dialect, why)));
+            }
+            let span = Span {
+                source: cursor.source as u32,
+                start: (packet.len() - rest.len()) as u32,
+                end: (packet.len() - after.len()) as u32,
+                frames: 1,
+                lossless_sender,
+            };
+            match self.stage(&table, session, &frame, span) {
+                Match::Nobody if !frame.is_pub() || !frame.replyto.is_empty() => {
+                    return divert(Some(Diverted::Unheard(frame, dialect)));
+                }
+                // Under access rules each frame is judged by itself.
+                Match::Unconverted(alike) if !after.is_empty() && session.permit.is_none() => {
+                    let frames = take_alike(&mut after, alike, frame.is_pub());
+                    self.staging.extend_last((packet.len() - after.len()) as u32, frames);
+                    self.tally.received += u64::from(frames);
+                    self.tally.routed += u64::from(frames);
+                }
+                _ => {}
+            }
+            if self.staging.is_full() {
+                self.flush(turn);
+            }
+            if after.is_empty() {
+                return None;
+            }
+            rest = after;
+        }
+    }
+
+    /// Stages one frame for each of its subscribers.
+    #[inline]
+    fn stage<'a>(
+        &mut self,
+        table: &Table<Route<T>>,
+        session: &Session<T>,
+        frame: &Frame<'a>,
+        span: Span,
+    ) -> Match<'a> {
+        let is_pub = frame.is_pub();
+        let (mut is_routed, mut converted) = (false, None);
+        let staging = &mut self.staging;
+        staging.next_frame();
+        let alike = table.for_each_match(frame.uri, |route| {
+            if route.subscription.hears(is_pub) && !Arc::ptr_eq(&route.peer, &session.peer) {
+                is_routed = true;
+                let span = match Some(route.dialect) == session.dialect {
+                    true => span,
+                    false => *converted
+                        .get_or_insert_with(|| staging.convert(frame, route.dialect, span)),
+                };
+                staging.add(&route.peer, span);
+            }
+        });
+        if !is_routed {
+            self.tally.unrouted += 1;
+            return Match::Nobody;
+        }
+        self.tally.routed += 1;
+        converted.map_or(Match::Unconverted(alike), |_| Match::Converted)
+    }
+
+    #[cold]
+    fn skip<'a>(&mut self, bytes: &'a [u8], flaw: Flaw) -> Option<Diverted<'a>> {
+        self.tally.received += 1;
+        self.tally.malformed += 1;
+        Some(Diverted::Malformed(bytes, flaw))
+    }
+}
+
+/// Whom a frame matched.
+enum Match<'a> {
+    Nobody,
+    /// At least one subscriber in the other dialect.
+    Converted,
+    /// Only subscribers in the sender's dialect, as frames to these other URIs would.
+    Unconverted(Alike<'a>),
+}
+
+/// Takes the frames at the start of a batch's rest that go where the one before them went, and
+/// counts them. A sender's stream mostly stays under one prefix, and these need no search.
+#[inline]
+fn take_alike(rest: &mut &[u8], alike: Alike<'_>, are_pubs: bool) -> u32 {
+    let mut frames = 0;
+    while let Ok((frame, after)) = Frame::split_first(rest, Dialect::Long)
+        && alike.includes(frame.uri)
+        && frame.is_pub() == are_pubs
+        && !frame.is_for_broker()
+        && missing_field(&frame).is_none()
+    {
+        frames += 1;
+        *rest = after;
+    }
+    frames
+}
+
+#[inline]
+fn missing_field(frame: &Frame<'_>) -> Option<&'static str> {
+    match frame {
+        Frame { method: [], .. } => Some("method"),
+        Frame { process_name: [], .. } => Some("process name"),
+        Frame { uri: [], .. } if !frame.is_for_broker() => Some("uri"),
+        _ => None,
+    }
+}
+
+/// Says whether the lossless senders among these frames must wait for their subscriber.
+fn deliver<T: Transport>(
+    turn: &mut Turn<'_, T, impl Writer<T>>,
+    staged: &Staged<'_, T>,
+    copies: &mut Copies,
+) -> bool {
+    let Turn { context, delivery, writer, .. } = turn;
+    let is_congested = delivery.with_outbox(context, staged.peer, |outbox, bus| {
+        (!outbox.is_retired).then(|| {
+            outbox.deliver((*writer, &staged.peer.transport), staged.runs(), copies, &bus.settings);
+            outbox.is_congested(&bus.settings)
+        })
+    });
+    is_congested.unwrap_or_else(|| {
+        context.bus.registry.count_too_late(staged.runs().map(|run| run.frames).sum());
+        false
+    })
+}

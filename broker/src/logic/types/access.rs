@@ -1,0 +1,102 @@
+//! Who may do what. Settings only ever allow, so their order does not matter.
+
+use std::sync::Arc;
+
+use fims_wire::Frame;
+use fims_wire::uri::{covers, is_for_replies};
+
+use super::subscription::{Subscription, Subscriptions};
+use super::transport::Credentials;
+
+/// Some peers, and what they may do. URIs are prefixes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    pub is_for_everyone: bool,
+    pub uids: Vec<u32>,
+    pub gids: Vec<u32>,
+    pub subscribe: Vec<String>,
+    pub send: Vec<String>,
+    /// Those that `send` allows, if not all.
+    pub methods: Option<Vec<String>>,
+    pub replyto: Vec<String>,
+    pub may_read_stats: bool,
+}
+
+/// All the rules of a bus.
+#[derive(Clone, Debug)]
+pub struct Rules(Arc<[Arc<Rule>]>);
+
+impl Rules {
+    pub fn permit(&self, Credentials { uid, gid, .. }: Credentials) -> Permit {
+        let applies = |rule: &Rule| {
+            rule.is_for_everyone || rule.uids.contains(&uid) || rule.gids.contains(&gid)
+        };
+        Permit(self.0.iter().filter(|rule| applies(rule)).cloned().collect())
+    }
+}
+
+impl FromIterator<Rule> for Rules {
+    fn from_iter<I: IntoIterator<Item = Rule>>(rules: I) -> Self {
+        Self(rules.into_iter().map(Arc::new).collect())
+    }
+}
+
+/// The rules that apply to one peer.
+pub struct Permit(Vec<Arc<Rule>>);
+
+impl Permit {
+    pub fn may_read_stats(&self) -> bool {
+        self.0.iter().any(|rule| rule.may_read_stats)
+    }
+
+    /// Says what is not allowed.
+    #[inline(never)]
+    pub fn check_send(&self, frame: &Frame<'_>) -> Result<(), &'static str> {
+        let has_method =
+            |methods: &Vec<String>| methods.iter().any(|method| method.as_bytes() == frame.method);
+        let allows = |rule: &Rule| {
+            any_covers(&rule.send, frame.uri) && rule.methods.as_ref().is_none_or(has_method)
+        };
+        if !self.0.iter().any(|rule| allows(rule)) {
+            Err("no rule lets it send that")
+        } else if !frame.replyto.is_empty() && !self.may_name_as_replyto(frame.replyto) {
+            Err("no rule lets it name that replyto")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The first subscription of which nothing at all may be heard. One for replies passes, since
+    /// the client library uses it in place of an empty list.
+    pub fn first_denied<'a>(&self, asked: &'a [Subscription]) -> Option<&'a Subscription> {
+        asked.iter().find(|one| {
+            !is_for_replies(&one.uri) && self.narrow(std::slice::from_ref(one)).is_empty()
+        })
+    }
+
+    /// The parts of these subscriptions that may be heard.
+    pub fn narrow(&self, asked: &[Subscription]) -> Subscriptions {
+        let allowed = || self.0.iter().flat_map(|rule| &rule.subscribe).map(String::as_bytes);
+        let mut granted = Vec::new();
+        for subscription in asked {
+            let uri = &*subscription.uri;
+            if allowed().any(|prefix| covers(prefix, uri))
+                || is_for_replies(uri) && self.may_name_as_replyto(uri)
+            {
+                granted.push(subscription.clone());
+            } else {
+                let below = allowed().filter(|prefix| covers(uri, prefix));
+                granted.extend(below.map(|prefix| subscription.at(prefix)));
+            }
+        }
+        granted.into_iter().collect()
+    }
+
+    fn may_name_as_replyto(&self, uri: &[u8]) -> bool {
+        self.0.iter().any(|rule| any_covers(&rule.replyto, uri))
+    }
+}
+
+fn any_covers(prefixes: &[String], uri: &[u8]) -> bool {
+    prefixes.iter().any(|prefix| covers(prefix.as_bytes(), uri))
+}

@@ -1,0 +1,34 @@
+//! Packets of the broker's own.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use fims_wire::extension::Features;
+use fims_wire::{BROKER_NAME, Dialect, Frame};
+
+/// A packet of the broker's own. It is never shed, and never joins a batch.
+#[derive(Clone)]
+pub struct Answer {
+    pub bytes: Vec<u8>,
+    pub grant: Grant,
+}
+
+/// What an answer gives the client.
+#[derive(Clone, Default)]
+pub struct Grant {
+    /// They apply to what is written after the answer.
+    pub features: Features,
+    /// It is passed with the answer.
+    pub descriptor: Option<Arc<OwnedFd>>,
+}
+
+impl Answer {
+    /// A frame under the broker's name, which grants nothing.
+    pub fn new(frame: Frame<'_>, dialect: Dialect) -> Self {
+        let mut bytes = Vec::new();
+        Frame { process_name: BROKER_NAME, ..frame }
+            .append_to(&mut bytes, dialect)
+            .expect("the fields are the broker's own or came out of a frame");
+        Self { bytes, grant: Grant::default() }
+    }
+}

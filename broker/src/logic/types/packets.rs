@@ -1,0 +1,102 @@
+//! The packets of one write, as pieces of the buffers in which their frames already lie.
+
+use std::io::IoSlice;
+use std::os::fd::BorrowedFd;
+
+use arrayvec::ArrayVec;
+
+/// The most packets in one write.
+pub const PACKETS_MAX: usize = 64;
+
+/// The kernel takes up to 1,024 pieces in a packet.
+const PIECES_MAX: usize = 512;
+
+#[derive(Clone, Copy)]
+struct Extent {
+    first_piece: usize,
+    end_piece: usize,
+    bytes: usize,
+    frames: u64,
+}
+
+/// Packets for one client, in order.
+pub struct Packets<'a> {
+    pieces: ArrayVec<IoSlice<'a>, PIECES_MAX>,
+    extents: ArrayVec<Extent, PACKETS_MAX>,
+    gather_bytes_max: usize,
+    descriptor: Option<BorrowedFd<'a>>,
+}
+
+impl<'a> Packets<'a> {
+    /// Pieces share a packet while it stays within `gather_bytes_max`, so 0 keeps them apart.
+    #[inline]
+    pub fn new(gather_bytes_max: usize) -> Self {
+        Self {
+            pieces: ArrayVec::new(),
+            extents: ArrayVec::new(),
+            gather_bytes_max,
+            descriptor: None,
+        }
+    }
+
+    /// One packet, and perhaps a descriptor that goes with it.
+    pub fn single(packet: &'a [u8], descriptor: Option<BorrowedFd<'a>>) -> Self {
+        let mut packets = Self::new(0);
+        packets.push(packet, 1);
+        packets.descriptor = descriptor;
+        packets
+    }
+
+    /// Only a [`single`](Self::single) packet has one.
+    #[inline]
+    pub fn descriptor(&self) -> Option<BorrowedFd<'a>> {
+        self.descriptor
+    }
+
+    /// Adds whole frames, or says that there is no room for them.
+    #[inline]
+    pub fn push(&mut self, piece: &'a [u8], frames: u64) -> bool {
+        if self.pieces.is_full() {
+            return false;
+        }
+        let first_piece = self.pieces.len();
+        let end_piece = first_piece + 1;
+        let is_full = self.extents.is_full();
+        match self.extents.last_mut() {
+            Some(last) if last.bytes + piece.len() <= self.gather_bytes_max => {
+                last.end_piece = end_piece;
+                last.bytes += piece.len();
+                last.frames += frames;
+            }
+            _ if is_full => return false,
+            _ => self.extents.push(Extent { first_piece, end_piece, bytes: piece.len(), frames }),
+        }
+        self.pieces.push(IoSlice::new(piece));
+        true
+    }
+
+    pub fn clear(&mut self) {
+        self.pieces.clear();
+        self.extents.clear();
+    }
+
+    /// How many frames the first `packets` hold.
+    pub fn frames_in(&self, packets: usize) -> u64 {
+        self.extents[..packets].iter().map(|extent| extent.frames).sum()
+    }
+
+    /// Whether these are for a subscriber that was granted `batch`.
+    pub fn are_batches(&self) -> bool {
+        self.gather_bytes_max > 0
+    }
+
+    /// The size of the first `packets` together.
+    pub fn bytes_in(&self, packets: usize) -> usize {
+        self.extents[..packets].iter().map(|extent| extent.bytes).sum()
+    }
+
+    /// Each packet's pieces.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[IoSlice<'a>]> {
+        self.extents.iter().map(|extent| &self.pieces[extent.first_piece..extent.end_piece])
+    }
+}

@@ -1,0 +1,215 @@
+//! The hand-over format, which `docs/takeover.md` describes.
+//!
+//! A broker of an earlier release passes over fields that it does not know, and takes any
+//! descriptor for the next client's socket. So what is written in a [`Version`] never changes, and
+//! these types are the format's own: a new field needs a new version, and must be left out of the
+//! older ones. In turn this broker refuses any field that it does not know.
+
+mod counters;
+mod invalid;
+mod version;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::counters::{Counters, Inbound, Outbound};
+pub use self::invalid::{Invalid, require};
+pub use self::version::Version;
+use super::class::Class;
+use super::reason::Reason;
+use super::stage::Stage;
+use super::subscription::{Subscription, Subscriptions};
+
+/// A line of JSON. Some are followed by raw bytes, and some come with descriptors.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Record {
+    // From the new broker.
+    Hello(Hello),
+    Copy,
+    Pause,
+    Ready,
+
+    // From the old one.
+    Refused {
+        why: String,
+    },
+    Offer(Offer),
+    Opened {
+        id: u64,
+        pid: u32,
+        uid: u32,
+        gid: u32,
+    },
+    Closed {
+        id: u64,
+    },
+    Subscribed {
+        id: u64,
+        dialect: Dialect,
+        list: List,
+    },
+    /// For each class, the oldest frame that still waits.
+    Drained {
+        id: u64,
+        oldest: [Option<u64>; 3],
+    },
+    /// The number, class and size of each.
+    Frames {
+        id: u64,
+        frames: Vec<(u64, Class, u32)>,
+    },
+    Copied,
+    Answer {
+        id: u64,
+        before: u64,
+        grants: String,
+        size: u32,
+    },
+    Connection(Box<Connection>),
+    Totals(Box<Totals>),
+    Commit,
+}
+
+impl Record {
+    /// How many raw bytes follow the line.
+    pub fn raw_bytes(&self) -> u64 {
+        match self {
+            Self::Frames { frames, .. } => frames.iter().map(|&(.., size)| u64::from(size)).sum(),
+            Self::Answer { size, .. } => (*size).into(),
+            _ => 0,
+        }
+    }
+}
+
+/// It comes before a version is agreed, so a later release may add to it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub versions: Vec<u32>,
+    pub supervisor: Option<String>,
+}
+
+/// A file's device and inode.
+pub type FileIdentity = (u64, u64);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Offer {
+    pub version: u32,
+    pub message_bytes_max: usize,
+    /// Absent for a socket that somebody else made, which has no lock either.
+    pub socket_file: Option<FileIdentity>,
+    pub takeover_file: Option<FileIdentity>,
+    pub watchdog_us: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Connection {
+    pub id: u64,
+    /// Absent if it has been accepted and not yet greeted.
+    pub stage: Option<Stage>,
+    pub name: Option<String>,
+    pub age_ms: u64,
+    pub worker: usize,
+    pub has_sent_frame: bool,
+    pub dialect: Option<Dialect>,
+    pub features: String,
+    /// Absent unless access rules have narrowed it.
+    pub asked: Option<List>,
+    pub hold: Option<Hold>,
+    pub inbound: Inbound,
+    pub output: Output,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hold {
+    pub subscribers: Vec<u64>,
+    pub left_ms: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    /// These lag behind the connection's while the answer that grants them waits.
+    pub features: String,
+    pub position: u64,
+    pub next_number: u64,
+    pub is_stalled: bool,
+    pub is_closed: bool,
+    pub cut_off: Option<Reason>,
+    pub outbound: Outbound,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Totals {
+    pub last_id: u64,
+    /// Of the connections that have ended, but with all the bytes moved.
+    pub counters: Counters,
+    pub unheard: Vec<Unheard>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unheard {
+    /// Method, uri and process name.
+    pub strings: [Vec<u8>; 3],
+    pub pid: u32,
+    pub count: u64,
+    pub age_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dialect {
+    Long,
+    Short,
+}
+
+impl From<fims_wire::Dialect> for Dialect {
+    fn from(dialect: fims_wire::Dialect) -> Self {
+        match dialect {
+            fims_wire::Dialect::Long => Self::Long,
+            fims_wire::Dialect::Short => Self::Short,
+        }
+    }
+}
+
+impl From<Dialect> for fims_wire::Dialect {
+    fn from(dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Long => Self::Long,
+            Dialect::Short => Self::Short,
+        }
+    }
+}
+
+/// Subscriptions: each a URI, and whether it hears only `pub`s.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct List(Vec<(String, bool)>);
+
+impl From<&Subscriptions> for List {
+    fn from(subscriptions: &Subscriptions) -> Self {
+        // Every field is named, so that a new one cannot be forgotten here.
+        let entry = |one @ &Subscription { uri: _, pub_only }: &Subscription| {
+            (String::from_utf8_lossy(&one.path()).into_owned(), pub_only)
+        };
+        Self(subscriptions.iter().map(entry).collect())
+    }
+}
+
+impl TryFrom<List> for Subscriptions {
+    type Error = Invalid;
+
+    fn try_from(list: List) -> Result<Self, Invalid> {
+        let entry = |(uri, pub_only): (String, bool)| {
+            let uri = uri.as_bytes();
+            // The table recurses once for each segment.
+            let is_shallow = fims_wire::uri::segments(uri).count() <= fims_wire::FIELD_BYTES_MAX;
+            require(is_shallow, "a subscription is too long")?;
+            Ok(fims_wire::subscription::Subscription { uri, pub_only }.into())
+        };
+        list.0.into_iter().map(entry).collect()
+    }
+}

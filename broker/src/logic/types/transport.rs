@@ -1,0 +1,75 @@
+//! The seam between the logic and whatever carries a client's bytes.
+//!
+//! The logic asks a [`Transport`] what it can grant, writes through a [`Writer`] until that is
+//! [`Stop::Full`], and then asks its driver to await room. How packets travel, and how room is
+//! noticed, it does not know.
+
+use fims_wire::extension::Features;
+
+use super::answer::Grant;
+use super::packets::Packets;
+
+/// What carries one connection. It closes when the last worker lets go of it, so its descriptor is
+/// never reused while anyone could still write to it.
+pub trait Transport: Sized {
+    /// Ends both directions. What the client has already sent can still be read.
+    fn shut_down(&self);
+
+    /// Makes the client's further sends fail. What it has already sent can still be read.
+    fn shut_down_input(&self);
+
+    /// For each, whether its client can send no more.
+    fn hung_up(transports: &[&Self]) -> Vec<bool>;
+
+    /// Has the last word on features that the broker is about to grant. It may leave some out, and
+    /// add a descriptor that the client needs for the others.
+    fn grant(&self, features: Features) -> Grant {
+        Grant { features, descriptor: None }
+    }
+}
+
+/// Writes without waiting.
+pub trait Writer<T> {
+    /// Writes packets in order, until one fails.
+    fn write(&mut self, transport: &T, packets: &Packets<'_>) -> Written;
+}
+
+/// How far a write got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Written {
+    /// How many packets the transport took.
+    pub packets: usize,
+    /// Why it did not take the next one, if there is a next one.
+    pub stop: Option<Stop>,
+}
+
+/// Why a packet was not written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// There is no room now, in the transport or in the kernel.
+    Full,
+    /// The transport will never take a packet of this size.
+    TooLarge,
+    /// The client will read no more.
+    Gone,
+}
+
+/// A packet that a driver has read.
+#[derive(Clone, Copy, Debug)]
+pub struct Received<'a> {
+    /// Names the connection on this worker.
+    pub key: usize,
+    /// Longer than the message limit if the packet was, though perhaps not all of it.
+    pub bytes: &'a [u8],
+}
+
+/// Who the kernel says connected.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Credentials {
+    /// 0 if it is outside the broker's pid namespace.
+    pub pid: u32,
+    /// Its effective user.
+    pub uid: u32,
+    /// Its effective group.
+    pub gid: u32,
+}

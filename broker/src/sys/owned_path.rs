@@ -1,0 +1,60 @@
+//! Files that go with the broker that owns them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::logic::record::FileIdentity;
+
+/// A file that is removed on drop, unless another has taken its name or it is another broker's.
+pub struct OwnedPath {
+    path: PathBuf,
+    pub identity: FileIdentity,
+    is_ours: AtomicBool,
+}
+
+impl OwnedPath {
+    pub fn new(path: &Path, metadata: &fs::Metadata) -> Self {
+        let owned = Self::lent(path, identity_of(metadata));
+        owned.set_ours(true);
+        owned
+    }
+
+    /// One that is still a predecessor's.
+    pub fn lent(path: &Path, identity: FileIdentity) -> Self {
+        Self { path: path.to_owned(), identity, is_ours: AtomicBool::new(false) }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.is_ours.load(Ordering::Acquire)
+    }
+
+    pub fn set_ours(&self, is_ours: bool) {
+        self.is_ours.store(is_ours, Ordering::Release);
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        fs::symlink_metadata(&self.path).is_ok_and(|now| identity_of(&now) == self.identity)
+    }
+}
+
+impl Drop for OwnedPath {
+    fn drop(&mut self) {
+        if self.is_ours() && self.is_in_place() {
+            // A file that stays is replaced by the next broker.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+pub fn identity_of(metadata: &fs::Metadata) -> FileIdentity {
+    (metadata.dev(), metadata.ino())
+}
+
+/// The path with something added to its file's name.
+pub fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
