@@ -4,9 +4,8 @@
 
 use std::time::Duration;
 
-use fims_client::asynchronous::Client;
+use fims_client::asynchronous::{Client, Incoming};
 use fims_client::{Error, Message, Options, json};
-use futures_util::StreamExt;
 
 fn main() -> Result<(), Error> {
     let options = Options::new("asynchronous");
@@ -21,11 +20,11 @@ fn main() -> Result<(), Error> {
 async fn talk(connect: impl AsyncFn() -> Result<Client, Error>) -> Result<(), Error> {
     let mut requests = connect().await?.subscribe("/double").await?;
     tokio::spawn(async move {
-        while let Some(request) = requests.next().await {
-            let request = request?;
-            request.reply(json(&(2.0 * request.json::<f64>()?))?).await?;
+        while let Some(request) = requests.next_message(|notice| eprintln!("{notice}")).await {
+            if let Err(error) = reply_with_double(&request).await {
+                eprintln!("no reply was sent: {error}");
+            }
         }
-        Ok::<(), Error>(())
     });
 
     let caller = connect().await?;
@@ -36,4 +35,8 @@ async fn talk(connect: impl AsyncFn() -> Result<Client, Error>) -> Result<(), Er
     };
     println!("{:?}", tokio::try_join!(double(1.5), double(21.0))?);
     Ok(())
+}
+
+async fn reply_with_double(request: &Incoming) -> Result<(), Error> {
+    request.reply(json(&(2.0 * request.json::<f64>()?))?).await
 }

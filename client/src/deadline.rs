@@ -1,6 +1,7 @@
 use std::time::{Duration, Instant};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An earlier one is less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Deadline {
     /// Passed already, which takes no look at the clock to tell.
     Now,
@@ -14,6 +15,10 @@ impl Deadline {
             Duration::ZERO => Self::Now,
             _ => Instant::now().checked_add(timeout).map_or(Self::Never, Self::At),
         }
+    }
+
+    pub fn after_optional(timeout: Option<Duration>) -> Self {
+        timeout.map_or(Self::Never, Self::after)
     }
 
     /// The time that is left, or `None` for no end.

@@ -7,7 +7,8 @@ use fims_wire::seal::OpenError;
 use fims_wire::{FieldTooLong, Malformed, subscription};
 
 /// What can go wrong, and what a receiver must know of. A client stays usable after any of them,
-/// unless it is disconnected and does not [reconnect](crate::Options::reconnect).
+/// unless it is [`Closed`](Self::Closed) or [`Forked`](Self::Forked), or is disconnected and does
+/// not [reconnect](crate::Options::reconnect).
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -138,6 +139,61 @@ pub enum Error {
     /// A system call failed in some other way.
     #[error("a system call failed: {0}")]
     Io(Arc<io::Error>),
+    /// The broker is not reading, and a send could not wait, or wait any longer. The message was
+    /// not sent.
+    #[error("the broker is not taking messages, and this one was not sent")]
+    Full,
+    /// A [waker](crate::Client::waker) has ended the receive. No message is lost.
+    #[error("the receive was woken")]
+    Woken,
+    /// This program has [closed](crate::Sender::close) the client.
+    #[error("the client has been closed")]
+    Closed,
+    /// The client was made before a `fork`, and this is the child. Nothing was sent or read.
+    #[error("a client cannot be used in a forked child; connect again there")]
+    Forked,
+}
+
+impl Error {
+    /// Whether a receive gives this to tell of an event, and can go on after it: a gap, a lost
+    /// connection or its return, a skipped message, a refusal by the broker, or a wake-up.
+    ///
+    /// `Disconnected` is one. A blocking client that does not
+    /// [reconnect](crate::Options::reconnect) gives it for every receive from then on, so stop at
+    /// the first, or use [`next_message`](crate::Client::next_message), which does.
+    pub fn is_notice(&self) -> bool {
+        match self {
+            Self::Gap { .. }
+            | Self::Disconnected
+            | Self::Reconnected
+            | Self::NoResponders { .. }
+            | Self::Denied { .. }
+            | Self::BadSeal { .. }
+            | Self::BadLegacyBody { .. }
+            | Self::Malformed(_)
+            | Self::BadAnswer
+            | Self::Refused(_)
+            | Self::LegacyKeyMismatch(_)
+            | Self::Woken => true,
+            Self::Connect { .. }
+            | Self::KeyFile { .. }
+            | Self::BothKeys { .. }
+            | Self::FieldTooLong(_)
+            | Self::MissingField(_)
+            | Self::ReservedMethod
+            | Self::MessageTooLarge { .. }
+            | Self::Subscriptions(_)
+            | Self::NotGranted(_)
+            | Self::TimedOut
+            | Self::TooManyUnread
+            | Self::Io(_)
+            | Self::Full
+            | Self::Closed
+            | Self::Forked => false,
+            #[cfg(feature = "json")]
+            Self::Json(_) => false,
+        }
+    }
 }
 
 impl From<io::Error> for Error {

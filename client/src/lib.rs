@@ -12,7 +12,11 @@
 //! # let socket = &config.socket;
 //! let mut responder = Options::new("responder").socket(socket).connect()?;
 //! responder.subscribe(["/site"])?;
-//! std::thread::spawn(move || responder.receive(None)?.reply("87"));
+//! std::thread::spawn(move || {
+//!     while let Some(request) = responder.next_message(|notice| eprintln!("{notice}")) {
+//!         let _ = request.reply("87");
+//!     }
+//! });
 //!
 //! let caller = Options::new("caller").socket(socket).connect()?;
 //! let reply = caller.request(&Message::new("get", "/site/soc"), Duration::from_secs(5))?;
@@ -37,11 +41,13 @@ pub mod asynchronous;
 mod blocking;
 mod deadline;
 mod error;
+mod event_flag;
 #[cfg(feature = "flags")]
 #[doc(hidden)]
 pub mod flags;
 #[cfg(feature = "flow")]
 pub mod flow;
+mod fork;
 #[cfg(feature = "json")]
 mod json;
 #[cfg(feature = "internals")]

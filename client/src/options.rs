@@ -21,6 +21,8 @@ pub struct Options {
     pub(crate) socket: PathBuf,
     pub(crate) features: Features,
     pub(crate) answer_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) send_timeout: Option<Duration>,
     pub(crate) busy_poll: Duration,
     pub(crate) reconnects: bool,
     pub(crate) key_file: Option<PathBuf>,
@@ -37,6 +39,8 @@ impl Options {
                 .unwrap_or_else(|| DEFAULT_SOCKET.into()),
             features: Features::GAP | Features::NO_RESPONDERS | Features::DENIED | Features::FLUSH,
             answer_timeout: Duration::from_secs(5),
+            connect_timeout: Duration::ZERO,
+            send_timeout: None,
             busy_poll: Duration::ZERO,
             reconnects: true,
             key_file: var_os(seal::KEY_FILE_VARIABLE).and_then(named),
@@ -66,6 +70,19 @@ impl Options {
         Self { answer_timeout, ..self }
     }
 
+    /// Keeps trying the first connection for this long, as when the broker may start later, and
+    /// then fails with the last attempt's error. By default, or with zero, it is tried once.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// How long one call may wait for a broker that is not reading, before it fails with
+    /// [`Full`](crate::Error::Full). It covers sends, replies, requests and batches. By default
+    /// there is no limit. A `lossless` sender should allow for being held back.
+    pub fn send_timeout(self, send_timeout: Duration) -> Self {
+        Self { send_timeout: Some(send_timeout), ..self }
+    }
+
     /// How long a blocking client keeps looking for a packet before it sleeps, which trades a core
     /// for latency. Zero by default.
     pub fn busy_poll(self, busy_poll: Duration) -> Self {
@@ -74,7 +91,8 @@ impl Options {
 
     /// Whether a lost connection is made again, with its subscriptions. It is by default, for as
     /// long as it takes: after 10 ms at first and then at least every second. A blocking client
-    /// keeps a sleeping thread for that. The first connection is tried only once.
+    /// keeps a sleeping thread for that. The first connection has
+    /// [`connect_timeout`](Self::connect_timeout) instead.
     pub fn reconnect(self, reconnects: bool) -> Self {
         Self { reconnects, ..self }
     }

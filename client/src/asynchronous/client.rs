@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use super::Shared;
 use super::task::{Task, off_thread};
 use crate::deadline::Deadline;
-use crate::logic::{Question, Scheme, WaitId};
-use crate::session::{Batcher, Session};
+use crate::logic::{Core, Question, Scheme, WaitId};
+use crate::session::{Batcher, Connector, Session};
 use crate::transport::{self, Connection};
 use crate::{Error, Message, Options};
 
@@ -24,7 +24,7 @@ struct Handle(Arc<Shared>);
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.0.close();
+        self.0.end();
     }
 }
 
@@ -44,7 +44,7 @@ impl Client {
     /// Outside a tokio runtime that has I/O and time enabled.
     pub async fn connect(options: &Options) -> Result<Self, Error> {
         let (client, task) = Self::open(options).await?;
-        tokio::spawn(task.run::<transport::TokioReader>());
+        tokio::spawn(task.into_future::<transport::TokioReader>());
         Ok(client)
     }
 
@@ -57,31 +57,41 @@ impl Client {
     #[cfg(feature = "tokio-uring")]
     pub async fn connect_uring(options: &Options) -> Result<Self, Error> {
         let (client, task) = Self::open(options).await?;
-        tokio_uring::spawn(task.run::<transport::UringReader>());
+        tokio_uring::spawn(task.into_future::<transport::UringReader>());
         Ok(client)
     }
 
-    /// Sends at once, without copying a plain body. It waits while the socket is full, and fails
-    /// while there is no connection.
+    /// Sends at once, without copying a plain body. It waits while the socket is full, up to the
+    /// [send time-out](Options::send_timeout), and fails while there is no connection.
     pub async fn send(&self, message: &Message<'_>) -> Result<(), Error> {
         self.send_on(&self.shared().session.connection(), message).await
     }
 
-    /// Sends the messages in order, gathered into packets if [`Features::BATCH`] was granted. After
-    /// an error, or if it is cancelled, some first part of them has been sent.
+    /// As [`send`](Self::send), but fails with [`Full`](Error::Full) instead of waiting. It does not
+    /// queue behind sends that are waiting.
+    pub fn try_send(&self, message: &Message<'_>) -> Result<(), Error> {
+        let session = &self.shared().session;
+        session.send(&session.connection(), &[], message, Deadline::Now)
+    }
+
+    /// Sends the messages in order, gathered into packets if [`Features::BATCH`] was granted. The
+    /// send time-out is for them all. After an error, or if it is cancelled, some first part of
+    /// them has been sent.
     pub async fn send_batch(&self, messages: &[Message<'_>]) -> Result<(), Error> {
-        let Shared { session, sending, .. } = self.shared();
-        let _turn = sending.lock().await;
-        let mut batcher = Batcher::new(session);
-        let connection = batcher.connection.clone();
-        for message in messages {
-            // The rest must not leave on another connection, with a hole before it.
-            if connection.is_down() {
-                return Err(Error::Disconnected);
+        let session = &self.shared().session;
+        self.in_turn(async {
+            let mut batcher = Batcher::new(session);
+            let connection = batcher.connection.clone();
+            for message in messages {
+                // The rest must not leave on another connection, with a hole before it.
+                if connection.is_down() {
+                    return Err(connection.down_error());
+                }
+                when_room(&connection, || batcher.send(session, message, || Deadline::Now)).await?;
             }
-            when_room(&connection, || batcher.send(session, message, Deadline::Now)).await?;
-        }
-        when_room(&connection, || batcher.flush(Deadline::Now)).await
+            when_room(&connection, || batcher.flush(session, Deadline::Now)).await
+        })
+        .await
     }
 
     /// Returns when the broker has routed all that this connection sent before. Needs
@@ -100,18 +110,29 @@ impl Client {
     /// time-out it only looks.
     pub async fn wait_until_connected(&self, timeout: Duration) -> Result<(), Error> {
         let shared = self.shared();
-        let is_connected = async {
+        shared.session.fork.check()?;
+        let settled = async {
             loop {
                 let changed = shared.connection_changed.notified();
-                let is_up = !shared.session.connection().is_down();
-                if is_up || shared.core.lock().is_closed() {
-                    return is_up;
+                if !shared.session.connection().is_down() || shared.core.lock().has_ended() {
+                    return;
                 }
                 changed.await;
             }
         };
-        let is_connected = tokio::time::timeout(timeout, is_connected).await.unwrap_or(false);
-        is_connected.then_some(()).ok_or(Error::Disconnected)
+        let _ = tokio::time::timeout(timeout, settled).await;
+        shared.session.check_connected()
+    }
+
+    /// Ends the connection for good, for all clones. What has been sent is still routed. Calls that
+    /// are waiting, and later ones, fail with [`Closed`](Error::Closed). Each subscriber's stream
+    /// ends after what the client had already read.
+    pub fn close(&self) {
+        let shared = self.shared();
+        if let Ok(mut core) = shared.lock() {
+            shared.session.close(&mut core);
+            shared.connection_changed.notify_waiters();
+        }
     }
 
     /// The largest frame that can be sent: its 12-byte header, strings and plain body together.
@@ -149,7 +170,7 @@ impl Client {
         question: Question,
         deadline: Deadline,
     ) -> Result<Vec<u8>, Error> {
-        let wait_id = self.shared().with_core(|core| core.ask(question));
+        let wait_id = self.shared().with_core(|core| core.ask(question))?;
         Wait { client: self.clone(), wait_id, deadline }.outcome().await
     }
 
@@ -159,14 +180,29 @@ impl Client {
         connection: &Connection,
         message: &Message<'_>,
     ) -> Result<(), Error> {
+        let session = &self.shared().session;
+        self.in_turn(when_room(connection, || {
+            session.send(connection, &[], message, Deadline::Now)
+        }))
+        .await
+    }
+
+    /// Runs a send after those that came before it, and within the send time-out.
+    async fn in_turn(&self, send: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
         let Shared { session, sending, .. } = self.shared();
-        let _turn = sending.lock().await;
-        when_room(connection, || session.send(connection, &[], message, Deadline::Now)).await
+        session.fork.check()?;
+        let send = async {
+            let _turn = sending.lock().await;
+            send.await
+        };
+        match session.options.send_timeout {
+            None => send.await,
+            Some(timeout) => tokio::time::timeout(timeout, send).await.unwrap_or(Err(Error::Full)),
+        }
     }
 
     async fn open(options: &Options) -> Result<(Self, Task), Error> {
-        let options = options.clone();
-        let (session, core) = off_thread(move || Session::open(&options)).await?;
+        let (session, core) = connect(options.clone()).await?;
         let shared = Arc::new(Shared {
             session,
             core: Mutex::new(core),
@@ -182,16 +218,32 @@ impl Client {
 impl Wait {
     pub async fn outcome(self) -> Result<Vec<u8>, Error> {
         let (shared, wait_id) = (self.client.shared(), self.wait_id);
+        shared.session.fork.check()?;
         let outcome = poll_fn(|context| shared.core.lock().poll_outcome(wait_id, context.waker()));
         let outcome =
             tokio::time::timeout(self.deadline.left().unwrap_or(Duration::MAX), outcome).await;
-        outcome.unwrap_or_else(|_| Err(shared.with_core(|core| core.abandon(wait_id))))
+        outcome.unwrap_or_else(|_| Err(shared.with_core(|core| core.abandon(wait_id))?))
     }
 }
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        self.client.shared().with_core(|core| core.abandon(self.wait_id));
+        let _ = self.client.shared().with_core(|core| core.abandon(self.wait_id));
+    }
+}
+
+/// The waits between attempts are the runtime's, so that dropping the future ends the attempts.
+async fn connect(options: Options) -> Result<(Session, Core), Error> {
+    let mut connector = off_thread(move || Connector::new(&options)).await?;
+    loop {
+        let outcome;
+        (outcome, connector) = off_thread(move || Ok((connector.attempt(), connector))).await?;
+        let Err(failure) = outcome else { return outcome };
+        let Some(delay) = connector.delay_after(&failure) else { return Err(failure) };
+        tokio::time::sleep(delay).await;
+        if connector.is_out_of_time() {
+            return Err(failure);
+        }
     }
 }
 
@@ -201,7 +253,7 @@ async fn when_room(
 ) -> Result<(), Error> {
     loop {
         match send() {
-            Err(Error::TimedOut) => connection.room().await?,
+            Err(Error::Full) => connection.room().await?,
             outcome => return outcome,
         }
     }

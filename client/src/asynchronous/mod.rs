@@ -17,7 +17,7 @@
 //! # tokio::runtime::Runtime::new()?.block_on(async {
 //! let mut requests = Client::connect(&options).await?.subscribe("/site/soc").await?;
 //! tokio::spawn(async move {
-//!     while let Some(Ok(request)) = requests.receive().await {
+//!     while let Some(request) = requests.next_message(|notice| eprintln!("{notice}")).await {
 //!         let _ = request.reply("87").await;
 //!     }
 //! });
@@ -34,12 +34,13 @@ mod request;
 mod subscriber;
 mod task;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 pub use self::client::Client;
 pub use self::request::PendingReply;
 pub use self::subscriber::{Incoming, Subscriber};
+use crate::Error;
 use crate::logic::Core;
 use crate::session::Session;
 
@@ -55,9 +56,14 @@ struct Shared {
 }
 
 impl Shared {
+    fn lock(&self) -> Result<MutexGuard<'_, Core>, Error> {
+        self.session.fork.check()?;
+        Ok(self.core.lock())
+    }
+
     /// Changes the core, and lets the task know of any work that follows.
-    fn with_core<T>(&self, change: impl FnOnce(&mut Core) -> T) -> T {
-        let mut core = self.core.lock();
+    fn with_core<T>(&self, change: impl FnOnce(&mut Core) -> T) -> Result<T, Error> {
+        let mut core = self.lock()?;
         let wanted_input = core.wants_input();
         let result = change(&mut core);
         self.session.transmit(&mut core);
@@ -67,12 +73,15 @@ impl Shared {
         if !wanted_input && core.wants_input() {
             self.wants_input.notify_one();
         }
-        result
+        Ok(result)
     }
 
-    fn close(&self) {
-        self.core.lock().disconnected(false);
-        self.session.connection().hang_up();
-        self.connection_changed.notify_waiters();
+    /// The handles or the task have gone.
+    fn end(&self) {
+        if let Ok(mut core) = self.lock() {
+            core.disconnected(false);
+            self.session.connection().hang_up();
+            self.connection_changed.notify_waiters();
+        }
     }
 }

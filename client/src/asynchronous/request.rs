@@ -28,13 +28,13 @@ impl Client {
         timeout: Duration,
     ) -> Result<PendingReply, Error> {
         let (shared, deadline) = (self.shared(), Deadline::after(timeout));
+        let subscription = shared.lock()?.reply_subscription();
         let send = async {
-            let subscription = shared.core.lock().reply_subscription();
             if let Some(question) = subscription {
                 self.ask_within(question, deadline).await?;
             }
             let connection = shared.session.connection();
-            let (wait_id, replyto) = shared.with_core(|core| core.begin_request())?;
+            let (wait_id, replyto) = shared.with_core(|core| core.begin_request())??;
             let wait = Wait { client: self.clone(), wait_id, deadline };
             self.send_on(&connection, &message.replyto(&replyto)).await.map(|()| PendingReply(wait))
         };

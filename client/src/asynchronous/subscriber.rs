@@ -11,10 +11,9 @@ use crate::{Error, Message, OwnedFrame, Subscription};
 
 /// The messages of a subscription, or of several, as a [`Stream`]. Dropping it unsubscribes.
 ///
-/// Notices come as errors at their place in the stream, which goes on after them:
-/// [`Gap`](Error::Gap), [`Disconnected`](Error::Disconnected), [`Reconnected`](Error::Reconnected),
-/// and a message that had to be skipped. It ends after [`unsubscribe`](Self::unsubscribe), or a
-/// disconnection that is final.
+/// [Notices](Error::is_notice) come as errors at their place in the stream, which goes on after
+/// them. It ends after [`unsubscribe`](Self::unsubscribe) or [`close`](Client::close), or a
+/// disconnection that is final. [`next_message`](Self::next_message) makes the simplest loop.
 ///
 /// A slow subscriber delays no other, and no reply. When all of a client's subscribers are 32 MiB
 /// behind, it stops reading. If it must read on, one that is 64 MiB behind loses its oldest
@@ -23,6 +22,7 @@ use crate::{Error, Message, OwnedFrame, Subscription};
 pub struct Subscriber {
     client: Client,
     queue: QueueId,
+    has_reported_fork: bool,
 }
 
 /// A received message, which dereferences to an [`OwnedFrame`].
@@ -49,13 +49,33 @@ impl Client {
         list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<Subscriber, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
-        let queue = self.shared().with_core(|core| core.queues.open(Some(list.clone())));
-        let subscriber = Subscriber { client: self.clone(), queue };
+        let queue = self.shared().with_core(|core| core.queues.open(Some(list.clone())))?;
+        let subscriber = Subscriber { client: self.clone(), queue, has_reported_fork: false };
         self.ask(Question::Edit(Edit::replace(queue, list))).await.map(|_| subscriber)
     }
 }
 
 impl Subscriber {
+    /// Awaits the next message, and gives `None` only when the stream has ended. Each notice on the
+    /// way goes to `on_notice`, at its place among the messages.
+    ///
+    /// ```no_run
+    /// # async fn example(client: fims_client::asynchronous::Client) -> Result<(), fims_client::Error> {
+    /// let mut site = client.subscribe("/site").await?;
+    /// while let Some(message) = site.next_message(|notice| eprintln!("{notice}")).await {
+    ///     println!("{message:?}");
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn next_message(&mut self, mut on_notice: impl FnMut(Error)) -> Option<Incoming> {
+        loop {
+            match self.receive().await? {
+                Ok(message) => return Some(message),
+                Err(notice) => on_notice(notice),
+            }
+        }
+    }
+
     /// The stream's next item.
     pub async fn receive(&mut self) -> Option<Result<Incoming, Error>> {
         poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
@@ -85,15 +105,19 @@ impl Stream for Subscriber {
     type Item = Result<Incoming, Error>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { client, queue } = &*self;
-        let next = client.shared().with_core(|core| core.queues.poll_next(*queue, context.waker()));
-        next.map_ok(|frame| Incoming { frame, client: client.clone() })
+        let Self { client, queue, has_reported_fork } = self.get_mut();
+        match client.shared().with_core(|core| core.queues.poll_next(*queue, context.waker())) {
+            Ok(next) => next.map_ok(|frame| Incoming { frame, client: client.clone() }),
+            Err(_) if std::mem::replace(has_reported_fork, true) => Poll::Ready(None),
+            Err(forked) => Poll::Ready(Some(Err(forked))),
+        }
     }
 }
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        self.client.shared().with_core(|core| {
+        // A forked child must leave the subscription to its parent.
+        let _ = self.client.shared().with_core(|core| {
             core.queues.close(self.queue);
             let wait_id = core.ask(self.removal());
             core.abandon(wait_id);
@@ -105,6 +129,11 @@ impl Incoming {
     /// Sends a [reply](Message::reply_to) with this body.
     pub async fn reply(&self, body: impl AsRef<[u8]>) -> Result<(), Error> {
         self.client.send(&Message::reply_to(&self.frame.frame())?.body(&body)).await
+    }
+
+    /// As [`reply`](Self::reply), but fails with [`Full`](Error::Full) instead of waiting.
+    pub fn try_reply(&self, body: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.client.try_send(&Message::reply_to(&self.frame.frame())?.body(&body))
     }
 
     /// The message alone, which does not keep the connection open.

@@ -3,14 +3,16 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use fims_wire::MESSAGE_BYTES_MAX;
 use tokio::task::coop::consume_budget;
 
 use super::Shared;
 use crate::Error;
+use crate::fork::ForkGuard;
 use crate::session::{Attempt, Reconnector};
 use crate::transport::{AsyncReader, Connection};
 
@@ -19,28 +21,61 @@ pub struct Task(pub Arc<Shared>);
 
 impl Drop for Task {
     fn drop(&mut self) {
-        self.0.close();
+        self.0.end();
+    }
+}
+
+/// A future that a forked child neither polls, which would read its parent's packets, nor drops,
+/// which would take the socket out of the epoll set that the two share.
+struct InParentOnly<F> {
+    future: Option<Pin<Box<F>>>,
+    fork: ForkGuard,
+}
+
+impl<F: Future<Output = ()>> Future for InParentOnly<F> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        match self.get_mut() {
+            Self { future: Some(future), fork } if !fork.is_forked() => {
+                future.as_mut().poll(context)
+            }
+            _ => Poll::Ready(()),
+        }
+    }
+}
+
+impl<F> Drop for InParentOnly<F> {
+    fn drop(&mut self) {
+        if self.fork.is_forked() {
+            std::mem::forget(self.future.take());
+        }
     }
 }
 
 impl Task {
-    pub async fn run<R: AsyncReader>(self) {
+    pub fn into_future<R: AsyncReader>(self) -> impl Future<Output = ()> {
+        let fork = self.0.session.fork.clone();
+        InParentOnly { future: Some(Box::pin(self.run::<R>())), fork }
+    }
+
+    async fn run<R: AsyncReader>(self) {
         let (shared, mut reconnector) = (&*self.0, Reconnector::new());
         let mut buffer = vec![0; MESSAGE_BYTES_MAX];
-        while !shared.core.lock().is_closed() {
+        while !shared.core.lock().has_ended() {
             let connection = shared.session.connection();
             let Err(cause) = tokio::select! {
                 biased;
                 ended = read::<R>(shared, &connection, &mut buffer) => ended,
-                never = send_questions(shared, &connection) => Ok(never),
+                ended = send_questions(shared, &connection) => ended,
             };
             shared.session.disconnected(&mut shared.core.lock(), &cause);
             // Only closing is announced by anyone else.
             let closed = pin!(shared.connection_changed.notified());
-            if !shared.core.lock().is_closed() {
+            if !shared.core.lock().has_ended() {
                 tokio::select! {
                     () = closed => {}
-                    () = reconnect(shared, &mut reconnector) => {}
+                    _ = reconnect(shared, &mut reconnector) => {}
                 }
             }
             shared.connection_changed.notify_waiters();
@@ -63,30 +98,31 @@ async fn read<R: AsyncReader>(
             }
         }
         let bytes = reader.read(buffer).await?;
-        shared.with_core(|core| core.take_packet(&buffer[..bytes]));
+        shared.with_core(|core| core.take_packet(&buffer[..bytes]))?;
         consume_budget().await;
     }
 }
 
 /// Sends what found the socket full.
-async fn send_questions(shared: &Shared, connection: &Connection) -> Infallible {
+async fn send_questions(shared: &Shared, connection: &Connection) -> Result<Infallible, Error> {
     loop {
         shared.has_unsent.notified().await;
         if let Err(error) = connection.room().await {
             log::warn!("closing the connection to the broker: {error}");
             connection.hang_up();
         }
-        shared.with_core(|_| {});
+        shared.with_core(|_| {})?;
     }
 }
 
-async fn reconnect(shared: &Shared, reconnector: &mut Reconnector) {
+async fn reconnect(shared: &Shared, reconnector: &mut Reconnector) -> Result<(), Error> {
     while !shared.core.lock().is_connected() {
         tokio::time::sleep(reconnector.next_delay()).await;
         let attempt = Attempt::new(&shared.session, &shared.core.lock());
         let outcome = off_thread(move || attempt.run()).await;
-        shared.with_core(|core| reconnector.conclude(&shared.session, core, outcome));
+        shared.with_core(|core| reconnector.conclude(&shared.session, core, outcome))?;
     }
+    Ok(())
 }
 
 /// Connecting blocks, and is too rare to be written a second time.

@@ -12,7 +12,8 @@ use crate::{Error, Message};
 /// code works against the original server.
 ///
 /// [`Error::Disconnected`] means that all that was gathered is lost too: none of it is sent late on
-/// the next connection. After any other error it is still in the batch.
+/// the next connection. After [`Error::Full`], or an error in one message, it is still in the batch:
+/// flush it later, or [`clear`](Self::clear) it.
 ///
 /// ```no_run
 /// # use fims_client::{Features, Message, Options};
@@ -37,22 +38,43 @@ impl Sender {
 }
 
 impl Batch {
-    /// Adds a message. After an error it is not in the batch.
+    /// Adds a message. After an error it is not in the batch. When a packet is to leave, this waits
+    /// as [`Sender::send`] does.
     #[inline(always)]
     pub fn send(&mut self, message: &Message<'_>) -> Result<(), Error> {
-        self.batcher.send(&self.sender.0.session, message, Deadline::Never)
+        let session = &self.sender.0.session;
+        self.batcher.send(session, message, || session.send_deadline())
+    }
+
+    /// As [`send`](Self::send), but fails with [`Full`](Error::Full) instead of waiting.
+    #[inline(always)]
+    pub fn try_send(&mut self, message: &Message<'_>) -> Result<(), Error> {
+        self.batcher.send(&self.sender.0.session, message, || Deadline::Now)
     }
 
     /// Sends what has been gathered.
     pub fn flush(&mut self) -> Result<(), Error> {
-        self.batcher.flush(Deadline::Never)
+        let session = &self.sender.0.session;
+        self.batcher.flush(session, session.send_deadline())
+    }
+
+    /// As [`flush`](Self::flush), but fails with [`Full`](Error::Full) instead of waiting.
+    pub fn try_flush(&mut self) -> Result<(), Error> {
+        self.batcher.flush(&self.sender.0.session, Deadline::Now)
+    }
+
+    /// Discards what has been gathered, so that neither a later flush nor the drop sends it late.
+    pub fn clear(&mut self) {
+        self.batcher.clear();
     }
 }
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        if let Err(error) = self.flush() {
-            log::warn!("the messages in a dropped batch were not sent: {error}");
+        match self.flush() {
+            // The parent still has them.
+            Ok(()) | Err(Error::Forked) => {}
+            Err(error) => log::warn!("the messages in a dropped batch were not sent: {error}"),
         }
     }
 }

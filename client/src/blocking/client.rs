@@ -2,8 +2,8 @@ use std::fmt;
 use std::io;
 use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
 use parking_lot::{Condvar, Mutex};
@@ -14,8 +14,8 @@ use super::reconnect_thread::ReconnectThread;
 use super::sender::Sender;
 use super::{Arrival, Input, Shared, State};
 use crate::deadline::Deadline;
-use crate::logic::Decryptor;
-use crate::session::Session;
+use crate::logic::{Core, Decryptor, charge};
+use crate::session::{Connector, Session};
 use crate::{Error, Message, Options, OwnedFrame};
 
 /// A blocking client. It receives, and dereferences to a [`Sender`] for all else.
@@ -27,6 +27,16 @@ pub struct Client {
     decryptor: Decryptor,
     /// Of `packet`. A message that was read during some other wait has been decrypted already.
     is_encrypted: bool,
+    has_ended: bool,
+    overtime: Option<Overtime>,
+    /// What [`next_message`](Self::next_message) last lent out, if it had to be decrypted.
+    decrypted: Option<OwnedFrame>,
+}
+
+/// How much more may be received for a deadline that has passed.
+struct Overtime {
+    deadline: Instant,
+    bytes: usize,
 }
 
 /// A received message: a view into its client's buffer, which dereferences to a [`Frame`].
@@ -39,7 +49,18 @@ pub struct Incoming<'a> {
 impl Options {
     /// Reads the key file, if any, and connects a blocking client.
     pub fn connect(&self) -> Result<Client, Error> {
-        Client::open(self)
+        let mut connector = Connector::new(self)?;
+        loop {
+            let failure = match connector.attempt() {
+                Ok((session, core)) => return Client::new(session, core),
+                Err(failure) => failure,
+            };
+            let Some(delay) = connector.delay_after(&failure) else { return Err(failure) };
+            std::thread::sleep(delay);
+            if connector.is_out_of_time() {
+                return Err(failure);
+            }
+        }
     }
 }
 
@@ -54,16 +75,126 @@ impl Client {
         self.sender.clone()
     }
 
+    /// Waits for the next message, and gives `None` only when the client has ended: it is closed,
+    /// or is disconnected and does not reconnect, or is in a forked child.
+    ///
+    /// Each [notice](Error::is_notice) on the way goes to `on_notice`, at its place among the
+    /// messages. So does the cause of the end, unless that is [`close`](Sender::close).
+    ///
+    /// ```no_run
+    /// let mut client = fims_client::Client::connect("example")?;
+    /// client.subscribe(["/site"])?;
+    /// while let Some(message) = client.next_message(|notice| eprintln!("{notice}")) {
+    ///     println!("{message:?}");
+    /// }
+    /// # Ok::<(), fims_client::Error>(())
+    /// ```
+    #[inline]
+    pub fn next_message(&mut self, mut on_notice: impl FnMut(Error)) -> Option<Incoming<'_>> {
+        // A borrow cannot be returned from inside the loop, so the message is found first.
+        while let Err(error) = self.find_message() {
+            let is_forked = matches!(error, Error::Forked);
+            if is_forked || !self.has_ended {
+                on_notice(error);
+            }
+            if is_forked || self.has_ended {
+                return None;
+            }
+        }
+        match self.is_encrypted {
+            true => {
+                Some(Incoming { frame: self.decrypted.as_ref()?.frame(), sender: &self.sender })
+            }
+            false => self.take_frame().ok(),
+        }
+    }
+
     /// The next message. `None` waits for ever, and a zero time-out not at all.
     ///
-    /// Notices come as errors at their place in the stream, and receiving goes on after them:
-    /// [`Gap`](Error::Gap), [`Disconnected`](Error::Disconnected),
-    /// [`Reconnected`](Error::Reconnected), and a message that had to be skipped.
+    /// [Notices](Error::is_notice) come as errors at their place in the stream, and receiving goes
+    /// on after them. For a loop with no time-out, [`next_message`](Self::next_message) is simpler.
     #[inline(always)]
     pub fn receive(&mut self, timeout: Option<Duration>) -> Result<Incoming<'_>, Error> {
+        self.sender.0.session.fork.check()?;
         if self.unread.is_empty() {
-            self.refill(timeout)?;
+            self.refill_within(timeout)?;
         }
+        self.take_frame()
+    }
+
+    /// As [`receive`](Self::receive), until a point in time, so that a loop keeps its period.
+    ///
+    /// Once the deadline has passed, calls with it still give what had arrived by the first such
+    /// call, and then time out. So a loop that is late still reads, and a flood cannot trap it.
+    ///
+    /// ```no_run
+    /// # use std::time::{Duration, Instant};
+    /// # use fims_client::{Client, Error};
+    /// # let mut client = Client::connect("example")?;
+    /// let mut next_step = Instant::now();
+    /// loop {
+    ///     match client.receive_until(next_step) {
+    ///         Ok(reading) => println!("{reading:?}"),
+    ///         Err(Error::TimedOut) => next_step += Duration::from_millis(10),
+    ///         Err(notice) if notice.is_notice() => eprintln!("{notice}"),
+    ///         Err(error) => return Err(error),
+    ///     }
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline(always)]
+    pub fn receive_until(&mut self, deadline: Instant) -> Result<Incoming<'_>, Error> {
+        self.sender.0.session.fork.check()?;
+        if self.unread.is_empty() {
+            self.refill_until(deadline)?;
+        }
+        self.take_frame()
+    }
+
+    /// For this workspace's load generator. No promise covers it.
+    #[doc(hidden)]
+    pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
+        let session = &self.sender.0.session;
+        session.fork.check().map_err(io::Error::other)?;
+        session.connection().duplicate_socket()
+    }
+
+    fn new(session: Session, mut core: Core) -> Result<Self, Error> {
+        let decryptor = session.scheme.decryptor();
+        let queue = core.queues.open(None);
+        let reconnect_thread = session
+            .options
+            .reconnects
+            .then(|| ReconnectThread::new(&session.connection()))
+            .transpose()?;
+        let state =
+            State { core, input: Some(Input::new(&session)), readiness: Readiness::default() };
+        let shared = Arc::new(Shared {
+            session,
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            queue,
+            poller: Poller::new()?,
+            woken: OnceLock::new(),
+            reconnect_thread,
+        });
+        if let Some(reconnect_thread) = &shared.reconnect_thread {
+            reconnect_thread.start(Arc::downgrade(&shared))?;
+        }
+        Ok(Self {
+            sender: Sender(shared),
+            packet: vec![0; MESSAGE_BYTES_MAX],
+            unread: 0..0,
+            decryptor,
+            is_encrypted: false,
+            has_ended: false,
+            overtime: None,
+            decrypted: None,
+        })
+    }
+
+    #[inline(always)]
+    fn take_frame(&mut self) -> Result<Incoming<'_>, Error> {
         let Range { start, end } = std::mem::take(&mut self.unread);
         let (mut frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)?;
         self.unread = end - after.len()..end;
@@ -74,40 +205,65 @@ impl Client {
         Ok(Incoming { frame, sender: &self.sender })
     }
 
-    /// For this workspace's load generator. No promise covers it.
-    #[doc(hidden)]
-    pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
-        self.sender.0.session.connection().duplicate_socket()
-    }
-
-    fn open(options: &Options) -> Result<Self, Error> {
-        let (session, mut core) = Session::open(options)?;
-        let decryptor = session.scheme.decryptor();
-        let queue = core.queues.open(None);
-        let reconnect_thread =
-            options.reconnects.then(|| ReconnectThread::new(&session.connection())).transpose()?;
-        let state =
-            State { core, input: Some(Input::new(&session)), readiness: Readiness::default() };
-        let (state, changed, poller) = (Mutex::new(state), Condvar::new(), Poller::new()?);
-        let shared = Arc::new(Shared { session, state, changed, queue, poller, reconnect_thread });
-        if let Some(reconnect_thread) = &shared.reconnect_thread {
-            reconnect_thread.start(Arc::downgrade(&shared))?;
+    /// Leaves a sound message first in `unread`, or else in `decrypted`.
+    #[inline(always)]
+    fn find_message(&mut self) -> Result<(), Error> {
+        self.sender.0.session.fork.check()?;
+        if self.unread.is_empty() {
+            self.refill_within(None)?;
         }
-        let packet = vec![0; MESSAGE_BYTES_MAX];
-        Ok(Self { sender: Sender(shared), packet, unread: 0..0, decryptor, is_encrypted: false })
+        if self.is_encrypted {
+            self.decrypted = Some(self.take_frame()?.to_owned_frame());
+        } else {
+            let unread = self.unread.clone();
+            self.take_frame()?;
+            self.unread = unread;
+        }
+        Ok(())
     }
 
     #[cold]
     #[inline(never)]
-    fn refill(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
-        let deadline = timeout.map_or(Deadline::Never, Deadline::after);
+    fn refill_within(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
+        self.refill(Deadline::after_optional(timeout), &mut 0)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refill_until(&mut self, deadline: Instant) -> Result<(), Error> {
+        if Instant::now() < deadline {
+            return self.refill(Deadline::At(deadline), &mut 0);
+        }
+        let bytes = match self.overtime.take().filter(|overtime| overtime.deadline == deadline) {
+            Some(Overtime { bytes: 0, .. }) => return Err(Error::TimedOut),
+            Some(overtime) => overtime.bytes,
+            None => self.sender.0.waiting_bytes()?,
+        };
+        let mut taken_bytes = 0;
+        let outcome = self.refill(Deadline::Now, &mut taken_bytes);
+        if !matches!(outcome, Err(Error::TimedOut)) && !self.has_ended {
+            self.overtime = Some(Overtime { deadline, bytes: bytes.saturating_sub(taken_bytes) });
+        }
+        outcome
+    }
+
+    /// `taken_bytes` is what the message or notice counted for in [`Shared::waiting_bytes`].
+    fn refill(&mut self, deadline: Deadline, taken_bytes: &mut usize) -> Result<(), Error> {
         let bytes;
-        (bytes, self.is_encrypted) = match self.sender.0.next_message(&mut self.packet, deadline)? {
-            Arrival::Packet { bytes } => (bytes, !matches!(self.decryptor, Decryptor::Plain)),
+        (bytes, self.is_encrypted) = match self.sender.0.next_arrival(&mut self.packet, deadline)? {
+            Arrival::Packet { bytes } => {
+                *taken_bytes = bytes;
+                (bytes, !matches!(self.decryptor, Decryptor::Plain))
+            }
             Arrival::Queued(item) => {
+                *taken_bytes = charge(&item);
                 let message = item?.into_bytes();
                 self.packet[..message.len()].copy_from_slice(&message);
                 (message.len(), false)
+            }
+            Arrival::End(cause) => {
+                self.has_ended = true;
+                return Err(cause);
             }
         };
         self.unread = 0..bytes;
@@ -127,8 +283,10 @@ impl Deref for Client {
 impl Drop for Client {
     fn drop(&mut self) {
         let shared = &self.sender.0;
-        shared.state.lock().core.queues.close(shared.queue);
-        shared.changed.notify_all();
+        if let Ok(mut state) = shared.lock() {
+            state.core.queues.close(shared.queue);
+            shared.changed.notify_all();
+        }
     }
 }
 
@@ -138,9 +296,10 @@ impl Drop for Client {
 impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
         let shared = &self.sender.0;
-        let mut state = shared.state.lock();
-        state.readiness.is_wanted = true;
-        shared.announce(&mut state);
+        if let Ok(mut state) = shared.lock() {
+            state.readiness.is_wanted = true;
+            shared.announce(&mut state);
+        }
         shared.poller.as_fd()
     }
 }
@@ -155,6 +314,11 @@ impl Incoming<'_> {
     /// Sends a [reply](Message::reply_to) with this body.
     pub fn reply(&self, body: impl AsRef<[u8]>) -> Result<(), Error> {
         self.sender.send(&Message::reply_to(&self.frame)?.body(&body))
+    }
+
+    /// As [`reply`](Self::reply), but fails with [`Full`](Error::Full) instead of waiting.
+    pub fn try_reply(&self, body: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.sender.try_send(&Message::reply_to(&self.frame)?.body(&body))
     }
 
     /// A copy that outlives the next receive.

@@ -10,7 +10,9 @@ mod poller;
 mod readiness;
 mod reconnect_thread;
 mod request;
+mod waker;
 
+use std::sync::OnceLock;
 use std::task::{Poll, Waker};
 
 use fims_wire::MESSAGE_BYTES_MAX;
@@ -25,6 +27,7 @@ pub use self::request::PendingReply;
 pub use self::sender::Sender;
 use crate::Error;
 use crate::deadline::Deadline;
+use crate::event_flag::EventFlag;
 use crate::logic::{Core, Item, Question, QueueId, WaitId};
 use crate::session::Session;
 use crate::transport::Reader;
@@ -35,6 +38,8 @@ struct Shared {
     changed: Condvar,
     queue: QueueId,
     poller: Poller,
+    /// It is there once the client has had a waker, and changes only under the lock.
+    woken: OnceLock<EventFlag>,
     reconnect_thread: Option<ReconnectThread>,
 }
 
@@ -62,8 +67,12 @@ enum Purpose<'a> {
 }
 
 enum Arrival {
-    Packet { bytes: usize },
+    Packet {
+        bytes: usize,
+    },
     Queued(Item),
+    /// Nothing more will come, for this reason.
+    End(Error),
 }
 
 impl Input {
@@ -73,20 +82,32 @@ impl Input {
 }
 
 impl Shared {
-    fn next_message(&self, buffer: &mut [u8], deadline: Deadline) -> Result<Arrival, Error> {
+    fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
+        self.session.fork.check()?;
+        Ok(self.state.lock())
+    }
+
+    fn next_arrival(&self, buffer: &mut [u8], deadline: Deadline) -> Result<Arrival, Error> {
         let mut queued = None;
         let bytes = self.wait(Purpose::Message(buffer), deadline, |core| {
             queued = match core.queues.poll_next(self.queue, Waker::noop()) {
-                Poll::Ready(item) => Some(item.unwrap_or(Err(Error::Disconnected))),
+                Poll::Ready(Some(item)) => Some(Arrival::Queued(item)),
+                Poll::Ready(None) => Some(Arrival::End(core.offline_error())),
                 Poll::Pending => None,
             };
             queued.is_some()
         })?;
-        Ok(queued.map_or(Arrival::Packet { bytes }, Arrival::Queued))
+        Ok(queued.unwrap_or(Arrival::Packet { bytes }))
+    }
+
+    /// All that has arrived and not been received, whether it has been read or not.
+    fn waiting_bytes(&self) -> Result<usize, Error> {
+        let queued = self.lock()?.core.queues.bytes(self.queue);
+        Ok(queued + self.session.connection().unread_bytes())
     }
 
     fn ask(&self, question: Question, deadline: Deadline) -> Result<Vec<u8>, Error> {
-        let wait_id = self.state.lock().core.ask(question);
+        let wait_id = self.lock()?.core.ask(question);
         self.outcome(wait_id, Purpose::Answer, deadline)
     }
 
@@ -98,7 +119,7 @@ impl Shared {
         deadline: Deadline,
     ) -> Result<Vec<u8>, Error> {
         let waited = self.wait(purpose, deadline, |core| core.has_outcome(wait_id));
-        let core = &mut self.state.lock().core;
+        let core = &mut self.lock()?.core;
         if let Poll::Ready(outcome) = core.poll_outcome(wait_id, Waker::noop()) {
             return outcome;
         }
@@ -115,19 +136,26 @@ impl Shared {
         deadline: Deadline,
         mut is_done: impl FnMut(&mut Core) -> bool,
     ) -> Result<usize, Error> {
-        let mut state = self.state.lock();
+        let mut state = self.lock()?;
         // What had arrived by the deadline is still read, but a flood cannot prolong the wait.
         let mut overtime_bytes = None;
         let outcome = loop {
             self.session.transmit(&mut state.core);
+            if let Some(woken) = self.woken_flag(&purpose).filter(|woken| woken.is_set()) {
+                woken.set(false);
+                break Err(Error::Woken);
+            }
             if is_done(&mut state.core) {
                 break Ok(0);
             }
             if matches!(purpose, Purpose::Answer) && state.core.has_unsent() {
+                if deadline.has_passed() {
+                    break Err(Error::TimedOut);
+                }
                 let connection = self.session.connection();
                 match MutexGuard::unlocked(&mut state, || connection.wait_for_room(deadline)) {
                     Ok(()) => continue,
-                    Err(error) => break Err(error),
+                    Err(error) => break Err(error.into()),
                 }
             }
             let is_full = !matches!(purpose, Purpose::End) && !state.core.queues.has_room();
@@ -151,7 +179,7 @@ impl Shared {
                             .map_or_else(unread, |left: usize| left.saturating_sub(bytes)),
                     );
                 }
-                Ok(Read::Sorted(_)) => {}
+                Ok(Read::Sorted(_)) | Err(Error::Woken) => {}
                 Err(Error::TimedOut) => break Err(Error::TimedOut),
                 Err(cause) => self.session.disconnected(&mut state.core, &cause),
             }
@@ -169,12 +197,13 @@ impl Shared {
         purpose: &mut Purpose<'_>,
         deadline: Deadline,
     ) -> Result<Read, Error> {
+        let woken = self.woken_flag(purpose);
         let (buffer, may_keep) = match purpose {
             Purpose::Message(buffer) => (&mut **buffer, true),
             _ => (&mut input.buffer[..], false),
         };
         let connection = self.session.connection();
-        let receive = || input.reader.read(&connection, buffer, deadline);
+        let receive = || input.reader.read(&connection, buffer, deadline, woken);
         let outcome = MutexGuard::unlocked(state, receive).map(|bytes| {
             if may_keep && state.core.is_only_messages(&buffer[..bytes]) {
                 return Read::Kept(bytes);
@@ -186,9 +215,15 @@ impl Shared {
         outcome
     }
 
+    /// Only a receive can be woken.
+    fn woken_flag(&self, purpose: &Purpose<'_>) -> Option<&EventFlag> {
+        self.woken.get().filter(|_| matches!(purpose, Purpose::Message(_)))
+    }
+
     /// Lets sleeping threads, and whoever polls the descriptor, see the state as it now is.
     fn announce(&self, state: &mut State) {
-        state.readiness.update(&self.poller, &self.session, &state.core);
+        let is_woken = self.woken.get().is_some_and(EventFlag::is_set);
+        state.readiness.update(&self.poller, &self.session, &state.core, is_woken);
         self.changed.notify_all();
     }
 }

@@ -4,27 +4,24 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
+
+use crate::event_flag::EventFlag;
 
 pub struct Poller {
     epoll: OwnedFd,
-    eventfd: OwnedFd,
+    signal: EventFlag,
 }
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        epoll::add(&epoll, &eventfd, EventData::new_u64(0), EventFlags::IN)?;
-        Ok(Self { epoll, eventfd })
+        let signal = EventFlag::new()?;
+        epoll::add(&epoll, &signal, EventData::new_u64(0), EventFlags::IN)?;
+        Ok(Self { epoll, signal })
     }
 
     pub fn set_signalled(&self, is_signalled: bool) {
-        // Either can only fail by the eventfd being in that state already.
-        let _ = match is_signalled {
-            true => rustix::io::write(&self.eventfd, &1u64.to_ne_bytes()),
-            false => rustix::io::read(&self.eventfd, &mut [0; 8]),
-        };
+        self.signal.set(is_signalled);
     }
 }
 

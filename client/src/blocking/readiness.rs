@@ -18,7 +18,7 @@ pub struct Readiness {
 
 impl Readiness {
     #[inline]
-    pub fn update(&mut self, poller: &Poller, session: &Session, core: &Core) {
+    pub fn update(&mut self, poller: &Poller, session: &Session, core: &Core, is_woken: bool) {
         if !self.is_wanted {
             return;
         }
@@ -31,7 +31,7 @@ impl Readiness {
         }
         // Better to wake the application for nothing than never.
         let is_unwatched = core.is_connected() && self.watched.is_none();
-        let should_signal = core.queues.is_any_ready() || is_unwatched;
+        let should_signal = core.queues.is_any_ready() || is_woken || is_unwatched;
         if std::mem::replace(&mut self.is_signalled, should_signal) != should_signal {
             poller.set_signalled(should_signal);
         }

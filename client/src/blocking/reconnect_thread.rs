@@ -39,7 +39,7 @@ impl Drop for ReconnectThread {
     }
 }
 
-/// Returns when the client has gone.
+/// Returns when the client has gone, or has been closed.
 fn run(poller: &Poller, client: &Weak<Shared>) -> Option<()> {
     let mut reconnector = Reconnector::new();
     loop {
@@ -59,8 +59,10 @@ fn try_again(
     reconnector: &mut Reconnector,
 ) -> Option<bool> {
     sleep(poller, Some(reconnector.next_delay()));
-    let attempt =
-        client.upgrade().map(|shared| Attempt::new(&shared.session, &shared.state.lock().core))?;
+    let attempt = client.upgrade().and_then(|shared| {
+        let core = &shared.state.lock().core;
+        (!core.has_ended()).then(|| Attempt::new(&shared.session, core))
+    })?;
     let outcome = attempt.run().and_then(|restored| {
         restored.connection().watch(poller.as_fd(), Event::HangUp)?;
         Ok(restored)

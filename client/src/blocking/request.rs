@@ -43,13 +43,16 @@ impl Sender {
         timeout: Duration,
     ) -> Result<PendingReply, Error> {
         let (shared, deadline) = (&self.0, Deadline::after(timeout));
-        let subscription = shared.state.lock().core.reply_subscription();
+        let subscription = shared.lock()?.core.reply_subscription();
         subscription.map(|question| shared.ask(question, deadline)).transpose()?;
         let connection = shared.session.connection();
-        let (wait_id, replyto) = shared.state.lock().core.begin_request()?;
+        let (wait_id, replyto) = shared.lock()?.core.begin_request()?;
         let pending = PendingReply { sender: self.clone(), wait_id, deadline };
-        shared.session.send(&connection, &[], &message.replyto(&replyto), deadline)?;
-        Ok(pending)
+        let sent_by = shared.session.send_deadline().min(deadline);
+        match shared.session.send(&connection, &[], &message.replyto(&replyto), sent_by) {
+            Err(Error::Full) if sent_by == deadline => Err(Error::TimedOut),
+            outcome => outcome.map(|()| pending),
+        }
     }
 }
 
@@ -65,13 +68,15 @@ impl PendingReply {
     /// Whether [`wait`](Self::wait) would return at once. This reads what has arrived.
     pub fn is_ready(&self) -> bool {
         let has_outcome = |core: &mut crate::logic::Core| core.has_outcome(self.wait_id);
-        self.sender.0.wait(Purpose::Other, Deadline::Now, has_outcome).is_ok()
-            || self.deadline.has_passed()
+        let waited = self.sender.0.wait(Purpose::Other, Deadline::Now, has_outcome);
+        matches!(waited, Ok(_) | Err(Error::Forked)) || self.deadline.has_passed()
     }
 }
 
 impl Drop for PendingReply {
     fn drop(&mut self) {
-        self.sender.0.state.lock().core.abandon(self.wait_id);
+        if let Ok(mut state) = self.sender.0.lock() {
+            state.core.abandon(self.wait_id);
+        }
     }
 }

@@ -12,16 +12,23 @@ use crate::{Error, Message};
 
 /// All that a [`Client`](crate::Client) does besides receiving, from any number of threads. Messages
 /// that arrive during one of its waits are kept for the client to receive. The connection closes
-/// when the client and all its senders are dropped.
+/// on [`close`](Self::close), or when the client and all its senders are dropped.
 #[derive(Clone)]
 pub struct Sender(pub(super) Arc<Shared>);
 
 impl Sender {
     /// Sends at once, in one vectored write that does not copy a plain body. It waits while the
-    /// socket is full, and fails while there is no connection.
+    /// socket is full, up to the [send time-out](crate::Options::send_timeout), and fails while
+    /// there is no connection.
     pub fn send(&self, message: &Message<'_>) -> Result<(), Error> {
         let session = &self.0.session;
-        session.send(&session.connection(), &[], message, Deadline::Never)
+        session.send(&session.connection(), &[], message, session.send_deadline())
+    }
+
+    /// As [`send`](Self::send), but fails with [`Full`](Error::Full) instead of waiting.
+    pub fn try_send(&self, message: &Message<'_>) -> Result<(), Error> {
+        let session = &self.0.session;
+        session.send(&session.connection(), &[], message, Deadline::Now)
     }
 
     /// Replaces all subscriptions, and returns when the new ones are live.
@@ -63,13 +70,20 @@ impl Sender {
     /// Returns when there is a connection with its subscriptions, as far as is known. With a zero
     /// time-out it only looks.
     pub fn wait_until_connected(&self, timeout: Duration) -> Result<(), Error> {
-        let mut is_connected = false;
-        let is_settled = |core: &mut Core| {
-            is_connected = !self.0.session.connection().is_down();
-            is_connected || core.is_closed()
-        };
+        let session = &self.0.session;
+        let is_settled = |core: &mut Core| core.has_ended() || !session.connection().is_down();
         let _ = self.0.wait(Purpose::Other, Deadline::after(timeout), is_settled);
-        is_connected.then_some(()).ok_or(Error::Disconnected)
+        session.check_connected()
+    }
+
+    /// Ends the connection for good, for the client and all its senders. What has been sent is
+    /// still routed. Calls that are waiting in other threads, and later ones, fail with
+    /// [`Closed`](Error::Closed); a receive first gives what the client had already read.
+    pub fn close(&self) {
+        if let Ok(mut state) = self.0.lock() {
+            self.0.session.close(&mut state.core);
+            self.0.announce(&mut state);
+        }
     }
 
     /// The largest frame that can be sent: its 12-byte header, strings and plain body together.

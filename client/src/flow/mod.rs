@@ -9,10 +9,14 @@
 //! use flatbuffers::FlatBufferBuilder;
 //!
 //! # tokio::runtime::Runtime::new()?.block_on(async {
-//! let [caller, responder] = Transport::channel().map(Flow::new);
+//! let [caller, callee] = Transport::channel().map(Flow::new);
 //! tokio::spawn(async move {
 //!     let mut builder = FlatBufferBuilder::new();
-//!     while let Some(Ok(Received::Message(_, Some(responder)))) = responder.receive().await {
+//!     while let Some(received) = callee.receive().await {
+//!         let Ok(Received::Message(_, Some(responder))) = received else {
+//!             eprintln!("that was no call: {received:?}");
+//!             continue;
+//!         };
 //!         let root = builder.create_string("pong");
 //!         let _ = responder.respond(Outgoing::new(&mut builder, root, *b"TEXT")).await;
 //!     }

@@ -22,7 +22,7 @@ pub use self::backoff::Backoff;
 pub use self::cipher::{Decryptor, Encryptor, Scheme};
 pub use self::questions::Question;
 use self::questions::Questions;
-pub use self::queue::{Item, QueueId, Queues};
+pub use self::queue::{Item, QueueId, Queues, charge};
 pub use self::subscription::OwnedSubscription;
 pub use self::subscription_list::Edit;
 use self::subscription_list::SubscriptionList;
@@ -34,6 +34,9 @@ use crate::Error;
 enum State {
     Connected,
     Reconnecting,
+    /// For good.
+    Disconnected,
+    /// By the program.
     Closed,
 }
 
@@ -84,8 +87,14 @@ impl Core {
         self.state == State::Connected
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.state == State::Closed
+    /// Whether there will never be a connection again.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, State::Disconnected | State::Closed)
+    }
+
+    /// The error for what needs a connection while there is none.
+    pub fn offline_error(&self) -> Error {
+        if self.state == State::Closed { Error::Closed } else { Error::Disconnected }
     }
 
     /// Queues a question for the broker, which [`transmit`](Self::transmit) then sends.
@@ -109,7 +118,7 @@ impl Core {
     /// Awaits a reply, and gives the URI for it.
     pub fn begin_request(&mut self) -> Result<(WaitId, String), Error> {
         if !self.is_connected() {
-            return Err(Error::Disconnected);
+            return Err(self.offline_error());
         }
         self.has_requested = true;
         let wait_id = self.waits.begin();
@@ -192,13 +201,19 @@ impl Core {
         while let Some((wait_id, question)) = self.questions.pop() {
             self.settle_offline(wait_id, &question);
         }
-        self.waits.fail_all(&Error::Disconnected);
-        if will_reconnect && !self.is_closed() {
-            self.state = State::Reconnecting;
-        } else {
-            self.state = State::Closed;
+        self.waits.fail_all(&self.offline_error());
+        if !self.has_ended() {
+            self.state = if will_reconnect { State::Reconnecting } else { State::Disconnected };
+        }
+        if self.has_ended() {
             self.queues.end_all();
         }
+    }
+
+    /// The program is done with the client, and so needs no notice of it.
+    pub fn close(&mut self) {
+        self.state = State::Closed;
+        self.disconnected(false);
     }
 
     /// The `sub` frame that gives a new connection the old one's subscriptions.
@@ -312,7 +327,7 @@ impl Core {
                 self.apply(edit);
                 self.waits.finish(wait_id, Ok(Vec::new()));
             }
-            _ => self.waits.finish(wait_id, Err(Error::Disconnected)),
+            _ => self.waits.finish(wait_id, Err(self.offline_error())),
         }
     }
 

@@ -70,6 +70,11 @@ impl Queues {
         self.open.values().any(|queue| !queue.items.is_empty() || queue.is_ended)
     }
 
+    /// The [`charge`] of all that waits in a queue.
+    pub fn bytes(&self, queue: QueueId) -> usize {
+        self.open.get(&queue).map_or(0, |queue| queue.bytes)
+    }
+
     /// Whether there is no queue to fill, or one that is not full.
     pub fn has_room(&self) -> bool {
         let mut live = self.open.values().filter(|queue| !queue.is_ended).peekable();
@@ -145,6 +150,7 @@ impl Queue {
     }
 }
 
-fn charge(item: &Item) -> usize {
+/// What an item counts for against a queue's limits.
+pub fn charge(item: &Item) -> usize {
     item.as_ref().map_or(NOTICE_BYTES, |frame| frame.bytes() + MESSAGE_OVERHEAD_BYTES)
 }

@@ -30,14 +30,16 @@ impl Batcher {
         Self { connection, packet: Vec::new(), packet_bytes_max }
     }
 
-    /// After an error the message is neither sent nor gathered.
+    /// After an error the message is neither sent nor gathered. The deadline is asked for only
+    /// when a packet is to leave, as that may read the clock.
     #[inline(always)]
     pub fn send(
         &mut self,
         session: &Session,
         message: &Message<'_>,
-        deadline: Deadline,
+        deadline: impl FnOnce() -> Deadline,
     ) -> Result<(), Error> {
+        session.fork.check()?;
         let frame = message.signed(&session.options.process_name)?;
         let frame_bytes = frame.encoded_len(Dialect::Long) + session.encryptor.overhead_bytes();
         if self.packet.len() + frame_bytes < BATCH_BYTES.min(self.packet_bytes_max)
@@ -45,15 +47,20 @@ impl Batcher {
         {
             session.encryptor.append(frame, &mut self.packet)
         } else {
-            self.send_with(session, *message, frame_bytes, deadline)
+            self.send_with(session, *message, frame_bytes, deadline())
         }
     }
 
-    pub fn flush(&mut self, deadline: Deadline) -> Result<(), Error> {
+    pub fn flush(&mut self, session: &Session, deadline: Deadline) -> Result<(), Error> {
+        session.fork.check()?;
         if self.packet.is_empty() {
             return Ok(());
         }
         self.conclude(self.connection.send(&[IoSlice::new(&self.packet)], deadline))
+    }
+
+    pub fn clear(&mut self) {
+        self.packet.clear();
     }
 
     /// The message that fills a packet need not be copied into it.
@@ -67,7 +74,7 @@ impl Batcher {
         deadline: Deadline,
     ) -> Result<(), Error> {
         if self.packet.len() + frame_bytes > self.packet_bytes_max {
-            self.flush(deadline)?;
+            self.flush(session, deadline)?;
         }
         if self.packet.is_empty() && self.connection.is_down() {
             *self = Self::new(session);
@@ -76,8 +83,8 @@ impl Batcher {
     }
 
     fn conclude(&mut self, outcome: Result<(), Error>) -> Result<(), Error> {
-        if let Ok(()) | Err(Error::Disconnected) = outcome {
-            self.packet.clear();
+        if let Ok(()) | Err(Error::Disconnected | Error::Closed) = outcome {
+            self.clear();
         }
         outcome
     }

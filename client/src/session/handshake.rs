@@ -1,6 +1,7 @@
 //! Making a connection: the greeting, and the questions that come before it is put to use.
 
 use std::io::{self, IoSlice};
+use std::time::Duration;
 
 use fims_wire::extension::{self, Features};
 use fims_wire::{Dialect, Frame, Greeting, LAYOUT_VERSION, MESSAGE_BYTES_MAX};
@@ -16,13 +17,16 @@ const EARLY_BYTES_MAX: usize = 16 << 20;
 pub struct NewConnection {
     pub connection: Connection,
     pub early_packets: Vec<Vec<u8>>,
+    /// Of all its questions together. Each has the answer time-out too.
+    deadline: Deadline,
 }
 
 impl NewConnection {
     /// Connects, and settles the features.
-    pub fn open(options: &Options) -> Result<Self, Error> {
+    pub fn open(options: &Options, deadline: Deadline) -> Result<Self, Error> {
         let open = || {
-            let mut new = Self { connection: shake_hands(options)?, early_packets: Vec::new() };
+            let connection = shake_hands(options, deadline)?;
+            let mut new = Self { connection, early_packets: Vec::new(), deadline };
             if !options.features.is_empty() {
                 new.negotiate(options)?;
             }
@@ -31,7 +35,7 @@ impl NewConnection {
         open().map_err(|error| {
             let cause = match error {
                 Error::Io(cause) => cause,
-                Error::TimedOut => io::Error::new(
+                Error::TimedOut | Error::Full => io::Error::new(
                     io::ErrorKind::TimedOut,
                     "the broker sent no greeting, or no answer",
                 )
@@ -53,11 +57,11 @@ impl NewConnection {
         question: &[u8],
         read: impl FnOnce(Frame<'_>) -> T,
     ) -> Result<T, Error> {
-        let deadline = Deadline::after(options.answer_timeout);
+        let deadline = Deadline::after(options.answer_timeout).min(self.deadline);
         self.connection.send(&[IoSlice::new(question)], deadline)?;
         let (mut buffer, mut early_bytes) = (vec![0; MESSAGE_BYTES_MAX], 0);
         while early_bytes < EARLY_BYTES_MAX {
-            let bytes = Reader::default().read(&self.connection, &mut buffer, deadline)?;
+            let bytes = Reader::default().read(&self.connection, &mut buffer, deadline, None)?;
             match Frame::parse(&buffer[..bytes], Dialect::Long) {
                 Ok(answer @ Frame { method: [] | extension::NEGOTIATE, .. }) => {
                     return Ok(read(answer));
@@ -81,11 +85,12 @@ impl NewConnection {
     }
 }
 
-fn shake_hands(options: &Options) -> Result<Connection, Error> {
-    let mut connection = Connection::open(&options.socket, options.answer_timeout)?;
-    let deadline = Deadline::after(options.answer_timeout);
+fn shake_hands(options: &Options, deadline: Deadline) -> Result<Connection, Error> {
+    let timeout = options.answer_timeout.min(deadline.left().unwrap_or(Duration::MAX));
+    let mut connection = Connection::open(&options.socket, timeout)?;
+    let deadline = Deadline::after(options.answer_timeout).min(deadline);
     let mut packet = [0; 9];
-    let bytes = Reader::default().read(&connection, &mut packet, deadline)?;
+    let bytes = Reader::default().read(&connection, &mut packet, deadline, None)?;
     let Some(greeting @ Greeting { layout_version: LAYOUT_VERSION, .. }) =
         Greeting::parse(&packet[..bytes])
     else {

@@ -2,21 +2,24 @@
 //! reconnecting. A [`Session`] outlasts the connections that carry it.
 
 mod batcher;
+mod connector;
 mod handshake;
 mod key_files;
 mod reconnect;
+mod retries;
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use arrayvec::ArrayVec;
-use fims_wire::{Dialect, FIELD_BYTES_MAX, FieldTooLong};
-use parking_lot::RwLock;
+use fims_wire::{Dialect, FIELD_BYTES_MAX};
 
 pub use self::batcher::Batcher;
-use self::handshake::NewConnection;
+pub use self::connector::Connector;
 pub use self::reconnect::{Attempt, Reconnector};
 use crate::deadline::Deadline;
+use crate::fork::ForkGuard;
 use crate::logic::{Core, Encryptor, Scheme};
 use crate::transport::Connection;
 use crate::{Error, Message, Options};
@@ -27,30 +30,48 @@ const HEAD_BYTES_MAX: usize = Dialect::Long.header_bytes() + 5 * FIELD_BYTES_MAX
 pub struct Session {
     pub options: Options,
     pub scheme: Scheme,
+    pub fork: ForkGuard,
     encryptor: Encryptor,
-    connection: RwLock<Arc<Connection>>,
+    /// It has no lock, so that a forked child can look at it.
+    connection: ArcSwap<Connection>,
 }
 
 impl Session {
-    /// Blocks until the first connection is made.
-    pub fn open(options: &Options) -> Result<(Self, Core), Error> {
-        if FieldTooLong::check("process name", &options.process_name)? == 0 {
-            return Err(Error::MissingField("process name"));
-        }
-        let scheme = key_files::load(options)?;
+    fn new(
+        options: &Options,
+        scheme: &Scheme,
+        connection: Connection,
+    ) -> Result<(Self, Core), Error> {
         let mut identity = [0; 16];
         getrandom::fill(&mut identity).map_err(io::Error::other)?;
-        // Nothing has been subscribed to, so nothing came early.
-        let connection = NewConnection::open(options)?.connection;
         let identity = u128::from_ne_bytes(identity);
-        let core = Core::new(&options.process_name, &scheme, connection.negotiated, identity);
-        let (encryptor, connection) = (scheme.encryptor(), RwLock::new(Arc::new(connection)));
-        Ok((Self { options: options.clone(), scheme, encryptor, connection }, core))
+        let core = Core::new(&options.process_name, scheme, connection.negotiated, identity);
+        let session = Self {
+            options: options.clone(),
+            scheme: scheme.clone(),
+            fork: ForkGuard::new()?,
+            encryptor: scheme.encryptor(),
+            connection: ArcSwap::from_pointee(connection),
+        };
+        Ok((session, core))
     }
 
     /// The latest connection, which may be down.
     pub fn connection(&self) -> Arc<Connection> {
-        self.connection.read().clone()
+        self.connection.load_full()
+    }
+
+    /// For a send that begins now.
+    #[inline]
+    pub fn send_deadline(&self) -> Deadline {
+        Deadline::after_optional(self.options.send_timeout)
+    }
+
+    /// Fails unless there is a connection, as far as is known.
+    pub fn check_connected(&self) -> Result<(), Error> {
+        self.fork.check()?;
+        let connection = self.connection();
+        if connection.is_down() { Err(connection.down_error()) } else { Ok(()) }
     }
 
     /// The largest frame, before its body is encrypted.
@@ -67,6 +88,7 @@ impl Session {
         message: &Message<'_>,
         deadline: Deadline,
     ) -> Result<(), Error> {
+        self.fork.check()?;
         let frame = message.signed(&self.options.process_name)?;
         let header = frame.header(Dialect::Long)?;
         let (bytes, bytes_max) =
@@ -95,7 +117,7 @@ impl Session {
         core.transmit(|packet| {
             let connection = self.connection();
             match connection.send(&[IoSlice::new(packet)], Deadline::Now) {
-                Err(Error::TimedOut) => return false,
+                Err(Error::Full) => return false,
                 // The end of the connection fails the question, once it has been read.
                 Ok(()) | Err(Error::Disconnected) => {}
                 Err(error) => {
@@ -107,10 +129,16 @@ impl Session {
         });
     }
 
+    /// Ends the connection for good, at the program's wish.
+    pub fn close(&self, core: &mut Core) {
+        self.connection().close();
+        core.close();
+    }
+
     /// The connection has been read to its end, or has failed.
     pub fn disconnected(&self, core: &mut Core, cause: &Error) {
         self.connection().hang_up();
-        if self.options.reconnects && !core.is_closed() {
+        if self.options.reconnects && !core.has_ended() {
             log::warn!("reconnecting to {}: {cause}", self.options.socket.display());
         }
         core.disconnected(self.options.reconnects);

@@ -1,19 +1,19 @@
 //! Making a lost connection again. The callers do the waiting.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Session;
 use super::handshake::NewConnection;
-use crate::logic::{Backoff, Core, Scheme};
+use super::retries::Retries;
+use crate::deadline::Deadline;
+use crate::logic::{Core, Scheme};
 use crate::transport::Connection;
 use crate::{Error, Options};
 
 pub struct Reconnector {
-    backoff: Backoff,
+    retries: Retries,
     connected_at: Option<Instant>,
-    last_failure: String,
 }
 
 /// One try. It holds no part of the client, which can be dropped meanwhile.
@@ -36,7 +36,7 @@ impl Attempt {
 
     /// Blocks until there is a connection with the old subscriptions, or it is plain that there is none.
     pub fn run(self) -> Result<Restored, Error> {
-        let mut new = NewConnection::open(&self.options)?;
+        let mut new = NewConnection::open(&self.options, Deadline::Never)?;
         if let Some(packet) = &self.restoration {
             new.ask(&self.options, packet, |answer| {
                 self.scheme.read_subscription_answer(answer.body)
@@ -54,15 +54,14 @@ impl Restored {
 
 impl Reconnector {
     pub fn new() -> Self {
-        let backoff = Backoff::new(RandomState::new().hash_one(std::process::id()));
-        Self { backoff, connected_at: None, last_failure: String::new() }
+        Self { retries: Retries::new(), connected_at: None }
     }
 
     pub fn next_delay(&mut self) -> Duration {
         if let Some(connected_at) = self.connected_at.take() {
-            self.backoff.connection_lasted(connected_at.elapsed());
+            self.retries.backoff.connection_lasted(connected_at.elapsed());
         }
-        self.backoff.next_delay()
+        self.retries.backoff.next_delay()
     }
 
     /// Puts a new connection to use, or reports a failure if it differs from the last.
@@ -73,17 +72,17 @@ impl Reconnector {
         outcome: Result<Restored, Error>,
     ) {
         match outcome {
-            _ if core.is_closed() => {}
-            Ok(Restored { new: NewConnection { connection, early_packets }, restoration }) => {
+            _ if core.has_ended() => {}
+            Ok(Restored { new: NewConnection { connection, early_packets, .. }, restoration }) => {
                 log::info!("reconnected to {}", session.options.socket.display());
                 core.reconnected(connection.negotiated, restoration.as_deref());
                 early_packets.iter().for_each(|packet| core.take_packet(packet));
-                *session.connection.write() = Arc::new(connection);
-                (self.connected_at, self.last_failure) = (Some(Instant::now()), String::new());
+                session.connection.store(Arc::new(connection));
+                self.connected_at = Some(Instant::now());
+                self.retries.forget_failure();
             }
-            Err(error) if error.to_string() == self.last_failure => {}
+            Err(error) if !self.retries.is_new_failure(&error) => {}
             Err(error) => {
-                self.last_failure = error.to_string();
                 log::warn!("not yet reconnected: {error}");
                 // Waiting will not mend these.
                 if let Error::Refused(_) | Error::LegacyKeyMismatch(_) = error {

@@ -7,6 +7,7 @@ mod asynchronous;
 mod end_of_stream;
 mod reader;
 mod socket;
+mod timer;
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -32,6 +33,7 @@ pub struct Connection {
     pub negotiated: Negotiated,
     socket: Socket,
     is_down: AtomicBool,
+    is_closed: AtomicBool,
 }
 
 /// What an epoll descriptor is to report of a connection.
@@ -49,7 +51,7 @@ impl Connection {
         let socket = Socket::connect(path, timeout)?;
         let message_bytes_max = socket.packet_bytes_max()?;
         let negotiated = Negotiated { features: Features::empty(), message_bytes_max };
-        Ok(Self { negotiated, socket, is_down: AtomicBool::new(false) })
+        Ok(Self { negotiated, socket, is_down: false.into(), is_closed: false.into() })
     }
 
     #[inline]
@@ -63,28 +65,36 @@ impl Connection {
         self.socket.shut_down();
     }
 
-    /// Sends one packet, waiting for room. After a time-out nothing has been sent.
+    /// Hangs up at the program's wish.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        self.hang_up();
+    }
+
+    /// The error for using it once it is down.
+    pub fn down_error(&self) -> Error {
+        if self.is_closed.load(Ordering::SeqCst) { Error::Closed } else { Error::Disconnected }
+    }
+
+    /// Sends one packet, waiting for room. After [`Error::Full`] nothing has been sent.
     pub fn send(&self, pieces: &[IoSlice<'_>], deadline: Deadline) -> Result<(), Error> {
         loop {
             match self.socket.send(pieces, deadline == Deadline::Never) {
                 Ok(true) => return Ok(()),
+                Ok(false) if deadline.has_passed() => return Err(Error::Full),
                 Ok(false) => self.wait_for_room(deadline)?,
-                Err(error) => {
-                    if let Error::Disconnected = error {
-                        self.is_down.store(true, Ordering::Relaxed);
-                    }
-                    return Err(error);
+                Err(Error::Disconnected) => {
+                    self.is_down.store(true, Ordering::Relaxed);
+                    return Err(self.down_error());
                 }
+                Err(error) => return Err(error),
             }
         }
     }
 
     /// It may return early.
-    pub fn wait_for_room(&self, deadline: Deadline) -> Result<(), Error> {
-        match deadline.left() {
-            Some(Duration::ZERO) => Err(Error::TimedOut),
-            left => Ok(self.socket.wait_until_writable(left)?),
-        }
+    pub fn wait_for_room(&self, deadline: Deadline) -> io::Result<()> {
+        self.socket.wait_until_writable(deadline.left())
     }
 
     /// The size of all packets that wait to be read.

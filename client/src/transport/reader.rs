@@ -1,13 +1,16 @@
 //! How a thread waits for packets.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::Connection;
 use super::end_of_stream::EndOfStream;
 use super::socket::Socket;
+use super::timer::coarse_part;
 use crate::Error;
 use crate::deadline::Deadline;
+use crate::event_flag::EventFlag;
 
 /// It serves one connection.
 #[derive(Debug, Default)]
@@ -22,30 +25,30 @@ impl Reader {
         Self { busy_poll, socket_timeout: None }
     }
 
-    /// Reads one packet, and gives its length.
+    /// Reads one packet, and gives its length. It gives up when `woken` is set, and leaves it so.
     pub fn read(
         &mut self,
         connection: &Connection,
         buffer: &mut [u8],
         deadline: Deadline,
+        woken: Option<&EventFlag>,
     ) -> Result<usize, Error> {
         let socket = &connection.socket;
         let (spinning, mut end) = (Deadline::after(self.busy_poll), EndOfStream::default());
-        loop {
+        while !woken.is_some_and(EventFlag::is_set) {
             let left = deadline.left();
-            let (is_last_try, is_spinning) = (left == Some(Duration::ZERO), !spinning.has_passed());
-            let may_wait = !is_spinning && !is_last_try;
-            if may_wait {
-                self.set_timeout(socket, left)?;
-            }
-            match socket.receive(buffer, may_wait) {
+            let is_spinning = !spinning.has_passed();
+            // Sleeping in the read itself takes the fewest calls, but only the socket can end that.
+            let sleeps = !is_spinning && woken.is_none() && self.prepare_to_sleep(socket, left)?;
+            match socket.receive(buffer, sleeps) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    if is_last_try {
+                    if left == Some(Duration::ZERO) {
                         return Err(Error::TimedOut);
-                    }
-                    if is_spinning {
+                    } else if is_spinning {
                         // The thread that is to answer may need this core.
                         std::thread::yield_now();
+                    } else if !sleeps {
+                        socket.wait_until_readable(woken.map(AsFd::as_fd), deadline.left())?;
                     }
                 }
                 read => {
@@ -55,19 +58,19 @@ impl Reader {
                 }
             }
         }
+        Err(Error::Woken)
     }
 
-    fn set_timeout(&mut self, socket: &Socket, left: Option<Duration>) -> io::Result<()> {
-        // Whole milliseconds, so that the time since the call does not make each time-out a new one.
-        let timeout = left.map(|left| {
-            Duration::from_millis(
-                left.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX),
-            )
-        });
+    /// Sets the socket's time-out, unless too little time is left to trust it.
+    fn prepare_to_sleep(&mut self, socket: &Socket, left: Option<Duration>) -> io::Result<bool> {
+        let timeout = match left.map(coarse_part) {
+            Some(None) => return Ok(false),
+            part => part.flatten(),
+        };
         if self.socket_timeout != Some(timeout) {
             socket.set_receive_timeout(timeout)?;
             self.socket_timeout = Some(timeout);
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -14,14 +14,14 @@ use rustix::net::{
     SocketType,
 };
 
+use super::timer::coarse_part;
 use crate::Error;
 
 /// A large packet can fail for a moment for want of contiguous kernel memory.
 const SHORTAGE_RETRIES: usize = 100;
 const SHORTAGE_DELAY: Duration = Duration::from_millis(1);
 
-/// A longer wait is made of several.
-const TIMEOUT_MAX: Duration = Duration::from_secs(86_400);
+const CONNECT_TIMEOUT_MAX: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug)]
 pub struct Socket(OwnedFd);
@@ -39,7 +39,7 @@ impl Socket {
         sockopt::set_socket_timeout(
             &socket,
             Timeout::Send,
-            Some(timeout.clamp(Duration::from_micros(1), TIMEOUT_MAX)),
+            Some(timeout.clamp(Duration::from_micros(1), CONNECT_TIMEOUT_MAX)),
         )?;
         let address = SocketAddrUnix::new(path)?;
         retry_on_intr(|| net::connect(&socket, &address))?;
@@ -79,10 +79,19 @@ impl Socket {
 
     /// It may return early.
     pub fn wait_until_writable(&self, timeout: Option<Duration>) -> io::Result<()> {
-        let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-        match poll(&mut [PollFd::new(self, PollFlags::OUT)], timeout.as_ref()) {
-            Ok(_) | Err(Errno::INTR) => Ok(()),
-            Err(errno) => Err(errno.into()),
+        wait(&mut [PollFd::new(self, PollFlags::OUT)], timeout)
+    }
+
+    /// It returns when the other descriptor is readable too, and may return early.
+    pub fn wait_until_readable(
+        &self,
+        other: Option<BorrowedFd<'_>>,
+        timeout: Option<Duration>,
+    ) -> io::Result<()> {
+        let own = PollFd::new(self, PollFlags::IN);
+        match other {
+            Some(other) => wait(&mut [own, PollFd::new(&other, PollFlags::IN)], timeout),
+            None => wait(&mut [own], timeout),
         }
     }
 
@@ -93,7 +102,6 @@ impl Socket {
     }
 
     pub fn set_receive_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        let timeout = timeout.map(|timeout| timeout.min(TIMEOUT_MAX));
         Ok(sockopt::set_socket_timeout(self, Timeout::Recv, timeout)?)
     }
 
@@ -116,5 +124,13 @@ impl AsFd for Socket {
 impl AsRawFd for Socket {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
+    }
+}
+
+fn wait(descriptors: &mut [PollFd<'_>], timeout: Option<Duration>) -> io::Result<()> {
+    let part = timeout.and_then(|left| coarse_part(left).unwrap_or(left).try_into().ok());
+    match poll(descriptors, part.as_ref()) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(errno) => Err(errno.into()),
     }
 }

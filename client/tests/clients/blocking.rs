@@ -9,7 +9,7 @@ use crate::PATIENCE;
 use crate::bus;
 use crate::subject::{assert_fails, publish};
 
-fn is_readable(client: &Client, timeout: Duration) -> bool {
+pub fn is_readable(client: &Client, timeout: Duration) -> bool {
     let timeout = timeout.try_into().unwrap();
     let mut polled = [PollFd::new(client, PollFlags::IN)];
     rustix::io::retry_on_intr(|| poll(&mut polled, Some(&timeout))).unwrap() == 1

@@ -21,11 +21,14 @@ macro_rules! on_each_client {
 mod blocking;
 mod bus;
 mod encryption;
+mod fork;
+mod loops;
 mod messages;
 mod original;
 mod reconnection;
 mod requests;
 mod streams;
 mod subject;
+mod timeouts;
 
 use fims_testkit::PATIENCE;

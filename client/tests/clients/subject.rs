@@ -101,6 +101,58 @@ impl Subject {
         either!(self, send(&Message::new("pub", uri).body(&body)))
     }
 
+    /// Sends to `/a/filler` until a stopped broker's socket is full, and gives how many it took.
+    pub fn fill_socket(&self) -> usize {
+        let filler = Message::new("pub", "/a/filler").body(&[0; 20_000]);
+        let try_send = || match self {
+            Self::Blocking(client) => client.try_send(&filler),
+            Self::Async { client, .. } => client.try_send(&filler),
+        };
+        let sent = (0..10_000).take_while(|_| try_send().is_ok()).count();
+        assert!(sent > 0 && matches!(try_send(), Err(Error::Full)));
+        sent
+    }
+
+    /// Closes the client, from any thread.
+    pub fn closer(&self) -> Box<dyn FnOnce() + Send> {
+        match self {
+            Self::Blocking(client) => {
+                let sender = client.sender();
+                Box::new(move || sender.close())
+            }
+            Self::Async { client, .. } => {
+                let client = client.clone();
+                Box::new(move || client.close())
+            }
+        }
+    }
+
+    /// Receives the next message of the first subscription, and replies without waiting.
+    pub fn try_reply(&mut self, body: &str) -> Result<(), Error> {
+        match self {
+            Self::Blocking(client) => client.receive(Some(PATIENCE))?.try_reply(body),
+            Self::Async { streams, runtime, .. } => {
+                runtime.block_on(streams[0].1.receive()).unwrap()?.try_reply(body)
+            }
+        }
+    }
+
+    /// The notices ahead of the first subscription's next message, and its body.
+    pub fn next_message(&mut self) -> (Vec<Error>, Option<String>) {
+        let mut notices = Vec::new();
+        let on_notice = |notice: Error| {
+            assert!(notice.is_notice(), "{notice:?}");
+            notices.push(notice);
+        };
+        let body = match self {
+            Self::Blocking(client) => client.next_message(on_notice).map(|next| next.body.to_vec()),
+            Self::Async { streams, runtime, .. } => runtime
+                .block_on(streams[0].1.next_message(on_notice))
+                .map(|next| next.body().to_vec()),
+        };
+        (notices, body.map(|body| String::from_utf8(body).unwrap()))
+    }
+
     pub fn send_batch(&self, messages: &[Message<'_>]) -> Result<(), Error> {
         match self {
             Self::Blocking(client) => {
@@ -204,4 +256,17 @@ pub(crate) use assert_fails;
 pub fn publish(client: &Client, uri: &str, body: impl AsRef<[u8]>) {
     client.send(&Message::new("pub", uri).body(&body)).unwrap();
     client.flush().unwrap();
+}
+
+/// Runs `wait` on this thread, and `then` on another once this one has gone to sleep.
+pub fn when_asleep<T>(then: impl FnOnce() + Send, wait: impl FnOnce() -> T) -> T {
+    let stat = format!("/proc/self/task/{}/stat", rustix::thread::gettid().as_raw_nonzero());
+    let is_asleep = || std::fs::read_to_string(&stat).unwrap().contains(") S ");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            fims_testkit::until("the thread sleeps", is_asleep);
+            then();
+        });
+        wait()
+    })
 }
