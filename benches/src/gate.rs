@@ -18,8 +18,9 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const RISE_MAX: f64 = 1.05;
 
-/// A table a hundred times as large may cost this much more.
-const TABLE_GROWTH_MAX: f64 = 2.0;
+/// The endings of a large case's name and a small one's, and how many times as much the large one may
+/// cost: for a table a hundred times as large, and for a backlog ten times as long.
+const GROWTHS_MAX: [(&str, &str, f64); 2] = [("/100000", "/1000", 2.0), ("/20000", "/2000", 1.1)];
 
 /// Each process seeds its hash tables anew, and lays out its memory differently.
 const SEALED_DIFFERENCE_MAX: f64 = 0.01;
@@ -114,12 +115,13 @@ fn compare(recorded: &Counts, measured: &Counts) -> Vec<String> {
             Some(before) => failures.push(format!("{name} rose from {before} to {now}")),
             None => failures.push(format!("{name} has no recorded count")),
         }
-        let in_small_table =
-            name.strip_suffix("/100000").and_then(|stem| measured.get(&format!("{stem}/1000")));
-        if let Some(small) = in_small_table.filter(|&small| now > small * TABLE_GROWTH_MAX) {
-            failures.push(format!(
-                "{name} is {now}, over {TABLE_GROWTH_MAX} times the {small} of a small table"
-            ));
+        for (large, small, times) in GROWTHS_MAX {
+            let small =
+                name.strip_suffix(large).and_then(|stem| measured.get(&format!("{stem}{small}")));
+            if let Some(small) = small.filter(|&small| now > small * times) {
+                failures
+                    .push(format!("{name} is {now}, over {times} times the small case's {small}"));
+            }
         }
     }
     let routing = |kind| measured.get(&format!("instructions route/{kind}/1"));
@@ -159,8 +161,9 @@ mod tests {
     }
 
     #[test]
-    fn recording_does_not_excuse_a_table_that_scales_badly() {
-        let counts = [("t/1000", 100.0), ("t/100000", 201.0)];
-        assert_eq!(failures(&counts, &counts), 1);
+    fn recording_does_not_excuse_a_table_or_a_backlog_that_scales_badly() {
+        let counts =
+            [("t/1000", 100.0), ("t/100000", 201.0), ("b/2000", 100.0), ("b/20000", 111.0)];
+        assert_eq!(failures(&counts, &counts), 2);
     }
 }

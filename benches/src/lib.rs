@@ -3,6 +3,7 @@
 
 mod calls;
 mod rig;
+mod shedding;
 
 use std::hint::black_box;
 
@@ -17,8 +18,9 @@ pub const OPERATIONS: usize = 250;
 
 const BODY_BYTES: usize = 128;
 
-/// The names that [`prepare`] knows. A number counts subscribers, bytes or subscriptions.
-pub const CASES: [&str; 20] = [
+/// The names that [`prepare`] knows. A number counts subscribers, bytes, subscriptions or
+/// waiting frames.
+pub const CASES: [&str; 30] = [
     "frame/parse",
     "frame/encode",
     "route/plain/1",
@@ -26,6 +28,16 @@ pub const CASES: [&str; 20] = [
     "route/sealed/1",
     "route/batch/1",
     "route/batch/8",
+    "shed/superseded/2000",
+    "shed/superseded/20000",
+    "shed/latest/2000",
+    "shed/latest/20000",
+    "shed/command/2000",
+    "shed/command/20000",
+    "shed/too-old/2000",
+    "shed/too-old/20000",
+    "shed/total/2000",
+    "shed/total/20000",
     "flow/call",
     "body/seal/128",
     "body/seal/4096",
@@ -69,6 +81,7 @@ pub fn prepare(case: &str) -> Box<dyn FnMut()> {
         }
         ["flow", "call"] => calls::calls(),
         ["route", kind, subscribers] => fan_out(kind, number(subscribers)),
+        ["shed", kind, frames] => shedding::shedding(kind, number(frames)),
         ["body", operation, bytes] => sealing(operation == "seal", number(bytes)),
         ["table", operation, shape, size] => {
             in_table(operation == "route", shape == "one-segment", number(size))

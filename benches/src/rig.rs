@@ -1,12 +1,13 @@
-//! One real worker whose sockets take everything and do nothing.
+//! One real worker whose sockets take everything and do nothing, or else take nothing.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use fims_broker::Config;
 use fims_broker::logic::{
-    Action, Bus, Credentials, Packets, Received, Settings, Transport, Worker, Writer, Written,
+    Action, Bus, Credentials, Packets, Received, Settings, Stop, Transport, Worker, Writer,
+    Written, stats,
 };
+use fims_broker::{Config, Stats};
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 
@@ -35,17 +36,38 @@ impl Writer<Sink> for ByteCounter {
     }
 }
 
-pub struct Rig(Worker<Sink>);
+struct Full;
+
+impl Writer<Sink> for Full {
+    fn write(&mut self, _socket: &Sink, _packets: &Packets<'_>) -> Written {
+        Written { packets: 0, stop: Some(Stop::Full) }
+    }
+}
+
+pub struct Rig {
+    worker: Worker<Sink>,
+    bus: Arc<Bus<Sink>>,
+    now: Instant,
+}
 
 impl Rig {
     pub fn new() -> Self {
-        Self(Worker::new(Arc::new(Bus::new(Settings::from(&Config::default()))), 0, Instant::now()))
+        Self::with(&Config::default())
+    }
+
+    pub fn with(config: &Config) -> Self {
+        let (bus, now) = (Arc::new(Bus::new(Settings::from(config))), Instant::now());
+        Self { worker: Worker::new(bus.clone(), 0, now), bus, now }
+    }
+
+    pub fn stats(&self) -> Stats {
+        stats(&self.bus, self.now)
     }
 
     /// Gives the new connection's key.
     pub fn connect(&mut self, wants_batch: bool) -> usize {
-        self.0.handle_accepted(&mut ByteCounter(0), Sink, Credentials::default());
-        let Some(Action::StartReading { key, .. }) = self.0.poll_action() else {
+        self.worker.handle_accepted(&mut ByteCounter(0), Sink, Credentials::default());
+        let Some(Action::StartReading { key, .. }) = self.worker.poll_action() else {
             panic!("it was not admitted")
         };
         let features = encode("sub+", if wants_batch { "batch" } else { "" }, b"");
@@ -56,12 +78,24 @@ impl Rig {
     /// Gives the number of bytes that the worker wrote in return.
     pub fn feed(&mut self, key: usize, packets: &[Vec<u8>]) -> usize {
         let mut written = ByteCounter(0);
-        for turn in packets.chunks(PACKETS_PER_TURN) {
-            let mut received = [Received { key, bytes: &[] }; PACKETS_PER_TURN];
-            received.iter_mut().zip(turn).for_each(|(one, packet)| one.bytes = packet);
-            self.0.handle_packets(&mut written, &received[..turn.len()]);
-        }
+        packets.chunks(PACKETS_PER_TURN).for_each(|turn| self.turn(&mut written, key, turn));
         written.0
+    }
+
+    /// With every socket full, and this much time to each packet.
+    pub fn feed_backlogs(&mut self, key: usize, packets: &[Vec<u8>], interval: Duration) {
+        for turn in packets.chunks(PACKETS_PER_TURN) {
+            self.now += interval * turn.len() as u32;
+            self.worker.set_time(self.now);
+            self.turn(&mut Full, key, turn);
+        }
+    }
+
+    #[inline]
+    fn turn(&mut self, writer: &mut impl Writer<Sink>, key: usize, packets: &[Vec<u8>]) {
+        let mut received = [Received { key, bytes: &[] }; PACKETS_PER_TURN];
+        received.iter_mut().zip(packets).for_each(|(one, packet)| one.bytes = packet);
+        self.worker.handle_packets(writer, &received[..packets.len()]);
     }
 }
 

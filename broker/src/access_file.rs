@@ -32,6 +32,7 @@ struct Entry {
     everyone: bool,
     users: Vec<Spanned<toml::Value>>,
     groups: Vec<Spanned<toml::Value>>,
+    member_of: Vec<Spanned<toml::Value>>,
     subscribe: Vec<Spanned<String>>,
     send: Vec<Spanned<String>>,
     methods: Option<Vec<Spanned<String>>>,
@@ -77,23 +78,25 @@ impl AccessRules {
 
 fn rule(entry: Spanned<Entry>) -> Result<Rule, Flaw> {
     let (start, entry) = (Some(entry.span().start), entry.into_inner());
-    if !entry.everyone && entry.users.is_empty() && entry.groups.is_empty() {
+    if !entry.everyone
+        && [&entry.users, &entry.groups, &entry.member_of].into_iter().all(Vec::is_empty)
+    {
         return Err((
             start,
-            "this rule is for nobody; give it users, groups or everyone = true".into(),
+            "this rule is for nobody; give it users, groups, member_of or everyone = true".into(),
         ));
     }
     if entry.methods.is_some() && entry.send.is_empty() {
         return Err((start, "methods limits send, which this rule does not have".into()));
     }
+    let gid = |group| id(group, "group", |name| Some(uzers::get_group_by_name(name)?.gid()));
     Ok(Rule {
         is_for_everyone: entry.everyone,
         uids: each(entry.users, |user| {
             id(user, "user", |name| Some(uzers::get_user_by_name(name)?.uid()))
         })?,
-        gids: each(entry.groups, |group| {
-            id(group, "group", |name| Some(uzers::get_group_by_name(name)?.gid()))
-        })?,
+        gids: each(entry.groups, gid)?,
+        member_of: each(entry.member_of, gid)?,
         subscribe: each(entry.subscribe, |uri| match is_subscribable(uri.as_bytes()) {
             true => prefix(uri),
             false => Err(format!(

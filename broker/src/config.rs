@@ -22,8 +22,10 @@ pub struct Config {
     pub socket_mode: u32,
     /// The socket's group id, if not the broker's own.
     pub socket_group: Option<u32>,
-    /// Worker threads, each pinned to one of the CPUs that the starting thread may use.
+    /// How many worker threads there are.
     pub workers: usize,
+    /// Whether each worker is pinned to one of the CPUs that the starting thread may use.
+    pub pin_workers: bool,
     /// Which worker reads a connection.
     pub placement: Placement,
     /// How the bytes are moved.
@@ -32,13 +34,17 @@ pub struct Config {
     pub max_message_size: usize,
     /// What may wait for one subscriber whose socket is full.
     pub backlog_bytes: usize,
-    /// What may wait for all subscribers together.
+    /// What may wait for all subscribers together. A frame that several wait for counts once.
     pub total_backlog_bytes: usize,
+    /// A queued `pub` of this age is shed if a newer one for its URI is queued.
+    pub pub_age_max: Option<Duration>,
+    /// Any other queued message of this age is shed. Neither limit applies to a `lossless` sender.
+    pub command_age_max: Option<Duration>,
     /// Further connections are closed at once.
     pub max_connections: usize,
     /// How long a client may take to say its name.
     pub handshake_timeout: Duration,
-    /// How long a `lossless` sender is held back for a subscriber that makes no room.
+    /// How long a `lossless` sender is held back for a subscriber that reads nothing.
     pub hold_timeout: Duration,
     /// How long a worker keeps looking for work before it sleeps.
     pub busy_poll: Duration,
@@ -56,11 +62,14 @@ impl Default for Config {
             socket_mode: 0o660,
             socket_group: None,
             workers: std::thread::available_parallelism().map_or(1, usize::from).min(WORKERS_MAX),
+            pin_workers: true,
             placement: Placement::Adaptive,
             io: IoDriver::Auto,
             max_message_size: MESSAGE_BYTES_MAX,
             backlog_bytes: 8 << 20,
             total_backlog_bytes: 256 << 20,
+            pub_age_max: None,
+            command_age_max: None,
             max_connections: 16_384,
             handshake_timeout: Duration::from_secs(10),
             hold_timeout: Duration::from_secs(5),
@@ -95,6 +104,10 @@ impl Config {
             "the handshake time-out must be above 0".into(),
         )?;
         require(
+            self.command_age_max != Some(Duration::ZERO),
+            "the age limit of commands must be above 0; to have none, leave it out".into(),
+        )?;
+        require(
             self.handshake_timeout.max(self.hold_timeout).max(self.busy_poll) <= DURATION_MAX,
             "no time-out or polling time may be longer than a day".into(),
         )
@@ -112,6 +125,8 @@ impl From<&Config> for Settings {
             connections_max: config.max_connections,
             handshake_timeout: config.handshake_timeout,
             hold_timeout: config.hold_timeout,
+            pub_age_max: config.pub_age_max,
+            command_age_max: config.command_age_max,
         }
     }
 }

@@ -31,6 +31,7 @@ mod server;
 mod sys;
 #[doc(hidden)]
 pub mod takeover;
+mod upkeep;
 
 pub use access_file::AccessRules;
 pub use config::Config;

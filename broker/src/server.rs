@@ -14,14 +14,13 @@ use tracing::{info, warn};
 use crate::driver::{self, Assignment, Registration, Shared};
 use crate::logic::{self, ACCEPTING_WORKER, Bus, Settings};
 use crate::sys::{Connection, During, Listener, host};
-use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key};
+use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key, upkeep};
 
 /// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Broker {
     pub(crate) shared: Arc<Shared>,
     threads: Vec<JoinHandle<io::Result<()>>>,
     driver: IoDriver,
-    /// Dropped after the threads have been joined, which removes the socket.
     pub(crate) listener: Arc<Listener>,
 }
 
@@ -54,13 +53,13 @@ impl Handle {
 impl Broker {
     /// Takes the socket and starts the workers. Clients can connect when this returns.
     pub fn start(config: &Config) -> Result<Self, Error> {
-        Self::start_quietly(config, None).inspect(Self::announce)
+        Self::start_quietly(config, None)?.announce(None)
     }
 
     /// Starts on a listening socket that somebody else made, such as systemd, and leaves it open
     /// for the next broker. The settings for the socket are not used.
     pub fn start_on(config: &Config, socket: OwnedFd) -> Result<Self, Error> {
-        Self::start_quietly(config, Some(socket)).inspect(Self::announce)
+        Self::start_quietly(config, Some(socket))?.announce(None)
     }
 
     /// Leaves it to the caller to [`announce`](Self::announce) it.
@@ -116,12 +115,22 @@ impl Broker {
         Ok(broker)
     }
 
-    pub(crate) fn announce(&self) {
+    /// The last step of a start, from which on the socket's files and the private one's are kept in
+    /// place.
+    pub(crate) fn announce(mut self, private: Option<Arc<Listener>>) -> Result<Self, Error> {
+        let listeners: Vec<_> = private.into_iter().chain([self.listener.clone()]).collect();
+        let shared = self.shared.clone();
+        self.spawn("fims-files".into(), move || {
+            upkeep::keep_files(&shared, &listeners);
+            Ok(())
+        })
+        .map_err(Error::Worker)?;
         let Settings { workers, message_bytes_max, .. } = self.shared.bus.settings;
         let path = self.listener.path.display();
         info!(
             "listening on {path} with {workers} worker(s); messages up to {message_bytes_max} bytes"
         );
+        Ok(self)
     }
 
     /// Starts a thread that ends when the broker stops.
@@ -150,8 +159,8 @@ impl Broker {
         Handle(self.shared.clone())
     }
 
-    /// Stops accepting, routes what was already sent, delivers backlogs for up to three seconds
-    /// and removes the socket. Gives the final counters.
+    /// Removes the socket, routes what was already sent, and delivers backlogs for up to three
+    /// seconds. Gives the final counters.
     pub fn stop(self) -> Result<Stats, Error> {
         self.shared.request_stop();
         self.wait()
@@ -181,7 +190,13 @@ impl Broker {
         bus.access.replace(config.access.clone().map(|rules| rules.0));
         let shared = Arc::new(Shared::new(bus).map_err(failed)?);
         let mut broker = Self { shared, threads: Vec::new(), driver, listener: listener.clone() };
-        let cpus = host::allowed_cpus();
+        let shared = broker.shared.clone();
+        let release = move || {
+            upkeep::release_memory(&shared);
+            Ok(())
+        };
+        broker.spawn("fims-memory".into(), release).map_err(failed)?;
+        let cpus = if config.pin_workers { host::allowed_cpus() } else { Vec::new() };
         let mut registrations = vec![];
         // The accepting worker comes last, so that no client meets a launch that then fails.
         for index in

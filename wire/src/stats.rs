@@ -55,7 +55,7 @@ counters! {
         written: u64,
         /// Wait in a backlog now.
         queued: u64,
-        /// What those waiting are charged against the backlog limits.
+        /// What those waiting are charged against each subscriber's own limit.
         queued_bytes: u64,
         /// Will never be written.
         shed: Shed,
@@ -75,6 +75,10 @@ counters! {
         disconnected: u64,
         /// The broker stopped before the subscriber made room.
         shutdown: u64,
+        /// A `pub` had waited for `--pub-age-max`, and a newer one for its URI was queued.
+        pub_too_old: u64,
+        /// Another kind of message had waited for `--command-age-max`.
+        command_too_old: u64,
     }
 }
 
@@ -114,6 +118,8 @@ impl Shed {
             + self.oversized
             + self.disconnected
             + self.shutdown
+            + self.pub_too_old
+            + self.command_too_old
     }
 }
 
@@ -136,12 +142,14 @@ pub struct ClientStats {
     pub worker: usize,
     /// How many distinct URIs it subscribes to.
     pub subscriptions: usize,
-    /// The first 40 of them.
+    /// The first 40 of them, or fewer if the clients are so many that those would take over 8 MiB.
     pub uris: Vec<String>,
     /// What it sent.
     pub inbound: Inbound,
     /// What was sent to it.
     pub outbound: Outbound,
+    /// The age of the oldest message in its backlog, or 0 if there is none.
+    pub lag_ms: u64,
 }
 
 /// A message other than a `pub`, or with a replyto, that matched nobody. Its text is escaped as a
@@ -183,4 +191,6 @@ pub struct Stats {
     pub unheard: Vec<UnheardRequest>,
     /// What may wait for one subscriber.
     pub backlog_bytes_max: u64,
+    /// What all backlogs are charged against their common limit, where a frame counts once.
+    pub total_backlog_bytes: u64,
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::time::{
@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::interface::{Driver, Registration, Signal, Worker};
 use super::shared::Assignment;
 use crate::logic::Action;
-use crate::sys::{During, Listener, host};
+use crate::sys::{During, Listener};
 
 /// What a storm of connections may take from one turn.
 const ACCEPTS_PER_TURN: usize = 16;
@@ -64,9 +64,6 @@ pub fn run(
         if fired[Signal::Wake as usize] {
             waker.event.clear();
             driver.watch_signal(Signal::Wake, waker.event.as_fd())?;
-            if let Some(acceptor) = acceptor.take_if(|_| shared.bus.lifecycle.is_stopping()) {
-                acceptor.listener.refuse_newcomers();
-            }
             worker.handle_wake(driver.writer());
             waker.wakes_handled.fetch_add(1, Ordering::Relaxed);
         }
@@ -94,7 +91,7 @@ fn carry_out_actions(driver: &mut impl Driver, worker: &mut Worker, assignment: 
             Action::StopReading { key } => driver.stop_reading(worker, key),
             Action::AwaitRoom { key, peer } => driver.await_room(worker, key, peer),
             Action::Wake { worker } => assignment.shared.wakers[worker].event.notify(),
-            Action::ReleaseMemory => host::release_memory(),
+            Action::ReleaseMemory => assignment.shared.memory_freed.notify(),
             Action::ReportVacated => assignment.shared.vacated.notify(),
         }
     }
@@ -152,12 +149,14 @@ enum Accepting {
 struct Acceptor<'a> {
     listener: &'a Listener,
     state: Accepting,
+    /// Kept open for the driver.
+    watched: Option<Arc<OwnedFd>>,
     is_failing: bool,
 }
 
 impl<'a> Acceptor<'a> {
     fn new(listener: &'a Listener) -> Self {
-        Self { listener, state: Accepting::Ready, is_failing: false }
+        Self { listener, state: Accepting::Ready, watched: None, is_failing: false }
     }
 
     fn can_accept(&self, worker: &Worker) -> bool {
@@ -190,7 +189,8 @@ impl<'a> Acceptor<'a> {
                         info!("accepting connections again");
                     }
                     self.state = Accepting::Watching;
-                    driver.watch_signal(Signal::Listener, self.listener.as_fd())?;
+                    let socket = self.watched.insert(self.listener.socket());
+                    driver.watch_signal(Signal::Listener, socket.as_fd())?;
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut self.is_failing, true) {

@@ -3,11 +3,11 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::IoDriver;
 use crate::logic::Bus;
-use crate::sys::{Connection, EventFd, Listener};
+use crate::sys::{Connection, EventFd, Listener, WaitLimit};
 
 /// The bus, and the means to wake those who serve it.
 pub struct Shared {
@@ -16,6 +16,8 @@ pub struct Shared {
     pub(super) wakers: Vec<Waker>,
     /// Notified for [`Action::ReportVacated`](crate::logic::Action::ReportVacated).
     pub vacated: EventFd,
+    /// Notified for [`Action::ReleaseMemory`](crate::logic::Action::ReleaseMemory).
+    pub memory_freed: EventFd,
     /// Notified when the shutdown begins, and never cleared.
     pub stopping: EventFd,
 }
@@ -32,6 +34,7 @@ impl Shared {
             wakers: (0..bus.settings.workers).map(waker).collect::<io::Result<_>>()?,
             bus: Arc::new(bus),
             vacated: EventFd::new()?,
+            memory_freed: EventFd::new()?,
             stopping: EventFd::new()?,
         })
     }
@@ -40,6 +43,11 @@ impl Shared {
         self.bus.request_stop();
         self.stopping.notify();
         self.wake_all();
+    }
+
+    /// For a wait that ends after this time, or when the shutdown begins.
+    pub fn limit(&self, time: Option<Duration>) -> WaitLimit<'_> {
+        WaitLimit { until: time.map(|time| Instant::now() + time), stop: Some(&self.stopping) }
     }
 
     /// For each worker, how often it has been woken and has dealt with that.

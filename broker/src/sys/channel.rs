@@ -16,7 +16,7 @@ use rustix::net::{
 
 use super::connection::credentials_of;
 use super::during::During;
-use super::listener::{address_of, unix_socket};
+use super::socket::{address_of, unix_socket};
 use super::{Connection, WaitLimit};
 use crate::logic::Credentials;
 use crate::logic::handover::Sink;

@@ -167,6 +167,21 @@ impl Transport for Connection {
         };
         sockets.iter().zip(&polled).map(check).collect()
     }
+
+    fn unread_bytes(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request, which sockets know as SIOCOUTQ, writes one `int`. It cannot fail
+        // on a Unix socket.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes as usize
+    }
+
+    fn groups(&self) -> Vec<u32> {
+        groups_of(self.as_fd()).unwrap_or_else(|error| {
+            tracing::warn!("a client's groups are unknown, so member_of ignores them: {error}");
+            Vec::new()
+        })
+    }
 }
 
 /// Through libc, since a pid from another namespace is 0 and rustix's type cannot represent that.
@@ -187,6 +202,29 @@ pub fn credentials_of(socket: BorrowedFd<'_>) -> io::Result<Credentials> {
         return Err(io::Error::last_os_error()).during("SO_PEERCRED");
     }
     Ok(Credentials { pid: found.pid as u32, uid: found.uid, gid: found.gid })
+}
+
+fn groups_of(socket: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
+    let mut groups: Vec<libc::gid_t> = Vec::new();
+    loop {
+        let mut size = size_of_val(&groups[..]) as libc::socklen_t;
+        // SAFETY: the kernel writes at most `size` bytes to `groups`, which is that large.
+        let status = unsafe {
+            libc::getsockopt(
+                socket.as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_PEERGROUPS,
+                groups.as_mut_ptr().cast(),
+                &mut size,
+            )
+        };
+        match (status, last_errno()) {
+            (0, _) => return Ok(groups),
+            // The kernel has put the size of the list there, and the list never changes.
+            (_, Errno::RANGE) => groups.resize(size as usize / size_of::<libc::gid_t>(), 0),
+            (_, errno) => return Err(errno).during("SO_PEERGROUPS"),
+        }
+    }
 }
 
 pub fn message_header(pieces: *mut libc::iovec, count: usize) -> libc::mmsghdr {

@@ -1,57 +1,64 @@
-//! A listening socket, its file, and the lock that makes it ours.
+//! A listening socket, and its claim to a path.
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
 
 use rustix::io::Errno;
-use rustix::net::sockopt::{self, Timeout, set_socket_timeout};
-use rustix::net::{
-    self, AddressFamily, RecvFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
-};
+use rustix::net::{self, Shutdown, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
 use super::Connection;
-use super::during::During;
-use super::owned_path::{OwnedPath, beside, identity_of};
+use super::lock::Lock;
+use super::owned_path::OwnedPath;
+use super::socket::{Ownership, address_of, listen_at};
+use super::socket_files::{Restored, SocketFiles};
 use crate::logic::Credentials;
 use crate::logic::record::FileIdentity;
 use crate::{Config, Error};
 
-/// How long a server without our lock has to show that it is alive.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const PRIVATE: Ownership = Ownership { mode: 0o600, group: None };
 
-/// The kernel lowers it to `net.core.somaxconn`.
-const PENDING_CONNECTIONS_MAX: i32 = 4096;
-
-const LOCK_SUFFIX: &str = ".lock";
-
-/// The fields drop in order, so the lock is released last.
 pub struct Listener {
-    /// Absent, as the lock is, for a socket that somebody else made and keeps.
-    socket_file: Option<OwnedPath>,
-    socket: OwnedFd,
-    lock: Option<(OwnedPath, File)>,
+    state: Mutex<State>,
+    /// Never empty. The last is the one at the path. Those before it have lost their file, and
+    /// stay until their waiting connections are accepted.
+    sockets: Mutex<VecDeque<Arc<OwnedFd>>>,
     pub path: PathBuf,
+}
+
+enum State {
+    /// Somebody else made the socket, and keeps its file.
+    Inherited,
+    Claimed(SocketFiles),
+    /// The broker is stopping, or another server has the path.
+    GivenUp,
+}
+
+/// A listener's files, which nothing else changes for as long as this is held.
+pub struct Claim<'a> {
+    listener: &'a Listener,
+    state: MutexGuard<'a, State>,
 }
 
 impl Listener {
     pub fn bind(config: &Config) -> Result<Self, Error> {
-        let path = config.socket.clone();
-        match Self::bind_if_free(config) {
-            Ok(Some(listener)) => Ok(listener),
-            Ok(None) => Err(Error::AlreadyRunning(path)),
-            Err(cause) => Err(Error::Socket { path, cause }),
-        }
+        let path = &config.socket;
+        let bind = || {
+            address_of(path)?;
+            let Some(lock) = Lock::take(path)? else { return Ok(None) };
+            Self::bind_if_free(path, SocketType::SEQPACKET, config.into(), Some(lock))
+        };
+        let bound = bind().map_err(|cause| Error::Socket { path: path.clone(), cause })?;
+        bound.ok_or_else(|| Error::AlreadyRunning(path.clone()))
     }
 
     /// A stream socket that only this user and root can reach, for [takeovers](crate::takeover).
     pub fn bind_private(path: &Path) -> io::Result<Self> {
-        Self::listen_at(path, SocketType::STREAM, 0o600, None)?
+        Self::bind_if_free(path, SocketType::STREAM, PRIVATE, None)?
             .ok_or_else(|| io::Error::other("another program listens there"))
     }
 
@@ -59,42 +66,43 @@ impl Listener {
         Self::around(socket, SocketType::SEQPACKET)
     }
 
-    /// A predecessor's listener. Its files are left alone until [`set_ours`](Self::set_ours).
+    /// A predecessor's listener. Its files are left alone until [`Claim::set_ours`].
     pub fn borrow(
         socket: OwnedFd,
-        kind: SocketType,
-        (path, identity): (&Path, Option<FileIdentity>),
+        config: &Config,
+        identity: Option<FileIdentity>,
         lock: Option<OwnedFd>,
     ) -> io::Result<Self> {
-        let mut listener = Self::around(socket, kind)?;
-        listener.socket_file = identity.map(|identity| OwnedPath::lent(path, identity));
-        if let Some(lock) = lock.map(File::from) {
-            let file = OwnedPath::lent(&beside(path, LOCK_SUFFIX), identity_of(&lock.metadata()?));
-            listener.lock = Some((file, lock));
-        }
-        Ok(listener)
+        let listener = Self::around(socket, SocketType::SEQPACKET)?;
+        listener.lent(SocketType::SEQPACKET, (&config.socket, identity), config.into(), lock)
     }
 
-    pub fn file_identity(&self) -> Option<FileIdentity> {
-        self.socket_file.as_ref().map(|file| file.identity)
+    pub fn borrow_private(
+        socket: OwnedFd,
+        file: (&Path, Option<FileIdentity>),
+    ) -> io::Result<Self> {
+        Self::around(socket, SocketType::STREAM)?.lent(SocketType::STREAM, file, PRIVATE, None)
     }
 
-    pub fn lock(&self) -> Option<BorrowedFd<'_>> {
-        self.lock.as_ref().map(|(_, lock)| lock.as_fd())
+    pub fn claim(&self) -> Claim<'_> {
+        Claim { listener: self, state: self.state.lock().unwrap_or_else(PoisonError::into_inner) }
     }
 
-    /// Says whether this broker is the one to close the socket and remove its files.
-    pub fn set_ours(&self, is_ours: bool) {
-        let files = self.socket_file.iter().chain(self.lock.iter().map(|(file, _)| file));
-        files.for_each(|file| file.set_ours(is_ours));
+    /// The one to wait on when nobody is waiting.
+    pub fn socket(&self) -> Arc<OwnedFd> {
+        self.sockets()[0].clone()
     }
 
     /// Gives `None` when nobody is waiting.
     pub fn accept_socket(&self) -> io::Result<Option<OwnedFd>> {
-        match net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
-            Ok(socket) => Ok(Some(socket)),
-            Err(Errno::AGAIN) => Ok(None),
-            Err(error) => Err(error.into()),
+        let mut sockets = self.sockets();
+        loop {
+            match net::accept_with(&*sockets[0], SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+                Ok(socket) => return Ok(Some(socket)),
+                Err(Errno::AGAIN | Errno::INVAL) if sockets.len() > 1 => _ = sockets.pop_front(),
+                Err(Errno::AGAIN) => return Ok(None),
+                Err(error) => return Err(error.into()),
+            }
         }
     }
 
@@ -102,12 +110,12 @@ impl Listener {
         self.accept_socket()?.map(Connection::accepted).transpose()
     }
 
-    /// Makes further connections fail at once. On a socket that is not ours they wait for the next
-    /// broker.
-    pub fn refuse_newcomers(&self) {
-        if self.socket_file.as_ref().is_some_and(OwnedPath::is_ours) {
-            let _ = net::shutdown(&self.socket, Shutdown::Read);
-        }
+    fn sockets(&self) -> MutexGuard<'_, VecDeque<Arc<OwnedFd>>> {
+        self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn new(socket: OwnedFd, path: PathBuf, state: State) -> Self {
+        Self { state: state.into(), sockets: VecDeque::from([socket.into()]).into(), path }
     }
 
     fn around(socket: OwnedFd, kind: SocketType) -> io::Result<Self> {
@@ -117,92 +125,127 @@ impl Listener {
         }
         rustix::io::ioctl_fionbio(&socket, true)?;
         let path = OsStr::from_bytes(address.path_bytes().unwrap_or(b"an abstract socket")).into();
-        Ok(Self { socket_file: None, socket, lock: None, path })
+        Ok(Self::new(socket, path, State::Inherited))
     }
 
-    fn bind_if_free(config: &Config) -> io::Result<Option<Self>> {
-        address_of(&config.socket)?;
-        let Some(lock) = lock_beside(&config.socket)? else { return Ok(None) };
-        let (mode, group) = (config.socket_mode, config.socket_group);
-        let listener = Self::listen_at(&config.socket, SocketType::SEQPACKET, mode, group)?;
-        Ok(listener.map(|listener| Self { lock: Some(lock), ..listener }))
+    /// `ownership` is for a file that is missing already.
+    fn lent(
+        self,
+        kind: SocketType,
+        (path, identity): (&Path, Option<FileIdentity>),
+        ownership: Ownership,
+        lock: Option<OwnedFd>,
+    ) -> io::Result<Self> {
+        let Some(identity) = identity else { return Ok(self) };
+        let mut file = OwnedPath::lent(path, identity);
+        // Clients stay where they are, even if this broker was told another path.
+        if !file.is_in_place() && self.path.is_absolute() {
+            file = OwnedPath::lent(&self.path, identity);
+        }
+        let found = fs::symlink_metadata(&file.path).ok().filter(|_| file.is_in_place());
+        let ownership = found.as_ref().map_or(ownership, Ownership::of);
+        let lock = lock.map(|lock| Lock::lent(&file.path, lock.into())).transpose()?;
+        let state = State::Claimed(SocketFiles::new(file, lock, kind, ownership));
+        Ok(Self { state: state.into(), ..self })
     }
 
-    /// Gives `None` if something is serving that name.
-    fn listen_at(
+    fn bind_if_free(
         path: &Path,
         kind: SocketType,
-        mode: u32,
-        group: Option<u32>,
+        ownership: Ownership,
+        lock: Option<Lock>,
     ) -> io::Result<Option<Self>> {
-        let address = address_of(path)?;
-        match fs::symlink_metadata(path) {
-            Ok(found) if !found.file_type().is_socket() => {
-                return Err(io::Error::other("something that is not a socket has that name"));
+        Ok(listen_at(path, kind, ownership)?.map(|(socket, file)| {
+            let files = SocketFiles::new(file, lock, kind, ownership);
+            Self::new(socket, path.into(), State::Claimed(files))
+        }))
+    }
+}
+
+impl Claim<'_> {
+    /// The socket that is at the path.
+    pub fn socket(&self) -> Arc<OwnedFd> {
+        let sockets = self.listener.sockets();
+        sockets[sockets.len() - 1].clone()
+    }
+
+    pub fn file_identity(&self) -> Option<FileIdentity> {
+        self.files().map(|files| files.socket.identity)
+    }
+
+    pub fn lock(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.files()?.lock.as_ref()?.file.as_fd())
+    }
+
+    /// Says whether this broker is the one to close the socket and to look after its files.
+    pub fn set_ours(&self, is_ours: bool) {
+        self.files().into_iter().for_each(|files| files.set_ours(is_ours));
+    }
+
+    pub fn is_given_up(&self) -> bool {
+        matches!(*self.state, State::GivenUp)
+    }
+
+    pub fn needs_restoring(&self) -> bool {
+        self.files().is_some_and(|files| files.socket.is_ours() && !files.are_in_place())
+    }
+
+    pub fn paths_to_watch(&self) -> Vec<PathBuf> {
+        self.files().map(SocketFiles::paths).unwrap_or_default()
+    }
+
+    /// Puts back the files that are missing. If another server has the path it keeps it, also after
+    /// it ends, since it may be about to start again.
+    pub fn restore(&mut self) -> io::Result<()> {
+        let needs_restoring = self.needs_restoring();
+        let (State::Claimed(files), true) = (&mut *self.state, needs_restoring) else {
+            return Ok(());
+        };
+        match files.restore()? {
+            Restored::SameSocket => {}
+            Restored::NewSocket(socket) => {
+                let mut sockets = self.listener.sockets();
+                // That also wakes whoever waits on them.
+                sockets.iter().for_each(refuse_newcomers);
+                sockets.push_back(socket.into());
             }
-            Ok(_) if is_served(&address).during("probing the existing socket")? => return Ok(None),
-            Ok(_) => fs::remove_file(path).during("removing the stale socket")?,
-            Err(_) => {}
+            Restored::TakenByAnother => {
+                *self.state = State::GivenUp;
+                tracing::error!(
+                    "another server has taken {}; this broker keeps its clients, but no new ones \
+                     can reach it",
+                    self.listener.path.display()
+                );
+            }
         }
-        let socket = unix_socket(kind, SocketFlags::NONBLOCK)?;
-        // The file is born with the socket's mode, and nobody can connect before `listen`.
-        rustix::fs::fchmod(&socket, rustix::fs::Mode::empty()).during("fchmod")?;
-        net::bind(&socket, &address).during("bind")?;
-        let socket_file = OwnedPath::new(path, &fs::symlink_metadata(path)?);
-        if group.is_some() {
-            std::os::unix::fs::lchown(path, None, group).during("setting its group")?;
-        }
-        fs::set_permissions(path, Permissions::from_mode(mode)).during("setting its mode")?;
-        net::listen(&socket, PENDING_CONNECTIONS_MAX).during("listen")?;
-        Ok(Some(Self { socket_file: Some(socket_file), socket, lock: None, path: path.into() }))
+        Ok(())
     }
-}
 
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
-}
-
-pub(super) fn address_of(path: &Path) -> io::Result<SocketAddrUnix> {
-    SocketAddrUnix::new(path).during("the path is not usable for a socket")
-}
-
-pub(super) fn unix_socket(kind: SocketType, flags: SocketFlags) -> io::Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC | flags, None).during("socket")
-}
-
-/// Gives `None` if another broker has the lock.
-fn lock_beside(socket: &Path) -> io::Result<Option<(OwnedPath, File)>> {
-    let path = &beside(socket, LOCK_SUFFIX);
-    let mut options = OpenOptions::new();
-    // The folder may be /tmp, where anyone can leave a link or a pipe under this name.
-    options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-    loop {
-        let file = options.open(path).during(format_args!("opening {}", path.display()))?;
-        match file.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(error).during("locking"),
+    /// Leaves the path to the next broker, and makes further connections fail at once. On a socket
+    /// that is not ours they wait for the next broker.
+    pub fn withdraw(&mut self) {
+        if self.files().is_some_and(|files| files.socket.is_ours()) {
+            self.listener.sockets().iter().for_each(refuse_newcomers);
+            // They would wait for a greeting until this broker has drained.
+            while let Ok(Some(_)) = self.listener.accept_socket() {}
         }
-        // The last owner may have removed this file between our opening and locking it.
-        let owned = OwnedPath::new(path, &file.metadata()?);
-        if owned.is_in_place() {
-            return Ok(Some((owned, file)));
+        *self.state = State::GivenUp;
+    }
+
+    fn files(&self) -> Option<&SocketFiles> {
+        match &*self.state {
+            State::Claimed(files) => Some(files),
+            State::Inherited | State::GivenUp => None,
         }
     }
 }
 
-/// The original server takes no lock, so it is found by connecting. A killed broker's ring can
-/// keep its socket open for a moment, which shows as a reset instead of a greeting.
-fn is_served(address: &SocketAddrUnix) -> io::Result<bool> {
-    let probe = unix_socket(SocketType::SEQPACKET, SocketFlags::empty())?;
-    set_socket_timeout(&probe, Timeout::Send, Some(PROBE_TIMEOUT))?;
-    set_socket_timeout(&probe, Timeout::Recv, Some(PROBE_TIMEOUT))?;
-    let greeting = || net::recv(&probe, &mut [0; 8], RecvFlags::empty()).map(drop);
-    match net::connect(&probe, address).and_then(|()| greeting()) {
-        Ok(()) | Err(Errno::AGAIN | Errno::PROTOTYPE) => Ok(true),
-        Err(Errno::CONNREFUSED | Errno::CONNRESET | Errno::NOENT) => Ok(false),
-        Err(error) => Err(error.into()),
+impl From<&Config> for Ownership {
+    fn from(config: &Config) -> Self {
+        Self { mode: config.socket_mode, group: config.socket_group }
     }
+}
+
+fn refuse_newcomers(socket: &Arc<OwnedFd>) {
+    let _ = net::shutdown(socket, Shutdown::Read);
 }

@@ -1,15 +1,15 @@
 //! Files that go with the broker that owns them.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
 use crate::logic::record::FileIdentity;
 
 /// A file that is removed on drop, unless another has taken its name or it is another broker's.
 pub struct OwnedPath {
-    path: PathBuf,
+    pub path: PathBuf,
     pub identity: FileIdentity,
     is_ours: AtomicBool,
 }
@@ -45,6 +45,13 @@ impl Drop for OwnedPath {
             // A file that stays is replaced by the next broker.
             let _ = fs::remove_file(&self.path);
         }
+    }
+}
+
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
     }
 }
 

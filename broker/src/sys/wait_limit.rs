@@ -30,13 +30,22 @@ impl WaitLimit<'_> {
 
     /// Returns when `fd` may be ready.
     pub fn wait(self, fd: BorrowedFd<'_>, wanted: PollFlags) -> io::Result<()> {
+        self.poll(vec![PollFd::from_borrowed_fd(fd, wanted)])
+    }
+
+    /// Returns when the time is up, or a little before.
+    pub fn sleep(self) -> io::Result<()> {
+        self.poll(Vec::new())
+    }
+
+    fn poll<'a>(&'a self, mut polled: Vec<PollFd<'a>>) -> io::Result<()> {
         self.check()?;
+        let stop_index = polled.len();
         let left = self.until.map(|until| until.saturating_duration_since(Instant::now()));
         let left = left.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
-        let mut polled = vec![PollFd::from_borrowed_fd(fd, wanted)];
         polled.extend(self.stop.map(|stop| PollFd::new(stop, PollFlags::IN)));
         match poll(&mut polled, left.as_ref()) {
-            Ok(_) if polled.get(1).is_some_and(|stop| !stop.revents().is_empty()) => {
+            Ok(_) if polled.get(stop_index).is_some_and(|stop| !stop.revents().is_empty()) => {
                 Err(stopping())
             }
             Ok(_) | Err(Errno::INTR) => Ok(()),

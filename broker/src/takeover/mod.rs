@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use tracing::warn;
 
 pub use self::succession::{Commit, Succession};
-pub use self::successor::take_over;
+pub use self::successor::{await_private_socket, take_over};
 use crate::sys::Listener;
 use crate::{Broker, Config, Error};
 
@@ -22,14 +22,13 @@ pub fn start(
 ) -> Result<Broker, Error> {
     let mut broker = Broker::start_quietly(config, socket)?;
     let path = succession.socket_for(&broker.listener.path);
-    let offered = Listener::bind_private(&path)
+    let private = Listener::bind_private(&path)
         .and_then(|private| predecessor::await_successors(&mut broker, private, succession));
-    if let Err(error) = offered {
+    if let Err(error) = &private {
         warn!(
             "takeovers are off, as {} cannot be used (--takeover-socket): {error}",
             path.display()
         );
     }
-    broker.announce();
-    Ok(broker)
+    broker.announce(private.ok())
 }

@@ -15,7 +15,7 @@ use crate::driver::Shared;
 use crate::logic::Credentials;
 use crate::logic::handover::{self, Export};
 use crate::logic::record::{Hello, Offer, Record, Version};
-use crate::sys::{Channel, Listener, WaitLimit, stopping};
+use crate::sys::{Channel, Claim, Listener, stopping};
 
 /// What a successor has for all that it does while the bus still runs.
 const PREPARATION_MAX: Duration = Duration::from_secs(10);
@@ -26,38 +26,44 @@ const PAUSE_MAX: Duration = Duration::from_secs(1);
 /// At the descriptor limit `accept` fails, and the socket stays readable.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
+/// How long the bus runs between pauses, while it has more newcomers than the version can carry.
+const GREETING_TIME: Duration = Duration::from_millis(10);
+
 struct Predecessor {
     shared: Arc<Shared>,
-    private: Listener,
+    private: Arc<Listener>,
     listener: Arc<Listener>,
     succession: Succession,
 }
 
-/// Starts the thread that listens at the private socket, until the broker stops.
+/// Starts the thread that listens at the private socket, until the broker stops. Gives that
+/// socket back.
 pub fn await_successors(
     broker: &mut Broker,
     private: Listener,
     succession: &Succession,
-) -> io::Result<()> {
+) -> io::Result<Arc<Listener>> {
+    let private = Arc::new(private);
     let predecessor = Predecessor {
         shared: broker.shared.clone(),
-        private,
+        private: private.clone(),
         listener: broker.listener.clone(),
         succession: succession.clone(),
     };
     broker.spawn("fims-takeover".into(), move || {
         predecessor.run();
         Ok(())
-    })
+    })?;
+    Ok(private)
 }
 
 impl Predecessor {
     fn run(&self) {
         while !self.shared.bus.lifecycle.is_stopping() {
-            let waited = self.limit(None).wait(self.private.as_fd(), PollFlags::IN);
+            let waited = self.shared.limit(None).wait(self.private.socket().as_fd(), PollFlags::IN);
             match waited.and_then(|()| self.private.accept_socket()) {
                 Ok(Some(socket)) => {
-                    self.serve(Channel::new(socket, self.limit(Some(PREPARATION_MAX))))
+                    self.serve(Channel::new(socket, self.shared.limit(Some(PREPARATION_MAX))))
                 }
                 Ok(None) => {}
                 Err(_) if self.shared.bus.lifecycle.is_stopping() => {}
@@ -69,19 +75,15 @@ impl Predecessor {
         }
     }
 
-    fn limit(&self, time: Option<Duration>) -> WaitLimit<'_> {
-        WaitLimit {
-            until: time.map(|time| Instant::now() + time),
-            stop: Some(&self.shared.stopping),
-        }
-    }
-
     fn serve<'a>(&'a self, mut channel: Channel<'a>) {
         let Ok(successor @ Credentials { pid, .. }) = channel.peer() else { return };
-        match self
-            .offer(&mut channel, successor)
-            .and_then(|export| self.hand_over(&mut channel, export))
-        {
+        let outcome = self.agree(&mut channel, successor).and_then(|version| {
+            let export = Export::new(version, &self.shared.bus)?;
+            let mut claims = [self.listener.claim(), self.private.claim()];
+            self.offer(&mut channel, version, &mut claims)?;
+            self.hand_over(&mut channel, export, &claims)
+        });
+        match outcome {
             Ok(paused_for) => {
                 (self.succession.on_commit)(Commit::HandedOver { pid });
                 self.shared.request_stop();
@@ -98,7 +100,7 @@ impl Predecessor {
         }
     }
 
-    fn offer(&self, channel: &mut Channel<'_>, successor: Credentials) -> io::Result<Export> {
+    fn agree(&self, channel: &mut Channel<'_>, successor: Credentials) -> io::Result<Version> {
         if ![0, geteuid().as_raw()].contains(&successor.uid) {
             return Err(io::Error::other("only the broker's own user or root may take over"));
         }
@@ -118,17 +120,34 @@ impl Predecessor {
                  use systemctl reload",
             ));
         }
-        let export = Export::new(version, &self.shared.bus)?;
+        Ok(version)
+    }
+
+    fn offer(
+        &self,
+        channel: &mut Channel<'_>,
+        version: Version,
+        [public, private]: &mut [Claim<'_>; 2],
+    ) -> io::Result<()> {
+        // A successor of an earlier release would not put them back.
+        public.restore()?;
+        private.restore()?;
+        if self.shared.bus.lifecycle.is_stopping() {
+            return Err(stopping());
+        }
+        if public.is_given_up() {
+            return Err(io::Error::other("another server has taken the running broker's path"));
+        }
         let offer = Offer {
             version: version.number,
             message_bytes_max: self.shared.bus.settings.message_bytes_max,
-            socket_file: self.listener.file_identity(),
-            takeover_file: self.private.file_identity(),
+            socket_file: public.file_identity(),
+            takeover_file: private.file_identity(),
             watchdog_us: self.succession.watchdog.map(|limit| limit.as_micros() as u64),
         };
-        let mut descriptors = vec![self.listener.as_fd(), self.private.as_fd()];
-        descriptors.extend(self.listener.lock());
-        channel.send(Record::Offer(offer), &descriptors).map(|()| export)
+        let sockets = [public.socket(), private.socket()];
+        let descriptors: Vec<_> = sockets.iter().map(AsFd::as_fd).chain(public.lock()).collect();
+        channel.send(Record::Offer(offer), &descriptors)
     }
 
     /// Gives how long the bus was paused before COMMIT.
@@ -136,27 +155,21 @@ impl Predecessor {
         &'a self,
         channel: &mut Channel<'a>,
         mut export: Export,
+        claims: &[Claim<'_>],
     ) -> io::Result<Duration> {
         let bus = &*self.shared.bus;
         loop {
             match channel.receive()?.record {
-                Record::Copy => export.copy(bus, channel).and_then(|()| channel.flush(&[]))?,
+                Record::Copy => {
+                    export.copy(bus, Instant::now(), channel).and_then(|()| channel.flush(&[]))?
+                }
                 Record::Pause => break,
                 _ => return Err(out_of_turn()),
             }
         }
 
-        let paused_at = Instant::now();
-        channel.limit = self.limit(Some(PAUSE_MAX));
         channel.stop_yielding();
-        if !export.pause(bus)? {
-            return Err(stopping());
-        }
-        self.shared.wake_all();
-        while !handover::is_at_rest(bus) {
-            channel.limit.wait(self.shared.vacated.as_fd(), PollFlags::IN)?;
-            self.shared.vacated.clear();
-        }
+        let paused_at = self.pause(channel, &export)?;
         export.finish(bus, Instant::now(), channel)?;
         channel.flush(&[])?;
         if !matches!(channel.receive()?.record, Record::Ready) {
@@ -164,12 +177,35 @@ impl Predecessor {
         }
         let commit = || {
             channel.send(Record::Commit, &[])?;
-            self.listener.set_ours(false);
-            self.private.set_ours(false);
+            claims.iter().for_each(|claim| claim.set_ours(false));
             Ok(())
         };
         handover::commit(bus, commit)
             .unwrap_or_else(|| Err(stopping()))
             .map(|()| paused_at.elapsed())
+    }
+
+    /// Brings the bus to rest, and gives when its pause began.
+    fn pause<'a>(&'a self, channel: &mut Channel<'a>, export: &Export) -> io::Result<Instant> {
+        let (bus, preparation) = (&*self.shared.bus, channel.limit);
+        loop {
+            let paused_at = Instant::now();
+            channel.limit = self.shared.limit(Some(PAUSE_MAX));
+            if !export.pause(bus)? {
+                return Err(stopping());
+            }
+            self.shared.wake_all();
+            while !handover::is_at_rest(bus) {
+                channel.limit.wait(self.shared.vacated.as_fd(), PollFlags::IN)?;
+                self.shared.vacated.clear();
+            }
+            if export.can_carry_newcomers(bus) {
+                return Ok(paused_at);
+            }
+            handover::carry_on(bus);
+            self.shared.wake_all();
+            self.shared.limit(Some(GREETING_TIME)).sleep()?;
+            preparation.check()?;
+        }
     }
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_host::SendBuffer;
-use rustix::net::SocketType;
 use rustix::process::geteuid;
 use tracing::{info, warn};
 
@@ -34,6 +33,21 @@ const RESERVED_CONNECTIONS_MAX: usize = 1 << 16;
 
 /// Beside the connections and the workers' own.
 const SPARE_DESCRIPTORS: usize = 1024;
+
+/// Longer than a broker takes to put a removed socket back.
+const RESTORING_MAX: Duration = Duration::from_secs(2);
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Waits a little for a running broker's private socket, which may have just been removed.
+pub fn await_private_socket(config: &Config, succession: &Succession) {
+    let (path, until) = (succession.socket_for(&config.socket), Instant::now() + RESTORING_MAX);
+    // It gets its mode just before it listens.
+    while !std::fs::metadata(&path).is_ok_and(|file| file.mode() & 0o777 != 0)
+        && Instant::now() < until
+    {
+        std::thread::sleep(LOOK_INTERVAL);
+    }
+}
 
 /// Takes over from the broker that is running, or gives `None` if there is none. After an error that
 /// broker is as it was.
@@ -66,19 +80,19 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
         .and_then(|()| await_commit(&mut channel))
         .map_err(Error::Takeover)?;
     (succession.on_commit)(Commit::TookOver);
-    broker.listener.set_ours(true);
-    private.set_ours(true);
+    broker.listener.claim().set_ours(true);
+    private.claim().set_ours(true);
     let connections = import.commit();
     broker.shared.wake_all();
 
     channel.limit.until = Some(Instant::now() + EXIT_WAIT_MAX);
     while channel.receive().is_ok() {}
-    if let Err(error) = predecessor::await_successors(&mut broker, private, succession) {
+    let private = predecessor::await_successors(&mut broker, private, succession);
+    if let Err(error) = &private {
         warn!("takeovers are off: {error}");
     }
     info!("took over {connections} connection(s)");
-    broker.announce();
-    Ok(Some(broker))
+    broker.announce(private.ok()).map(Some)
 }
 
 /// Gives the offer, its version, the clients' listener and the private one.
@@ -115,9 +129,8 @@ fn ask(
     let mut next = || descriptors.pop_front().ok_or(io::Error::other("a descriptor is missing"));
     let (public, private) = (next()?, next()?);
     let lock = offer.socket_file.map(|_| next()).transpose()?;
-    let public =
-        Listener::borrow(public, SocketType::SEQPACKET, (&config.socket, offer.socket_file), lock)?;
-    let private = Listener::borrow(private, SocketType::STREAM, (path, offer.takeover_file), None)?;
+    let public = Listener::borrow(public, config, offer.socket_file, lock)?;
+    let private = Listener::borrow_private(private, (path, offer.takeover_file))?;
     channel.expect_no_descriptors()?;
     Ok((offer, version, public, private))
 }
@@ -140,17 +153,18 @@ fn round(
     kind: Record,
 ) -> io::Result<()> {
     let is_last = matches!(kind, Record::Pause);
+    let asked_at = Instant::now();
     request(channel, kind)?;
     loop {
         let Incoming { record, raw, descriptors } = receive(channel)?;
-        match record {
-            Record::Copied if !is_last => return channel.expect_no_descriptors(),
-            Record::Totals(_) if !is_last => return Err(out_of_turn()),
-            _ => {}
-        }
+        let ends_round = match (&record, is_last) {
+            (Record::Copied, false) | (Record::Totals(_), true) => true,
+            (Record::Copied | Record::Totals(_), _) => return Err(out_of_turn()),
+            _ => false,
+        };
         let socket = || descriptors.pop_front().map(Connection::inherited);
-        import.apply(record, raw, socket, Instant::now()).map_err(io::Error::other)?;
-        if import.is_complete() {
+        import.apply(record, raw, socket, asked_at).map_err(io::Error::other)?;
+        if ends_round {
             return channel.expect_no_descriptors();
         }
     }

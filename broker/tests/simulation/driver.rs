@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use fastrand::Rng;
 use fims_broker::logic::{
@@ -20,7 +21,7 @@ pub struct Wire {
     pub to_broker: VecDeque<Sent>,
     pub to_client: VecDeque<Vec<u8>>,
     /// All that the broker ever wrote, read or not.
-    pub written: Vec<Vec<u8>>,
+    pub written: Vec<(Instant, Vec<u8>)>,
     pub capacity: usize,
     pub is_input_shut: bool,
     pub is_output_shut: bool,
@@ -59,6 +60,10 @@ impl Transport for FakeSocket {
     fn hung_up(sockets: &[&Self]) -> Vec<bool> {
         sockets.iter().map(|socket| socket.0.borrow().is_input_shut).collect()
     }
+
+    fn unread_bytes(&self) -> usize {
+        self.0.borrow().to_client.iter().map(Vec::len).sum()
+    }
 }
 
 pub struct FakeWriter {
@@ -66,11 +71,12 @@ pub struct FakeWriter {
     /// Out of 100 packets, how many meet `ENOBUFS`.
     pub shortage_percent: u8,
     pub shortages: u64,
+    pub now: Instant,
 }
 
 impl FakeWriter {
     pub fn reliable() -> Self {
-        Self { rng: Rng::with_seed(0), shortage_percent: 0, shortages: 0 }
+        Self { rng: Rng::with_seed(0), shortage_percent: 0, shortages: 0, now: Instant::now() }
     }
 }
 
@@ -87,7 +93,7 @@ impl Writer<FakeSocket> for FakeWriter {
                 };
             }
             let packet: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
-            wire.written.push(packet.clone());
+            wire.written.push((self.now, packet.clone()));
             wire.to_client.push_back(packet);
         }
         Written { packets: packets.iter().len(), stop: None }
@@ -123,7 +129,7 @@ impl FakeDriver {
         let writer = FakeWriter {
             rng: rng.fork(),
             shortage_percent: [0, 0, 3, 30][rng.usize(..4)],
-            shortages: 0,
+            ..FakeWriter::reliable()
         };
         Self {
             worker,
@@ -134,6 +140,11 @@ impl FakeDriver {
             buffer_bytes,
             stops: 0,
         }
+    }
+
+    pub fn set_time(&mut self, now: Instant) {
+        self.writer.now = now;
+        self.worker.set_time(now);
     }
 
     pub fn carry_out_actions(&mut self, wakes: &mut [bool]) {

@@ -75,7 +75,7 @@ fn version_1_is_written_byte_for_byte_as_the_first_release_wrote_it() {
     let mut import = Import::new(Version::ONE, bus.clone());
     let mut export = Export::new(Version::ONE, &bus).unwrap();
     let (recorded, mut written) = (import_round(&mut stream, &mut import, now), Lines::default());
-    export.copy(&bus, &mut written).unwrap();
+    export.copy(&bus, now, &mut written).unwrap();
     assert_eq!(written.0, recorded.0);
 
     let (mut recorded, mut written) =
@@ -105,6 +105,27 @@ fn the_records_that_the_recording_lacks_are_as_the_first_release_wrote_them() {
             .unwrap(),
         r#"[{"hello":{"versions":[1],"supervisor":null}},"copy","pause","ready",{"refused":{"why":"no"}}]"#
     );
+}
+
+#[test]
+fn what_version_2_adds_is_read_and_written_in_one_way() {
+    let shed = r#""shed":{"backlog_full":1,"total_backlog_full":2,"oversized":3,"disconnected":4,"shutdown":5,"too_old":[6,7]}"#;
+    let output = format!(
+        r#""output":{{"features":"gap","position":0,"next_number":3,"is_stalled":false,"is_closed":false,"cut_off":null,"outbound":{{"deliveries":31,"written":0,"queued":3,"queued_bytes":9,{shed}}},"is_lagging":true,"progress":{{"written":0,"unread_bytes":768,"age_ms":20}}}}"#
+    );
+    let inbound = r#""inbound":{"received":0,"routed":0,"unrouted":0,"control":0,"malformed":0,"denied":0,"control_denied":0,"bytes":0}"#;
+    for line in [
+        r#"{"queued":{"id":1,"frames":[[0,"pub",{"own":[30,1500]}],[1,"command",{"shared":[40,9]}],[2,"lossless",{"again":0}]]}}"#,
+        r#"{"kept":{"id":1,"range":{"start":2,"end":9},"numbers":[2,5]}}"#,
+        r#"{"answer":{"id":1,"before":3,"grants":"","size":20,"has_allowance":true}}"#,
+        &format!(
+            r#"{{"connection":{{"id":1,"stage":"open","name":"a","age_ms":1,"worker":0,"has_sent_frame":true,"dialect":"long","features":"gap","asked":null,"hold":null,{inbound},{output}}}}}"#
+        ),
+    ] {
+        let record: Record = serde_json::from_str(line).unwrap();
+        assert!(Version::TWO.has(&record) && !Version::ONE.has(&record), "{line}");
+        assert_eq!(serde_json::to_string(&Version::TWO.fit(record)).unwrap(), line);
+    }
 }
 
 #[test]

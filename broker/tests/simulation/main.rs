@@ -1,14 +1,17 @@
 //! The real broker logic, on several workers, over a fake driver that a seed makes awkward: full
-//! sockets, passing shortages, cut packets, late completions, resets and reused keys.
+//! sockets, passing shortages, cut packets, late completions, resets, reused keys and stalls.
 //!
 //! `FIMS_SIM_SEEDS=10000` runs more seeds, and `FIMS_SIM_SEED=123` replays one.
 
+mod ages;
+mod backlogs;
 mod client;
 mod driver;
 mod grants;
 mod handover;
 mod model;
 mod takeover;
+mod turns;
 mod world;
 
 use world::{Coverage, World};

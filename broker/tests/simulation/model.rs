@@ -1,15 +1,27 @@
 //! What a broker owes each client, worked out in the plainest way.
 
+use std::time::Instant;
+
 use fims_wire::extension::{self, Features};
 use fims_wire::stats::Stats;
 use fims_wire::{Dialect, Frame};
 
+use crate::ages::{AgeLimits, Delivery};
 use crate::client::{Client, MESSAGE_BYTES_MAX, Meaning, Message, Sent};
 
 #[derive(Debug)]
 enum Owed {
     Answer,
-    Message { message: Message, is_lossless: bool },
+    Message(Delivery),
+}
+
+impl Owed {
+    fn delivery(&self) -> Option<&Delivery> {
+        match self {
+            Self::Answer => None,
+            Self::Message(delivery) => Some(delivery),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -36,6 +48,8 @@ pub struct Promises {
 pub struct Model {
     accounts: Vec<Account>,
     promises: Promises,
+    pub ages: AgeLimits,
+    pub now: Instant,
     pub is_stopping: bool,
     /// Routed, unrouted, control and malformed.
     inbound: [u64; 4],
@@ -43,8 +57,30 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(promises: Promises) -> Self {
-        Self { accounts: Vec::new(), promises, is_stopping: false, inbound: [0; 4], gap_notices: 0 }
+    pub fn new(promises: Promises, ages: AgeLimits, now: Instant) -> Self {
+        let (accounts, is_stopping, inbound, gap_notices) = Default::default();
+        Self { accounts, promises, ages, now, is_stopping, inbound, gap_notices }
+    }
+
+    /// Whether the client has been owed a newer `pub` for the URI of the one with this id.
+    pub fn was_superseded(&self, client: usize, id: &[u8]) -> bool {
+        let (one, mut later) = self.find(client, id);
+        later.any(|other| other.is_pub() && other.message.uri == one.message.uri)
+    }
+
+    pub fn may_be_too_old(&self, client: usize, id: &[u8]) -> bool {
+        let (one, later) = self.find(client, id);
+        self.ages.allow_shedding(one, later, self.now)
+    }
+
+    /// A delivery, and those after it.
+    fn find(&self, client: usize, id: &[u8]) -> (&Delivery, impl Iterator<Item = &Delivery>) {
+        let owed = &self.accounts[client].owed;
+        let is_it =
+            |owed: &Owed| owed.delivery().is_some_and(|one| one.message.body.starts_with(id));
+        let mut from =
+            owed[owed.iter().rposition(is_it).unwrap()..].iter().filter_map(Owed::delivery);
+        (from.next().unwrap(), from)
     }
 
     pub fn connect(&mut self, predecessors: Vec<usize>) {
@@ -106,10 +142,11 @@ impl Model {
         let mut is_routed = false;
         for (index, account) in self.accounts.iter_mut().enumerate() {
             if index != from && account.subscriptions.iter().any(hears) {
-                account.owed.push(Owed::Message {
+                account.owed.push(Owed::Message(Delivery {
                     message: message.clone(),
                     is_lossless: features.contains(Features::LOSSLESS),
-                });
+                    routed_at: self.now,
+                }));
                 is_routed = true;
             }
         }
@@ -126,11 +163,8 @@ impl Model {
             .enumerate()
             .map(|(index, client)| self.audit_stream(index, client))
             .sum();
-        let owed = self
-            .accounts
-            .iter()
-            .flat_map(|account| &account.owed)
-            .filter(|owed| matches!(owed, Owed::Message { .. }));
+        let owed =
+            self.accounts.iter().flat_map(|account| &account.owed).filter_map(Owed::delivery);
         let is_unexplained =
             |(client, account): &(&Client, &Account)| client.was_cut_off && !account.was_reset;
         let cut_off = clients.iter().zip(&self.accounts).filter(is_unexplained).count() as u64;
@@ -162,46 +196,53 @@ impl Model {
             "input was left unread"
         );
         let reports_gaps = account.features.contains(Features::GAP);
-        let promises = self.promises;
-        let assert_may_be_shed = |owed: &Owed| match owed {
-            Owed::Answer => panic!("client {index} missed an answer"),
-            Owed::Message { message, is_lossless } => assert!(
-                message.frame().encoded_len(client.dialect) > MESSAGE_BYTES_MAX
-                    || !(promises.backlogs_never_fill
-                        || *is_lossless && promises.holds_never_expire),
-                "client {index} lost {message:?}"
-            ),
+        let (promises, ages) = (self.promises, self.ages);
+        let assert_may_be_shed = |place: usize, shed_by: Instant| {
+            let Owed::Message(one) = &account.owed[place] else {
+                panic!("client {index} missed an answer")
+            };
+            let later = account.owed[place + 1..].iter().filter_map(Owed::delivery);
+            // Only a hold that has expired makes an ordinary message of a lossless one.
+            let is_spared = one.is_lossless && promises.holds_never_expire;
+            let may_be_too_old = !(one.is_lossless && promises.backlogs_never_fill)
+                && ages.allow_shedding(one, later, shed_by);
+            assert!(
+                one.message.frame().encoded_len(client.dialect) > MESSAGE_BYTES_MAX
+                    || !is_spared && (!promises.backlogs_never_fill || may_be_too_old),
+                "client {index} lost {one:?}"
+            );
         };
-        let mut owed = account.owed.iter();
-        let (mut messages, mut no_responders) = (0, 0);
-        for frame in wire
-            .written
-            .iter()
-            .skip(1)
-            .flat_map(|packet| frames_in(packet, client.dialect, account.features))
-        {
+        let mut places = 0..account.owed.len();
+        let (mut messages, mut no_responders) = (Vec::new(), 0);
+        let packets = wire.written.iter().skip(1);
+        for (at, frame) in packets.flat_map(|(at, packet)| {
+            let frames = frames_in(packet, client.dialect);
+            assert!(frames.len() == 1 || account.features.contains(Features::BATCH));
+            frames.into_iter().map(|frame| (*at, frame))
+        }) {
             if frame.method == extension::NO_RESPONDERS {
                 no_responders += 1;
             } else if frame.method == extension::GAP {
                 assert!(reports_gaps, "client {index} got a notice that it did not ask for");
                 self.gap_notices += 1;
                 (0..extension::parse_gap(frame.body).unwrap())
-                    .for_each(|_| assert_may_be_shed(owed.next().unwrap()));
+                    .for_each(|_| assert_may_be_shed(places.next().unwrap(), at));
             } else {
                 loop {
-                    match owed.next().unwrap_or_else(|| {
+                    let place = places.next().unwrap_or_else(|| {
                         panic!("client {index} got {frame:?} unowed, twice or late")
-                    }) {
+                    });
+                    match &account.owed[place] {
                         Owed::Answer if frame.process_name == b"fims_server" => break,
-                        Owed::Message { message, .. } if message.frame() == frame => {
-                            break messages += 1;
+                        Owed::Message(one) if one.message.frame() == frame => {
+                            break messages.push((one, at));
                         }
                         passed_over => {
                             assert!(
                                 !reports_gaps,
                                 "client {index} was not told that it missed {passed_over:?}"
                             );
-                            assert_may_be_shed(passed_over);
+                            assert_may_be_shed(place, at);
                         }
                     }
                 }
@@ -211,16 +252,17 @@ impl Model {
         if !client.has_closed && !client.was_cut_off && client.diligence == 100 {
             assert_eq!(no_responders, account.no_responders);
             assert!(
-                !reports_gaps || owed.len() == 0,
+                !reports_gaps || places.is_empty(),
                 "client {index} was not told of a gap at the end"
             );
-            owed.for_each(assert_may_be_shed);
+            places.for_each(|place| assert_may_be_shed(place, self.now));
         }
-        messages
+        ages.audit_written(&messages);
+        messages.len()
     }
 }
 
-fn frames_in(mut packet: &[u8], dialect: Dialect, features: Features) -> Vec<Frame<'_>> {
+pub fn frames_in(mut packet: &[u8], dialect: Dialect) -> Vec<Frame<'_>> {
     assert!(packet.len() <= MESSAGE_BYTES_MAX);
     let mut frames = Vec::new();
     while !packet.is_empty() {
@@ -228,8 +270,6 @@ fn frames_in(mut packet: &[u8], dialect: Dialect, features: Features) -> Vec<Fra
         (frame, packet) = Frame::split_first(packet, dialect).unwrap();
         frames.push(frame);
     }
-    let may_share = features.contains(Features::BATCH)
-        && frames.iter().all(|frame| frame.process_name == b"sim");
-    assert!(frames.len() == 1 || may_share);
+    assert!(frames.len() == 1 || frames.iter().all(|frame| frame.process_name == b"sim"));
     frames
 }

@@ -15,6 +15,7 @@ use crate::world::Coverage;
 struct Successor {
     bus: Arc<Bus<FakeSocket>>,
     import: Import<FakeSocket>,
+    version: Version,
     now: Instant,
 }
 
@@ -29,13 +30,16 @@ enum Attempt {
 pub enum Consequence {
     Nothing,
     WakeAll,
-    /// Start workers on this paused bus, and only then commit.
-    Replace(Arc<Bus<FakeSocket>>, Settings, Import<FakeSocket>),
+    /// Start workers on this paused bus, and only then commit. If ages were not carried, none is
+    /// counted from later than this time.
+    Replace(Arc<Bus<FakeSocket>>, Settings, Import<FakeSocket>, Option<Instant>),
 }
 
 pub struct Takeovers {
     rng: Rng,
     settings: Settings,
+    /// Those that the run's takeovers choose from.
+    versions: &'static [Version],
     attempt: Attempt,
     pub coverage: Coverage,
 }
@@ -46,13 +50,17 @@ impl Takeovers {
             "takeovers",
             "takeovers undone",
             "carried: drained",
+            "takeovers refused",
+            "carried: kept",
+            "carried: shared",
             "carried: closed",
             "carried: answer",
             "carried: hold",
             "carried: ungreeted",
         ];
         let coverage = events.into_iter().map(|event| (event, 0)).collect();
-        Self { rng: Rng::with_seed(!seed), settings, attempt: Attempt::None, coverage }
+        let versions: &[_] = if seed.is_multiple_of(2) { &Version::ALL } else { &[Version::TWO] };
+        Self { rng: Rng::with_seed(!seed), settings, versions, attempt: Attempt::None, coverage }
     }
 
     #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
@@ -66,10 +74,12 @@ impl Takeovers {
                     if self.rng.bool() { Placement::Spread } else { Placement::Adaptive };
                 let bus = Arc::new(Bus::new(self.settings));
                 bus.lifecycle.pause();
-                Attempt::Copying(
-                    Export::new(Version::ONE, old).unwrap(),
-                    Successor { import: Import::new(Version::ONE, bus.clone()), bus, now },
-                )
+                let version = *self.rng.choice(self.versions).unwrap();
+                let import = Import::new(version, bus.clone());
+                match Export::new(version, old) {
+                    Ok(export) => Attempt::Copying(export, Successor { import, bus, version, now }),
+                    Err(error) => self.refuse(old, version, &error.to_string()),
+                }
             }
             Attempt::Pausing(..) | Attempt::Ready(_) if luck == 99 => {
                 handover::carry_on(old);
@@ -78,30 +88,56 @@ impl Takeovers {
                 Attempt::None
             }
             Attempt::Copying(mut export, mut successor) if luck < 5 => {
-                export.copy(old, &mut (&mut successor, &mut self.coverage)).unwrap();
+                successor.now = now;
+                export.copy(old, now, &mut (&mut successor, &mut self.coverage)).unwrap();
                 Attempt::Copying(export, successor)
             }
             Attempt::Copying(export, successor) if luck < 8 => {
-                assert!(export.pause(old).unwrap());
                 consequence = Consequence::WakeAll;
-                Attempt::Pausing(export, successor)
+                match export.pause(old) {
+                    Ok(true) => Attempt::Pausing(export, successor),
+                    other => self.refuse(old, successor.version, &format!("{other:?}")),
+                }
             }
             Attempt::Pausing(export, mut successor) if handover::is_at_rest(old) => {
                 successor.now = now;
-                export.finish(old, now, &mut (&mut successor, &mut self.coverage)).unwrap();
-                assert!(successor.import.is_complete());
-                Attempt::Ready(successor)
+                if !export.can_carry_newcomers(old) {
+                    handover::carry_on(old);
+                    consequence = Consequence::WakeAll;
+                    Attempt::Copying(export, successor)
+                } else if let Err(error) =
+                    export.finish(old, now, &mut (&mut successor, &mut self.coverage))
+                {
+                    consequence = Consequence::WakeAll;
+                    self.refuse(old, successor.version, &error.to_string())
+                } else {
+                    assert!(successor.import.is_complete());
+                    Attempt::Ready(successor)
+                }
             }
             // The old workers have had further turns meanwhile, in which they must do nothing.
-            Attempt::Ready(Successor { bus, import, .. }) if luck < 10 => {
+            Attempt::Ready(Successor { bus, import, version, now }) if luck < 10 => {
                 assert_eq!(handover::commit(old, || Ok::<(), ()>(())), Some(Ok(())));
-                consequence = Consequence::Replace(bus, self.settings, import);
+                consequence = Consequence::Replace(
+                    bus,
+                    self.settings,
+                    import,
+                    version.is_first().then_some(now),
+                );
                 *self.coverage.entry("takeovers").or_default() += 1;
                 Attempt::None
             }
             unchanged => unchanged,
         };
         consequence
+    }
+
+    /// There is only one reason that these buses can give.
+    fn refuse(&mut self, old: &Bus<FakeSocket>, version: Version, why: &str) -> Attempt {
+        assert!(version.is_first() && why.contains("only by sharing frames"), "{why}");
+        handover::carry_on(old);
+        *self.coverage.entry("takeovers refused").or_default() += 1;
+        Attempt::None
     }
 }
 
@@ -114,7 +150,10 @@ impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
     ) -> std::io::Result<()> {
         let (successor, coverage) = self;
         let event = match &record {
-            Record::Copied => return Ok(()),
+            Record::Kept { .. } => Some("carried: kept"),
+            Record::Queued { frames, .. } if frames.iter().any(|(.., one)| one.size() == 0) => {
+                Some("carried: shared")
+            }
             Record::Drained { .. } => Some("carried: drained"),
             Record::Closed { .. } => Some("carried: closed"),
             Record::Answer { .. } => Some("carried: answer"),

@@ -8,6 +8,8 @@ use fastrand::Rng;
 use fims_broker::Placement;
 use fims_broker::logic::{ACCEPTING_WORKER, Bus, Credentials, Settings, Worker, stats};
 
+use crate::ages::AgeLimits;
+use crate::backlogs::{Backlogs, check_charge};
 use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::driver::{FakeDriver, FakeSocket};
 use crate::model::{Model, Promises};
@@ -15,6 +17,9 @@ use crate::takeover::{Consequence, Takeovers};
 
 const STEPS: usize = 3000;
 const CLIENTS_OPEN_MAX: usize = 7;
+
+/// Longer than the handshake's time-out and a newcomer's wait.
+const STALL: Duration = Duration::from_secs(2);
 
 /// How often each thing worth reaching was reached.
 pub type Coverage = BTreeMap<&'static str, u64>;
@@ -28,6 +33,10 @@ pub struct World {
     clients: Vec<Client>,
     unaccepted: VecDeque<usize>,
     model: Model,
+    /// Absent where they can grow too long to be looked into at every step.
+    backlogs: Option<Backlogs>,
+    /// The step at which the broker stops running for a while.
+    stall_at: Option<usize>,
     started: Instant,
     now: Instant,
     tick: Duration,
@@ -40,6 +49,11 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (never, plenty) = (Duration::from_secs(86_400), 1 << 30);
+        // A slow clock never reaches the limit of a newcomer's wait; a fast one lets connections move.
+        let (tick, is_slow) = [(100, true), (5000, false)][rng.usize(..2)];
+        let tick = Duration::from_micros(tick);
+        let mut age_max = || [None, None, Some(tick * 5), Some(tick * 100)][rng.usize(..4)];
+        let ages = AgeLimits { pubs: age_max(), commands: age_max(), restarted_at: None };
         let settings = Settings {
             workers: rng.usize(1..=4),
             placement: if rng.bool() { Placement::Spread } else { Placement::Adaptive },
@@ -47,21 +61,24 @@ impl World {
             backlog_bytes: [0, 600, 3000, plenty][rng.usize(..4)],
             total_backlog_bytes: [12_000, plenty, plenty][rng.usize(..3)],
             connections_max: 1000,
-            handshake_timeout: never,
+            handshake_timeout: if is_slow { STALL / 2 } else { never },
             hold_timeout: [Duration::from_millis(5), never][rng.usize(..2)],
+            pub_age_max: ages.pubs,
+            command_age_max: ages.commands,
         };
-        // A slow clock never reaches the limit of a newcomer's wait; a fast one lets connections move.
-        let tick = Duration::from_micros([100, 5000][rng.usize(..2)]);
-        let model = Model::new(Promises {
+        let promises = Promises {
             backlogs_never_fill: settings.backlog_bytes == plenty
                 && settings.total_backlog_bytes == plenty,
             holds_never_expire: settings.hold_timeout == never
                 && settings.total_backlog_bytes == plenty,
-            admission_never_expires: tick < Duration::from_millis(1),
-        });
+            admission_never_expires: is_slow,
+        };
         let (bus, now) = (Arc::new(Bus::new(settings)), Instant::now());
         Self {
             drivers: start_workers(&bus, settings, now, &mut rng),
+            model: Model::new(promises, ages, now),
+            backlogs: (!promises.backlogs_never_fill).then(Backlogs::default),
+            stall_at: is_slow.then(|| rng.usize(..2 * STEPS)),
             takeovers: None,
             wakes: vec![false; settings.workers],
             clients: Vec::new(),
@@ -71,7 +88,6 @@ impl World {
             rng,
             settings,
             bus,
-            model,
             now,
             tick,
         }
@@ -83,8 +99,11 @@ impl World {
     }
 
     pub fn run(mut self) -> Coverage {
-        let mut most_workers_in_use = 0;
+        let (mut most_workers_in_use, mut saved_by_sharing) = (0, 0);
         for step in 0..STEPS {
+            if self.stall_at == Some(step) {
+                (self.now, self.started) = (self.now + STALL, self.started + STALL);
+            }
             match self.rng.usize(..100) {
                 0..3 => self.connect(),
                 3..45 => self.let_a_client_act(),
@@ -93,6 +112,7 @@ impl World {
             self.advance_takeover();
             if step % 200 == 0 {
                 most_workers_in_use = most_workers_in_use.max(self.check_counters());
+                saved_by_sharing += check_charge(&self.bus, self.model.ages.restarted_at.is_some());
             }
         }
         let carried = self.takeovers.take().map(|takeovers| takeovers.coverage);
@@ -105,6 +125,10 @@ impl World {
             ("written", stats.outbound.written),
             ("shed: backlog full", shed.backlog_full),
             ("shed: total full", shed.total_backlog_full),
+            ("shed: pub too old", shed.pub_too_old),
+            ("shed: command too old", shed.command_too_old),
+            ("outlasted a newer pub", self.backlogs.map_or(0, |backlogs| backlogs.outlasted)),
+            ("bytes saved by sharing", saved_by_sharing),
             ("shed: oversized", shed.oversized),
             ("shed: disconnected", shed.disconnected),
             ("shed: shutdown", shed.shutdown),
@@ -128,7 +152,8 @@ impl World {
         match takeovers.step(&self.bus, self.now) {
             Consequence::Nothing => return,
             Consequence::WakeAll => {}
-            Consequence::Replace(bus, settings, import) => {
+            Consequence::Replace(bus, settings, import, ages_restarted_at) => {
+                self.model.ages.restarted_at = ages_restarted_at.or(self.model.ages.restarted_at);
                 self.bus.request_stop();
                 for mut driver in self.drivers.drain(..) {
                     driver.worker.handle_wake(&mut driver.writer);
@@ -174,7 +199,8 @@ impl World {
         self.now += self.tick;
         let index = self.rng.usize(..self.drivers.len());
         let driver = &mut self.drivers[index];
-        driver.worker.set_time(self.now);
+        driver.set_time(self.now);
+        self.model.now = self.now;
         driver.complete_reads(&mut self.rng, is_running);
         driver.dispatch(&mut self.rng, &mut self.model);
         driver.fire_watches(&mut self.rng);
@@ -202,6 +228,9 @@ impl World {
             }));
         }
         driver.carry_out_actions(&mut self.wakes);
+        if let Some(backlogs) = self.backlogs.as_mut().filter(|_| is_running) {
+            backlogs.check_order(&self.bus, &self.clients, &self.model);
+        }
     }
 
     /// Gives the number of workers in use.
@@ -212,12 +241,6 @@ impl World {
                 .clients
                 .iter()
                 .all(|client| client.inbound.adds_up() && client.outbound.adds_up())
-        );
-        // Answers are never shed, so they alone may go over.
-        let answer_bytes =
-            200 * (stats.inbound.control + stats.inbound.unrouted + stats.clients.len() as u64);
-        assert!(
-            stats.outbound.queued_bytes <= self.settings.total_backlog_bytes as u64 + answer_bytes
         );
         stats
             .clients
@@ -233,7 +256,7 @@ impl World {
         self.model.is_stopping = true;
         for driver in &mut self.drivers {
             driver.writer.shortage_percent = 0;
-            driver.worker.set_time(self.now);
+            driver.set_time(self.now);
             driver.worker.handle_wake(&mut driver.writer);
             driver.carry_out_actions(&mut self.wakes);
         }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use fims_client::{Client, Error, Features, Message, Options};
 use rustix::process::{Gid, Signal, Uid};
-use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tempfile::NamedTempFile;
 
 use crate::server::{PATIENCE, Server, eventually};
@@ -13,6 +13,7 @@ use crate::server::{PATIENCE, Server, eventually};
 on_each_driver!(
     sending_is_by_prefix_method_and_replyto,
     a_subscription_hears_only_what_is_allowed,
+    member_of_sees_supplementary_groups_and_groups_does_not,
     a_reload_reaches_open_connections_and_a_bad_file_changes_nothing,
 );
 
@@ -33,6 +34,10 @@ groups = [3000]
 subscribe = ["/meter/a", "/site"]
 send = ["/site"]
 replyto = ["/_reply", "/hmi"]
+
+[[allow]]
+member_of = [4000]
+send = ["/shift"]
 "#;
 
 const METER: [u32; 2] = [2001, 2001];
@@ -60,11 +65,16 @@ fn start(driver: &str) -> Option<(Server, NamedTempFile)> {
     Some((server, file))
 }
 
-fn connect(server: &Server, [uid, gid]: [u32; 2]) -> Client {
+fn connect(server: &Server, user: [u32; 2]) -> Client {
+    connect_in(server, user, Vec::new())
+}
+
+fn connect_in(server: &Server, [uid, gid]: [u32; 2], groups: Vec<u32>) -> Client {
     let options =
         Options::new("other").socket(&server.socket).answer_timeout(PATIENCE).reconnect(false);
     let connect = move || {
         let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+        set_thread_groups(&groups.into_iter().map(Gid::from_raw).collect::<Vec<_>>()).unwrap();
         set_thread_res_gid(gid, gid, gid).unwrap();
         set_thread_res_uid(uid, uid, uid).unwrap();
         options.features(Features::BATCH | Features::STATS).connect().unwrap()
@@ -125,6 +135,21 @@ fn sending_is_by_prefix_method_and_replyto(driver: &str) {
     assert_eq!((inbound.denied, inbound.control_denied), (12, 1));
     server.logged("uid 2001 and gid 2001, was denied set to /meter/a");
     server.logged("\"/breaker\": no rule lets it name that replyto");
+}
+
+fn member_of_sees_supplementary_groups_and_groups_does_not(driver: &str) {
+    let Some((server, _rules)) = start(driver) else { return };
+    for (gid, groups, uri, is_allowed) in [
+        (4000, vec![], "/shift", true),
+        (5000, vec![4000], "/shift", true),
+        (5000, (3001..=4000).collect(), "/shift", true),
+        (5000, vec![3000], "/shift", false),
+        (5000, vec![3000], "/site", false),
+    ] {
+        let mut client = connect_in(&server, [5000, gid], groups);
+        client.send(&Message::new("set", uri)).unwrap();
+        assert_eq!(so_far(&mut client).is_empty(), is_allowed, "{gid} {uri}");
+    }
 }
 
 fn a_subscription_hears_only_what_is_allowed(driver: &str) {

@@ -18,7 +18,9 @@ macro_rules! on_each_driver {
 }
 
 mod access;
+mod crowds;
 mod extensions;
+mod freshness;
 mod handshake;
 mod legacy;
 mod lifecycle;
@@ -28,6 +30,8 @@ mod raw;
 mod resources;
 mod routing;
 mod server;
+mod socket_file;
+mod stalls;
 mod startup;
 mod subscribing;
 mod systemd;

@@ -85,9 +85,10 @@ fn at_scale_stopped_subscribers_cost_no_more_than_the_budget(driver: &str) {
         assert_eq!(number_in(healthy.receive().body), n);
     }
     sender.sync();
-    let (grown, outbound) = (server.resident_kib() - before, server.stats().outbound);
+    let (grown, stats) = (server.resident_kib() - before, server.stats());
     println!("{driver}: 1,000 stopped subscribers took {grown} KiB of a budget of {BUDGET_KIB}");
-    assert!(outbound.shed.total_backlog_full > 10_000 && outbound.queued_bytes <= BUDGET_KIB << 10);
+    assert!(stats.outbound.shed.total_backlog_full > 10_000);
+    assert!(stats.total_backlog_bytes <= BUDGET_KIB << 10);
     assert!(grown < BUDGET_KIB * 5 / 4);
 }
 

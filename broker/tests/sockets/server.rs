@@ -61,6 +61,19 @@ impl Server {
         self.client_with_only(name, features)
     }
 
+    /// Sends large commands until the subscriber's socket is full, and the last of them waits.
+    pub fn fill_socket(&self, uri: &str) {
+        let (mut sender, written) = (self.raw(), || self.stats().outbound.written);
+        loop {
+            let before = written();
+            sender.send("set", uri, &[b' '; 100_000]);
+            sender.sync();
+            if written() == before {
+                break;
+            }
+        }
+    }
+
     pub fn assert_routes(&self) {
         let mut listener = self.listener(&["/alive"]);
         self.raw().send("pub", "/alive", b"1");

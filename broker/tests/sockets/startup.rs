@@ -24,6 +24,19 @@ fn workers_are_pinned_and_the_driver_is_named(driver: &str) {
     }
 }
 
+#[test]
+fn no_pin_leaves_the_workers_all_their_cpus_and_memory_is_given_back_by_another_thread() {
+    let cpus = |status: &str| {
+        status.lines().find(|line| line.starts_with("Cpus_allowed:")).map(str::to_owned)
+    };
+    let own = cpus(&fs::read_to_string("/proc/thread-self/status").unwrap());
+    let threads = Server::with("auto", &["--no-pin"]).threads("status");
+    assert!(own.is_some() && threads.iter().all(|status| cpus(status) == own));
+    let threads = Server::start("auto").threads("status");
+    let releasing = threads.iter().find(|status| status.starts_with("Name:\tfims-memory"));
+    assert_eq!(cpus(releasing.unwrap()), own);
+}
+
 fn busy_polling_routes_and_then_sleeps(driver: &str) {
     let server = Server::with(driver, &["--busy-poll", "500"]);
     server.assert_routes();
@@ -151,6 +164,7 @@ fn settings_out_of_range_are_refused_with_the_rule() {
         ("--backlog-bytes", "lots", "expected a size"),
         ("--socket-mode", "rw", "expected octal digits"),
         ("--socket-group", "no such group", "there is no such group"),
+        ("--command-age-max", "0s", "must be above 0"),
         ("--hold-timeout", "100years", "longer than a day"),
     ] {
         let mut server = Server::custom(|socket| command(socket, &[flag, value]));

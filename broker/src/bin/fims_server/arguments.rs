@@ -32,6 +32,10 @@ pub struct Arguments {
     #[arg(long, value_name = "COUNT", default_value_t = defaults().workers)]
     workers: usize,
 
+    /// Leave the workers free to run on any CPU, as where a real-time task owns one
+    #[arg(long)]
+    no_pin: bool,
+
     /// Which worker reads a connection
     #[arg(long, value_enum, default_value_t = defaults().placement)]
     placement: Placement,
@@ -56,6 +60,14 @@ pub struct Arguments {
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = show(defaults().total_backlog_bytes))]
     total_backlog_bytes: usize,
 
+    /// Shed a queued pub of this age if a newer one for its URI is queued [default: no limit]
+    #[arg(long, value_name = "TIME")]
+    pub_age_max: Option<humantime::Duration>,
+
+    /// Shed any other queued message of this age, unless its sender is lossless [default: no limit]
+    #[arg(long, value_name = "TIME")]
+    command_age_max: Option<humantime::Duration>,
+
     /// Further connections are closed at once
     #[arg(long, value_name = "COUNT", default_value_t = defaults().max_connections)]
     max_connections: usize,
@@ -64,7 +76,7 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", default_value_t = defaults().handshake_timeout.into())]
     handshake_timeout: humantime::Duration,
 
-    /// How long a lossless sender is held back for a subscriber that makes no room
+    /// How long a lossless sender is held back for a subscriber that reads nothing
     #[arg(long, value_name = "TIME", default_value_t = defaults().hold_timeout.into())]
     hold_timeout: humantime::Duration,
 
@@ -108,12 +120,15 @@ impl Arguments {
         config.socket_mode = self.socket_mode;
         config.socket_group = self.socket_group;
         config.workers = self.workers;
+        config.pin_workers = !self.no_pin;
         config.placement = self.placement;
         config.io = self.io;
         config.busy_poll = Duration::from_micros(self.busy_poll);
         config.max_message_size = self.max_message_size;
         config.backlog_bytes = self.backlog_bytes;
         config.total_backlog_bytes = self.total_backlog_bytes;
+        config.pub_age_max = self.pub_age_max.map(Into::into);
+        config.command_age_max = self.command_age_max.map(Into::into);
         config.max_connections = self.max_connections;
         config.handshake_timeout = self.handshake_timeout.into();
         config.hold_timeout = self.hold_timeout.into();

@@ -85,13 +85,7 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
             }
         }),
     };
-    let inherited = inherited?;
-    let replaced = match entry {
-        Entry::LeaveAlone => None,
-        _ => takeover::take_over(&config, &mut succession)?,
-    };
-    is_only_asking.store(false, Ordering::SeqCst);
-    let broker = replaced.map_or_else(|| start(&config, inherited, &succession, entry), Ok)?;
+    let broker = enter(entry, &config, inherited?, &mut succession, &is_only_asking)?;
     systemd::start_watchdog(broker.handle(), succession.watchdog)?;
     systemd::notify(NotifyState::Ready);
     if entry == Entry::Replace {
@@ -117,26 +111,39 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
     Ok(())
 }
 
-/// Starts with no predecessor.
-fn start(
+/// Takes over or starts anew, as `entry` allows.
+fn enter(
+    entry: Entry,
     config: &Config,
     inherited: Option<OwnedFd>,
-    succession: &Succession,
-    entry: Entry,
+    succession: &mut Succession,
+    is_only_asking: &AtomicBool,
 ) -> Result<Broker, Failure> {
-    let unanswered = format!(
-        "no broker answers at {}; one without takeovers can only be restarted, and a systemd \
-         service is upgraded by systemctl reload",
-        succession.socket_for(&config.socket).display()
-    );
-    if entry == Entry::Replace {
-        return Err(unanswered.into());
+    if entry != Entry::LeaveAlone
+        && let Some(broker) = takeover::take_over(config, succession)?
+    {
+        return Ok(broker);
     }
-    takeover::start(config, inherited, succession).map_err(|error| match (&error, entry) {
-        (Error::AlreadyRunning(_), Entry::ReplaceIfAny) => {
-            format!("{error}, but {unanswered}").into()
+    let mut preface = String::new();
+    if entry != Entry::Replace {
+        is_only_asking.store(false, Ordering::SeqCst);
+        match takeover::start(config, inherited, succession) {
+            Err(error @ Error::AlreadyRunning(_)) if entry == Entry::ReplaceIfAny => {
+                preface = format!("{error}, but ");
+            }
+            outcome => return Ok(outcome?),
         }
-        _ => error.into(),
+        is_only_asking.store(true, Ordering::SeqCst);
+    }
+    takeover::await_private_socket(config, succession);
+    takeover::take_over(config, succession)?.ok_or_else(|| {
+        let path = succession.socket_for(&config.socket);
+        format!(
+            "{preface}no broker answers at {}; one without takeovers can only be restarted, and a \
+             systemd service is upgraded by systemctl reload",
+            path.display()
+        )
+        .into()
     })
 }
 

@@ -1,5 +1,6 @@
+use crate::logic::peer::Peer;
 use crate::logic::types::sync::Mutex;
-use crate::logic::types::{Credentials, Permit, Rules};
+use crate::logic::types::{Permit, Rules, Transport};
 
 /// The access rules in force, with a count of their changes.
 pub struct Access(Mutex<(u64, Option<Rules>)>);
@@ -20,7 +21,8 @@ impl Access {
     }
 
     /// Gives `None` when there are no rules.
-    pub fn permit(&self, credentials: Credentials) -> Option<Permit> {
-        self.0.lock().1.as_ref().map(|rules| rules.permit(credentials))
+    pub fn permit(&self, peer: &Peer<impl Transport>) -> Option<Permit> {
+        let rules = self.0.lock().1.clone()?;
+        Some(rules.permit(peer.credentials, || peer.transport.groups()))
     }
 }

@@ -4,12 +4,10 @@
 //! another worker. From here the sessions go back to the workers, or are abandoned to a successor.
 //! A successor starts paused, so both ways of going on are the same code.
 
-use std::sync::Arc;
-
 use crossbeam_utils::CachePadded;
 
 use super::per_worker::PerWorker;
-use crate::logic::peer::{Peer, Session};
+use crate::logic::peer::Session;
 use crate::logic::types::sync::{AtomicBool, AtomicUsize, Mutex, Ordering};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +29,8 @@ pub struct Lifecycle<T> {
 pub struct Parked<T> {
     phase: Phase,
     pub sessions: Vec<Session<T>>,
-    /// Accepted, and not yet greeted.
-    pub newcomer: Option<Arc<Peer<T>>>,
+    /// Accepted and not yet greeted, the oldest first.
+    pub newcomers: Vec<Session<T>>,
     /// The accepting worker has seen this pause.
     pub has_accepting_stopped: bool,
 }
@@ -52,7 +50,7 @@ impl<T> Parked<T> {
     }
 
     pub fn connections(&self) -> usize {
-        self.sessions.len() + usize::from(self.newcomer.is_some())
+        self.sessions.len() + self.newcomers.len()
     }
 }
 
@@ -62,7 +60,7 @@ impl<T> Lifecycle<T> {
             parked: Mutex::new(Parked {
                 phase: Phase::Running,
                 sessions: Vec::new(),
-                newcomer: None,
+                newcomers: Vec::new(),
                 has_accepting_stopped: false,
             }),
             is_paused: AtomicBool::new(false),

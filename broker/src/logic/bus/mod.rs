@@ -5,6 +5,7 @@
 
 mod access;
 mod context;
+mod entries;
 mod lifecycle;
 mod per_worker;
 mod registry;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fims_wire::Dialect;
 
+use super::entries::Keyed;
 use super::table::Table;
 use crate::logic::peer::{Peer, Session};
 use crate::logic::types::sync::{Loaded, Mutex, MutexGuard, Snapshot, snapshot_of};
@@ -19,6 +20,12 @@ pub struct Route<T> {
 impl<T> Clone for Route<T> {
     fn clone(&self) -> Self {
         Self { subscription: self.subscription.clone(), peer: self.peer.clone(), ..*self }
+    }
+}
+
+impl<T> Keyed for Route<T> {
+    fn key(&self) -> u64 {
+        self.peer.id
     }
 }
 
@@ -60,7 +67,7 @@ impl<T> Routes<T> {
         let mut new = Table::clone(&old);
         let (peer, dialect) = (&session.peer, session.dialect.unwrap_or(Dialect::Long));
         for gone in session.subscriptions.without(&subscriptions) {
-            new.remove(&gone.uri, |route| Arc::ptr_eq(&route.peer, peer));
+            new.remove(&gone.uri, peer.id);
         }
         for added in subscriptions.without(&session.subscriptions) {
             let route = Route { subscription: added.clone(), peer: peer.clone(), dialect };

@@ -7,8 +7,8 @@ use super::per_worker::PerWorker;
 use super::registry::Registry;
 use super::routes::Routes;
 use super::unheard::Unheard;
-use crate::logic::types::Settings;
 use crate::logic::types::sync::{AtomicUsize, Mutex};
+use crate::logic::types::{Allowances, Settings};
 
 /// One broker's shared state. Each part has its own lock, if it needs one.
 pub struct Bus<T> {
@@ -23,6 +23,7 @@ pub struct Bus<T> {
     pub unheard: Mutex<Unheard>,
     /// What all backlogs together are charged.
     pub backlog_bytes: CachePadded<AtomicUsize>,
+    pub allowances: Allowances,
 }
 
 impl<T> Bus<T> {
@@ -38,6 +39,7 @@ impl<T> Bus<T> {
             workers: (0..settings.workers).map(|_| PerWorker::new().into()).collect(),
             unheard: Mutex::new(Unheard::default()),
             backlog_bytes: AtomicUsize::new(0).into(),
+            allowances: Allowances::default(),
         }
     }
 

@@ -11,6 +11,8 @@ use fims_wire::uri;
 use foldhash::fast::RandomState;
 use rpds::HashTrieMap;
 
+use super::entries::{Entries, Keyed};
+
 /// A wider trie is shallower to search and costlier to copy.
 const TRIE_DEGREE: u8 = 16;
 
@@ -20,7 +22,7 @@ type Children<T> = HashTrieMap<Arc<[u8]>, Table<T>, ArcTK, RandomState>;
 
 #[derive(Clone)]
 pub struct Table<T> {
-    here: Option<Arc<[T]>>,
+    here: Entries<T>,
     below: Option<Children<T>>,
 }
 
@@ -44,17 +46,17 @@ impl Alike<'_> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { here: None, below: None }
+        Self { here: Entries::Empty, below: None }
     }
 }
 
-impl<T: Clone> Table<T> {
+impl<T: Keyed> Table<T> {
     /// Visits every entry at `uri` or above it, and says which other URIs have the same entries.
     #[inline]
     pub fn for_each_match<'a>(&self, uri: &'a [u8], mut visit: impl FnMut(&T)) -> Alike<'a> {
         let (mut node, mut rest) = (self, uri);
         loop {
-            node.entries().iter().for_each(&mut visit);
+            node.here.for_each(&mut visit);
             let child = match &node.below {
                 Some(below) => match uri::split_first(rest) {
                     Some((segment, after)) => {
@@ -75,47 +77,39 @@ impl<T: Clone> Table<T> {
     }
 
     pub fn insert(&mut self, uri: &[u8], entry: T) {
-        self.edit(&mut uri::segments(uri), |entries| {
-            entries.iter().cloned().chain([entry]).collect()
-        });
+        self.edit(&mut uri::segments(uri), |entries| entries.insert(entry));
     }
 
-    pub fn remove(&mut self, uri: &[u8], is_unwanted: impl Fn(&T) -> bool) {
-        self.edit(&mut uri::segments(uri), |entries| {
-            entries.iter().filter(|entry| !is_unwanted(entry)).cloned().collect()
-        });
-    }
-
-    fn entries(&self) -> &[T] {
-        self.here.as_deref().unwrap_or_default()
+    pub fn remove(&mut self, uri: &[u8], key: u64) {
+        self.edit(&mut uri::segments(uri), |entries| entries.remove(key));
     }
 
     fn is_empty(&self) -> bool {
-        self.here.is_none() && self.below.is_none()
+        self.here.is_empty() && self.below.is_none()
     }
 
-    /// Recurses once for each segment, of which a URI has at most 128.
+    /// Recurses once for each segment, of which a URI has at most 128. What an earlier edit of this
+    /// table has copied is changed in place.
     fn edit<'a>(
         &mut self,
         path: &mut impl Iterator<Item = &'a [u8]>,
-        change: impl FnOnce(&[T]) -> Arc<[T]>,
+        change: impl FnOnce(&mut Entries<T>),
     ) {
-        let Some(segment) = path.next() else {
-            self.here = Some(change(self.entries())).filter(|entries| !entries.is_empty());
-            return;
-        };
+        let Some(segment) = path.next() else { return change(&mut self.here) };
         let below = self.below.get_or_insert_with(|| {
             Children::new_with_hasher_and_degree_and_ptr_kind(HASHER.clone(), TRIE_DEGREE)
         });
-        let (name, mut child) = match below.get_key_value(segment) {
-            Some((name, child)) => (Some(name.clone()), child.clone()),
-            None => (None, Self::default()),
-        };
-        child.edit(path, change);
-        if child.is_empty() {
-            below.remove_mut(segment);
+        if let Some(child) = below.get_mut(segment) {
+            child.edit(path, change);
+            if child.is_empty() {
+                below.remove_mut(segment);
+            }
         } else {
-            below.insert_mut(name.unwrap_or_else(|| segment.into()), child);
+            let mut child = Self::default();
+            child.edit(path, change);
+            if !child.is_empty() {
+                below.insert_mut(segment.into(), child);
+            }
         }
         if below.is_empty() {
             self.below = None;
@@ -159,7 +153,7 @@ mod tests {
             {
                 assert_eq!(matches(&table, &other), expected, "{other} is not like {uri}");
             }
-            table.remove(prefix.as_bytes(), |&entry| entry == removed);
+            table.remove(prefix.as_bytes(), removed as u64);
         }
         assert!(table.is_empty());
     }
@@ -169,7 +163,7 @@ mod tests {
         let mut table = Table::default();
         table.insert(b"/a/b", 1);
         let before = table.clone();
-        table.remove(b"/a/b", |_| true);
+        table.remove(b"/a/b", 1);
         table.insert(b"/a", 2);
         assert_eq!((matches(&before, "/a/b"), matches(&table, "/a/b")), (vec![1], vec![2]));
     }

@@ -2,10 +2,11 @@ use tracing::warn;
 
 use crate::logic::bus::Bus;
 use crate::logic::peer::Session;
+use crate::logic::types::Transport;
 
 /// Puts the session under the access rules as they now stand, its subscriptions too.
-pub fn apply_rules<T>(bus: &Bus<T>, session: &mut Session<T>) {
-    session.permit = bus.access.permit(session.peer.credentials);
+pub fn apply_rules<T: Transport>(bus: &Bus<T>, session: &mut Session<T>) {
+    session.permit = bus.access.permit(&session.peer);
     let allowed = session.allowed_subscriptions();
     if allowed != session.subscriptions {
         warn!("{} has had its subscriptions changed by the access rules", session.peer);

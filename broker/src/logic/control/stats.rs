@@ -27,6 +27,9 @@ impl StatsAnswers {
             serde_json::to_vec(&report::stats(bus, now))
                 .expect("counters and names always serialise")
         });
+        // A client that asks again without reading gets no second one.
+        let has_allowance = peer.outbox.lock().backlog().has_allowance();
+        let allowance = if has_allowance { None } else { bus.allowances.take(document.len()) };
         let part = Frame {
             method: extension::STATS,
             uri: extension::STATS_CONTINUES,
@@ -39,7 +42,8 @@ impl StatsAnswers {
             && peer.outbox.lock().is_open()
         {
             let uri = if bodies.peek().is_some() { part.uri } else { &[] };
-            turn.answer(peer, Answer::new(Frame { uri, body, ..part }, dialect));
+            let answer = Answer::new(Frame { uri, body, ..part }, dialect);
+            turn.answer(peer, Answer { allowance: allowance.clone(), ..answer });
         }
     }
 }

@@ -1,4 +1,8 @@
 //! The limit on all backlogs together.
+//!
+//! The largest backlogs are cut down to a common level. A shared frame is freed only by the last
+//! backlog to shed it, so the level that is enough cannot be known beforehand. It starts where it
+//! would be if nothing were shared, and is lowered in small steps.
 
 use std::sync::Arc;
 
@@ -6,31 +10,61 @@ use crate::logic::bus::Bus;
 use crate::logic::peer::{Outbox, Peer};
 use crate::logic::types::sync::Ordering;
 
-/// Trimming goes this fraction below the limit, so that it is not needed for every frame.
+/// Trimming goes this fraction below the limit, so that it is not needed for every frame. It is
+/// also the size of a step.
 const TRIM_SLACK_DIVISOR: usize = 64;
 
-/// Brings the total up to date with one outbox, and says whether that has grown.
-pub fn charge<T>(bus: &Bus<T>, peer: &Peer<T>, outbox: &Outbox) -> bool {
-    let bytes = outbox.backlog_bytes();
-    let bytes_before = peer.backlog_bytes.swap(bytes, Ordering::Relaxed);
-    bus.backlog_bytes.fetch_add(bytes.wrapping_sub(bytes_before), Ordering::Relaxed);
-    bytes > bytes_before
+/// Brings the total up to date with one outbox, and says whether that has made it grow.
+pub fn charge<T>(bus: &Bus<T>, peer: &Peer<T>, outbox: &mut Outbox) -> bool {
+    peer.backlog_bytes.store(outbox.backlog().charged_bytes(), Ordering::Relaxed);
+    let change = outbox.take_total_change();
+    bus.backlog_bytes.fetch_add(change as usize, Ordering::Relaxed);
+    change > 0
 }
 
-/// If the total is over its limit: the common level at which all fit, and the peers above it.
-pub fn excess<T>(bus: &Bus<T>) -> Option<(usize, Vec<Arc<Peer<T>>>)> {
-    let bytes_max = bus.settings.total_backlog_bytes;
-    if bus.backlog_bytes.load(Ordering::Relaxed) <= bytes_max {
-        return None;
+/// A cut that is under way.
+pub struct Cut<T> {
+    pub level: usize,
+    peers: Vec<Arc<Peer<T>>>,
+}
+
+impl<T> Cut<T> {
+    /// Gives `None` if the total is within its limit.
+    pub fn begin(bus: &Bus<T>) -> Option<Self> {
+        let bytes_max = bus.settings.total_backlog_bytes;
+        let excess = bus.backlog_bytes.load(Ordering::Relaxed).saturating_sub(bytes_max);
+        if excess == 0 {
+            return None;
+        }
+        let peers = bus.registry.select(|peer| (bytes_of(peer) > 0).then(|| peer.clone()));
+        let sizes: Vec<usize> = peers.iter().map(|peer| bytes_of(peer)).collect();
+        let budget =
+            sizes.iter().sum::<usize>().saturating_sub(excess + bytes_max / TRIM_SLACK_DIVISOR);
+        Some(Self { level: common_level(sizes, budget), peers })
     }
-    let backlogs = bus.registry.select(|peer| {
-        let bytes = peer.backlog_bytes.load(Ordering::Relaxed);
-        (bytes > 0).then(|| (bytes, peer.clone()))
-    });
-    let sizes = backlogs.iter().map(|&(bytes, _)| bytes).collect();
-    let level = common_level(sizes, bytes_max - bytes_max / TRIM_SLACK_DIVISOR);
-    let above = backlogs.into_iter().filter(|&(bytes, _)| bytes > level);
-    Some((level, above.map(|(_, peer)| peer).collect()))
+
+    pub fn peers_above(&self) -> impl Iterator<Item = &Arc<Peer<T>>> {
+        self.peers.iter().filter(|peer| bytes_of(peer) > self.level)
+    }
+
+    /// Once those above the level have been cut: the next step, if one is needed and can help.
+    pub fn go_on(mut self, bus: &Bus<T>) -> Option<Self> {
+        let bytes_max = bus.settings.total_backlog_bytes;
+        if bus.backlog_bytes.load(Ordering::Relaxed)
+            <= bytes_max - bytes_max / TRIM_SLACK_DIVISOR / 2
+        {
+            return None;
+        }
+        // What is still above the level has only answers, which are never shed.
+        self.peers.retain(|peer| (1..=self.level).contains(&bytes_of(peer)));
+        let largest = self.peers.iter().map(|peer| bytes_of(peer)).max()?.min(self.level);
+        self.level = largest.checked_sub(1 + largest / TRIM_SLACK_DIVISOR)?;
+        Some(self)
+    }
+}
+
+fn bytes_of<T>(peer: &Peer<T>) -> usize {
+    peer.backlog_bytes.load(Ordering::Relaxed)
 }
 
 /// The highest level such that the sizes, each capped at it, fit the budget.

@@ -10,11 +10,13 @@ mod release;
 use std::sync::Arc;
 use std::time::Instant;
 
+use self::budget::Cut;
+pub use self::budget::charge;
 use self::drains::Drains;
 pub use self::release::MemoryRelease;
 use super::bus::{Action, Bus, Context};
 use super::peer::{Drain, Outbox, Peer};
-use super::report::Watchlist;
+use super::report::{Watchlist, follow_lag};
 use super::types::{Answer, Transport, Writer};
 
 pub struct Delivery<T> {
@@ -64,12 +66,16 @@ impl<T: Transport> Delivery<T> {
         key: usize,
     ) -> bool {
         let peer = self.drains.peer(key).clone();
+        let now = context.now;
         // Asked under the lock, so that nothing is written once a pause has seen this outbox.
         let drain = |outbox: &mut Outbox, bus: &Bus<T>| match bus.lifecycle.is_paused() {
             true => Drain::AfterBackoff,
-            false => outbox.drain(writer, &peer.transport, &bus.settings),
+            false => outbox.drain(writer, &peer.transport, &bus.settings, now),
         };
         let next = self.with_outbox(context, &peer, drain);
+        if next == Drain::Done {
+            follow_lag(&peer, now);
+        }
         self.drains.go_on(context, key, next);
         next == Drain::Done
     }
@@ -81,9 +87,39 @@ impl<T: Transport> Delivery<T> {
     pub fn handle_time(&mut self, context: &mut Context<T>) {
         self.drains.handle_time(context);
         self.watchlist.handle_time(context.now);
+        for peer in self.drains.due_for_review(context.now) {
+            self.review(context, &peer);
+        }
     }
 
-    /// Also says whether the backlog grew.
+    /// Cuts the largest backlogs if all together are over their limit.
+    pub fn enforce_total(&mut self, context: &mut Context<T>) {
+        let mut next = Cut::begin(&context.bus);
+        while let Some(cut) = next {
+            for peer in cut.peers_above() {
+                self.lock_and_settle(context, peer, |outbox, _| outbox.trim_to(cut.level));
+            }
+            next = cut.go_on(&context.bus);
+        }
+    }
+
+    /// Does what time alone calls for, since a backlog may neither grow nor drain for long.
+    fn review(&mut self, context: &mut Context<T>, peer: &Arc<Peer<T>>) {
+        let now = context.now;
+        self.with_outbox(context, peer, |outbox, bus| {
+            if !bus.lifecycle.is_paused() {
+                outbox.shed_old(&bus.settings, now);
+                if outbox.is_stalled || !outbox.waiting_workers.is_empty() {
+                    outbox.look_for_progress(&peer.transport, now);
+                }
+            }
+        });
+        if !context.bus.lifecycle.is_paused() {
+            follow_lag(peer, now);
+        }
+    }
+
+    /// Also says whether the total grew.
     #[inline]
     fn lock_and_settle<R>(
         &mut self,
@@ -121,16 +157,11 @@ impl<T: Transport> Delivery<T> {
             self.drains.start(context, peer);
         }
         if !outbox.is_congested(&context.bus.settings) {
-            let waiting = outbox.waiting_workers.drain(..);
-            context.actions.extend(waiting.map(|worker| Action::Wake { worker }));
+            for worker in outbox.waiting_workers.drain(..) {
+                context.bus.workers[worker].relieved.push(peer.clone());
+                context.actions.push_back(Action::Wake { worker });
+            }
         }
         budget::charge(&context.bus, peer, outbox)
-    }
-
-    fn enforce_total(&mut self, context: &mut Context<T>) {
-        let Some((level, peers)) = budget::excess(&context.bus) else { return };
-        for peer in &peers {
-            self.lock_and_settle(context, peer, |outbox, _| outbox.trim_to(level));
-        }
     }
 }

@@ -5,13 +5,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::round::{Mark, Round};
 use crate::logic::bus::Bus;
 use crate::logic::peer::{Peer, Session};
 use crate::logic::types::record::{Connection, Hold, Record, Totals, Version};
+use crate::logic::types::sync::Ordering;
 use crate::logic::types::{Credentials, Subscriptions};
-
-/// A record of frames ends with the one that takes it past this size.
-const FRAMES_BYTES: usize = 64 * 1024;
 
 /// Where records go.
 pub trait Sink<T> {
@@ -22,10 +21,9 @@ pub trait Sink<T> {
 /// What the new broker has of one connection.
 #[derive(Default)]
 struct Copied {
+    is_open: bool,
     subscriptions: Subscriptions,
-    /// It has been sent the frames below this number that were waiting.
-    next_number: u64,
-    oldest: [Option<u64>; 3],
+    backlog: Mark,
 }
 
 /// Writes one version of the format, and remembers what has been sent.
@@ -48,12 +46,24 @@ impl Export {
     }
 
     /// Sends what has changed since the last round. The bus may be running.
-    pub fn copy<T>(&mut self, bus: &Bus<T>, sink: &mut impl Sink<T>) -> io::Result<()> {
-        self.copy_changes(bus, sink)?;
+    pub fn copy<T>(
+        &mut self,
+        bus: &Bus<T>,
+        now: Instant,
+        sink: &mut impl Sink<T>,
+    ) -> io::Result<()> {
+        self.copy_changes(bus, now, sink)?;
         sink.put(Record::Copied, &[], None)
     }
 
-    /// The last round, once the bus [is at rest](super::is_at_rest).
+    /// Whether the version can carry the connections that a bus at rest has not greeted. If not, it
+    /// will have greeted them a moment after it carries on.
+    pub fn can_carry_newcomers<T>(&self, bus: &Bus<T>) -> bool {
+        !self.version.is_first() || bus.lifecycle.parked.lock().newcomers.len() <= 1
+    }
+
+    /// The last round, once the bus [is at rest](super::is_at_rest) with
+    /// [newcomers that can be carried](Self::can_carry_newcomers).
     pub fn finish<T>(
         mut self,
         bus: &Bus<T>,
@@ -62,27 +72,26 @@ impl Export {
     ) -> io::Result<()> {
         // What was read as the pause began may have asked for more.
         self.check(bus)?;
-        for peer in self.copy_changes(bus, sink)? {
+        for peer in self.copy_changes(bus, now, sink)? {
             let answers = peer.outbox.lock().backlog().answers();
             for (before, answer) in answers {
                 let (grants, size) = (answer.grant.features.to_list(), answer.bytes.len() as u32);
-                let record = Record::Answer { id: peer.id, before, grants, size };
-                sink.put(record, &[&answer.bytes], None)?;
+                let has_allowance = Some(answer.allowance.is_some());
+                let record = Record::Answer { id: peer.id, before, grants, size, has_allowance };
+                sink.put(self.version.fit(record), &[&answer.bytes], None)?;
             }
         }
         // Described first, since the lock must not wait for the sink.
         let parked = bus.lifecycle.parked.lock();
-        let ungreeted = parked.newcomer.as_ref().map(|peer| Connection {
-            stage: None,
-            ..describe(&Session::new(peer.clone(), now), now)
-        });
+        let ungreeted = (parked.newcomers.iter())
+            .map(|newcomer| Connection { stage: None, ..describe(newcomer, now) });
         let connections: Vec<_> =
             parked.sessions.iter().map(|session| describe(session, now)).chain(ungreeted).collect();
         drop(parked);
         for connection in connections {
-            sink.put(Record::Connection(connection.into()), &[], None)?;
+            sink.put(self.version.fit(Record::Connection(connection.into())), &[], None)?;
         }
-        sink.put(Record::Totals(totals(bus, now).into()), &[], None)
+        sink.put(self.version.fit(Record::Totals(totals(bus, now).into())), &[], None)
     }
 
     /// A successor would pass over what it does not know, and leave a client without it.
@@ -92,19 +101,31 @@ impl Export {
             let beyond = peer.features() - features;
             (!beyond.is_empty()).then(|| (peer.clone(), beyond))
         });
-        match obstacles.first() {
-            None => Ok(()),
-            Some((peer, beyond)) => Err(io::Error::other(format!(
+        if let Some((peer, beyond)) = obstacles.first() {
+            return Err(io::Error::other(format!(
                 "{peer} uses {}, which version {number} of the hand-over cannot carry",
                 beyond.to_list()
-            ))),
+            )));
         }
+        // Each backlog would get its own copy, and the successor would have to shed.
+        let sizes = bus.registry.select(|peer| Some(peer.backlog_bytes.load(Ordering::Relaxed)));
+        let charged = bus.backlog_bytes.load(Ordering::Relaxed);
+        if self.version.is_first()
+            && sizes.into_iter().sum::<usize>() > charged.max(bus.settings.total_backlog_bytes)
+        {
+            return Err(io::Error::other(
+                "the backlogs are within --total-backlog-bytes only by sharing frames, which \
+                 version 1 of the hand-over cannot carry",
+            ));
+        }
+        Ok(())
     }
 
     /// Gives the open connections.
     fn copy_changes<T>(
         &mut self,
         bus: &Bus<T>,
+        now: Instant,
         sink: &mut impl Sink<T>,
     ) -> io::Result<Vec<Arc<Peer<T>>>> {
         let peers = bus.registry.peers();
@@ -113,8 +134,18 @@ impl Export {
             self.copied.remove(&id);
             sink.put(Record::Closed { id }, &[], None)?;
         }
-        for peer in &peers {
-            if !self.copied.contains_key(&peer.id) {
+        let look_at = |peer: &Arc<Peer<T>>| {
+            let mark = &mut self.copied.entry(peer.id).or_default().backlog;
+            mark.advance(peer.outbox.lock().backlog(), self.version)
+        };
+        let changes: Vec<_> = peers.iter().map(look_at).collect();
+        let mut round = Round::new(self.version, now);
+        for ((peer, change), copied) in peers.iter().zip(&changes).zip(self.copied.values_mut()) {
+            if change.starts_anew {
+                (copied.is_open, copied.subscriptions) = Default::default();
+                sink.put(Record::Closed { id: peer.id }, &[], None)?;
+            }
+            if !std::mem::replace(&mut copied.is_open, true) {
                 let Credentials { pid, uid, gid } = peer.credentials;
                 sink.put(
                     Record::Opened { id: peer.id, pid, uid, gid },
@@ -122,9 +153,8 @@ impl Export {
                     Some(&peer.transport),
                 )?;
             }
-            let copied = self.copied.entry(peer.id).or_default();
             copied.update_subscriptions(peer, sink)?;
-            copied.update_backlog(peer, sink)?;
+            round.send(peer.id, change, |record, raw| sink.put(record, raw, None))?;
         }
         Ok(peers)
     }
@@ -146,34 +176,12 @@ impl Copied {
         self.subscriptions = subscriptions;
         sink.put(Record::Subscribed { id: peer.id, dialect, list }, &[], None)
     }
-
-    fn update_backlog<T>(&mut self, peer: &Peer<T>, sink: &mut impl Sink<T>) -> io::Result<()> {
-        let (id, outbox) = (peer.id, peer.outbox.lock());
-        let (oldest, added) =
-            (outbox.backlog().oldest_numbers(), outbox.backlog().frames_from(self.next_number));
-        drop(outbox);
-        let before = std::mem::replace(&mut self.oldest, oldest);
-        if before != oldest && before != [None; 3] {
-            sink.put(Record::Drained { id, oldest }, &[], None)?;
-        }
-        let mut added = added.iter().peekable();
-        while added.peek().is_some() {
-            let (mut frames, mut raw, mut size) = (Vec::new(), Vec::new(), 0);
-            while let Some((number, class, bytes)) = added.next_if(|_| size < FRAMES_BYTES) {
-                frames.push((*number, *class, bytes.len() as u32));
-                raw.push(&**bytes);
-                size += bytes.len();
-                self.next_number = number + 1;
-            }
-            sink.put(Record::Frames { id, frames }, &raw, None)?;
-        }
-        Ok(())
-    }
 }
 
 fn describe<T>(session: &Session<T>, now: Instant) -> Connection {
     let peer = &session.peer;
-    let output = peer.outbox.lock().describe();
+    let output = peer.outbox.lock().describe(now);
+    let now = session.parked_at.unwrap_or(now);
     let profile = peer.profile.lock();
     Connection {
         id: peer.id,
@@ -186,7 +194,7 @@ fn describe<T>(session: &Session<T>, now: Instant) -> Connection {
         features: peer.features().to_list(),
         asked: (session.asked != session.subscriptions).then(|| (&session.asked).into()),
         hold: session.hold.as_ref().map(|hold| Hold {
-            subscribers: hold.subscribers.iter().map(|subscriber| subscriber.id).collect(),
+            subscribers: hold.subscribers.keys().copied().collect(),
             left_ms: hold.until.saturating_duration_since(now).as_millis() as u64,
         }),
         inbound: profile.inbound.into(),

@@ -1,15 +1,21 @@
 //! The new broker's side: records into a paused bus. No socket is touched, and no worker has a
 //! session, before [`Import::commit`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fims_wire::{Dialect, Frame};
+
 use super::pause;
 use crate::logic::bus::{Bus, Unheard};
-use crate::logic::peer::{Backlog, Hold, Session};
-use crate::logic::types::record::{Connection, Invalid, Record, Totals, Version, require};
-use crate::logic::types::{ACCEPTING_WORKER, Answer, Credentials, Grant, Placement, Subscriptions};
+use crate::logic::delivery;
+use crate::logic::peer::{Backlog, Hold, Queued, Session};
+use crate::logic::types::record::{Connection, Content, Invalid, Record, Totals, Version, require};
+use crate::logic::types::sync::Ordering;
+use crate::logic::types::{
+    ACCEPTING_WORKER, Answer, Class, Credentials, Grant, Placement, Subscriptions,
+};
 
 /// Beside twice the limit on all backlogs: a round adds to some before it takes from others.
 const BACKLOG_SLACK_BYTES: usize = 64 << 20;
@@ -23,8 +29,9 @@ pub struct Import<T> {
     /// Those that await their `connection` record.
     open: BTreeMap<u64, Session<T>>,
     described: BTreeMap<u64, Session<T>>,
-    ungreeted: Option<u64>,
-    backlog_bytes: usize,
+    ungreeted: BTreeSet<u64>,
+    /// The frames of this round that other backlogs may have too, and their bytes in all.
+    shared: (Vec<Queued>, usize),
     is_complete: bool,
 }
 
@@ -36,21 +43,23 @@ impl<T> Import<T> {
             version,
             open: BTreeMap::new(),
             described: BTreeMap::new(),
-            ungreeted: None,
-            backlog_bytes: 0,
+            ungreeted: BTreeSet::new(),
+            shared: Default::default(),
             is_complete: false,
         }
     }
 
     /// Takes one record, with its raw bytes. `transport` is asked for the one that came with it.
+    /// Ages count back from `now`, which is when the round was asked for.
     pub fn apply(
         &mut self,
         record: Record,
-        mut raw: &[u8],
+        raw: &[u8],
         transport: impl FnOnce() -> Option<T>,
         now: Instant,
     ) -> Result<(), Invalid> {
         require(record.raw_bytes() == raw.len() as u64, "a record's sizes do not add up")?;
+        require(self.version.has(&record), "a record has what its version lacks")?;
         match record {
             Record::Opened { id, pid, uid, gid } => {
                 require(self.find(id).is_none(), "a connection came twice")?;
@@ -61,7 +70,7 @@ impl<T> Import<T> {
             }
             Record::Closed { id } => {
                 self.edit_backlog(id, |backlog| {
-                    *backlog = Backlog::default();
+                    backlog.clear();
                     Ok(())
                 })?;
                 let mut session = self.open.remove(&id).ok_or(UNKNOWN)?;
@@ -78,17 +87,23 @@ impl<T> Import<T> {
                 backlog.keep_from(oldest);
                 Ok(())
             })?,
-            Record::Frames { id, frames } => self.edit_backlog(id, |backlog| {
-                frames.into_iter().try_for_each(|(number, class, size)| {
-                    let bytes;
-                    (bytes, raw) = raw.split_at(size as usize);
-                    backlog.restore_frame(number, class, bytes.into())
-                })
+            Record::Frames { id, frames } => {
+                let ageless = |(number, class, size)| (number, class, Content::Own(size, 0));
+                self.add_frames(id, frames.into_iter().map(ageless).collect(), raw, now)?;
+            }
+            Record::Queued { id, frames } => self.add_frames(id, frames, raw, now)?,
+            Record::Kept { id, range, numbers } => self.edit_backlog(id, |backlog| {
+                backlog.keep_pubs(range, &numbers);
+                Ok(())
             })?,
-            Record::Answer { id, before, grants, .. } => {
+            Record::Copied => self.shared = Default::default(),
+            Record::Answer { id, before, grants, has_allowance, .. } => {
                 let grant =
                     Grant { features: self.version.features_in(&grants)?, descriptor: None };
-                let answer = Answer { bytes: raw.into(), grant };
+                let allowance = (has_allowance == Some(true))
+                    .then(|| self.bus.allowances.take(raw.len()))
+                    .flatten();
+                let answer = Answer { bytes: raw.into(), grant, allowance };
                 self.edit_backlog(id, |backlog| backlog.restore_answer(before, answer))?;
             }
             Record::Connection(connection) => self.restore(*connection, now)?,
@@ -115,11 +130,11 @@ impl<T> Import<T> {
     }
 
     /// Gives the sessions to the workers, which the caller wakes, and says how many there are.
-    pub fn commit(mut self) -> usize {
+    pub fn commit(self) -> usize {
         let count = self.described.len();
-        let newcomer = self.ungreeted.and_then(|id| self.described.remove(&id));
-        let sessions = self.described.into_values().collect();
-        pause::inherit(&self.bus, sessions, newcomer.map(|session| session.peer));
+        let (newcomers, sessions) = (self.described.into_values())
+            .partition(|session| self.ungreeted.contains(&session.peer.id));
+        pause::inherit(&self.bus, sessions, newcomers);
         count
     }
 
@@ -127,18 +142,52 @@ impl<T> Import<T> {
         self.open.get(&id).or_else(|| self.described.get(&id))
     }
 
+    fn add_frames(
+        &mut self,
+        id: u64,
+        frames: Vec<(u64, Class, Content)>,
+        mut raw: &[u8],
+        now: Instant,
+    ) -> Result<(), Invalid> {
+        let dialect = self.open.get(&id).ok_or(UNKNOWN)?.dialect;
+        let (shared, shared_bytes) = &mut self.shared;
+        let mut queued = Vec::with_capacity(frames.len());
+        for (number, class, content) in frames {
+            let bytes;
+            (bytes, raw) = raw.split_at(content.size());
+            let frame = match content {
+                Content::Again(index) => {
+                    shared.get(index).ok_or(Invalid("a shared frame has not come"))?.clone()
+                }
+                Content::Own(_, age_us) | Content::Shared(_, age_us) => {
+                    let queued_at = now.checked_sub(Duration::from_micros(age_us)).unwrap_or(now);
+                    Queued::new(bytes, dialect.unwrap_or_else(|| dialect_of(bytes)), queued_at)
+                }
+            };
+            if let Content::Shared(..) = content {
+                *shared_bytes += frame.charge();
+                shared.push(frame.clone());
+            }
+            queued.push((number, class, frame));
+        }
+        self.edit_backlog(id, |backlog| {
+            (queued.into_iter())
+                .try_for_each(|(number, class, frame)| backlog.restore_frame(number, class, frame))
+        })
+    }
+
     fn edit_backlog(
         &mut self,
         id: u64,
         edit: impl FnOnce(&mut Backlog) -> Result<(), Invalid>,
     ) -> Result<(), Invalid> {
-        let mut outbox = self.open.get(&id).ok_or(UNKNOWN)?.peer.outbox.lock();
-        self.backlog_bytes -= outbox.backlog_bytes();
+        let peer = &self.open.get(&id).ok_or(UNKNOWN)?.peer;
+        let mut outbox = peer.outbox.lock();
         let outcome = edit(outbox.backlog_to_restore());
-        self.backlog_bytes += outbox.backlog_bytes();
+        delivery::charge(&self.bus, peer, &mut outbox);
+        let bytes = self.bus.backlog_bytes.load(Ordering::Relaxed).max(self.shared.1);
         require(
-            self.backlog_bytes.saturating_sub(BACKLOG_SLACK_BYTES) / 2
-                <= self.bus.settings.total_backlog_bytes,
+            bytes.saturating_sub(BACKLOG_SLACK_BYTES) / 2 <= self.bus.settings.total_backlog_bytes,
             "the backlogs are far over --total-backlog-bytes",
         )?;
         outcome
@@ -149,10 +198,9 @@ impl<T> Import<T> {
         let settings = self.bus.settings;
         match connection.stage {
             Some(stage) => session.stage = stage,
-            None => {
-                require(self.ungreeted.replace(connection.id).is_none(), "two await a greeting")?
-            }
+            None => _ = self.ungreeted.insert(connection.id),
         }
+        session.parked_at = Some(now);
         session.opened_at =
             now.checked_sub(Duration::from_millis(connection.age_ms)).unwrap_or(now);
         session.has_sent_frame = connection.has_sent_frame;
@@ -163,7 +211,7 @@ impl<T> Import<T> {
         };
         session.hold = connection.hold.map(|hold| Hold {
             subscribers: (hold.subscribers.into_iter())
-                .filter_map(|id| Some(self.find(id)?.peer.clone()))
+                .filter_map(|id| Some((id, self.find(id)?.peer.clone())))
                 .collect(),
             until: now + Duration::from_millis(hold.left_ms).min(settings.hold_timeout),
         });
@@ -172,7 +220,7 @@ impl<T> Import<T> {
         connection.name.into_iter().for_each(|name| peer.restore_name(name));
         peer.add_features(self.version.features_in(&connection.features)?);
         let mut outbox = peer.outbox.lock();
-        outbox.restore(connection.output, self.version)?;
+        outbox.restore(connection.output, self.version, now)?;
         outbox.dialect = session.dialect.unwrap_or(outbox.dialect);
         drop(outbox);
         let mut profile = peer.profile.lock();
@@ -186,4 +234,9 @@ impl<T> Import<T> {
         self.described.insert(connection.id, session);
         Ok(())
     }
+}
+
+/// For a client that has no subscription left, and whose dialect comes only with its description.
+fn dialect_of(frame: &[u8]) -> Dialect {
+    if Frame::parse(frame, Dialect::Long).is_ok() { Dialect::Long } else { Dialect::Short }
 }

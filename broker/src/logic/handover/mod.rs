@@ -6,6 +6,7 @@
 mod export;
 mod import;
 mod pause;
+mod round;
 
 pub use export::{Export, Sink};
 pub use import::Import;

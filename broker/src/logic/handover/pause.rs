@@ -1,9 +1,7 @@
 //! The steps of a pause, as the thread that hands over takes them.
 
-use std::sync::Arc;
-
 use crate::logic::bus::Bus;
-use crate::logic::peer::{Peer, Session};
+use crate::logic::peer::Session;
 
 /// Whether a pause has taken effect: no client is read, written to or accepted until it ends.
 pub fn is_at_rest<T>(bus: &Bus<T>) -> bool {
@@ -29,9 +27,9 @@ pub fn commit<T, E>(
 }
 
 /// Ends a successor's first pause, with its predecessor's connections.
-pub(super) fn inherit<T>(bus: &Bus<T>, sessions: Vec<Session<T>>, newcomer: Option<Arc<Peer<T>>>) {
+pub(super) fn inherit<T>(bus: &Bus<T>, sessions: Vec<Session<T>>, newcomers: Vec<Session<T>>) {
     let mut parked = bus.lifecycle.parked.lock();
-    (parked.sessions, parked.newcomer) = (sessions, newcomer);
+    (parked.sessions, parked.newcomers) = (sessions, newcomers);
     bus.lifecycle.add_unfinished(parked.connections());
     bus.lifecycle.unpause(&mut parked, &bus.workers);
 }

@@ -5,7 +5,7 @@ mod outbox;
 mod session;
 mod shared;
 
-pub use backlog::Backlog;
+pub use backlog::{Backlog, Queued};
 pub use outbox::{Copies, Drain, Outbox, Run};
 pub use session::{Hold, Reading, Session};
 pub use shared::Peer;

@@ -1,5 +1,6 @@
 //! The reading side of one connection. One worker owns it at a time, which keeps its order.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,7 +21,9 @@ pub enum Reading {
 
 /// A lossless sender that is not being read.
 pub struct Hold<T> {
-    pub subscribers: Vec<Arc<Peer<T>>>,
+    /// By id.
+    pub subscribers: BTreeMap<u64, Arc<Peer<T>>>,
+    /// When to see whether they have read anything.
     pub until: Instant,
 }
 
@@ -38,7 +41,11 @@ pub struct Session<T> {
     pub permit: Option<Permit>,
     pub hold: Option<Hold<T>>,
     pub moving_to: Option<usize>,
+    /// When it was greeted or, until then, accepted. It moves on by any time in which the broker
+    /// was not listening, so that deadlines count from it.
     pub opened_at: Instant,
+    /// Its clocks stand still from then until a worker has it again.
+    pub parked_at: Option<Instant>,
     pub has_sent_frame: bool,
     /// What it has cost this worker lately, in small packets.
     pub work: u64,
@@ -57,8 +64,18 @@ impl<T> Session<T> {
             hold: None,
             moving_to: None,
             opened_at: now,
+            parked_at: None,
             has_sent_frame: false,
             work: 0,
+        }
+    }
+
+    /// Gives back the time for which it was parked, if it was.
+    pub fn unpark(&mut self, now: Instant) {
+        if let Some(parked_for) = self.parked_at.take().map(|at| now.saturating_duration_since(at))
+        {
+            self.opened_at += parked_for;
+            self.hold.iter_mut().for_each(|hold| hold.until += parked_for);
         }
     }
 

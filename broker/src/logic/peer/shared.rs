@@ -12,6 +12,7 @@ use crate::logic::types::{Credentials, Subscriptions};
 
 const INPUT_ENDED: u8 = 1;
 const INPUT_AWAITED: u8 = 2;
+const LEFT: u8 = 4;
 
 /// What the reading worker makes known.
 #[derive(Default)]
@@ -42,12 +43,12 @@ pub struct Peer<T> {
     pub index: usize,
     pub outbox: Mutex<Outbox>,
     pub profile: Mutex<Profile>,
-    /// The outbox's charge, readable without its lock.
+    /// The backlog's charge as if it shared no frame, readable without its lock.
     pub backlog_bytes: AtomicUsize,
     pub credentials: Credentials,
     /// Escaped, so that it is safe wherever it is shown.
     name: OnceLock<String>,
-    input: AtomicU8,
+    state: AtomicU8,
     features: AtomicU32,
 }
 
@@ -62,7 +63,7 @@ impl<T> Peer<T> {
             backlog_bytes: AtomicUsize::new(0),
             credentials,
             name: OnceLock::new(),
-            input: AtomicU8::new(0),
+            state: AtomicU8::new(0),
             features: AtomicU32::new(0),
         }
     }
@@ -96,16 +97,26 @@ impl<T> Peer<T> {
 
     /// Records that all its frames are routed, and says whether the accepting worker waits for that.
     pub fn end_input(&self) -> bool {
-        self.input.fetch_or(INPUT_ENDED, Ordering::AcqRel) & INPUT_AWAITED != 0
+        self.state.fetch_or(INPUT_ENDED, Ordering::AcqRel) & INPUT_AWAITED != 0
     }
 
     /// Asks to be woken by [`end_input`](Self::end_input), and says whether that is still to come.
     pub fn await_input(&self) -> bool {
-        self.input.fetch_or(INPUT_AWAITED, Ordering::AcqRel) & INPUT_ENDED == 0
+        self.state.fetch_or(INPUT_AWAITED, Ordering::AcqRel) & INPUT_ENDED == 0
     }
 
     pub fn has_input_ended(&self) -> bool {
-        self.input.load(Ordering::Acquire) & INPUT_ENDED != 0
+        self.state.load(Ordering::Acquire) & INPUT_ENDED != 0
+    }
+
+    /// From now on its subscriptions match nothing, whether or not the table still has them.
+    pub fn leave(&self) {
+        self.state.fetch_or(LEFT, Ordering::AcqRel);
+    }
+
+    #[inline]
+    pub fn has_left(&self) -> bool {
+        self.state.load(Ordering::Acquire) & LEFT != 0
     }
 }
 

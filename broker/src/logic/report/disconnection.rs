@@ -35,6 +35,8 @@ pub fn describe(shed: &Shed) -> String {
     let reasons = [
         (shed.backlog_full, "its backlog was full (--backlog-bytes)"),
         (shed.total_backlog_full, "all backlogs were full (--total-backlog-bytes)"),
+        (shed.pub_too_old, "they were too old, and newer ones waited (--pub-age-max)"),
+        (shed.command_too_old, "they were too old (--command-age-max)"),
         (shed.oversized, "the frame was too large for it"),
         (shed.disconnected, "it had gone"),
         (shed.shutdown, "the broker stopped"),

@@ -196,13 +196,12 @@ impl<T: Transport> Router<T> {
         staging.next_frame();
         let alike = table.for_each_match(frame.uri, |route| {
             if route.subscription.hears(is_pub) && !Arc::ptr_eq(&route.peer, &session.peer) {
-                is_routed = true;
                 let span = match Some(route.dialect) == session.dialect {
                     true => span,
                     false => *converted
                         .get_or_insert_with(|| staging.convert(frame, route.dialect, span)),
                 };
-                staging.add(&route.peer, span);
+                is_routed |= staging.add(&route.peer, span);
             }
         });
         if !is_routed {
@@ -264,9 +263,15 @@ fn deliver<T: Transport>(
     copies: &mut Copies,
 ) -> bool {
     let Turn { context, delivery, writer, .. } = turn;
+    let now = context.now;
     let is_congested = delivery.with_outbox(context, staged.peer, |outbox, bus| {
         (!outbox.is_retired).then(|| {
-            outbox.deliver((*writer, &staged.peer.transport), staged.runs(), copies, &bus.settings);
+            outbox.deliver(
+                (*writer, &staged.peer.transport),
+                staged.runs(),
+                copies,
+                (&bus.settings, now),
+            );
             outbox.is_congested(&bus.settings)
         })
     });

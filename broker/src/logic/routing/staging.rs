@@ -92,18 +92,19 @@ impl<T> Staging<T> {
         Span { source: CONVERTED, start, end: self.converted.len() as u32, ..span }
     }
 
+    /// Says whether the peer is there. The table can still name one that has left.
     #[inline]
-    pub fn add(&mut self, peer: &Arc<Peer<T>>, span: Span) {
+    pub fn add(&mut self, peer: &Arc<Peer<T>>, span: Span) -> bool {
         let is_its_own = |&index: &usize| {
             let staged =
                 self.destinations.get(index).and_then(|destination| destination.peer.as_ref());
             staged.is_some_and(|staged| Arc::ptr_eq(staged, peer))
         };
         let known = self.hints.get(peer.index).map(|&index| index as usize).filter(is_its_own);
-        let index = known.unwrap_or_else(|| self.open(peer));
+        let Some(index) = known.or_else(|| self.open(peer)) else { return false };
         let destination = &mut self.destinations[index];
         if std::mem::replace(&mut destination.last_frame, self.frame) == self.frame {
-            return;
+            return true;
         }
         self.touched.push(index);
         match destination.spans.last_mut() {
@@ -121,6 +122,7 @@ impl<T> Staging<T> {
                 self.spans += 1;
             }
         }
+        true
     }
 
     /// Sends the frames that follow the last one in its packet, up to `end`, wherever it went.
@@ -153,7 +155,10 @@ impl<T> Staging<T> {
         self.spans = 0;
     }
 
-    fn open(&mut self, peer: &Arc<Peer<T>>) -> usize {
+    fn open(&mut self, peer: &Arc<Peer<T>>) -> Option<usize> {
+        if peer.has_left() {
+            return None;
+        }
         let index = self.in_use;
         self.in_use += 1;
         if index == self.destinations.len() {
@@ -164,7 +169,7 @@ impl<T> Staging<T> {
         }
         self.hints[peer.index] = index as u32;
         self.destinations[index].peer = Some(peer.clone());
-        index
+        Some(index)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Who may do what. Settings only ever allow, so their order does not matter.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use fims_wire::Frame;
@@ -13,7 +14,10 @@ use super::transport::Credentials;
 pub struct Rule {
     pub is_for_everyone: bool,
     pub uids: Vec<u32>,
+    /// These match the primary group alone.
     pub gids: Vec<u32>,
+    /// These match supplementary groups too.
+    pub member_of: Vec<u32>,
     pub subscribe: Vec<String>,
     pub send: Vec<String>,
     /// Those that `send` allows, if not all.
@@ -27,9 +31,18 @@ pub struct Rule {
 pub struct Rules(Arc<[Arc<Rule>]>);
 
 impl Rules {
-    pub fn permit(&self, Credentials { uid, gid, .. }: Credentials) -> Permit {
+    /// `groups` gives the peer's supplementary groups, and is called only if a rule needs them.
+    pub fn permit(
+        &self,
+        Credentials { uid, gid, .. }: Credentials,
+        groups: impl FnOnce() -> Vec<u32>,
+    ) -> Permit {
+        let groups = LazyCell::new(groups);
         let applies = |rule: &Rule| {
-            rule.is_for_everyone || rule.uids.contains(&uid) || rule.gids.contains(&gid)
+            rule.is_for_everyone
+                || rule.uids.contains(&uid)
+                || rule.gids.contains(&gid)
+                || rule.member_of.iter().any(|group| *group == gid || groups.contains(group))
         };
         Permit(self.0.iter().filter(|rule| applies(rule)).cloned().collect())
     }

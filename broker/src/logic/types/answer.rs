@@ -6,11 +6,15 @@ use std::sync::Arc;
 use fims_wire::extension::Features;
 use fims_wire::{BROKER_NAME, Dialect, Frame};
 
+use super::allowance::Allowance;
+
 /// A packet of the broker's own. It is never shed, and never joins a batch.
 #[derive(Clone)]
 pub struct Answer {
     pub bytes: Vec<u8>,
     pub grant: Grant,
+    /// With one, it is charged to no limit while it waits.
+    pub allowance: Option<Arc<Allowance>>,
 }
 
 /// What an answer gives the client.
@@ -29,6 +33,12 @@ impl Answer {
         Frame { process_name: BROKER_NAME, ..frame }
             .append_to(&mut bytes, dialect)
             .expect("the fields are the broker's own or came out of a frame");
-        Self { bytes, grant: Grant::default() }
+        bytes.into()
+    }
+}
+
+impl From<Vec<u8>> for Answer {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, grant: Grant::default(), allowance: None }
     }
 }

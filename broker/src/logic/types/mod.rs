@@ -1,6 +1,7 @@
 //! Plain types that the rest of the logic is written in.
 
 mod access;
+mod allowance;
 mod answer;
 mod class;
 mod packets;
@@ -8,16 +9,19 @@ mod reason;
 pub mod record;
 mod settings;
 mod stage;
+mod stall;
 mod subscription;
 pub(super) mod sync;
 mod transport;
 
 pub use access::{Permit, Rule, Rules};
+pub use allowance::Allowances;
 pub use answer::{Answer, Grant};
 pub use class::Class;
 pub use packets::{PACKETS_MAX, Packets};
 pub use reason::Reason;
 pub use settings::{ACCEPTING_WORKER, Placement, Settings};
 pub use stage::Stage;
+pub use stall::Stall;
 pub use subscription::{Subscription, Subscriptions};
 pub use transport::{Credentials, Received, Stop, Transport, Writer, Written};

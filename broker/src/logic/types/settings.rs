@@ -14,6 +14,8 @@ pub struct Settings {
     pub connections_max: usize,
     pub handshake_timeout: Duration,
     pub hold_timeout: Duration,
+    pub pub_age_max: Option<Duration>,
+    pub command_age_max: Option<Duration>,
 }
 
 /// Which worker reads a connection.

@@ -21,6 +21,16 @@ pub trait Transport: Sized {
     /// For each, whether its client can send no more.
     fn hung_up(transports: &[&Self]) -> Vec<bool>;
 
+    /// A measure of what has been written and not yet read. It falls whenever the client reads.
+    fn unread_bytes(&self) -> usize {
+        0
+    }
+
+    /// The supplementary groups that the client had when it connected.
+    fn groups(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
     /// Has the last word on features that the broker is about to grant. It may leave some out, and
     /// add a descriptor that the client needs for the others.
     fn grant(&self, features: Features) -> Grant {

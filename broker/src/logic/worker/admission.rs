@@ -2,15 +2,15 @@
 //!
 //! When a script runs `fims_send` twice, the first has closed before the second connects, but its
 //! frames may still lie unread in its socket, on any worker. So a new connection is greeted only
-//! when every recent connection that has hung up has been read to its end. Meanwhile no other is
-//! accepted.
+//! when every recent connection that has hung up has been read to its end. Newcomers are greeted
+//! in their order, and each one's time limit runs from when it was accepted.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use crate::logic::peer::Peer;
-use crate::logic::types::Transport;
+use crate::logic::peer::{Peer, Session};
+use crate::logic::types::{Stall, Transport};
 
 /// How many of the newest open connections count as short-lived.
 const RECENT_MAX: usize = 128;
@@ -19,31 +19,34 @@ const RECENT_MAX: usize = 128;
 const WAIT_MAX: Duration = Duration::from_secs(1);
 
 struct Waiting<T> {
-    newcomer: Arc<Peer<T>>,
+    newcomer: Session<T>,
+    /// Beside those that the newcomers before it wait for.
     awaited: Vec<Arc<Peer<T>>>,
-    until: Instant,
 }
 
 pub struct Admission<T> {
     recent: VecDeque<Weak<Peer<T>>>,
-    waiting: Option<Waiting<T>>,
+    waiting: VecDeque<Waiting<T>>,
 }
 
 impl<T: Transport> Admission<T> {
     pub fn new() -> Self {
-        Self { recent: VecDeque::new(), waiting: None }
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.waiting.is_none()
+        Self { recent: VecDeque::new(), waiting: VecDeque::new() }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.waiting.as_ref().map(|waiting| waiting.until)
+        self.waiting.front().map(|waiting| waiting.newcomer.opened_at + WAIT_MAX)
+    }
+
+    pub fn put_off(&mut self, stall: Stall) {
+        for Waiting { newcomer, .. } in &mut self.waiting {
+            let due = newcomer.opened_at + WAIT_MAX;
+            newcomer.opened_at += stall.put_off(due) - due;
+        }
     }
 
     /// Makes a new connection wait, until [`admit`](Self::admit) gives it back.
-    pub fn begin(&mut self, newcomer: Arc<Peer<T>>, now: Instant) {
+    pub fn begin(&mut self, newcomer: Session<T>) {
         let open = self.recent.drain(..).filter_map(|peer| peer.upgrade());
         let open: Vec<_> = open.filter(|peer| !peer.has_input_ended()).collect();
         let hung_up = T::hung_up(&open.iter().map(|peer| &peer.transport).collect::<Vec<_>>());
@@ -58,41 +61,36 @@ impl<T: Transport> Admission<T> {
         if self.recent.len() == RECENT_MAX {
             self.recent.pop_front();
         }
-        self.recent.push_back(Arc::downgrade(&newcomer));
-        self.waiting = Some(Waiting { newcomer, awaited, until: now + WAIT_MAX });
+        self.recent.push_back(Arc::downgrade(&newcomer.peer));
+        self.waiting.push_back(Waiting { newcomer, awaited });
     }
 
-    /// Gives up the connection that waits, ungreeted.
-    pub fn withdraw(&mut self) -> Option<Arc<Peer<T>>> {
-        self.waiting.take().map(|waiting| waiting.newcomer)
+    /// Gives up the connections that wait, ungreeted.
+    pub fn withdraw(&mut self) -> impl Iterator<Item = Session<T>> {
+        self.waiting.drain(..).map(|waiting| waiting.newcomer)
     }
 
-    /// Starts anew from the open connections, oldest first, of which one may be ungreeted.
-    pub fn restart(
-        &mut self,
-        mut open: Vec<Arc<Peer<T>>>,
-        newcomer: Option<Arc<Peer<T>>>,
-        now: Instant,
-    ) {
-        open.retain(|peer| newcomer.as_ref().is_none_or(|newcomer| newcomer.id != peer.id));
+    /// Starts anew from the open connections and those of them that are ungreeted, oldest first.
+    pub fn restart(&mut self, mut open: Vec<Arc<Peer<T>>>, newcomers: Vec<Session<T>>) {
+        open.retain(|peer| newcomers.binary_search_by_key(&peer.id, |one| one.peer.id).is_err());
         self.recent =
             open[open.len().saturating_sub(RECENT_MAX)..].iter().map(Arc::downgrade).collect();
-        if let Some(newcomer) = newcomer {
-            self.begin(newcomer, now);
-        }
+        newcomers.into_iter().for_each(|newcomer| self.begin(newcomer));
     }
 
-    pub fn admit(&mut self, now: Instant) -> Option<Arc<Peer<T>>> {
-        let waiting = self.waiting.as_mut()?;
-        waiting.awaited.retain(|peer| !peer.has_input_ended());
-        if let Some(peer) = waiting.awaited.first() {
-            if now < waiting.until {
+    /// Gives the next newcomer that may be greeted.
+    pub fn admit(&mut self, now: Instant) -> Option<Session<T>> {
+        let is_overdue = self.deadline()? <= now;
+        let awaited = &mut self.waiting.front_mut()?.awaited;
+        awaited.retain(|peer| !peer.has_input_ended());
+        if let Some(peer) = awaited.first() {
+            if !is_overdue {
                 return None;
             }
             tracing::warn!(
                 "{peer} has closed but is not read to its end; newer connections may overtake it"
             );
         }
-        self.withdraw()
+        self.waiting.pop_front().map(|waiting| Session { opened_at: now, ..waiting.newcomer })
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use slab::Slab;
 use tracing::debug;
 
 use crate::logic::bus::Context;
 use crate::logic::delivery::Delivery;
 use crate::logic::peer::{Peer, Session};
 use crate::logic::routing::Turn;
-use crate::logic::types::{Reason, Stage, Transport};
+use crate::logic::types::{Reason, Stage, Stall, Transport};
 
 /// The deadline and key of each, by peer id, which is also the order of the deadlines.
 #[derive(Default)]
@@ -29,6 +30,13 @@ impl Handshakes {
 
     pub fn deadline(&self) -> Option<Instant> {
         self.0.first_key_value().map(|(_, &(due, _))| due)
+    }
+
+    pub fn put_off<T>(&mut self, stall: Stall, sessions: &mut Slab<Session<T>>) {
+        for (due, key) in self.0.values_mut() {
+            let before = std::mem::replace(due, stall.put_off(*due));
+            sessions[*key].opened_at += *due - before;
+        }
     }
 
     /// The key of one that has taken too long.

@@ -1,14 +1,17 @@
 //! One worker's logic: the connections that it reads, from their greeting to their end.
 
 mod admission;
+mod departures;
 mod handshakes;
+mod hold_index;
 mod holds;
 mod moves;
 mod pause;
 mod placement;
 mod shutdown;
+mod stalls;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,17 +20,16 @@ use slab::Slab;
 use tracing::warn;
 
 use self::admission::Admission;
+use self::departures::Departures;
 use self::handshakes::Handshakes;
+use self::hold_index::HoldIndex;
 use super::bus::{Action, Bus, Context};
 use super::control::{self, Control};
 use super::delivery::{Delivery, MemoryRelease};
 use super::peer::{Reading, Session};
 use super::report::log_disconnection;
 use super::routing::{Router, Turn};
-use super::types::{
-    ACCEPTING_WORKER, Answer, Credentials, Grant, Reason, Received, Stage, Subscriptions,
-    Transport, Writer,
-};
+use super::types::{ACCEPTING_WORKER, Credentials, Reason, Received, Stage, Transport, Writer};
 
 /// The state machine that one thread's driver runs.
 pub struct Worker<T> {
@@ -39,8 +41,8 @@ pub struct Worker<T> {
     release: MemoryRelease,
     admission: Admission<T>,
     handshakes: Handshakes,
-    /// The keys of held senders, by when their hold ends.
-    holds: BTreeSet<(Instant, usize)>,
+    holds: HoldIndex,
+    departures: Departures<T>,
     balance: moves::Balance,
     /// No connection is accepted, because of a pause.
     has_accepting_stopped: bool,
@@ -61,15 +63,18 @@ impl<T: Transport> Worker<T> {
             release: MemoryRelease::default(),
             admission: Admission::new(),
             handshakes: Handshakes::default(),
-            holds: BTreeSet::new(),
+            holds: HoldIndex::default(),
+            departures: Departures::new(),
             balance: moves::Balance::new(now),
             stop_by: None,
             access_changes_applied: 0,
         }
     }
 
-    /// Sets the time of the events that follow.
+    /// Begins a turn, and sets the time of its events.
     pub fn set_time(&mut self, now: Instant) {
+        self.allow_for_stall(now);
+        self.departures.begin_turn();
         self.context.now = now;
     }
 
@@ -81,9 +86,8 @@ impl<T: Transport> Worker<T> {
     /// When [`handle_time`](Self::handle_time) is next needed. An idle worker has no deadline.
     pub fn deadline(&self) -> Option<Instant> {
         let deadlines = [
-            self.handshakes.deadline(),
-            self.holds.first().map(|&(until, _)| until),
-            self.admission.deadline(),
+            self.clients_deadline(),
+            (!self.departures.is_idle()).then_some(self.now()),
             self.delivery.deadline(),
             self.control.deadline(),
             self.release.deadline(),
@@ -94,9 +98,7 @@ impl<T: Transport> Worker<T> {
 
     /// Whether the driver may accept a connection now.
     pub fn wants_connections(&self) -> bool {
-        self.admission.is_idle()
-            && !self.has_accepting_stopped
-            && !self.bus().lifecycle.is_stopping()
+        !self.has_accepting_stopped && !self.bus().lifecycle.is_stopping()
     }
 
     /// Takes a new connection.
@@ -110,8 +112,8 @@ impl<T: Transport> Worker<T> {
         match self.bus().registry.register(transport, credentials, connections_max) {
             Some(peer) => {
                 self.bus().lifecycle.add_unfinished(1);
-                self.admission.begin(peer, self.now());
-                self.admit_newcomer(writer);
+                self.admission.begin(Session::new(peer, self.now()));
+                self.admit_newcomers(writer);
             }
             None => warn!(
                 "refused pid {}: {}, as {connections_max} are open (--max-connections)",
@@ -152,7 +154,7 @@ impl<T: Transport> Worker<T> {
         key: usize,
         error: Option<&std::io::Error>,
     ) {
-        self.forget_hold(key);
+        self.take_hold(key);
         let session = &mut self.sessions[key];
         session.reading = Reading::Ended;
         let peer = session.peer.clone();
@@ -168,7 +170,7 @@ impl<T: Transport> Worker<T> {
         if peer.end_input() && self.index() != ACCEPTING_WORKER {
             self.act(Action::Wake { worker: ACCEPTING_WORKER });
         }
-        self.admit_newcomer(writer);
+        self.admit_newcomers(writer);
         self.report_if_vacated();
     }
 
@@ -197,7 +199,7 @@ impl<T: Transport> Worker<T> {
         self.adopt_arrivals();
         self.follow_pause();
         self.release_relieved_senders();
-        self.admit_newcomer(writer);
+        self.admit_newcomers(writer);
     }
 
     /// Does what has come due.
@@ -206,8 +208,9 @@ impl<T: Transport> Worker<T> {
             let (session, reason) = (&mut self.sessions[key], Reason::HandshakeTimeout);
             self.handshakes.refuse(&mut self.context, &mut self.delivery, session, reason);
         }
-        self.release_overdue_senders();
-        self.admit_newcomer(writer);
+        self.review_overdue_holds();
+        self.admit_newcomers(writer);
+        self.departures.handle_time(&self.context.bus);
         self.delivery.handle_time(&mut self.context);
         self.control.handle_time(self.now());
         self.release.handle_time(&mut self.context);
@@ -233,29 +236,32 @@ impl<T: Transport> Worker<T> {
         self.context.actions.push_back(action);
     }
 
-    fn admit_newcomer(&mut self, writer: &mut impl Writer<T>) {
-        let Some(peer) = self.admission.admit(self.now()) else { return };
-        let max_message_size = self.bus().settings.message_bytes_max as u32;
-        let greeting = Greeting { layout_version: LAYOUT_VERSION, max_message_size }.to_bytes();
-        let greeting = Answer { bytes: greeting.into(), grant: Grant::default() };
-        self.delivery.answer(&mut self.context, writer, &peer, greeting);
-        self.adopt(Session::new(peer, self.now()));
+    fn admit_newcomers(&mut self, writer: &mut impl Writer<T>) {
+        while let Some(session) = self.admission.admit(self.now()) {
+            let max_message_size = self.bus().settings.message_bytes_max as u32;
+            let greeting = Greeting { layout_version: LAYOUT_VERSION, max_message_size };
+            let greeting = greeting.to_bytes().to_vec().into();
+            self.delivery.answer(&mut self.context, writer, &session.peer, greeting);
+            self.adopt(session);
+        }
     }
 
     /// Takes a session that is new, or comes from another worker, a pause or another broker.
     fn adopt(&mut self, mut session: Session<T>) {
+        session.unpark(self.now());
         // The rules may have changed while it was between workers.
         control::apply_rules(self.bus(), &mut session);
         session.peer.profile.lock().worker = self.index();
-        // An inherited backlog has no drainer yet.
+        // An inherited backlog has no drainer yet, and this broker's limit may be lower.
         self.delivery.with_outbox(&mut self.context, &session.peer, |_, _| ());
+        self.delivery.enforce_total(&mut self.context);
         if self.stop_by.is_some() {
             session.peer.transport.shut_down_input();
         }
         let key = self.sessions.vacant_key();
         self.handshakes.follow(&session, key, self.context.bus.settings.handshake_timeout);
-        self.holds.extend(session.hold.as_ref().map(|hold| (hold.until, key)));
         self.sessions.insert(session);
+        self.adopt_hold(key);
         self.continue_reading(key);
     }
 
@@ -288,12 +294,12 @@ impl<T: Transport> Worker<T> {
     }
 
     fn close(&mut self, key: usize, reason: Reason) {
-        let mut session = self.sessions.remove(key);
+        let session = self.sessions.remove(key);
+        let peer = &session.peer.clone();
         // At shutdown the whole table goes at once.
         if reason != Reason::Shutdown {
-            self.bus().routes.replace(&mut session, Subscriptions::default());
+            self.departures.add(&self.context.bus, session);
         }
-        let peer = &session.peer;
         let (reason, shed) = self.delivery.with_outbox(&mut self.context, peer, |outbox, _| {
             outbox.close(|shed| match reason {
                 Reason::Shutdown => &mut shed.shutdown,

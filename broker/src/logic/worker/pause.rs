@@ -2,6 +2,7 @@
 
 use super::Worker;
 use crate::logic::bus::Action;
+use crate::logic::peer::Session;
 use crate::logic::types::{ACCEPTING_WORKER, Transport};
 
 impl<T: Transport> Worker<T> {
@@ -26,10 +27,10 @@ impl<T: Transport> Worker<T> {
             return false;
         }
         let mut session = self.sessions.remove(key);
-        session.moving_to = None;
+        (session.moving_to, session.parked_at) = (None, Some(self.context.now));
         self.handshakes.forget(&session.peer);
         if let Some(hold) = &session.hold {
-            self.holds.remove(&(hold.until, key));
+            self.holds.remove(key, hold);
         }
         parked.sessions.push(session);
         drop(parked);
@@ -48,12 +49,14 @@ impl<T: Transport> Worker<T> {
         let mut parked = bus.lifecycle.parked.lock();
         if parked.is_paused() {
             (self.has_accepting_stopped, parked.has_accepting_stopped) = (true, true);
-            // Those that it waits for will not be read now.
-            parked.newcomer = parked.newcomer.take().or_else(|| self.admission.withdraw());
+            // Those that they wait for will not be read now.
+            let park = |newcomer| Session { parked_at: Some(self.context.now), ..newcomer };
+            parked.newcomers.extend(self.admission.withdraw().map(park));
         } else if std::mem::take(&mut self.has_accepting_stopped) {
-            let newcomer = parked.newcomer.take();
+            let mut newcomers = std::mem::take(&mut parked.newcomers);
             drop(parked);
-            self.admission.restart(bus.registry.peers(), newcomer, self.context.now);
+            newcomers.iter_mut().for_each(|newcomer| newcomer.unpark(self.context.now));
+            self.admission.restart(bus.registry.peers(), newcomers);
         }
     }
 }

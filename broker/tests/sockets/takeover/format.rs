@@ -127,9 +127,9 @@ fn version_1_is_taken_over_whole() {
 
 #[test]
 fn an_unknown_version_is_refused_before_anything_is_asked_for() {
-    let mut replay = replay("\"version\":1", "\"version\":2");
+    let mut replay = replay("\"version\":1", "\"version\":99");
     assert_eq!(replay.new.exit_status().code(), Some(1));
-    replay.new.logged("hands over in version 2, and this one knows only 1");
+    replay.new.logged("hands over in version 99, and this one knows only 1 or 2");
     assert!(replay.requests == ["hello"] && replay.clients.is_empty());
 }
 
@@ -151,6 +151,9 @@ fn a_damaged_state_is_refused_before_ready() {
         ("\"last_id\":7", "\"last_id\":1", "out of range"),
         ("\"age_ms\":", "\"mood\":1,\"age_ms\":", "unknown field"),
         ("\"shutdown\":", "\"stale\":1,\"shutdown\":", "unknown field"),
+        ("\"shutdown\":", "\"too_old\":[0,0],\"shutdown\":", "what its version lacks"),
+        ("\"position\":", "\"is_lagging\":true,\"position\":", "what its version lacks"),
+        ("\"version\":1", "\"version\":2", "what its version lacks"),
         ("\"pid\":", "\"ring\":1,\"pid\":", "unknown field"),
         ("\"stage\":\"open", "\"stage\":\"ajar", "cannot be read"),
     ] {

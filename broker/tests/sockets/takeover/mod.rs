@@ -1,5 +1,6 @@
 //! One broker taking over from another. `fims-loadgen takeover` does the same under the site mix.
 
+mod backlogs;
 mod channel;
 mod failures;
 mod format;
@@ -69,10 +70,11 @@ fn every_connection_keeps_its_state(driver: &str) {
     let mut after = batching.stats().unwrap();
     assert!(after.io.written_bytes > before.io.written_bytes);
     assert_eq!(after.inbound.received, before.inbound.received + 1);
+    assert!(after.clients[0].lag_ms >= before.clients[0].lag_ms);
     for stats in [&mut before, &mut after] {
         // The request for the counters is all that has changed them.
         (stats.inbound, stats.io, stats.clients[3].inbound) = Default::default();
-        stats.clients.iter_mut().for_each(|client| client.worker = 0);
+        stats.clients.iter_mut().for_each(|client| (client.worker, client.lag_ms) = (0, 0));
         stats.unheard[0].age_ms = 0;
     }
     assert_eq!(after, before);

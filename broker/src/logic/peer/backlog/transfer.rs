@@ -1,9 +1,12 @@
-//! Copying a backlog to another broker. Frames leave each queue only at its front and keep their
-//! numbers, so a copy is brought up to date by dropping from its fronts and adding to its end.
+//! Copying a backlog to another broker.
+//!
+//! Frames keep their numbers, so a copy is brought up to date by dropping from the front of each
+//! class and adding to its end. Only superseded `pub`s leave from the middle. They go oldest first,
+//! so what they leave standing before them is at most one `pub` for each URI, which can be listed.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use super::{Backlog, charge};
+use super::{Backlog, Queued};
 use crate::logic::types::record::{Invalid, require};
 use crate::logic::types::{Answer, Class};
 
@@ -19,20 +22,18 @@ impl Backlog {
     }
 
     pub fn oldest_numbers(&self) -> [Option<u64>; 3] {
-        self.queues.each_ref().map(|queue| Some(queue.front()?.number))
+        Class::ALL.map(|class| Some(self.front(class)?.0))
     }
 
-    pub fn frames_from(&self, number: u64) -> Vec<(u64, Class, Arc<[u8]>)> {
-        let mut taken = self
-            .queues
-            .each_ref()
-            .map(|queue| queue.partition_point(|entry| entry.number < number));
-        let next = || {
-            let (class, entry) = self.oldest(taken)?;
-            taken[class] += 1;
-            Some((entry.number, Class::ALL[class], entry.bytes.clone()))
-        };
-        std::iter::from_fn(next).collect()
+    /// From this number on, no `pub` has left out of its turn.
+    pub fn pubs_whole_from(&self) -> u64 {
+        self.pubs.shed_below()
+    }
+
+    /// The numbers of the `pub`s that wait in this range.
+    pub fn pubs_in(&self, range: Range<u64>) -> Vec<u64> {
+        let numbers = self.pubs.from(range.start).map(|(number, _)| number);
+        numbers.take_while(|&number| number < range.end).collect()
     }
 
     pub fn answers(&self) -> Vec<(u64, Answer)> {
@@ -41,10 +42,19 @@ impl Backlog {
 
     /// Drops what the original no longer has, given its [`oldest_numbers`](Self::oldest_numbers).
     pub fn keep_from(&mut self, oldest: [Option<u64>; 3]) {
-        for (class, oldest) in oldest.into_iter().enumerate() {
-            let oldest = oldest.unwrap_or(u64::MAX);
-            while self.queues[class].front().is_some_and(|entry| entry.number < oldest) {
+        for (class, oldest) in Class::ALL.into_iter().zip(oldest) {
+            while self.front(class).is_some_and(|(number, _)| number < oldest.unwrap_or(u64::MAX)) {
                 self.pop(class);
+            }
+        }
+    }
+
+    /// Drops the `pub`s in this range that are not among the original's [`pubs_in`](Self::pubs_in).
+    pub fn keep_pubs(&mut self, range: Range<u64>, kept: &[u64]) {
+        for number in self.pubs_in(range) {
+            if kept.binary_search(&number).is_err() {
+                let frame = self.pubs.remove(number);
+                self.refund(Class::Pub, frame);
             }
         }
     }
@@ -53,29 +63,27 @@ impl Backlog {
         &mut self,
         number: u64,
         class: Class,
-        bytes: Arc<[u8]>,
+        frame: Queued,
     ) -> Result<(), Invalid> {
         require((self.next_number..NUMBER_MAX).contains(&number), OUT_OF_ORDER)?;
         self.next_number = number;
-        self.push(class, bytes);
+        self.push(class, frame);
         Ok(())
     }
 
     pub fn restore_answer(&mut self, before: u64, answer: Answer) -> Result<(), Invalid> {
         require(self.answers.back().is_none_or(|&(last, _)| last <= before), OUT_OF_ORDER)?;
-        self.answer_bytes += charge(&answer.bytes);
-        self.answers.push_back((before, answer));
+        self.insert_answer(before, answer);
         Ok(())
     }
 
     pub fn restore_span(&mut self, position: u64, next_number: u64) -> Result<(), Invalid> {
-        let frames =
-            self.queues.iter().flat_map(|queue| queue.front().into_iter().chain(queue.back()));
         let answers = self.answers.front().into_iter().chain(self.answers.back());
         require(
             position <= next_number
                 && next_number < NUMBER_MAX
-                && frames.into_iter().all(|entry| (position..next_number).contains(&entry.number))
+                && self.oldest().is_none_or(|(number, ..)| number >= position)
+                && self.frames_from(next_number).next().is_none()
                 && answers.into_iter().all(|(before, _)| (position..=next_number).contains(before)),
             OUT_OF_ORDER,
         )?;

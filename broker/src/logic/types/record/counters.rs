@@ -39,14 +39,56 @@ fixed!(Inbound {
     bytes: u64
 });
 fixed!(Outbound { deliveries: u64, written: u64, queued: u64, queued_bytes: u64, shed: Shed });
-fixed!(Shed {
-    backlog_full: u64,
-    total_backlog_full: u64,
-    oversized: u64,
-    disconnected: u64,
-    shutdown: u64
-});
 fixed!(Io { read_bytes: u64, fixed_read_bytes: u64, written_bytes: u64, fixed_written_bytes: u64 });
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shed {
+    pub backlog_full: u64,
+    pub total_backlog_full: u64,
+    pub oversized: u64,
+    pub disconnected: u64,
+    pub shutdown: u64,
+    /// Of `pub`s and of commands, from version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub too_old: Option<[u64; 2]>,
+}
+
+impl Shed {
+    /// Version 1 has no reason for age. Under the nearest one, the counters still add up.
+    pub(super) fn fold_ages(&mut self) {
+        self.backlog_full += self.too_old.take().into_iter().flatten().sum::<u64>();
+    }
+}
+
+impl From<stats::Shed> for Shed {
+    fn from(shed: stats::Shed) -> Self {
+        Self {
+            backlog_full: shed.backlog_full,
+            total_backlog_full: shed.total_backlog_full,
+            oversized: shed.oversized,
+            disconnected: shed.disconnected,
+            shutdown: shed.shutdown,
+            too_old: Some([shed.pub_too_old, shed.command_too_old]),
+        }
+    }
+}
+
+impl From<Shed> for stats::Shed {
+    fn from(record: Shed) -> Self {
+        let mut shed = Self::default();
+        Shed {
+            backlog_full: shed.backlog_full,
+            total_backlog_full: shed.total_backlog_full,
+            oversized: shed.oversized,
+            disconnected: shed.disconnected,
+            shutdown: shed.shutdown,
+            ..
+        } = record;
+        [shed.pub_too_old, shed.command_too_old] = record.too_old.unwrap_or_default();
+        shed
+    }
+}
 
 /// The totals of the connections that have ended.
 #[derive(Debug, Serialize, Deserialize)]

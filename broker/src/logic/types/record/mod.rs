@@ -9,6 +9,8 @@ mod counters;
 mod invalid;
 mod version;
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::counters::{Counters, Inbound, Outbound};
@@ -53,10 +55,21 @@ pub enum Record {
         id: u64,
         oldest: [Option<u64>; 3],
     },
-    /// The number, class and size of each.
+    /// The number, class and size of each. Version 1 has this in place of `Queued`.
     Frames {
         id: u64,
         frames: Vec<(u64, Class, u32)>,
+    },
+    /// The number, class and content of each, from version 2.
+    Queued {
+        id: u64,
+        frames: Vec<(u64, Class, Content)>,
+    },
+    /// Of the `pub`s in this range, the ones that still wait. It is from version 2.
+    Kept {
+        id: u64,
+        range: Range<u64>,
+        numbers: Vec<u64>,
     },
     Copied,
     Answer {
@@ -64,6 +77,9 @@ pub enum Record {
         before: u64,
         grants: String,
         size: u32,
+        /// From version 2.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        has_allowance: Option<bool>,
     },
     Connection(Box<Connection>),
     Totals(Box<Totals>),
@@ -75,8 +91,30 @@ impl Record {
     pub fn raw_bytes(&self) -> u64 {
         match self {
             Self::Frames { frames, .. } => frames.iter().map(|&(.., size)| u64::from(size)).sum(),
+            Self::Queued { frames, .. } => frames.iter().map(|(.., one)| one.size() as u64).sum(),
             Self::Answer { size, .. } => (*size).into(),
             _ => 0,
+        }
+    }
+}
+
+/// A waiting frame's size and its age in microseconds, or where it has come already.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Own(u32, u64),
+    /// Other backlogs may have it too.
+    Shared(u32, u64),
+    /// The one at this index among the shared ones of this round.
+    Again(usize),
+}
+
+impl Content {
+    /// How many raw bytes it has.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Own(size, _) | Self::Shared(size, _) => size as usize,
+            Self::Again(_) => 0,
         }
     }
 }
@@ -139,6 +177,22 @@ pub struct Output {
     pub is_closed: bool,
     pub cut_off: Option<Reason>,
     pub outbound: Outbound,
+    /// From version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_lagging: Option<bool>,
+    /// From version 2, if a sender has been held for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+}
+
+/// What was last seen of a subscriber's reading.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Progress {
+    pub written: u64,
+    pub unread_bytes: usize,
+    /// How long it has not been seen to read.
+    pub age_ms: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

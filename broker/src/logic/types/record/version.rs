@@ -1,5 +1,6 @@
 use fims_wire::extension::Features;
 
+use super::Record;
 use super::invalid::{Invalid, require};
 
 /// One version of the format, and what it can carry.
@@ -22,8 +23,49 @@ impl Version {
             .union(Features::DENIED),
     };
 
+    /// It adds the ages of frames, which of them are shared, and several ungreeted connections.
+    pub const TWO: Self = Self { number: 2, ..Self::ONE };
+
     /// Those that this broker reads and writes, oldest first.
-    pub const ALL: [Self; 1] = [Self::ONE];
+    pub const ALL: [Self; 2] = [Self::ONE, Self::TWO];
+
+    pub fn is_first(self) -> bool {
+        self.number == 1
+    }
+
+    /// Leaves out the fields that this version lacks.
+    pub fn fit(self, mut record: Record) -> Record {
+        match &mut record {
+            _ if !self.is_first() => {}
+            Record::Answer { has_allowance, .. } => *has_allowance = None,
+            Record::Connection(connection) => {
+                let output = &mut connection.output;
+                (output.is_lagging, output.progress) = (None, None);
+                output.outbound.shed.fold_ages();
+            }
+            Record::Totals(totals) => totals.counters.outbound.shed.fold_ages(),
+            _ => {}
+        }
+        record
+    }
+
+    /// Whether this version has the record, and all of its fields.
+    pub fn has(self, record: &Record) -> bool {
+        match record {
+            Record::Frames { .. } => self.is_first(),
+            _ if !self.is_first() => true,
+            Record::Queued { .. } | Record::Kept { .. } => false,
+            Record::Answer { has_allowance, .. } => has_allowance.is_none(),
+            Record::Connection(connection) => {
+                let output = &connection.output;
+                output.is_lagging.is_none()
+                    && output.progress.is_none()
+                    && output.outbound.shed.too_old.is_none()
+            }
+            Record::Totals(totals) => totals.counters.outbound.shed.too_old.is_none(),
+            _ => true,
+        }
+    }
 
     /// The newest that the other broker knows too.
     pub fn agree(numbers: &[u32]) -> Option<Self> {

@@ -3,16 +3,18 @@
 //! Frames go straight into the transport while the backlog is idle, and behind the backlog
 //! otherwise. Each one is counted on the way in, and then as written, queued or shed.
 
+mod progress;
 mod transfer;
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::time::Instant;
 
 use fims_wire::extension::{self, Features};
 use fims_wire::stats::{Outbound, Shed};
 use fims_wire::{Dialect, Frame};
 
-use super::backlog::{self, Backlog, Limit, Next};
+use self::progress::Progress;
+use super::backlog::{self, Backlog, Limit, Next, Queued};
 use crate::logic::types::{Answer, Class, Packets, Reason, Settings, Stop, Writer, Written};
 
 /// A larger packet needs contiguous kernel memory, and is no faster.
@@ -36,7 +38,7 @@ pub struct Run<'a> {
 }
 
 /// The copies made in one flush, by the address of the original, so that backlogs share them.
-pub type Copies = foldhash::HashMap<usize, Arc<[u8]>>;
+pub type Copies = foldhash::HashMap<usize, Queued>;
 
 /// What the worker that drains a backlog should do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +65,9 @@ pub struct Outbox {
     pub is_watched: bool,
     /// A sender has waited here in vain, so none waits until the subscriber reads again.
     pub is_stalled: bool,
+    /// Its lag has been logged, and it has not caught up since.
+    pub is_lagging: bool,
+    progress: Option<Progress>,
     /// Workers that hold a sender back for this subscriber.
     pub waiting_workers: Vec<usize>,
 }
@@ -80,6 +85,8 @@ impl Outbox {
             is_draining: false,
             is_watched: false,
             is_stalled: false,
+            is_lagging: false,
+            progress: None,
             waiting_workers: Vec::new(),
         }
     }
@@ -93,8 +100,13 @@ impl Outbox {
         !self.is_closed
     }
 
-    pub fn backlog_bytes(&self) -> usize {
-        self.backlog.bytes()
+    pub fn backlog(&self) -> &Backlog {
+        &self.backlog
+    }
+
+    /// See [`Backlog::take_total_change`].
+    pub fn take_total_change(&mut self) -> isize {
+        self.backlog.take_total_change()
     }
 
     pub fn counts(&self) -> Outbound {
@@ -107,7 +119,7 @@ impl Outbox {
     /// What was shed while the client was there to miss it.
     pub fn lost(&self) -> u64 {
         let shed = &self.counts.shed;
-        shed.backlog_full + shed.total_backlog_full + shed.oversized
+        shed.total() - shed.disconnected - shed.shutdown
     }
 
     /// Whether lossless senders should wait for this subscriber.
@@ -120,7 +132,7 @@ impl Outbox {
         (writer, transport): (&mut impl Writer<T>, &T),
         runs: impl Iterator<Item = Run<'a>> + Clone,
         copies: &mut Copies,
-        settings: &Settings,
+        (settings, now): (&Settings, Instant),
     ) {
         let frames: u64 = runs.clone().map(|run| run.frames).sum();
         self.counts.deliveries += frames;
@@ -135,8 +147,10 @@ impl Outbox {
         if self.is_closed {
             self.counts.shed.disconnected += frames - written;
         } else if written < frames {
+            // What is too old must not push out what is fresh.
+            self.shed_old(settings, now);
             for frame in one_by_one.skip(written as usize) {
-                self.queue(frame, copies, settings);
+                self.queue(frame, copies, settings, now);
             }
         }
     }
@@ -160,7 +174,9 @@ impl Outbox {
         writer: &mut impl Writer<T>,
         transport: &T,
         settings: &Settings,
+        now: Instant,
     ) -> Drain {
+        self.shed_old(settings, now);
         let mut has_written = false;
         for _ in 0..DRAIN_WRITES_MAX {
             let written = self.write_next(writer, transport, settings);
@@ -181,6 +197,16 @@ impl Outbox {
         }
     }
 
+    /// Applies the age limits.
+    pub fn shed_old(&mut self, settings: &Settings, now: Instant) {
+        if let Some(age_max) = settings.pub_age_max {
+            self.counts.shed.pub_too_old += self.backlog.shed_old_pubs(age_max, now);
+        }
+        if let Some(age_max) = settings.command_age_max {
+            self.counts.shed.command_too_old += self.backlog.shed_old_commands(age_max, now);
+        }
+    }
+
     /// Gives way to the limit on all backlogs together.
     pub fn trim_to(&mut self, bytes_max: usize) {
         self.counts.shed.total_backlog_full += self.backlog.shed_down_to(bytes_max, Limit::Total);
@@ -191,7 +217,7 @@ impl Outbox {
 
     /// Writes nothing more, and counts what was waiting under the given reason.
     pub fn close(&mut self, reason: impl FnOnce(&mut Shed) -> &mut u64) {
-        *reason(&mut self.counts.shed) += std::mem::take(&mut self.backlog).frames() as u64;
+        *reason(&mut self.counts.shed) += self.backlog.clear();
         self.is_closed = true;
     }
 
@@ -233,23 +259,24 @@ impl Outbox {
         frames
     }
 
-    fn queue(&mut self, frame: Run<'_>, copies: &mut Copies, settings: &Settings) {
-        let class = match Frame::parse(frame.bytes, self.dialect) {
-            _ if frame.is_lossless && !self.is_stalled => Class::Lossless,
-            Ok(parsed) if parsed.is_pub() => Class::Pub,
-            _ => Class::Command,
-        };
+    fn queue(&mut self, frame: Run<'_>, copies: &mut Copies, settings: &Settings, now: Instant) {
+        let is_lossless = frame.is_lossless && !self.is_stalled;
         if frame.bytes.len() > settings.message_bytes_max {
             self.backlog.push_gap();
             self.counts.shed.oversized += 1;
-        } else if class != Class::Lossless && backlog::charge(frame.bytes) > settings.backlog_bytes
-        {
+        } else if !is_lossless && backlog::charge(frame.bytes) > settings.backlog_bytes {
             // It could never fit, so it must not push others out first.
             self.backlog.push_gap();
             self.counts.shed.backlog_full += 1;
         } else {
-            let copy =
-                copies.entry(frame.bytes.as_ptr().addr()).or_insert_with(|| frame.bytes.into());
+            let copy = copies
+                .entry(frame.bytes.as_ptr().addr())
+                .or_insert_with(|| Queued::new(frame.bytes, self.dialect, now));
+            let class = match (is_lossless, copy.is_pub()) {
+                (true, _) => Class::Lossless,
+                (false, true) => Class::Pub,
+                (false, false) => Class::Command,
+            };
             self.backlog.push(class, copy.clone());
             self.counts.shed.backlog_full +=
                 self.backlog.shed_down_to(settings.backlog_bytes, Limit::Own);

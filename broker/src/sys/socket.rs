@@ -1,0 +1,97 @@
+//! Unix sockets by their path: making one, and learning whether anyone serves it.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::during::During;
+use super::owned_path::{OwnedPath, remove_if_present};
+
+/// How long a server has to show that it is alive.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The kernel lowers it to `net.core.somaxconn`.
+const PENDING_CONNECTIONS_MAX: i32 = 4096;
+
+/// Who may use a file.
+#[derive(Clone, Copy)]
+pub struct Ownership {
+    pub mode: u32,
+    pub group: Option<u32>,
+}
+
+impl Ownership {
+    pub fn of(metadata: &fs::Metadata) -> Self {
+        Self { mode: metadata.mode() & 0o7777, group: Some(metadata.gid()) }
+    }
+
+    pub fn give_to(self, path: &Path) -> io::Result<()> {
+        if self.group.is_some() {
+            std::os::unix::fs::lchown(path, None, self.group).during("setting its group")?;
+        }
+        fs::set_permissions(path, Permissions::from_mode(self.mode)).during("setting its mode")
+    }
+}
+
+/// What a client finds at a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Found {
+    Served,
+    Refused,
+    Nothing,
+}
+
+/// Gives `None` if something is serving that name.
+pub fn listen_at(
+    path: &Path,
+    kind: SocketType,
+    ownership: Ownership,
+) -> io::Result<Option<(OwnedFd, OwnedPath)>> {
+    let address = address_of(path)?;
+    match fs::symlink_metadata(path) {
+        Ok(found) if !found.file_type().is_socket() => {
+            return Err(io::Error::other("something that is not a socket has that name"));
+        }
+        Ok(_) if probe(path)? == Found::Served => return Ok(None),
+        Ok(_) => remove_if_present(path).during("removing the stale socket")?,
+        Err(_) => {}
+    }
+    let socket = unix_socket(kind, SocketFlags::NONBLOCK)?;
+    // The file is born with the socket's mode, and nobody can connect before `listen`.
+    rustix::fs::fchmod(&socket, rustix::fs::Mode::empty()).during("fchmod")?;
+    net::bind(&socket, &address).during("bind")?;
+    let file = OwnedPath::new(path, &fs::symlink_metadata(path)?);
+    ownership.give_to(path)?;
+    net::listen(&socket, PENDING_CONNECTIONS_MAX).during("listen")?;
+    Ok(Some((socket, file)))
+}
+
+/// The original server takes no lock, so it is found by connecting. A killed broker's ring can
+/// keep its socket open for a moment, which shows as a reset instead of a greeting.
+pub fn probe(path: &Path) -> io::Result<Found> {
+    let socket = unix_socket(SocketType::SEQPACKET, SocketFlags::empty())?;
+    set_socket_timeout(&socket, Timeout::Send, Some(PROBE_TIMEOUT))?;
+    set_socket_timeout(&socket, Timeout::Recv, Some(PROBE_TIMEOUT))?;
+    let greeting = || net::recv(&socket, &mut [0; 8], RecvFlags::empty()).map(drop);
+    match net::connect(&socket, &address_of(path)?).and_then(|()| greeting()) {
+        Ok(()) | Err(Errno::AGAIN | Errno::PROTOTYPE) => Ok(Found::Served),
+        Err(Errno::CONNREFUSED | Errno::CONNRESET) => Ok(Found::Refused),
+        Err(Errno::NOENT) => Ok(Found::Nothing),
+        Err(error) => Err(error).during("probing the existing socket"),
+    }
+}
+
+pub fn address_of(path: &Path) -> io::Result<SocketAddrUnix> {
+    SocketAddrUnix::new(path).during("the path is not usable for a socket")
+}
+
+pub fn unix_socket(kind: SocketType, flags: SocketFlags) -> io::Result<OwnedFd> {
+    net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC | flags, None).during("socket")
+}

@@ -1,0 +1,91 @@
+//! One worker, turn by turn, where the time or the amount of work in a turn is the point.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fims_broker::Config;
+use fims_broker::logic::{Action, Bus, Credentials, Received, Settings, Worker};
+use fims_wire::subscription::{self, Subscription};
+use fims_wire::{Dialect, Frame};
+
+use crate::driver::{FakeSocket, FakeWriter, Wire};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+struct Rig {
+    worker: Worker<FakeSocket>,
+    writer: FakeWriter,
+    now: Instant,
+}
+
+impl Rig {
+    #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
+    fn new() -> Self {
+        let (bus, now) = (Arc::new(Bus::new(Settings::from(&Config::default()))), Instant::now());
+        Self { worker: Worker::new(bus, 0, now), writer: FakeWriter::reliable(), now }
+    }
+
+    fn accept(&mut self) -> Rc<RefCell<Wire>> {
+        let wire = Rc::new(RefCell::new(Wire { capacity: 10, ..Wire::default() }));
+        self.worker.handle_accepted(
+            &mut self.writer,
+            FakeSocket::open(&wire),
+            Credentials::default(),
+        );
+        wire
+    }
+
+    /// Gives the key too.
+    fn connect(&mut self, frame: Frame<'_>) -> (Rc<RefCell<Wire>>, usize) {
+        let (wire, mut packet) = (self.accept(), Vec::new());
+        let Some(Action::StartReading { key, .. }) = self.worker.poll_action() else { panic!() };
+        Frame { process_name: b"p", ..frame }.append_to(&mut packet, Dialect::Long).unwrap();
+        let packets = [&b"\x01\0\0\0\0\0\0\0"[..], b"name", &packet];
+        self.worker.handle_packets(&mut self.writer, &packets.map(|bytes| Received { key, bytes }));
+        (wire, key)
+    }
+
+    fn turn(&mut self) {
+        self.now += MILLISECOND;
+        self.worker.set_time(self.now);
+        self.worker.handle_time(&mut self.writer);
+    }
+}
+
+#[test]
+fn a_newcomer_waits_a_second_in_all_however_many_close_unread_before_it() {
+    let mut rig = Rig::new();
+    let senders = [(); 4].map(|()| rig.connect(Frame { method: b"sub", ..Frame::default() }).0);
+    let mut newcomers = Vec::new();
+    for ms in 0..1400 {
+        if let (Some(sender), 0) = (senders.get(ms / 100), ms % 100) {
+            sender.borrow_mut().is_input_shut = true;
+            newcomers.push((ms, rig.accept()));
+        }
+        for (since, newcomer) in &newcomers {
+            assert_eq!(newcomer.borrow().written.is_empty(), ms - since < 1000, "{since} {ms}");
+        }
+        rig.turn();
+    }
+}
+
+#[test]
+fn a_crowd_that_leaves_at_once_is_taken_out_of_the_table_a_few_at_a_time() {
+    let (mut rig, uris) = (Rig::new(), (0..255).map(|n| format!("/{n}")).collect::<Vec<_>>());
+    let list =
+        subscription::encode(&uris.iter().map(Subscription::to).collect::<Vec<_>>()).unwrap();
+    let sub = Frame { method: b"sub", body: &list, ..Frame::default() };
+    let crowd: Vec<_> = (0..100).map(|_| rig.connect(sub)).collect();
+    crowd.iter().for_each(|&(_, key)| rig.worker.handle_input_ended(&mut rig.writer, key, None));
+    // The table is the last to have each one's socket.
+    let in_table = || crowd.iter().filter(|(wire, _)| wire.borrow().descriptors > 0).count();
+    let mut before = crowd.len();
+    while before > 0 {
+        assert!((1..=2).contains(&(before - in_table())));
+        before = in_table();
+        assert!(before == 0 || rig.worker.deadline() == Some(rig.now));
+        rig.turn();
+    }
+}
