@@ -1,7 +1,7 @@
 //! The broker's counters, and the bridge's, in Prometheus's text format.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering;
 
 use fims_client::Stats;
@@ -11,16 +11,19 @@ use crate::bridge::Ledger;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+/// Over one process's open connections.
+#[derive(Default)]
+struct Process {
+    inbound: Inbound,
+    outbound: Outbound,
+    lag_ms: u64,
+}
+
 pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
     let (inbound, outbound, shed) = (stats.inbound, stats.outbound, stats.outbound.shed);
     let mut text = String::new();
     let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        // Writing to a string cannot fail.
-        let _ = writeln!(text, "# HELP fims_{name} {help}\n# TYPE fims_{name} {kind}");
-        samples
-            .iter()
-            .for_each(|(labels, value)| _ = writeln!(text, "fims_{name}{labels} {value}"));
+        write_family(&mut text, name, help, samples)
     };
     let one = |value: u64| vec![(String::new(), value)];
     let outcomes = [
@@ -33,6 +36,8 @@ pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
     let reasons = [
         ("backlog_full", shed.backlog_full),
         ("total_backlog_full", shed.total_backlog_full),
+        ("pub_too_old", shed.pub_too_old),
+        ("command_too_old", shed.command_too_old),
         ("oversized", shed.oversized),
         ("disconnected", shed.disconnected),
         ("shutdown", shed.shutdown),
@@ -53,6 +58,11 @@ pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
         by("reason", disconnects),
     );
     family("backlog_bytes", "What waits for all subscribers.", one(outbound.queued_bytes));
+    family(
+        "backlog_charged_bytes",
+        "The same, with a frame that several wait for counted once.",
+        one(stats.total_backlog_bytes),
+    );
     family(
         "backlog_limit_bytes",
         "What may wait for one subscriber.",
@@ -86,30 +96,48 @@ pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
         );
     }
 
-    let mut processes = BTreeMap::<_, (Inbound, Outbound)>::new();
+    let mut processes = BTreeMap::<_, Process>::new();
     for client in &stats.clients {
         let sums = processes
             .entry(format!("{{name=\"{}\",pid=\"{}\"}}", escaped(&client.name), client.pid))
             .or_default();
-        sums.0 += client.inbound;
-        sums.1 += client.outbound;
+        sums.inbound += client.inbound;
+        sums.outbound += client.outbound;
+        sums.lag_ms = sums.lag_ms.max(client.lag_ms);
     }
-    let each = |figure: fn(&(Inbound, Outbound)) -> u64| {
+    let each = |figure: fn(&Process) -> u64| {
         processes.iter().map(|(labels, sums)| (labels.clone(), figure(sums))).collect()
     };
     family(
         "client_frames_total",
         "Frames from a process's open connections.",
-        each(|sums| sums.0.received),
+        each(|sums| sums.inbound.received),
     );
-    family("client_written_total", "Deliveries written to them.", each(|sums| sums.1.written));
+    family(
+        "client_written_total",
+        "Deliveries written to them.",
+        each(|sums| sums.outbound.written),
+    );
     family(
         "client_shed_total",
         "Deliveries to them that were given up.",
-        each(|sums| sums.1.shed.total()),
+        each(|sums| sums.outbound.shed.total()),
     );
-    family("client_backlog_bytes", "What waits for them.", each(|sums| sums.1.queued_bytes));
+    family("client_backlog_bytes", "What waits for them.", each(|sums| sums.outbound.queued_bytes));
+    write_family(
+        &mut text,
+        "client_lag_seconds",
+        "The age of the oldest message that waits for any of them.",
+        processes.into_iter().map(|(labels, sums)| (labels, sums.lag_ms as f64 / 1000.0)).collect(),
+    );
     text
+}
+
+fn write_family(text: &mut String, name: &str, help: &str, samples: Vec<(String, impl Display)>) {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    // Writing to a string cannot fail.
+    let _ = writeln!(text, "# HELP fims_{name} {help}\n# TYPE fims_{name} {kind}");
+    samples.iter().for_each(|(labels, value)| _ = writeln!(text, "fims_{name}{labels} {value}"));
 }
 
 fn by<'a>(label: &str, samples: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<(String, u64)> {
@@ -121,4 +149,23 @@ fn by<'a>(label: &str, samples: impl IntoIterator<Item = (&'a str, u64)>) -> Vec
 
 fn escaped(value: &str) -> String {
     value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use fims_wire::stats::ClientStats;
+
+    use super::*;
+
+    #[test]
+    fn a_process_lags_as_much_as_the_worst_of_its_connections() {
+        let mut stats = Stats::default();
+        for lag_ms in [2500, 40] {
+            let mut client = ClientStats::default();
+            client.lag_ms = lag_ms;
+            stats.clients.push(client);
+        }
+        let line = "\nfims_client_lag_seconds{name=\"\",pid=\"0\"} 2.5\n";
+        assert!(render(&stats, 0, None).contains(line));
+    }
 }

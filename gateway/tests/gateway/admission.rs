@@ -140,6 +140,11 @@ fn metrics_count_the_bus_and_keep_names_as_text() {
         metrics.contains("\nfims_frames_total{outcome=\"unrouted\"} 1\n") && metrics.contains(&own),
         "{metrics}"
     );
+    for line in
+        ["# TYPE fims_client_lag_seconds gauge", "fims_shed_total{reason=\"pub_too_old\"} 0"]
+    {
+        assert!(metrics.lines().any(|found| found == line), "{metrics}");
+    }
     assert!(fetch(&site, "/metrics", "Host: rebound.example").contains(" 403 "));
 
     let site = Site::start("--token-file token");

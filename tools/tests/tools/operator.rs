@@ -118,6 +118,9 @@ fn top_names_a_stopped_subscriber() {
     (0..50).for_each(|_| sender.send(&Message::new("pub", "/a").body(&[0; 100_000])).unwrap());
     sender.flush().unwrap();
 
+    let lagging = format!(" old  test (pid {})\n", std::process::id());
+    fims_testkit::until("its lag is listed", || bus.run(FIMS, &["stats"]).1.contains(&lagging));
+
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let terminal = pty::openpt(flags).unwrap();
     pty::unlockpt(&terminal).unwrap();
@@ -135,6 +138,11 @@ fn top_names_a_stopped_subscriber() {
         screen.extend_from_slice(&buffer[..bytes]);
     }
     assert!(String::from_utf8_lossy(&screen).contains(&verdict), "{}", screen.escape_ascii());
+    assert!(
+        ["LAG", "and it lags by"]
+            .iter()
+            .all(|text| String::from_utf8_lossy(&screen).contains(text))
+    );
     terminal.write_all(b"q").unwrap();
     assert!(top.wait().unwrap().success());
 }

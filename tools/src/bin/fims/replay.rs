@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::Connection;
 use crate::recording::{Item, Reader, json_lines};
 
-/// The broker holds a lossless sender back for a slow subscriber.
+/// For each answer of the broker's.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The broker's notices are read this often, before they can pile up there.
@@ -191,7 +191,10 @@ impl Target {
         if let Self::Bus { client, .. } = &self
             && client.features().contains(Features::FLUSH)
         {
-            client.flush()?;
+            // A slow subscriber can hold this back for as long as it goes on reading.
+            while let Err(error) = client.flush() {
+                ensure!(matches!(error, Error::TimedOut), error);
+            }
             self.catch_up()?;
         }
         Ok(if let Self::Bus { denied, .. } = self { denied } else { 0 })

@@ -47,6 +47,14 @@ pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
             .collect();
         lines.push(format!("{name:0$}{figures}  {uris}", widths[0]).trim_end().to_owned());
     }
+    let mut lagging: Vec<_> = stats.clients.iter().filter(|client| client.lag_ms > 0).collect();
+    lagging.sort_by_key(|client| std::cmp::Reverse(client.lag_ms));
+    if !lagging.is_empty() {
+        lines.push("\nThe oldest message that waits for each:".into());
+    }
+    for client in lagging {
+        lines.push(format!("{:>8} old  {} (pid {})", lag(client), client.name, client.pid));
+    }
     if !stats.unheard.is_empty() {
         lines.push("\nRequests that nobody received:".into());
         lines.extend(stats.unheard.iter().map(unheard));
@@ -84,6 +92,16 @@ pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> [String; 2] {
         (outbound.shed.total(), "shed"),
     ];
     [sum("Frames", inbound.received, &frames), sum("Deliveries", outbound.deliveries, &deliveries)]
+}
+
+pub fn lag(client: &ClientStats) -> String {
+    match client.lag_ms {
+        0 => "0".into(),
+        ms @ ..1000 => format!("{ms} ms"),
+        ms @ ..100_000 => format!("{:.1} s", ms as f64 / 1000.0),
+        ms @ ..6_000_000 => format!("{} min", ms / 60_000),
+        ms => format!("{} h", ms / 3_600_000),
+    }
 }
 
 pub fn subscriptions(client: &ClientStats) -> String {

@@ -175,14 +175,15 @@ impl View {
                     0 => format!("{} waits for it", ByteSize(client.outbound.queued_bytes)),
                     _ => format!("it loses {} messages a second", grouped(*shed)),
                 };
-                (format!("{:.40} (pid {}) {state}: {harm}", client.name, client.pid), colour)
+                let (name, pid, lag) = (&client.name, client.pid, stats::lag(client));
+                (format!("{name:.40} (pid {pid}) {state}: {harm}, and it lags by {lag}"), colour)
             }
         };
         Paragraph::new(format!(" {text}")).style(Style::new().fg(colour).reversed().bold())
     }
 
     fn table(&self) -> Table<'_> {
-        let row = |[name, figures @ .., uris]: [String; 9]| {
+        let row = |[name, figures @ .., uris]: [String; 10]| {
             let figures = figures.map(|figure| Cell::from(Line::from(figure).right_aligned()));
             Row::new([Cell::from(name)].into_iter().chain(figures).chain([Cell::from(uris)]))
         };
@@ -205,6 +206,7 @@ impl View {
                 sent,
                 delivered,
                 backlog,
+                stats::lag(client),
                 shed,
                 in_all,
                 stats::subscriptions(client),
@@ -218,11 +220,12 @@ impl View {
             "SENT/s",
             "READ/s",
             "BACKLOG",
+            "LAG",
             "SHED/s",
             "SHED",
             "SUBSCRIPTIONS",
         ];
-        let widths = [7, 5, 9, 9, 15, 9, 11].map(Constraint::Length);
+        let widths = [7, 5, 9, 9, 15, 6, 9, 11].map(Constraint::Length);
         let widths = [Constraint::Max(20)].into_iter().chain(widths).chain([Constraint::Fill(1)]);
         Table::new(self.clients.iter().skip(self.scrolled).take(500).map(client_row), widths)
             .header(row(heads.map(str::to_owned)).reversed())
