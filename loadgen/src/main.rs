@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod cpus;
+mod freshness;
 mod plan;
 mod programs;
 mod report;
@@ -40,6 +41,8 @@ enum Command {
     Soak(soak::Soak),
     /// The site mix while one fims_server after another takes over; measures the pause
     Takeover(takeover::Takeover),
+    /// The site mix to a subscriber that is too slow for it; measures the age of what that reads
+    Freshness(freshness::Freshness),
     #[command(hide = true)]
     SoakClient(soak::SoakClient),
 }
@@ -60,6 +63,9 @@ fn main() -> ExitCode {
                 .run(&common.setup())
                 .and_then(|outcome| print(&common, &outcome, ToString::to_string))
         }
+        Command::Freshness(freshness) => freshness
+            .run(&common.setup())
+            .and_then(|rows| print(&common, &rows, |rows| freshness::text(rows))),
         Command::SoakClient(client) => soak::run_client(&client),
     };
     outcome.map_or_else(

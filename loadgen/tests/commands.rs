@@ -131,6 +131,14 @@ fn a_short_soak_adds_up() {
     assert!(report.contains("The accounting is exact"), "{report}");
 }
 
+#[test]
+fn freshness_has_a_row_for_each_set_of_limits() {
+    let table = succeeding("freshness --duration 1s --rate 2000 --age-max 50ms");
+    let rows: Vec<_> = table.lines().skip(1).collect();
+    assert!(rows.len() == 3 && rows[1].starts_with("--pub-age-max 50ms"), "{table}");
+    assert!(rows.iter().all(|row| row.contains(" s")), "{table}");
+}
+
 /// Named for its drivers, so that `scripts/test` can skip it on a host that lacks one.
 mod uring {
     #[test]
