@@ -44,7 +44,7 @@ impl Backlogs {
                 outbox.backlog().frames_from(0).map(|(number, ..)| number).collect();
             let stays = |waiting: &Waiting| numbers.binary_search(&waiting.number).is_ok();
             let is_written = |waiting: &Waiting| {
-                let packets = wire.written[written_before.max(1)..].iter();
+                let packets = wire.written.iter().skip(written_before.max(1));
                 let mut frames = packets.flat_map(|(_, packet)| frames_in(packet, client.dialect));
                 frames.any(|frame| frame.body.starts_with(&waiting.id))
             };

@@ -50,7 +50,7 @@ pub struct Model {
     promises: Promises,
     pub ages: AgeLimits,
     pub now: Instant,
-    pub is_stopping: bool,
+    pub stopping_since: Option<Instant>,
     /// Routed, unrouted, control and malformed.
     inbound: [u64; 4],
     pub gap_notices: u64,
@@ -58,8 +58,8 @@ pub struct Model {
 
 impl Model {
     pub fn new(promises: Promises, ages: AgeLimits, now: Instant) -> Self {
-        let (accounts, is_stopping, inbound, gap_notices) = Default::default();
-        Self { accounts, promises, ages, now, is_stopping, inbound, gap_notices }
+        let (accounts, stopping_since, inbound, gap_notices) = Default::default();
+        Self { accounts, promises, ages, now, stopping_since, inbound, gap_notices }
     }
 
     /// Whether the client has been owed a newer `pub` for the URI of the one with this id.
@@ -90,7 +90,7 @@ impl Model {
     pub fn end_input(&mut self, client: usize, was_reset: bool) {
         let account = &mut self.accounts[client];
         (account.has_ended, account.was_reset) = (true, was_reset);
-        if was_reset || !self.is_stopping {
+        if was_reset || self.stopping_since.is_none() {
             account.subscriptions.clear();
         }
     }
@@ -102,7 +102,9 @@ impl Model {
             "a sender's packets were reordered"
         );
         self.accounts[from].packets_handled += 1;
-        if self.promises.admission_never_expires {
+        // The slow clock runs faster in a shutdown, and a long one outlasts a newcomer's second.
+        let is_late = self.stopping_since.is_some_and(|since| (self.now - since).as_millis() > 800);
+        if self.promises.admission_never_expires && !is_late {
             let overtaken = self.accounts[from]
                 .predecessors
                 .iter()

@@ -253,7 +253,7 @@ impl World {
     /// Diligent clients read to the end, and the others not at all.
     fn shut_down(&mut self) {
         self.bus.request_stop();
-        self.model.is_stopping = true;
+        self.model.stopping_since = Some(self.now);
         for driver in &mut self.drivers {
             driver.writer.shortage_percent = 0;
             driver.set_time(self.now);

@@ -30,7 +30,8 @@ impl Record {
             Value::String(name) => (name, Value::Null),
             record => record.as_object().unwrap().clone().into_iter().next().unwrap(),
         };
-        let sizes = fields["frames"].as_array().into_iter().flatten().map(|frame| &frame[2]);
+        let contents = fields["frames"].as_array().into_iter().flatten().map(|frame| &frame[2]);
+        let sizes = contents.flat_map(|one| [one, &one["own"][0], &one["shared"][0]]);
         let end =
             line + sizes.chain([&fields["size"]]).filter_map(Value::as_u64).sum::<u64>() as usize;
         (stream.len() >= end).then(|| Self {

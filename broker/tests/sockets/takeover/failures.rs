@@ -73,7 +73,7 @@ fn the_successor_is_killed_at_each_step(driver: &str) {
         "copy",
         "opened",
         "subscribed",
-        "frames",
+        "queued",
         "copied",
         "pause",
         "answer",
@@ -168,7 +168,7 @@ fn what_is_no_successor_is_refused_and_given_nothing() {
     let endless = vec![b'['; 9 << 20];
     let mut reasons = BTreeSet::new();
     for request in [
-        &br#"{"hello":{"versions":[0,2]}}"#[..],
+        &br#"{"hello":{"versions":[0,99]}}"#[..],
         b"\"ready\"",
         b"\"\\u001b[2J\"",
         br#"{"answer":{"id":1,"before":0,"grants":"","size":4000000000}}"#,
