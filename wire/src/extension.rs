@@ -22,6 +22,13 @@ pub const STATS: &[u8] = b"sub+stats";
 /// The uri field of every [`STATS`] answer but the last, whose uri field is empty.
 pub const STATS_CONTINUES: &[u8] = b"more";
 
+/// Asks for a lane, beside the features in a [`NEGOTIATE`] frame. It is none of the [`Features`],
+/// since a program that asks for all of those must go on getting its frames on the socket.
+pub const LANE: &str = "lane";
+
+/// The packet that wakes the reader of a lane. No frame is this short.
+pub const BELL: &[u8] = b"\x07";
+
 bitflags::bitflags! {
     /// A set of extensions.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,8 +63,8 @@ const NAMES: [(Features, &str); 7] = [
 impl Features {
     /// Reads names separated by commas, and passes over those that it does not know.
     pub fn from_list(list: &[u8]) -> Self {
-        let is_named = |name: &str| list.split(|&byte| byte == b',').any(|n| n == name.as_bytes());
-        NAMES.into_iter().filter(|(_, name)| is_named(name)).map(|(feature, _)| feature).collect()
+        let named = NAMES.into_iter().filter(|(_, name)| is_listed(list, name));
+        named.map(|(feature, _)| feature).collect()
     }
 
     /// The names, separated by commas.
@@ -65,6 +72,16 @@ impl Features {
         let present = NAMES.into_iter().filter(|&(feature, _)| self.contains(feature));
         present.map(|(_, name)| name).collect::<Vec<_>>().join(",")
     }
+
+    /// The same, and then [`LANE`].
+    pub fn to_list_with_lane(self) -> String {
+        if self.is_empty() { LANE.into() } else { format!("{},{LANE}", self.to_list()) }
+    }
+}
+
+/// Whether a name is among those that commas separate in the list.
+pub fn is_listed(list: &[u8], name: &str) -> bool {
+    list.split(|&byte| byte == b',').any(|listed| listed == name.as_bytes())
 }
 
 /// The count in the body of a [`GAP`] frame.

@@ -51,7 +51,7 @@ counters! {
     Outbound {
         /// One for each frame and each connection that it matched.
         deliveries: u64,
-        /// Are in the subscriber's socket, or have been read from it.
+        /// Are in the subscriber's socket or lane, or have been read from there.
         written: u64,
         /// Wait in a backlog now.
         queued: u64,
@@ -83,7 +83,7 @@ counters! {
 }
 
 counters! {
-    /// Bytes through the sockets, and how many of them through registered buffers.
+    /// Bytes through the sockets and lanes, and how many of them through registered buffers.
     Io {
         /// All bytes read.
         read_bytes: u64,
@@ -150,6 +150,8 @@ pub struct ClientStats {
     pub outbound: Outbound,
     /// The age of the oldest message in its backlog, or 0 if there is none.
     pub lag_ms: u64,
+    /// Whether it was granted a lane.
+    pub has_lane: bool,
 }
 
 /// A message other than a `pub`, or with a replyto, that matched nobody. Its text is escaped as a

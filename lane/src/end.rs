@@ -1,0 +1,139 @@
+//! One process's end of a lane.
+//!
+//! A sleeping reader is woken by a bell on the connection's socket, which is the caller's to ring.
+//! A writer that awaits room is woken through a socket pair of the lane's own, so that another
+//! thread or worker than the reading one can wait for that.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering;
+
+use fims_wire::extension::BELL;
+use parking_lot::{Mutex, MutexGuard};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
+
+use crate::cursor::Broken;
+use crate::memory::{self, Ring};
+use crate::reader::{Cut, Reader};
+use crate::writer::Writer;
+
+/// Whose end it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// It reads the up ring and writes the down ring.
+    Broker,
+    /// The reverse.
+    Client,
+}
+
+/// What had come through the room socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RoomBells {
+    /// Nothing.
+    None,
+    /// One bell or more.
+    Rung,
+    /// Either side has hung up.
+    HungUp,
+}
+
+/// Threads share each ring under a lock of this process's own.
+pub struct End {
+    writer: Mutex<Writer>,
+    reader: Mutex<Reader>,
+    incoming: Ring,
+    room: OwnedFd,
+}
+
+impl End {
+    /// Makes a lane. Gives the broker's end, the memory, and the client's room socket.
+    pub fn create() -> io::Result<(Self, [OwnedFd; 2])> {
+        let file = memory::create()?;
+        let (ours, theirs) =
+            net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let end = Self::open(Side::Broker, &file, ours)?;
+        end.reader().sleep();
+        Ok((end, [file, theirs]))
+    }
+
+    /// Maps a lane, and changes nothing in it.
+    pub fn open(side: Side, file: &OwnedFd, room: OwnedFd) -> io::Result<Self> {
+        let [up, down] = memory::map(file)?;
+        let (incoming, outgoing) = if side == Side::Broker { (up, down) } else { (down, up) };
+        let reader = Reader::new(incoming.clone()).into();
+        Ok(Self { writer: Writer::new(outgoing).into(), reader, incoming, room })
+    }
+
+    /// Goes on from where another process has left this end since it was opened.
+    pub fn resume(&self) {
+        self.writer().resume();
+        self.reader().resume();
+    }
+
+    /// For the outgoing ring.
+    #[inline]
+    pub fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock()
+    }
+
+    /// For the incoming ring.
+    #[inline]
+    pub fn reader(&self) -> MutexGuard<'_, Reader> {
+        self.reader.lock()
+    }
+
+    /// Takes the next frames, and gives their size, which is 0 if there are none.
+    #[inline]
+    pub fn read(&self, buffer: &mut [u8], cut: Cut) -> Result<usize, Broken> {
+        let mut reader = self.reader();
+        let packet = reader.peek(buffer, cut)?;
+        if packet.bytes > 0 && reader.consume(packet)? {
+            drop(reader);
+            self.ring_room_bell();
+        }
+        Ok(packet.bytes)
+    }
+
+    /// How many bytes have been read and not yet handed to the program.
+    #[inline]
+    pub fn bytes_in_hand(&self) -> usize {
+        self.incoming.in_hand().load(Ordering::Relaxed) as usize
+    }
+
+    /// Lets the writer see a slow program's progress through frames that were read together.
+    #[inline]
+    pub fn set_bytes_in_hand(&self, bytes: usize) {
+        self.incoming.in_hand().store(bytes as u64, Ordering::Relaxed);
+    }
+
+    /// Wakes the other side's writer.
+    pub fn ring_room_bell(&self) {
+        // If the socket is full a bell is waiting anyway, and if it is closed nobody is.
+        let sent = net::send(&self.room, BELL, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        if sent.is_err_and(|errno| errno != Errno::AGAIN) {
+            self.hang_up();
+        }
+    }
+
+    /// To wait for room, call this, then [`Writer::want_room`], and then poll the room socket.
+    /// Only one may wait at a time.
+    pub fn take_room_bells(&self) -> RoomBells {
+        match net::recv(&self.room, &mut [0; 256], RecvFlags::DONTWAIT) {
+            Ok((1.., _)) => RoomBells::Rung,
+            Err(Errno::AGAIN | Errno::INTR) => RoomBells::None,
+            Ok(_) | Err(_) => RoomBells::HungUp,
+        }
+    }
+
+    /// It is readable when the room bell has rung, or either side has hung up.
+    pub fn room_socket(&self) -> BorrowedFd<'_> {
+        self.room.as_fd()
+    }
+
+    /// Ends every wait for room, on both sides.
+    pub fn hang_up(&self) {
+        // It can only fail by being down already.
+        let _ = net::shutdown(&self.room, Shutdown::Both);
+    }
+}

@@ -1,0 +1,118 @@
+//! Every interleaving of a writer and a reader, under loom. A lost wake-up shows as a deadlock.
+
+use std::sync::Arc;
+
+use loom::sync::{Condvar, Mutex};
+use loom::thread;
+
+use crate::cursor::{Cursor, FRAMES_MAX};
+use crate::memory::Ring;
+use crate::{Cut, Reader, Refusal, Writer};
+
+/// As a socket is: it stays rung until it is heard, and never rings by itself.
+#[derive(Default)]
+struct Bell(Mutex<bool>, Condvar);
+
+impl Bell {
+    fn ring(&self) {
+        *self.0.lock().unwrap() = true;
+        self.1.notify_one();
+    }
+
+    fn wait(&self) {
+        let mut is_rung = self.0.lock().unwrap();
+        while !std::mem::take(&mut *is_rung) {
+            is_rung = self.1.wait(is_rung).unwrap();
+        }
+    }
+}
+
+fn ends() -> (Writer, Reader) {
+    let ring = Ring::new();
+    (Writer::new(ring.clone()), Reader::new(ring))
+}
+
+/// Writes a frame with a body of one byte.
+fn write(writer: &mut Writer, body: u8) -> Result<bool, Refusal> {
+    writer.push(&[&[0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, body][..]], 1)?;
+    writer.publish()
+}
+
+/// Gives the next body, and whether to ring the room bell.
+fn read(reader: &mut Reader) -> Option<(u8, bool)> {
+    let mut buffer = [0; 13];
+    let packet = reader.peek(&mut buffer, Cut::Always).unwrap();
+    (packet.bytes > 0).then(|| (buffer[12], reader.consume(packet).unwrap()))
+}
+
+fn read_all(reader: &mut Reader) -> Vec<u8> {
+    std::iter::from_fn(|| read(reader)).map(|(body, _)| body).collect()
+}
+
+#[test]
+fn a_sleeping_reader_is_always_woken_and_reads_all_in_order() {
+    loom::model(|| {
+        let ((mut writer, mut reader), bell) = (ends(), Arc::new(Bell::default()));
+        let rung = bell.clone();
+        thread::spawn(move || {
+            (0..3).filter(|&body| write(&mut writer, body).unwrap()).for_each(|_| rung.ring())
+        });
+        let mut next = 0;
+        while next < 3 {
+            match read(&mut reader) {
+                Some((body, _)) => assert_eq!(body, std::mem::replace(&mut next, body + 1)),
+                None if reader.sleep().is_some() => bell.wait(),
+                None => {}
+            }
+        }
+    });
+}
+
+#[test]
+fn a_writer_that_awaits_room_is_always_woken() {
+    loom::model(|| {
+        let (ring, bell) = (Ring::new(), Arc::new(Bell::default()));
+        let (mut writer, mut reader) = (Writer::new(ring.clone()), Reader::new(ring.clone()));
+        (0..2).for_each(|body| assert!(write(&mut writer, body).is_ok()));
+        // By their count, there is room once these two are read.
+        let tail = Cursor { bytes: 26, frames: FRAMES_MAX as u16 / 2 + 2 };
+        ring.tail().store(tail.to_word(), std::sync::atomic::Ordering::Relaxed);
+        writer.resume();
+        reader.resume();
+        let rung = bell.clone();
+        thread::spawn(move || {
+            (0..2).filter(|_| read(&mut reader).unwrap().1).for_each(|_| rung.ring())
+        });
+        while !writer.want_room() {
+            bell.wait();
+        }
+    });
+}
+
+#[test]
+fn a_write_that_races_with_closing_is_either_refused_or_read() {
+    loom::model(|| {
+        let (mut writer, mut reader) = ends();
+        let writing = thread::spawn(move || {
+            (0..2).filter(|&body| write(&mut writer, body).is_ok()).collect::<Vec<_>>()
+        });
+        reader.close();
+        assert_eq!(read_all(&mut reader), writing.join().unwrap());
+    });
+}
+
+#[test]
+fn what_was_written_to_a_ring_that_is_given_back_is_read_or_taken_back() {
+    loom::model(|| {
+        let (mut writer, mut reader) = ends();
+        let reading = thread::spawn(move || {
+            let first = read(&mut reader).map(|(body, _)| body);
+            reader.give_back();
+            first.into_iter().chain(read_all(&mut reader)).collect::<Vec<_>>()
+        });
+        let written: Vec<_> = (0..2).filter(|&body| write(&mut writer, body).is_ok()).collect();
+        let mut heard = reading.join().unwrap();
+        heard.extend(read_all(&mut writer.take_back().unwrap()));
+        assert_eq!(heard, written);
+    });
+}

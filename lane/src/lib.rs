@@ -1,0 +1,27 @@
+//! A lane: two rings of frames in memory that a broker and one client share. The client writes the
+//! up ring and the broker the down ring. `docs/lane.md` has the format. No promise covers this API.
+//!
+//! Neither side trusts the other. Each keeps its own cursor in private, checks the other's whenever
+//! it looks, and uses only copies of the ring's bytes.
+
+mod cursor;
+#[cfg(not(all(test, feature = "loom")))]
+mod end;
+#[cfg(all(test, feature = "loom"))]
+mod interleavings;
+#[cfg(not(all(test, feature = "loom")))]
+mod memory;
+#[cfg(all(test, feature = "loom"))]
+#[path = "interleavings/memory.rs"]
+mod memory;
+mod pages;
+mod reader;
+mod spin;
+mod writer;
+
+pub use self::cursor::{Broken, FRAMES_MAX, GATHER_BYTES_MAX};
+#[cfg(not(all(test, feature = "loom")))]
+pub use self::end::{End, RoomBells, Side};
+pub use self::reader::{Cut, Packet, Reader};
+pub use self::spin::Spin;
+pub use self::writer::{Refusal, Writer};

@@ -1,0 +1,190 @@
+//! The shared memory. The other process can change any byte at any time, so no reference to it is
+//! ever made but to atomics.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::{Deref, Range};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering, compiler_fence};
+
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+
+use crate::cursor::RING_BYTES;
+
+/// A whole number of pages of any size.
+const CONTROL_BYTES: usize = 64 * 1024;
+const LANE_BYTES: usize = CONTROL_BYTES + 2 * RING_BYTES;
+
+/// Processors fetch cache lines in pairs.
+const WORD_STRIDE: usize = 128;
+const WORDS_PER_RING: usize = 4;
+
+/// Counted from the tail.
+#[cfg(target_arch = "x86_64")]
+const PREPARED_LINES: Range<usize> = 4..8;
+
+const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+
+/// One ring's part of a lane.
+#[derive(Clone)]
+pub struct Ring {
+    map: Arc<MmapRaw>,
+    words_at: usize,
+    bytes_at: usize,
+}
+
+pub fn create() -> io::Result<OwnedFd> {
+    let file = fs::memfd_create("fims-lane", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::ftruncate(&file, LANE_BYTES as u64)?;
+    fs::fcntl_add_seals(&file, SEALS)?;
+    Ok(file)
+}
+
+/// Gives the up ring and the down ring.
+pub fn map(file: &OwnedFd) -> io::Result<[Ring; 2]> {
+    // In a file that could shrink, an access could end the process.
+    if !fs::fcntl_get_seals(file)?.contains(SEALS) || fs::fstat(file)?.st_size != LANE_BYTES as _ {
+        return Err(io::Error::other("the lane's memory is not sealed at its size"));
+    }
+    let map = Arc::new(MmapOptions::new().len(LANE_BYTES).map_raw(file)?);
+    // A huge page would make the untouched part resident. Kernels without them refuse the advice.
+    let _ = map.advise(Advice::NoHugePage);
+    Ok([0, 1].map(|index| Ring {
+        map: map.clone(),
+        words_at: index * WORDS_PER_RING * WORD_STRIDE,
+        bytes_at: CONTROL_BYTES + index * RING_BYTES,
+    }))
+}
+
+impl Ring {
+    #[inline]
+    pub fn tail(&self) -> &AtomicU64 {
+        self.word::<0>()
+    }
+
+    #[inline]
+    pub fn head(&self) -> &AtomicU64 {
+        self.word::<1>()
+    }
+
+    /// How many bytes the reader has taken and not yet handed to its program.
+    #[inline]
+    pub fn in_hand(&self) -> &AtomicU64 {
+        self.word::<2>()
+    }
+
+    /// Copies the pieces into the ring one after another, round its end if need be.
+    #[inline(always)]
+    pub fn store(&self, offset: usize, pieces: &[impl Deref<Target = [u8]>]) {
+        let (start, mut offset) = (self.start(), offset % RING_BYTES);
+        for piece in pieces {
+            let piece: &[u8] = piece;
+            if piece.len() > RING_BYTES - offset {
+                offset = self.store_round_end(offset, piece);
+            } else if !piece.is_empty() {
+                // SAFETY: the piece fits in the ring from there on, and no slice points into that.
+                unsafe { copy(piece, start.add(offset)) };
+                offset += piece.len();
+            }
+        }
+    }
+
+    /// Takes the cache lines that the next writes will need from the reader's core, which would
+    /// otherwise be done while a write is being published.
+    #[inline(always)]
+    pub fn prepare(&self, offset: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in PREPARED_LINES {
+            let at = self.start().wrapping_add(offset % RING_BYTES + line * 64);
+            // SAFETY: it is a hint, which neither reads nor faults, whatever the address.
+            unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) at, options(nostack, preserves_flags))
+            };
+        }
+        let _ = offset;
+    }
+
+    /// Gives where it ends.
+    #[cold]
+    fn store_round_end(&self, offset: usize, bytes: &[u8]) -> usize {
+        assert!(bytes.len() <= RING_BYTES);
+        let (first, rest) = bytes.split_at(RING_BYTES - offset);
+        for (at, part) in [(self.start().wrapping_add(offset), first), (self.start(), rest)] {
+            // SAFETY: the first part ends with the ring, and the other is shorter than the ring.
+            // No slice points into it.
+            unsafe { at.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+        }
+        rest.len()
+    }
+
+    /// Copies out of the ring, round its end if need be.
+    #[inline]
+    pub fn load(&self, offset: usize, bytes: &mut [u8]) {
+        assert!(bytes.len() <= RING_BYTES);
+        let offset = offset % RING_BYTES;
+        let (first, rest) = bytes.split_at_mut(bytes.len().min(RING_BYTES - offset));
+        let at = self.start().wrapping_add(offset);
+        // SAFETY: both parts lie within the ring, into which no slice points. A write by
+        // the other process meanwhile changes only which bytes are copied, and all are valid.
+        unsafe {
+            at.copy_to_nonoverlapping(first.as_mut_ptr(), first.len());
+            if !rest.is_empty() {
+                self.start().copy_to_nonoverlapping(rest.as_mut_ptr(), rest.len());
+            }
+        }
+        // Or the compiler could read the ring again in place of the copy.
+        compiler_fence(Ordering::SeqCst);
+    }
+
+    /// Gives these whole pages back to the system. They read as zeros afterwards.
+    pub fn release(&self, pages: Range<usize>) {
+        assert!(pages.end <= RING_BYTES);
+        let start = self.bytes_at + pages.start;
+        // SAFETY: they are within the ring, into which no slice points. A failure only leaves them
+        // resident.
+        let _ =
+            unsafe { self.map.unchecked_advise_range(UncheckedAdvice::Remove, start, pages.len()) };
+    }
+
+    #[inline]
+    fn word<const INDEX: usize>(&self) -> &AtomicU64 {
+        const { assert!(INDEX < WORDS_PER_RING) };
+        let word = self.map.as_mut_ptr().wrapping_add(self.words_at + INDEX * WORD_STRIDE);
+        // SAFETY: it is aligned, lies in the mapping that `self` keeps, and is only used as an
+        // atomic in this process.
+        unsafe { AtomicU64::from_ptr(word.cast()) }
+    }
+
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        self.map.as_mut_ptr().wrapping_add(self.bytes_at)
+    }
+}
+
+/// A frame's strings are short, and two moves that overlap cost far less than a call.
+///
+/// # Safety
+///
+/// `to` must be valid for writing that many bytes, and apart from them.
+#[inline(always)]
+unsafe fn copy(bytes: &[u8], to: *mut u8) {
+    let (from, count) = (bytes.as_ptr(), bytes.len());
+    macro_rules! both_ends {
+        ($size:literal) => {{
+            to.copy_from_nonoverlapping(from, $size);
+            to.add(count - $size).copy_from_nonoverlapping(from.add(count - $size), $size);
+        }};
+    }
+    // SAFETY: each move stays within the first `count` bytes of both.
+    unsafe {
+        match count {
+            2..4 => both_ends!(2),
+            4..8 => both_ends!(4),
+            8..16 => both_ends!(8),
+            16..=32 => both_ends!(16),
+            _ => to.copy_from_nonoverlapping(from, count),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The writing side of a ring.
+
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use crate::cursor::{
+    Broken, CLOSED, Cursor, EXCHANGES_MAX, FRAMES_MAX, RING_BYTES, SLEEPING, Unread, WANTS_ROOM,
+};
+use crate::memory::Ring;
+use crate::pages::Pages;
+use crate::reader::Reader;
+
+/// How often the writer looks whether a reader that never sleeps has emptied the ring. Each look
+/// takes a cache line from the reader.
+const LOOK_INTERVAL_BYTES: usize = 32 * 1024;
+
+/// Why frames are not written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The reader must make room first.
+    Full,
+    /// The reader takes nothing more.
+    Closed,
+    /// The ring is of no more use.
+    Broken(Broken),
+}
+
+impl From<Broken> for Refusal {
+    fn from(broken: Broken) -> Self {
+        Self::Broken(broken)
+    }
+}
+
+/// Frames are [pushed](Self::push) and then [published](Self::publish), so the reader never sees a
+/// part of one, wherever the writer is stopped or killed.
+pub struct Writer {
+    ring: Ring,
+    published: Cursor,
+    /// It is past `published` by what has been pushed.
+    tail: Cursor,
+    /// At most this much is unread, since the reader only ever moves on.
+    unread_bytes: usize,
+    unread_frames: usize,
+    /// Smaller writes are refused too until one of this size fits, so they cannot starve it.
+    refused_bytes: usize,
+    bytes_since_look: usize,
+    bytes_since_rewind: usize,
+    pages: Pages,
+}
+
+impl Writer {
+    /// It goes on from the cursor in the ring.
+    pub(crate) fn new(ring: Ring) -> Self {
+        let tail = Cursor::in_word(ring.tail().load(Acquire));
+        Self {
+            ring,
+            published: tail,
+            tail,
+            unread_bytes: RING_BYTES,
+            unread_frames: u16::MAX.into(),
+            refused_bytes: 0,
+            bytes_since_look: 0,
+            bytes_since_rewind: 0,
+            pages: Pages::new(if tail.bytes == 0 { 0 } else { RING_BYTES }),
+        }
+    }
+
+    pub(crate) fn resume(&mut self) {
+        *self = Self::new(self.ring.clone());
+    }
+
+    /// Copies in these pieces, which together are this many whole frames.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        pieces: &[impl Deref<Target = [u8]>],
+        frames: usize,
+    ) -> Result<(), Refusal> {
+        let bytes = pieces.iter().map(|piece| piece.len()).sum();
+        if !self.fits(bytes, frames)
+            || self.bytes_since_look >= LOOK_INTERVAL_BYTES
+            || self.tail == self.published && self.ring.tail().load(Acquire) & SLEEPING != 0
+        {
+            self.make_room(bytes, frames)?;
+        }
+        self.ring.store(self.tail.offset(), pieces);
+        self.ring.prepare(self.tail.offset() + bytes);
+        self.tail = self.tail.after(bytes, frames);
+        self.unread_bytes += bytes;
+        self.unread_frames += frames;
+        self.bytes_since_look += bytes;
+        Ok(())
+    }
+
+    /// Lets the reader have what was pushed, and says whether to ring its bell. After an error it
+    /// has none of that.
+    #[inline(always)]
+    pub fn publish(&mut self) -> Result<bool, Refusal> {
+        let (published, tail) = (self.published.to_word(), self.tail.to_word());
+        if published == tail {
+            return Ok(false);
+        }
+        let mut expected = published;
+        for _ in 0..EXCHANGES_MAX {
+            match self.ring.tail().compare_exchange(expected, tail, AcqRel, Acquire) {
+                Ok(_) => {
+                    self.published = self.tail;
+                    return Ok(expected & SLEEPING != 0);
+                }
+                Err(found) if found & !SLEEPING == published => expected = found,
+                Err(_) => break,
+            }
+        }
+        self.tail = self.published;
+        Err(if self.is_closed() { Refusal::Closed } else { Broken::Cursor.into() })
+    }
+
+    /// Whether the reader takes nothing more. It still reads what was published before.
+    pub fn is_closed(&self) -> bool {
+        self.ring.tail().load(Acquire) & CLOSED != 0
+    }
+
+    /// Says whether the next write can have any answer but [`Refusal::Full`]. If not, the reader will
+    /// ring the room bell.
+    pub fn want_room(&mut self) -> bool {
+        self.ring.head().fetch_or(WANTS_ROOM, AcqRel);
+        self.is_closed() || self.look().map_or(true, Unread::leaves_room)
+    }
+
+    /// What the reader's program has not been given yet. It is only as true as the reader is.
+    pub fn unread_bytes(&mut self) -> usize {
+        let in_hand = self.ring.in_hand().load(Acquire).min(RING_BYTES as u64);
+        self.look().map_or(RING_BYTES, |unread| unread.bytes) + in_hand as usize
+    }
+
+    /// A reader for what was left in a ring that its own reader has closed.
+    pub fn take_back(&mut self) -> Result<Reader, Broken> {
+        let head = Cursor::in_word(self.ring.head().load(Acquire));
+        self.check(head)?;
+        Ok(Reader::between(self.ring.clone(), head, Some(self.published)))
+    }
+
+    #[inline]
+    fn fits(&self, bytes: usize, frames: usize) -> bool {
+        self.unread_bytes + bytes.max(self.refused_bytes) <= RING_BYTES
+            && self.unread_frames + frames <= FRAMES_MAX
+    }
+
+    /// Goes back to the start of a ring that is empty, so that a light load stays in a few pages.
+    #[cold]
+    fn make_room(&mut self, bytes: usize, frames: usize) -> Result<(), Refusal> {
+        self.bytes_since_rewind += std::mem::take(&mut self.bytes_since_look);
+        let unread = self.look()?;
+        if !self.fits(bytes, frames) {
+            self.refused_bytes = self.refused_bytes.max(bytes).min(RING_BYTES / 2);
+            return Err(if self.is_closed() { Refusal::Closed } else { Refusal::Full });
+        }
+        self.refused_bytes = 0;
+        if unread.start == self.published && unread.bytes == 0 && bytes > 0 {
+            self.tail = self.tail.rewound();
+            if let Some(pages) = self.pages.rewind(std::mem::take(&mut self.bytes_since_rewind)) {
+                self.ring.release(pages);
+            }
+        }
+        Ok(())
+    }
+
+    fn look(&mut self) -> Result<Unread, Broken> {
+        self.check(Cursor::in_word(self.ring.head().load(Acquire)))
+    }
+
+    fn check(&mut self, head: Cursor) -> Result<Unread, Broken> {
+        let is_further = |unread: &Unread| {
+            unread.bytes <= self.unread_bytes && unread.frames <= self.unread_frames
+        };
+        let Some(unread) = head.up_to(self.tail).ok().filter(is_further) else {
+            // So that the next write looks too.
+            self.bytes_since_look = LOOK_INTERVAL_BYTES;
+            return Err(Broken::Cursor);
+        };
+        (self.unread_bytes, self.unread_frames) = (unread.bytes, unread.frames);
+        Ok(unread)
+    }
+}

@@ -1,0 +1,158 @@
+//! Both ends of a real lane, in one thread.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use fims_lane::{Broken, Cut, End, FRAMES_MAX, Refusal, RoomBells, Side};
+use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
+
+/// Of the up ring, as `docs/lane.md` has them.
+const TAIL_AT: u64 = 0;
+const HEAD_AT: u64 = 128;
+const BYTES_AT: u64 = 65_536;
+
+struct Lane {
+    broker: End,
+    client: End,
+    file: File,
+    buffer: Vec<u8>,
+}
+
+impl Lane {
+    fn new() -> Self {
+        let (broker, [file, room]) = End::create().unwrap();
+        let client = End::open(Side::Client, &file, room).unwrap();
+        Self { broker, client, file: file.into(), buffer: vec![0; MESSAGE_BYTES_MAX] }
+    }
+
+    fn write(&self, frame: &[u8]) -> Result<bool, Refusal> {
+        let mut writer = self.client.writer();
+        writer.push(&frame.chunks(100_000).collect::<Vec<_>>(), 1)?;
+        writer.publish()
+    }
+
+    fn read(&mut self, cut: Cut) -> Result<&[u8], Broken> {
+        self.broker.read(&mut self.buffer, cut).map(|bytes| &self.buffer[..bytes])
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        self.file.metadata().unwrap().blocks() * 512
+    }
+}
+
+fn frame(method: &str, body: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let frame = Frame { method: method.as_bytes(), body, ..Frame::default() };
+    frame.append_to(&mut bytes, Dialect::Long).unwrap();
+    bytes
+}
+
+#[test]
+fn frames_of_every_size_come_whole_and_in_order_through_wraps_and_rewinds() {
+    let (mut rng, mut lane) = (fastrand::Rng::with_seed(1), Lane::new());
+    let mut bodies = vec![0; MESSAGE_BYTES_MAX];
+    rng.fill(&mut bodies);
+    let (mut owed, mut is_asleep) = (VecDeque::new(), true);
+    for step in 0..40_000 {
+        if rng.u8(..10) < [2, 8][step / 500 % 2] {
+            let most = [[0, 200, 200, 20_000][rng.usize(..4)], MESSAGE_BYTES_MAX - 15];
+            let body = &bodies[bodies.len() - rng.usize(..=most[usize::from(step % 97 == 0)])..];
+            match lane.write(&frame("pub", body)) {
+                Ok(rings) => assert_eq!(rings, std::mem::take(&mut is_asleep)),
+                Err(refusal) => {
+                    assert!(refusal == Refusal::Full && !lane.client.writer().want_room());
+                    continue;
+                }
+            }
+            owed.push_back(body);
+            continue;
+        }
+        let mut packet = lane.read([Cut::Never, Cut::Always][rng.usize(..2)]).unwrap();
+        assert_eq!(packet.is_empty(), owed.is_empty());
+        while !packet.is_empty() {
+            let frame;
+            (frame, packet) = Frame::split_first(packet, Dialect::Long).unwrap();
+            assert!(frame.body == owed.pop_front().unwrap());
+        }
+        is_asleep = lane.broker.reader().sleep().is_some();
+        assert_eq!(is_asleep, owed.is_empty());
+    }
+}
+
+#[test]
+fn a_ring_holds_only_so_many_small_frames_and_rings_when_half_are_read() {
+    let (mut lane, small) = (Lane::new(), frame("set", b"1"));
+    assert_eq!((0..).take_while(|_| lane.write(&small).is_ok()).count(), FRAMES_MAX);
+    assert!(!lane.client.writer().want_room());
+    for _ in 0..FRAMES_MAX / 2 {
+        assert_eq!(lane.client.take_room_bells(), RoomBells::None);
+        lane.read(Cut::Always).unwrap();
+    }
+    assert_eq!(lane.client.take_room_bells(), RoomBells::Rung);
+    drop(lane.broker);
+    assert_eq!(lane.client.take_room_bells(), RoomBells::HungUp);
+}
+
+#[test]
+fn the_brokers_own_frames_have_packets_to_themselves() {
+    let mut lane = Lane::new();
+    let packets = [&["pub", "set"][..], &[""], &["sub+gap"], &["su", "pub"], &["sub+flush"]];
+    packets.concat().iter().for_each(|method| assert!(lane.write(&frame(method, b"b")).is_ok()));
+    for methods in packets {
+        let frames: Vec<_> = methods.iter().flat_map(|method| frame(method, b"b")).collect();
+        assert_eq!(lane.read(Cut::AtAnswers).unwrap(), frames);
+    }
+}
+
+#[test]
+fn a_light_load_keeps_few_pages_also_after_a_burst() {
+    let mut lane = Lane::new();
+    let light_load = |lane: &mut Lane| {
+        for _ in 0..1100 {
+            lane.write(&frame("pub", &[0; 1000])).unwrap();
+            lane.read(Cut::Never).unwrap();
+            lane.broker.reader().sleep().unwrap();
+        }
+        lane.resident_bytes()
+    };
+    let page = rustix::param::page_size() as u64;
+    assert_eq!(light_load(&mut lane), 2 * page);
+    while lane.write(&frame("pub", &[0; 10_000])).is_ok() {}
+    while !lane.read(Cut::Never).unwrap().is_empty() {}
+    assert!(lane.resident_bytes() > 2_000_000);
+    assert_eq!(light_load(&mut lane), 65_536 + page);
+}
+
+#[test]
+fn what_the_other_side_spoils_is_an_error() {
+    let spoilt = |at: u64, bytes: &[u8]| {
+        let mut lane = Lane::new();
+        lane.write(&frame("pub", b"first")).unwrap();
+        lane.read(Cut::Never).unwrap();
+        lane.write(&frame("pub", b"second")).unwrap();
+        lane.file.write_all_at(bytes, at).unwrap();
+        lane
+    };
+    for word in [0, 1 << 30, u64::MAX] {
+        assert_eq!(spoilt(TAIL_AT, &word.to_ne_bytes()).read(Cut::Never), Err(Broken::Cursor));
+        assert_eq!(spoilt(HEAD_AT, &word.to_ne_bytes()).read(Cut::Never), Err(Broken::Cursor));
+    }
+    assert_eq!(spoilt(BYTES_AT + 20, &[255; 12]).read(Cut::Never), Err(Broken::Frame));
+    assert_eq!(spoilt(TAIL_AT, &[7]).write(&frame("pub", b"")), Err(Broken::Cursor.into()));
+    let mut lane = spoilt(BYTES_AT, &[]);
+    lane.client.writer().want_room();
+    lane.file.write_all_at(&[19], HEAD_AT).unwrap();
+    assert_eq!(lane.client.writer().take_back().err(), Some(Broken::Cursor));
+    lane = spoilt(BYTES_AT, &[]);
+    assert_eq!(lane.broker.read(&mut [0; 20], Cut::Never), Err(Broken::Frame));
+    assert!(lane.file.set_len(0).is_err());
+}
+
+#[test]
+fn memory_that_could_shrink_is_refused() {
+    let (_, [sealed, room]) = End::create().unwrap();
+    let file = File::from(rustix::fs::memfd_create("x", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+    file.set_len(File::from(sealed).metadata().unwrap().len()).unwrap();
+    assert!(End::open(Side::Client, &file.into(), room).is_err());
+}
