@@ -18,14 +18,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cipher;
 mod keys;
 mod opener;
 mod sealer;
 
-use aes_gcm::Nonce;
-use aes_gcm::aead::consts::U12;
 use arrayvec::ArrayVec;
 
+use self::cipher::Nonce;
 pub use self::keys::{KeyFileError, KeyId, Keys};
 pub use self::opener::{OpenError, Opener};
 pub use self::sealer::{SealError, Sealer};
@@ -76,10 +76,10 @@ impl Preamble {
         Ok((Self { key: KeyId(key), salt, count: u32::from_le_bytes(count) }, rest))
     }
 
-    fn nonce(&self) -> Nonce<U12> {
+    fn nonce(&self) -> Nonce {
         let mut nonce = [0; 12];
         nonce[..4].copy_from_slice(&self.count.to_le_bytes());
-        nonce.into()
+        nonce
     }
 
     /// Writes all that the tag covers besides the ciphertext. It begins with the preamble's bytes.

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use aes_gcm::{Aes256Gcm, KeyInit};
 use base64ct::{Base64Unpadded, Base64UrlUnpadded, Encoding};
 use hkdf::Hkdf;
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
 use super::Salt;
+use super::cipher::Cipher;
 
 const KEY_BYTES: usize = 32;
 const BASE64_CHARACTERS: usize = 43;
@@ -135,10 +135,10 @@ impl fmt::Debug for Keys {
 
 impl Key {
     /// The cipher of the sealer that drew this salt.
-    pub fn derive(&self, salt: &Salt) -> Box<Aes256Gcm> {
+    pub fn derive(&self, salt: &Salt) -> Cipher {
         let mut derived = Zeroizing::new([0; KEY_BYTES]);
         expand(&self.secret, salt, b"fims seal 1 body key", &mut *derived);
-        Box::new(Aes256Gcm::new((&*derived).into()))
+        Cipher::new(&derived)
     }
 
     fn parse(whole_line: &str, line: usize) -> Result<Self, KeyFileError> {

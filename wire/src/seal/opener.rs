@@ -1,8 +1,6 @@
 use std::fmt;
 
-use aes_gcm::aead::inout::InOutBuf;
-use aes_gcm::{AeadInOut, Aes256Gcm};
-
+use super::cipher::Cipher;
 use super::{AssociatedData, KeyId, Keys, Preamble, Salt, TAG_BYTES, room};
 use crate::Frame;
 
@@ -38,7 +36,7 @@ pub struct Opener {
 
 struct Derived {
     origin: (KeyId, Salt),
-    cipher: Box<Aes256Gcm>,
+    cipher: Cipher,
 }
 
 impl Opener {
@@ -55,11 +53,9 @@ impl Opener {
         let mut bound = AssociatedData::new();
         preamble.bind(&frame, &mut bound).map_err(|_| OpenError::Altered)?;
         let body = room(&mut self.plain, ciphertext.len());
-        let mut decrypt = |cipher: &Aes256Gcm| {
-            let buffers = InOutBuf::new(ciphertext, body).expect("the lengths are equal");
-            cipher
-                .decrypt_inout_detached(&preamble.nonce(), &bound, buffers, tag.into())
-                .map_err(|_| OpenError::Altered)
+        let mut decrypt = |cipher: &Cipher| {
+            let is_sound = cipher.decrypt(preamble.nonce(), &bound, (ciphertext, tag), body);
+            is_sound.then_some(()).ok_or(OpenError::Altered)
         };
 
         let origin = (preamble.key, preamble.salt);

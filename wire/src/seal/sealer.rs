@@ -1,8 +1,6 @@
 use std::fmt;
 
-use aes_gcm::aead::inout::InOutBuf;
-use aes_gcm::{AeadInOut, Aes256Gcm};
-
+use super::cipher::Cipher;
 use super::{AssociatedData, Keys, OVERHEAD_BYTES, PREAMBLE_BYTES, Preamble, SALT_BYTES, room};
 use crate::{FieldTooLong, Frame};
 
@@ -38,7 +36,7 @@ pub struct Sealer {
 /// The life of one salt.
 struct Era {
     next: Preamble,
-    cipher: Box<Aes256Gcm>,
+    cipher: Cipher,
     blocks_left: u64,
     fork: forkguard::Guard,
 }
@@ -66,9 +64,7 @@ impl Sealer {
         let (clear, rest) = body.split_at_mut(PREAMBLE_BYTES);
         let (ciphertext, tag) = rest.split_at_mut(frame.body.len());
         clear.copy_from_slice(&bound[..PREAMBLE_BYTES]);
-        let buffers = InOutBuf::new(frame.body, ciphertext).expect("the lengths are equal");
-        let outcome = era.cipher.encrypt_inout_detached(&preamble.nonce(), &bound, buffers);
-        tag.copy_from_slice(&outcome.expect("a frame's body is under GCM's limit"));
+        tag.copy_from_slice(&era.cipher.encrypt(preamble.nonce(), &bound, frame.body, ciphertext));
         Ok(Frame { body, ..frame })
     }
 }
