@@ -20,6 +20,7 @@ pub struct Options {
     pub(crate) process_name: Vec<u8>,
     pub(crate) socket: PathBuf,
     pub(crate) features: Features,
+    pub(crate) wants_lane: bool,
     pub(crate) answer_timeout: Duration,
     pub(crate) connect_timeout: Duration,
     pub(crate) send_timeout: Option<Duration>,
@@ -38,6 +39,7 @@ impl Options {
                 .and_then(named)
                 .unwrap_or_else(|| DEFAULT_SOCKET.into()),
             features: Features::GAP | Features::NO_RESPONDERS | Features::DENIED | Features::FLUSH,
+            wants_lane: !is_lane_off(),
             answer_timeout: Duration::from_secs(5),
             connect_timeout: Duration::ZERO,
             send_timeout: None,
@@ -64,6 +66,13 @@ impl Options {
         Self { features: self.features - features, ..self }
     }
 
+    /// Whether to ask for a lane, so that messages go through shared memory instead of the socket.
+    /// It does by default, and never with `FIMS_LANE=off`. Where the broker grants none, the client
+    /// works on its socket. A program that sends once and exits is quicker without.
+    pub fn lane(self, wants_lane: bool) -> Self {
+        Self { wants_lane: wants_lane && !is_lane_off(), ..self }
+    }
+
     /// How long the broker has for each answer of its own, the greeting too. Five seconds by
     /// default. A `lossless` sender should allow for being held back.
     pub fn answer_timeout(self, answer_timeout: Duration) -> Self {
@@ -84,7 +93,7 @@ impl Options {
     }
 
     /// How long a blocking client keeps looking for a packet before it sleeps, which trades a core
-    /// for latency. Zero by default.
+    /// for latency. Zero by default, when a client with a lane looks only for as long as that pays.
     pub fn busy_poll(self, busy_poll: Duration) -> Self {
         Self { busy_poll, ..self }
     }
@@ -108,6 +117,13 @@ impl Options {
     pub fn legacy_key_file(self, path: impl Into<PathBuf>) -> Self {
         Self { legacy_key_file: named(path.into().into()), ..self }
     }
+}
+
+fn is_lane_off() -> bool {
+    let is_off = |value: OsString| {
+        ["off", "0", "no", "false"].iter().any(|no| value.eq_ignore_ascii_case(no))
+    };
+    var_os("FIMS_LANE").is_some_and(is_off)
 }
 
 fn named(path: OsString) -> Option<PathBuf> {

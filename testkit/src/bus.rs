@@ -76,16 +76,19 @@ impl<B> Bus<B> {
 
     /// A client that has been granted these features and no others, and does not reconnect.
     pub fn client_with_only(&self, name: &str, features: Features) -> Client {
-        let client = Options::new(name)
+        let client = self.options_with_only(name, features).connect().unwrap();
+        assert_eq!(client.features(), features);
+        client
+    }
+
+    /// The options of [`client_with_only`](Self::client_with_only).
+    pub fn options_with_only(&self, name: &str, features: Features) -> Options {
+        Options::new(name)
             .socket(&self.socket)
             .without_features(Features::all())
             .features(features)
             .reconnect(false)
             .answer_timeout(PATIENCE)
-            .connect()
-            .unwrap();
-        assert_eq!(client.features(), features);
-        client
     }
 
     /// A client that is subscribed.
@@ -96,7 +99,8 @@ impl<B> Bus<B> {
     /// Asks for the counters until they show something. They must add up whenever they are read.
     #[track_caller]
     pub fn stats_when(&self, what: &str, is_shown: impl Fn(&Stats) -> bool) -> Stats {
-        let client = self.client_with_only("stats", Features::STATS);
+        let options = self.options_with_only("stats", Features::STATS);
+        let client = options.lane(false).connect().unwrap();
         eventually(what, || {
             let stats = client.stats().unwrap();
             assert!(stats.inbound.adds_up() && stats.outbound.adds_up(), "{stats:?}");

@@ -61,7 +61,7 @@ impl Client {
         Ok(client)
     }
 
-    /// Sends at once, without copying a plain body. It waits while the socket is full, up to the
+    /// Sends at once, without copying a plain body. It waits while the lane or socket is full, up to the
     /// [send time-out](Options::send_timeout), and fails while there is no connection.
     pub async fn send(&self, message: &Message<'_>) -> Result<(), Error> {
         self.send_on(&self.shared().session.connection(), message).await
@@ -149,6 +149,11 @@ impl Client {
     /// The extensions that the broker granted.
     pub fn features(&self) -> Features {
         self.shared().session.connection().negotiated.features
+    }
+
+    /// Whether its messages go through a [lane](Options::lane).
+    pub fn has_lane(&self) -> bool {
+        self.shared().session.connection().has_lane()
     }
 
     #[cfg(feature = "flow")]

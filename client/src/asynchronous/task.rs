@@ -7,6 +7,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use fims_lane::Spin;
 use fims_wire::MESSAGE_BYTES_MAX;
 use tokio::task::coop::consume_budget;
 
@@ -89,7 +90,7 @@ async fn read<R: AsyncReader>(
     buffer: &mut Vec<u8>,
 ) -> Result<Infallible, Error> {
     let reader = R::new(connection)?;
-    let mut has_hung_up = false;
+    let (mut has_hung_up, mut spin) = (false, Spin::default());
     loop {
         while !has_hung_up && !shared.core.lock().wants_input() {
             tokio::select! {
@@ -97,7 +98,7 @@ async fn read<R: AsyncReader>(
                 _ = connection.hung_up() => has_hung_up = true,
             }
         }
-        let bytes = reader.read(buffer).await?;
+        let bytes = reader.read(connection, buffer, &mut spin).await?;
         shared.with_core(|core| core.take_packet(&buffer[..bytes]))?;
         consume_budget().await;
     }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::io;
 use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -12,10 +13,11 @@ use super::poller::Poller;
 use super::readiness::Readiness;
 use super::reconnect_thread::ReconnectThread;
 use super::sender::Sender;
-use super::{Arrival, Input, Shared, State};
+use super::{Arrival, Input, Kept, Shared, State};
 use crate::deadline::Deadline;
 use crate::logic::{Core, Decryptor, charge};
 use crate::session::{Connector, Session};
+use crate::transport::Connection;
 use crate::{Error, Message, Options, OwnedFrame};
 
 /// A blocking client. It receives, and dereferences to a [`Sender`] for all else.
@@ -24,6 +26,8 @@ pub struct Client {
     packet: Vec<u8>,
     /// The frames in `packet` that have not been handed out.
     unread: Range<usize>,
+    /// Their connection, if they came through its lane.
+    unread_from: Option<Arc<Connection>>,
     decryptor: Decryptor,
     /// Of `packet`. A message that was read during some other wait has been decrypted already.
     is_encrypted: bool,
@@ -151,12 +155,13 @@ impl Client {
         self.take_frame()
     }
 
-    /// For this workspace's load generator. No promise covers it.
+    /// The socket, on which the broker then writes all that this client has not read, lane or not.
+    /// It is for this workspace's load generator, and no promise covers it.
     #[doc(hidden)]
     pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
-        let session = &self.sender.0.session;
-        session.fork.check().map_err(io::Error::other)?;
-        session.connection().duplicate_socket()
+        let (session, state) = (&self.0.session, self.0.lock().map_err(io::Error::other)?);
+        let bell_by = Deadline::after(session.options.answer_timeout);
+        session.connection().duplicate_socket(state.input.as_ref().map(|_| bell_by))
     }
 
     fn new(session: Session, mut core: Core) -> Result<Self, Error> {
@@ -175,6 +180,7 @@ impl Client {
             changed: Condvar::new(),
             queue,
             poller: Poller::new()?,
+            is_polled: false.into(),
             woken: OnceLock::new(),
             reconnect_thread,
         });
@@ -185,6 +191,7 @@ impl Client {
             sender: Sender(shared),
             packet: vec![0; MESSAGE_BYTES_MAX],
             unread: 0..0,
+            unread_from: None,
             decryptor,
             is_encrypted: false,
             has_ended: false,
@@ -198,6 +205,13 @@ impl Client {
         let Range { start, end } = std::mem::take(&mut self.unread);
         let (mut frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)?;
         self.unread = end - after.len()..end;
+        if let Some(connection) = &self.unread_from {
+            connection.set_bytes_in_hand(after.len());
+            if after.is_empty() {
+                self.unread_from = None;
+                self.sender.0.announce_if_polled();
+            }
+        }
         if self.is_encrypted {
             // A copy, or the plain case too would have to keep the frame in memory.
             frame.body = self.decryptor.decrypt(Frame { ..frame })?;
@@ -215,9 +229,8 @@ impl Client {
         if self.is_encrypted {
             self.decrypted = Some(self.take_frame()?.to_owned_frame());
         } else {
-            let unread = self.unread.clone();
-            self.take_frame()?;
-            self.unread = unread;
+            let unread = &self.packet[self.unread.clone()];
+            Frame::split_first(unread, Dialect::Long).inspect_err(|_| self.unread = 0..0)?;
         }
         Ok(())
     }
@@ -251,7 +264,8 @@ impl Client {
     fn refill(&mut self, deadline: Deadline, taken_bytes: &mut usize) -> Result<(), Error> {
         let bytes;
         (bytes, self.is_encrypted) = match self.sender.0.next_arrival(&mut self.packet, deadline)? {
-            Arrival::Packet { bytes } => {
+            Arrival::Packet(Kept { bytes, connection }) => {
+                self.unread_from = connection.has_lane().then_some(connection);
                 *taken_bytes = bytes;
                 (bytes, !matches!(self.decryptor, Decryptor::Plain))
             }
@@ -298,6 +312,7 @@ impl AsFd for Client {
         let shared = &self.sender.0;
         if let Ok(mut state) = shared.lock() {
             state.readiness.is_wanted = true;
+            shared.is_polled.store(true, Ordering::Relaxed);
             shared.announce(&mut state);
         }
         shared.poller.as_fd()

@@ -12,10 +12,11 @@ mod reconnect_thread;
 mod request;
 mod waker;
 
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
-use fims_wire::MESSAGE_BYTES_MAX;
+use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::batch::Batch;
@@ -30,7 +31,7 @@ use crate::deadline::Deadline;
 use crate::event_flag::EventFlag;
 use crate::logic::{Core, Item, Question, QueueId, WaitId};
 use crate::session::Session;
-use crate::transport::Reader;
+use crate::transport::{Connection, Reader};
 
 struct Shared {
     session: Session,
@@ -38,6 +39,8 @@ struct Shared {
     changed: Condvar,
     queue: QueueId,
     poller: Poller,
+    /// As `readiness` has it, readable without the lock.
+    is_polled: AtomicBool,
     /// It is there once the client has had a waker, and changes only under the lock.
     woken: OnceLock<EventFlag>,
     reconnect_thread: Option<ReconnectThread>,
@@ -67,12 +70,16 @@ enum Purpose<'a> {
 }
 
 enum Arrival {
-    Packet {
-        bytes: usize,
-    },
+    Packet(Kept),
     Queued(Item),
     /// Nothing more will come, for this reason.
     End(Error),
+}
+
+/// A packet of messages that has been left in the receiver's buffer.
+struct Kept {
+    bytes: usize,
+    connection: Arc<Connection>,
 }
 
 impl Input {
@@ -89,7 +96,7 @@ impl Shared {
 
     fn next_arrival(&self, buffer: &mut [u8], deadline: Deadline) -> Result<Arrival, Error> {
         let mut queued = None;
-        let bytes = self.wait(Purpose::Message(buffer), deadline, |core| {
+        let kept = self.wait(Purpose::Message(buffer), deadline, |core| {
             queued = match core.queues.poll_next(self.queue, Waker::noop()) {
                 Poll::Ready(Some(item)) => Some(Arrival::Queued(item)),
                 Poll::Ready(None) => Some(Arrival::End(core.offline_error())),
@@ -97,7 +104,7 @@ impl Shared {
             };
             queued.is_some()
         })?;
-        Ok(queued.unwrap_or(Arrival::Packet { bytes }))
+        kept.map(Arrival::Packet).or(queued).ok_or(Error::TimedOut)
     }
 
     /// All that has arrived and not been received, whether it has been read or not.
@@ -129,13 +136,13 @@ impl Shared {
     }
 
     /// Reads, or lets another thread read, until `is_done` or until a packet of messages is in the
-    /// purpose's buffer. Gives that packet's length.
+    /// purpose's buffer. Gives that packet.
     fn wait(
         &self,
         mut purpose: Purpose<'_>,
         deadline: Deadline,
         mut is_done: impl FnMut(&mut Core) -> bool,
-    ) -> Result<usize, Error> {
+    ) -> Result<Option<Kept>, Error> {
         let mut state = self.lock()?;
         // What had arrived by the deadline is still read, but a flood cannot prolong the wait.
         let mut overtime_bytes = None;
@@ -146,7 +153,7 @@ impl Shared {
                 break Err(Error::Woken);
             }
             if is_done(&mut state.core) {
-                break Ok(0);
+                break Ok(None);
             }
             if matches!(purpose, Purpose::Answer) && state.core.has_unsent() {
                 if deadline.has_passed() {
@@ -171,7 +178,7 @@ impl Shared {
                 continue;
             };
             match self.read(&mut state, input, &mut purpose, deadline) {
-                Ok(Read::Kept(bytes)) => break Ok(bytes),
+                Ok(Read::Kept(kept)) => break Ok(Some(kept)),
                 Ok(Read::Sorted(bytes)) if deadline.has_passed() => {
                     let unread = || self.session.connection().unread_bytes();
                     overtime_bytes = Some(
@@ -206,7 +213,10 @@ impl Shared {
         let receive = || input.reader.read(&connection, buffer, deadline, woken);
         let outcome = MutexGuard::unlocked(state, receive).map(|bytes| {
             if may_keep && state.core.is_only_messages(&buffer[..bytes]) {
-                return Read::Kept(bytes);
+                // The first frame is as good as handed out.
+                let rest = Frame::split_first(&buffer[..bytes], Dialect::Long);
+                connection.set_bytes_in_hand(rest.map_or(0, |(_, rest)| rest.len()));
+                return Read::Kept(Kept { bytes, connection });
             }
             state.core.take_packet(&buffer[..bytes]);
             Read::Sorted(bytes)
@@ -220,15 +230,29 @@ impl Shared {
         self.woken.get().filter(|_| matches!(purpose, Purpose::Message(_)))
     }
 
+    /// The receiver has handed out the last of a packet, for which the descriptor was readable.
+    #[inline(never)]
+    fn announce_if_polled(&self) {
+        if self.is_polled.load(Ordering::Relaxed) {
+            self.announce(&mut self.state.lock());
+        }
+    }
+
     /// Lets sleeping threads, and whoever polls the descriptor, see the state as it now is.
     fn announce(&self, state: &mut State) {
         let is_woken = self.woken.get().is_some_and(EventFlag::is_set);
-        state.readiness.update(&self.poller, &self.session, &state.core, is_woken);
+        state.readiness.update(
+            &self.poller,
+            &self.session,
+            &state.core,
+            is_woken,
+            state.input.is_none(),
+        );
         self.changed.notify_all();
     }
 }
 
 enum Read {
-    Kept(usize),
+    Kept(Kept),
     Sorted(usize),
 }

@@ -18,7 +18,14 @@ pub struct Readiness {
 
 impl Readiness {
     #[inline]
-    pub fn update(&mut self, poller: &Poller, session: &Session, core: &Core, is_woken: bool) {
+    pub fn update(
+        &mut self,
+        poller: &Poller,
+        session: &Session,
+        core: &Core,
+        is_woken: bool,
+        is_reading: bool,
+    ) {
         if !self.is_wanted {
             return;
         }
@@ -31,7 +38,10 @@ impl Readiness {
         }
         // Better to wake the application for nothing than never.
         let is_unwatched = core.is_connected() && self.watched.is_none();
-        let should_signal = core.queues.is_any_ready() || is_woken || is_unwatched;
+        // A thread that is reading brings this up to date when it has done.
+        let has_input =
+            || !is_reading && self.watched.as_ref().is_some_and(|it| it.has_unreported_input());
+        let should_signal = core.queues.is_any_ready() || is_woken || is_unwatched || has_input();
         if std::mem::replace(&mut self.is_signalled, should_signal) != should_signal {
             poller.set_signalled(should_signal);
         }

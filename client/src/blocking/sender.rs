@@ -17,18 +17,18 @@ use crate::{Error, Message};
 pub struct Sender(pub(super) Arc<Shared>);
 
 impl Sender {
-    /// Sends at once, in one vectored write that does not copy a plain body. It waits while the
-    /// socket is full, up to the [send time-out](crate::Options::send_timeout), and fails while
+    /// Sends at once, straight from a plain body into the lane or the socket. It waits while that
+    /// is full, up to the [send time-out](crate::Options::send_timeout), and fails while
     /// there is no connection.
     pub fn send(&self, message: &Message<'_>) -> Result<(), Error> {
         let session = &self.0.session;
-        session.send(&session.connection(), &[], message, session.send_deadline())
+        session.send(&session.borrow_connection(), &[], message, session.send_deadline())
     }
 
     /// As [`send`](Self::send), but fails with [`Full`](Error::Full) instead of waiting.
     pub fn try_send(&self, message: &Message<'_>) -> Result<(), Error> {
         let session = &self.0.session;
-        session.send(&session.connection(), &[], message, Deadline::Now)
+        session.send(&session.borrow_connection(), &[], message, Deadline::Now)
     }
 
     /// Replaces all subscriptions, and returns when the new ones are live.
@@ -99,6 +99,17 @@ impl Sender {
     /// The extensions that the broker granted.
     pub fn features(&self) -> Features {
         self.0.session.connection().negotiated.features
+    }
+
+    /// Whether its messages go through a [lane](crate::Options::lane).
+    pub fn has_lane(&self) -> bool {
+        self.0.session.connection().has_lane()
+    }
+
+    /// For `fims doctor`. No promise covers it.
+    #[doc(hidden)]
+    pub fn why_no_lane(&self) -> String {
+        self.0.session.connection().why_no_lane.clone()
     }
 
     fn ask(&self, question: Question) -> Result<Vec<u8>, Error> {

@@ -1,12 +1,11 @@
 //! Several messages in one packet.
 
-use std::io::IoSlice;
 use std::sync::Arc;
 
 use fims_wire::Dialect;
 use fims_wire::extension::Features;
 
-use super::Session;
+use super::{Session, frames_for};
 use crate::deadline::Deadline;
 use crate::transport::Connection;
 use crate::{Error, Message};
@@ -26,7 +25,13 @@ impl Batcher {
     pub fn new(session: &Session) -> Self {
         let connection = session.connection();
         let is_granted = connection.negotiated.features.contains(Features::BATCH);
-        let packet_bytes_max = if is_granted { connection.negotiated.message_bytes_max } else { 0 };
+        let packet_bytes_max = match (is_granted, connection.has_lane()) {
+            (false, _) => 0,
+            (true, false) => connection.negotiated.message_bytes_max,
+            (true, true) => {
+                connection.negotiated.message_bytes_max.min(fims_lane::GATHER_BYTES_MAX)
+            }
+        };
         Self { connection, packet: Vec::new(), packet_bytes_max }
     }
 
@@ -56,7 +61,8 @@ impl Batcher {
         if self.packet.is_empty() {
             return Ok(());
         }
-        self.conclude(self.connection.send(&[IoSlice::new(&self.packet)], deadline))
+        let frames = frames_for(&self.connection, &self.packet);
+        self.conclude(self.connection.send(&[&self.packet], frames, deadline))
     }
 
     pub fn clear(&mut self) {

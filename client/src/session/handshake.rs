@@ -1,6 +1,6 @@
 //! Making a connection: the greeting, and the questions that come before it is put to use.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::time::Duration;
 
 use fims_wire::extension::{self, Features};
@@ -19,16 +19,22 @@ pub struct NewConnection {
     pub early_packets: Vec<Vec<u8>>,
     /// Of all its questions together. Each has the answer time-out too.
     deadline: Deadline,
+    reader: Reader,
 }
 
 impl NewConnection {
-    /// Connects, and settles the features.
+    /// Connects, and settles the features and the lane.
     pub fn open(options: &Options, deadline: Deadline) -> Result<Self, Error> {
         let open = || {
-            let connection = shake_hands(options, deadline)?;
-            let mut new = Self { connection, early_packets: Vec::new(), deadline };
-            if !options.features.is_empty() {
-                new.negotiate(options)?;
+            let mut new = Self::negotiate(options, options.wants_lane, deadline)?;
+            let descriptors = new.reader.descriptors.take().unwrap_or_default();
+            // The broker writes to a lane that it has granted, so this connection is of no use.
+            if new.connection.why_no_lane.is_empty()
+                && let Err(error) = new.connection.open_lane(descriptors)
+            {
+                drop(new);
+                new = Self::negotiate(options, false, deadline)?;
+                new.connection.why_no_lane = format!("the client cannot map one: {error}");
             }
             Ok(new)
         };
@@ -58,10 +64,10 @@ impl NewConnection {
         read: impl FnOnce(Frame<'_>) -> T,
     ) -> Result<T, Error> {
         let deadline = Deadline::after(options.answer_timeout).min(self.deadline);
-        self.connection.send(&[IoSlice::new(question)], deadline)?;
+        self.connection.send(&[question], 1, deadline)?;
         let (mut buffer, mut early_bytes) = (vec![0; MESSAGE_BYTES_MAX], 0);
         while early_bytes < EARLY_BYTES_MAX {
-            let bytes = Reader::default().read(&self.connection, &mut buffer, deadline, None)?;
+            let bytes = self.reader.read(&self.connection, &mut buffer, deadline, None)?;
             match Frame::parse(&buffer[..bytes], Dialect::Long) {
                 Ok(answer @ Frame { method: [] | extension::NEGOTIATE, .. }) => {
                     return Ok(read(answer));
@@ -73,15 +79,37 @@ impl NewConnection {
         Err(Error::BadAnswer)
     }
 
-    fn negotiate(&mut self, options: &Options) -> Result<(), Error> {
-        let (list, mut question) = (options.features.to_list(), Vec::new());
+    fn negotiate(options: &Options, wants_lane: bool, deadline: Deadline) -> Result<Self, Error> {
+        let (connection, mut reader) = (shake_hands(options, deadline)?, Reader::default());
+        reader.descriptors = wants_lane.then(Vec::new);
+        let mut new = Self { connection, early_packets: Vec::new(), deadline, reader };
+        new.connection.why_no_lane = "the client asked for none (FIMS_LANE=off)".into();
+        let asked = options.features;
+        let list = if wants_lane { asked.to_list_with_lane() } else { asked.to_list() };
+        if list.is_empty() {
+            return Ok(new);
+        }
         let (method, process_name) = (extension::NEGOTIATE, &options.process_name[..]);
+        let mut question = Vec::new();
         Frame { method, uri: list.as_bytes(), process_name, ..Frame::default() }
             .append_to(&mut question, Dialect::Long)?;
         // The original refuses it as an empty subscription, with no method and no uri.
-        let granted = self.ask(options, &question, |answer| Features::from_list(answer.uri))?;
-        self.connection.negotiated.features = granted & options.features;
-        Ok(())
+        let read = |answer: Frame<'_>| (Features::from_list(answer.uri), why_no_lane(answer));
+        let (granted, why_not) = new.ask(options, &question, read)?;
+        new.connection.negotiated.features = granted & asked;
+        if wants_lane {
+            new.connection.why_no_lane = why_not;
+        }
+        Ok(new)
+    }
+}
+
+/// It is empty if the answer grants one.
+fn why_no_lane(answer: Frame<'_>) -> String {
+    match answer {
+        _ if extension::is_listed(answer.uri, extension::LANE) => String::new(),
+        Frame { method: [], .. } | Frame { body: [], .. } => "the broker is too old for one".into(),
+        Frame { body, .. } => format!("{:.200}", body.escape_ascii().to_string()),
     }
 }
 
@@ -97,8 +125,8 @@ fn shake_hands(options: &Options, deadline: Deadline) -> Result<Connection, Erro
         let cause = "the server does not speak fims layout 1";
         return Err(io::Error::new(io::ErrorKind::InvalidData, cause).into());
     };
-    connection.send(&[IoSlice::new(&greeting.to_bytes())], deadline)?;
-    connection.send(&[IoSlice::new(&options.process_name)], deadline)?;
+    connection.send(&[&greeting.to_bytes()], 1, deadline)?;
+    connection.send(&[&options.process_name], 1, deadline)?;
 
     let advertised = MESSAGE_BYTES_MAX.min(greeting.max_message_size as usize);
     // The original advertises the same size whatever the host can carry.

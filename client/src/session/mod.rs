@@ -8,12 +8,11 @@ mod key_files;
 mod reconnect;
 mod retries;
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use arrayvec::ArrayVec;
-use fims_wire::{Dialect, FIELD_BYTES_MAX};
+use arc_swap::{ArcSwap, Guard};
+use fims_wire::{Dialect, Frame};
 
 pub use self::batcher::Batcher;
 pub use self::connector::Connector;
@@ -23,9 +22,6 @@ use crate::fork::ForkGuard;
 use crate::logic::{Core, Encryptor, Scheme};
 use crate::transport::Connection;
 use crate::{Error, Message, Options};
-
-/// A header and five strings.
-const HEAD_BYTES_MAX: usize = Dialect::Long.header_bytes() + 5 * FIELD_BYTES_MAX;
 
 pub struct Session {
     pub options: Options,
@@ -59,6 +55,12 @@ impl Session {
     /// The latest connection, which may be down.
     pub fn connection(&self) -> Arc<Connection> {
         self.connection.load_full()
+    }
+
+    /// The same, for no longer than a call. That is cheaper.
+    #[inline]
+    pub fn borrow_connection(&self) -> Guard<Arc<Connection>> {
+        self.connection.load()
     }
 
     /// For a send that begins now.
@@ -96,27 +98,22 @@ impl Session {
         if bytes > bytes_max {
             return Err(Error::MessageTooLarge { bytes, bytes_max });
         }
-        let (mut head, mut encrypted) = (ArrayVec::<u8, HEAD_BYTES_MAX>::new(), Vec::new());
-        let rest = if let Encryptor::Plain = self.encryptor {
-            let [strings @ .., body] = frame.parts(Dialect::Long);
-            for part in [&header[..]].into_iter().chain(strings) {
-                head.try_extend_from_slice(part).expect("the header has checked the lengths");
-            }
-            body
-        } else {
-            encrypted.reserve(bytes + self.encryptor.overhead_bytes());
-            self.encryptor.append(frame, &mut encrypted)?;
-            &encrypted
-        };
-        let pieces = [gathered, &head, rest].map(IoSlice::new);
-        connection.send(&pieces[usize::from(gathered.is_empty())..], deadline)
+        let frames = frames_for(connection, gathered) + 1;
+        if let Encryptor::Plain = self.encryptor {
+            let [method, uri, replyto, name, username, body] = frame.parts(Dialect::Long);
+            let pieces = [gathered, &header, method, uri, replyto, name, username, body];
+            return connection.send(&pieces, frames, deadline);
+        }
+        let mut encrypted = Vec::with_capacity(bytes + self.encryptor.overhead_bytes());
+        self.encryptor.append(frame, &mut encrypted)?;
+        connection.send(&[gathered, &encrypted], frames, deadline)
     }
 
-    /// Sends what the core has for the broker, unless the socket is full.
+    /// Sends what the core has for the broker, unless there is no room.
     pub fn transmit(&self, core: &mut Core) {
         core.transmit(|packet| {
             let connection = self.connection();
-            match connection.send(&[IoSlice::new(packet)], Deadline::Now) {
+            match connection.send(&[packet], 1, Deadline::Now) {
                 Err(Error::Full) => return false,
                 // The end of the connection fails the question, once it has been read.
                 Ok(()) | Err(Error::Disconnected) => {}
@@ -143,4 +140,16 @@ impl Session {
         }
         core.disconnected(self.options.reconnects);
     }
+}
+
+/// Only a lane needs them counted.
+#[inline]
+fn frames_for(connection: &Connection, mut packet: &[u8]) -> usize {
+    let mut frames = 0;
+    while connection.has_lane()
+        && let Ok((_, rest)) = Frame::split_first(packet, Dialect::Long)
+    {
+        (frames, packet) = (frames + 1, rest);
+    }
+    frames
 }

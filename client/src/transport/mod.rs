@@ -1,10 +1,12 @@
-//! How packets move between a client and its broker. No code outside this folder touches a socket.
+//! How packets move between a client and its broker. No code outside this folder touches a socket
+//! or a lane.
 //!
 //! A [`Connection`] sends. Its packets are read by one [`Reader`], or one `AsyncReader`, at a time.
 
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod end_of_stream;
+mod lane;
 mod reader;
 mod socket;
 mod timer;
@@ -15,23 +17,34 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use fims_wire::extension::Features;
+use fims_wire::{Dialect, FIELD_BYTES_MAX};
+use rustix::event::PollFlags;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 #[cfg(feature = "tokio-uring")]
 pub use self::asynchronous::UringReader;
 #[cfg(feature = "tokio")]
 pub use self::asynchronous::{AsyncReader, TokioReader};
+use self::end_of_stream::EndOfStream;
+use self::lane::Lane;
 pub use self::reader::Reader;
-use self::socket::Socket;
+use self::socket::{Socket, wait_for};
 use crate::Error;
 use crate::deadline::Deadline;
 use crate::logic::Negotiated;
 
+/// A header and five strings.
+const HEAD_BYTES_MAX: usize = Dialect::Long.header_bytes() + 5 * FIELD_BYTES_MAX;
+
 /// One connection, from its handshake to its end.
 pub struct Connection {
     pub negotiated: Negotiated,
+    /// Empty if it has one.
+    pub why_no_lane: String,
     socket: Socket,
+    lane: Option<Lane>,
     is_down: AtomicBool,
     is_closed: AtomicBool,
 }
@@ -51,7 +64,17 @@ impl Connection {
         let socket = Socket::connect(path, timeout)?;
         let message_bytes_max = socket.packet_bytes_max()?;
         let negotiated = Negotiated { features: Features::empty(), message_bytes_max };
-        Ok(Self { negotiated, socket, is_down: false.into(), is_closed: false.into() })
+        let (why_no_lane, lane, is_down, is_closed) = Default::default();
+        Ok(Self { negotiated, why_no_lane, socket, lane, is_down, is_closed })
+    }
+
+    /// Goes on through the lane that came with the broker's last answer.
+    pub fn open_lane(&mut self, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        Lane::open(descriptors).map(|lane| self.lane = Some(lane))
+    }
+
+    pub fn has_lane(&self) -> bool {
+        self.lane.is_some()
     }
 
     #[inline]
@@ -63,6 +86,7 @@ impl Connection {
     pub fn hang_up(&self) {
         self.is_down.store(true, Ordering::Relaxed);
         self.socket.shut_down();
+        self.lane.iter().for_each(|lane| lane.end.hang_up());
     }
 
     /// Hangs up at the program's wish.
@@ -76,30 +100,70 @@ impl Connection {
         if self.is_closed.load(Ordering::SeqCst) { Error::Closed } else { Error::Disconnected }
     }
 
-    /// Sends one packet, waiting for room. After [`Error::Full`] nothing has been sent.
-    pub fn send(&self, pieces: &[IoSlice<'_>], deadline: Deadline) -> Result<(), Error> {
+    /// Sends one packet of this many frames, waiting for room. After [`Error::Full`] nothing has
+    /// been sent.
+    #[inline(always)]
+    pub fn send(&self, pieces: &[&[u8]], frames: usize, deadline: Deadline) -> Result<(), Error> {
         loop {
-            match self.socket.send(pieces, deadline == Deadline::Never) {
+            let sent = match &self.lane {
+                Some(_) if self.is_down() => Err(Error::Disconnected),
+                Some(lane) => lane.send(&self.socket, pieces, frames),
+                None => self.send_on_socket(pieces, deadline),
+            };
+            match sent {
                 Ok(true) => return Ok(()),
-                Ok(false) if deadline.has_passed() => return Err(Error::Full),
-                Ok(false) => self.wait_for_room(deadline)?,
-                Err(Error::Disconnected) => {
-                    self.is_down.store(true, Ordering::Relaxed);
-                    return Err(self.down_error());
-                }
-                Err(error) => return Err(error),
+                unsent => self.prepare_to_send_again(unsent.err(), deadline)?,
             }
+        }
+    }
+
+    #[cold]
+    fn prepare_to_send_again(&self, error: Option<Error>, deadline: Deadline) -> Result<(), Error> {
+        match error {
+            None if deadline.has_passed() => Err(Error::Full),
+            None => Ok(self.wait_for_room(deadline)?),
+            Some(Error::Disconnected) => {
+                self.is_down.store(true, Ordering::Relaxed);
+                Err(self.down_error())
+            }
+            Some(error) => Err(error),
         }
     }
 
     /// It may return early.
     pub fn wait_for_room(&self, deadline: Deadline) -> io::Result<()> {
-        self.socket.wait_until_writable(deadline.left())
+        match self.lane.as_ref().map(|lane| lane.wait_for_room(deadline)) {
+            Some(Ok(())) => {}
+            Some(Err(_)) => self.hang_up(),
+            None => wait_for(self.socket.as_fd(), PollFlags::OUT, deadline.left())?,
+        }
+        Ok(())
     }
 
     /// The size of all packets that wait to be read.
     pub fn unread_bytes(&self) -> usize {
-        self.socket.unread_bytes()
+        match self.lane_to_read() {
+            // The last byte is for reading the end, should that be next.
+            Some(lane) => lane.end.reader().unread_bytes() + usize::from(self.is_down()),
+            None => self.socket.unread_bytes(),
+        }
+    }
+
+    /// How much of a packet that has been read the program has yet to receive.
+    #[inline]
+    pub fn set_bytes_in_hand(&self, bytes: usize) {
+        self.lane.iter().for_each(|lane| lane.end.set_bytes_in_hand(bytes));
+    }
+
+    /// Whether there is input that a [watch](Self::watch) would not report. If not, it will report
+    /// the next. No thread may be reading.
+    pub fn has_unreported_input(&self) -> bool {
+        self.lane.as_ref().is_some_and(|lane| {
+            lane.end.bytes_in_hand() > 0
+                || !lane.end.reader().is_empty()
+                || lane.take_bells(&self.socket, Deadline::Now).is_err()
+                || !lane.sleep()
+        })
     }
 
     pub fn watch(&self, epoll: BorrowedFd<'_>, event: Event) -> io::Result<()> {
@@ -115,8 +179,58 @@ impl Connection {
         let _ = epoll::delete(epoll, &self.socket);
     }
 
-    /// A descriptor on which the broker's packets arrive.
-    pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
+    /// A descriptor on which the broker's packets arrive from now on, those in a lane first. Unless
+    /// a thread is reading, it waits until then for a bell that would come before them.
+    pub fn duplicate_socket(&self, bell_by: Option<Deadline>) -> io::Result<OwnedFd> {
+        if let Some(lane) = &self.lane {
+            lane.give_back(&self.socket);
+            bell_by.map(|deadline| lane.take_bells(&self.socket, deadline)).transpose()?;
+        }
         self.socket.as_fd().try_clone_to_owned()
+    }
+
+    #[inline]
+    fn lane_to_read(&self) -> Option<&Lane> {
+        self.lane.as_ref().filter(|lane| lane.is_read())
+    }
+
+    /// Gives the size of the next packet in the lane, if there is one.
+    #[inline]
+    fn read_lane(&self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+        let bytes = self.lane_to_read().map(|lane| lane.read(buffer)).transpose()?;
+        Ok(bytes.filter(|&bytes| bytes > 0))
+    }
+
+    /// What a read of the socket comes to: a packet's size, or `None` to read again.
+    fn conclude_read(
+        &self,
+        end: &mut EndOfStream,
+        read: io::Result<usize>,
+        buffer: &mut [u8],
+    ) -> Result<Option<usize>, Error> {
+        match (end.check(read), &self.lane) {
+            (Ok(Some(bytes)), Some(lane)) if lane.hear(&buffer[..bytes]) => Ok(None),
+            // The broker's last frames need not have had a bell.
+            (Err(Error::Disconnected), _) => {
+                self.read_lane(buffer)?.map(Some).ok_or(Error::Disconnected)
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// The kernel charges for each piece, so those between the first and the last are joined. They
+    /// are no more than a frame's header and strings.
+    fn send_on_socket(&self, pieces: &[&[u8]], deadline: Deadline) -> Result<bool, Error> {
+        let (gathered, short, last) = match pieces {
+            [gathered, short @ .., last] => (*gathered, short, *last),
+            only => (&[][..], &[][..], only.first().copied().unwrap_or_default()),
+        };
+        let mut head = ArrayVec::<u8, HEAD_BYTES_MAX>::new();
+        for part in short {
+            head.try_extend_from_slice(part).expect("the header has checked the lengths");
+        }
+        let pieces = [gathered, &head, last].map(IoSlice::new);
+        let first = pieces.iter().take(2).take_while(|piece| piece.is_empty()).count();
+        self.socket.send(&pieces[first..], deadline == Deadline::Never)
     }
 }

@@ -1,8 +1,10 @@
 //! How a thread waits for packets.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
+
+use fims_lane::Spin;
 
 use super::Connection;
 use super::end_of_stream::EndOfStream;
@@ -12,17 +14,23 @@ use crate::Error;
 use crate::deadline::Deadline;
 use crate::event_flag::EventFlag;
 
+/// Only the socket shows the end of a connection, so a long poll of a lane must read that too.
+const LOOKS_PER_SOCKET_READ: u64 = 64;
+
 /// It serves one connection.
 #[derive(Debug, Default)]
 pub struct Reader {
     busy_poll: Duration,
     /// What the socket was last set to. A repeated time-out then costs no system call.
     socket_timeout: Option<Option<Duration>>,
+    spin: Spin,
+    /// If this is there, it gets the descriptors that come with a packet.
+    pub descriptors: Option<Vec<OwnedFd>>,
 }
 
 impl Reader {
     pub fn new(busy_poll: Duration) -> Self {
-        Self { busy_poll, socket_timeout: None }
+        Self { busy_poll, ..Self::default() }
     }
 
     /// Reads one packet, and gives its length. It gives up when `woken` is set, and leaves it so.
@@ -33,16 +41,45 @@ impl Reader {
         deadline: Deadline,
         woken: Option<&EventFlag>,
     ) -> Result<usize, Error> {
+        let outcome = self.wait_and_read(connection, buffer, deadline, woken);
+        self.spin.end();
+        outcome
+    }
+
+    fn wait_and_read(
+        &mut self,
+        connection: &Connection,
+        buffer: &mut [u8],
+        deadline: Deadline,
+        woken: Option<&EventFlag>,
+    ) -> Result<usize, Error> {
         let socket = &connection.socket;
         let (spinning, mut end) = (Deadline::after(self.busy_poll), EndOfStream::default());
+        let mut looks = 0u64;
         while !woken.is_some_and(EventFlag::is_set) {
+            if let Some(bytes) = connection.read_lane(buffer)? {
+                return Ok(bytes);
+            }
             let left = deadline.left();
-            let is_spinning = !spinning.has_passed();
+            let (is_late, is_spinning) = (left == Some(Duration::ZERO), !spinning.has_passed());
+            looks += 1;
+            match connection.lane_to_read().filter(|_| !is_late) {
+                Some(_) if is_spinning && !looks.is_multiple_of(LOOKS_PER_SOCKET_READ) => {
+                    std::thread::yield_now();
+                    continue;
+                }
+                Some(lane) if !is_spinning && (self.spin.go_on() || !lane.sleep()) => continue,
+                _ => {}
+            }
             // Sleeping in the read itself takes the fewest calls, but only the socket can end that.
             let sleeps = !is_spinning && woken.is_none() && self.prepare_to_sleep(socket, left)?;
-            match socket.receive(buffer, sleeps) {
+            let read = match &mut self.descriptors {
+                Some(descriptors) => socket.receive_with(buffer, sleeps, descriptors),
+                None => socket.receive(buffer, sleeps),
+            };
+            match read {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    if left == Some(Duration::ZERO) {
+                    if is_late {
                         return Err(Error::TimedOut);
                     } else if is_spinning {
                         // The thread that is to answer may need this core.
@@ -52,7 +89,7 @@ impl Reader {
                     }
                 }
                 read => {
-                    if let Some(bytes) = end.check(read)? {
+                    if let Some(bytes) = connection.conclude_read(&mut end, read, buffer)? {
                         return Ok(bytes);
                     }
                 }

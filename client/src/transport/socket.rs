@@ -1,17 +1,19 @@
 //! The system calls.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
 use fims_host::SendBuffer;
+use fims_wire::extension::BELL;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
-    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags, SocketAddrUnix, SocketFlags,
-    SocketType,
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
 use super::timer::coarse_part;
@@ -51,11 +53,6 @@ impl Socket {
         Ok(SendBuffer::of(self)?.packet_bytes_max())
     }
 
-    #[cfg(feature = "tokio")]
-    pub fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
-    }
-
     /// Says whether the packet has left. If not, the socket is full.
     pub fn send(&self, pieces: &[IoSlice<'_>], may_wait: bool) -> Result<bool, Error> {
         let mut flags = SendFlags::NOSIGNAL;
@@ -77,9 +74,15 @@ impl Socket {
         }
     }
 
-    /// It may return early.
-    pub fn wait_until_writable(&self, timeout: Option<Duration>) -> io::Result<()> {
-        wait(&mut [PollFd::new(self, PollFlags::OUT)], timeout)
+    /// Says whether the broker will hear it. A socket that is full has bells in it already.
+    pub fn ring_bell(&self) -> bool {
+        self.send(&[IoSlice::new(BELL)], false).is_ok()
+    }
+
+    /// Whether either side has.
+    pub fn has_hung_up(&self) -> bool {
+        let mut polled = [PollFd::new(self, PollFlags::RDHUP)];
+        poll(&mut polled, Some(&Default::default())) == Ok(1)
     }
 
     /// It returns when the other descriptor is readable too, and may return early.
@@ -101,6 +104,26 @@ impl Socket {
         Ok(net::recv(self, buffer, flags)?.0)
     }
 
+    /// The same, and keeps any descriptors that came with the packet.
+    pub fn receive_with(
+        &self,
+        buffer: &mut [u8],
+        may_wait: bool,
+        descriptors: &mut Vec<OwnedFd>,
+    ) -> io::Result<usize> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let (mut control, mut flags) =
+            (RecvAncillaryBuffer::new(&mut space), RecvFlags::CMSG_CLOEXEC);
+        flags.set(RecvFlags::DONTWAIT, !may_wait);
+        let received = net::recvmsg(self, &mut [IoSliceMut::new(buffer)], &mut control, flags)?;
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(passed) = message {
+                *descriptors = passed.collect();
+            }
+        }
+        Ok(received.bytes)
+    }
+
     pub fn set_receive_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         Ok(sockopt::set_socket_timeout(self, Timeout::Recv, timeout)?)
     }
@@ -115,6 +138,12 @@ impl Socket {
     }
 }
 
+impl From<OwnedFd> for Socket {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+}
+
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
@@ -125,6 +154,11 @@ impl AsRawFd for Socket {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }
+}
+
+/// It may return early.
+pub fn wait_for(fd: BorrowedFd<'_>, event: PollFlags, timeout: Option<Duration>) -> io::Result<()> {
+    wait(&mut [PollFd::new(&fd, event)], timeout)
 }
 
 fn wait(descriptors: &mut [PollFd<'_>], timeout: Option<Duration>) -> io::Result<()> {

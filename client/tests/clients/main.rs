@@ -1,5 +1,6 @@
 //! One suite for the blocking client and the async one on each runtime, against a broker process
 //! and a scripted server. `blocking` and `streams` test what only one kind of client has.
+//! `scripts/test` runs it with lanes and, but for `lanes`, with `FIMS_LANE=off`.
 
 /// Makes a test of each named function for each kind of client, as `module::kind::function`.
 macro_rules! on_each_client {
@@ -22,6 +23,7 @@ mod blocking;
 mod bus;
 mod encryption;
 mod fork;
+mod lanes;
 mod loops;
 mod messages;
 mod original;

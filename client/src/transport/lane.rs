@@ -1,0 +1,164 @@
+//! The client's end of a lane. Its socket then carries only bells, and shows that the broker lives.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+
+use fims_lane::{Cut, End, Refusal, RoomBells, Side};
+use fims_wire::extension::BELL;
+use parking_lot::Mutex;
+use rustix::event::PollFlags;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::socket::{Socket, wait_for};
+use crate::Error;
+use crate::deadline::Deadline;
+
+pub struct Lane {
+    pub end: End,
+    /// How many bells have been asked for and not been read.
+    bells_due: AtomicI64,
+    is_given_back: AtomicBool,
+    /// The kernel tick in which the broker was last known to be there.
+    seen_at: AtomicI64,
+    /// One thread at a time waits for the room bell, or it could take another's.
+    room_waiter: Mutex<()>,
+    /// A task that takes the room bell tells the others.
+    #[cfg(feature = "tokio")]
+    pub room_rang: tokio::sync::Notify,
+}
+
+impl Lane {
+    /// From the descriptors that came with the broker's answer.
+    pub fn open(descriptors: Vec<OwnedFd>) -> io::Result<Self> {
+        let missing = |_| io::Error::other("this process has too few descriptors left");
+        let [memory, room] = descriptors.try_into().map_err(missing)?;
+        Ok(Self {
+            end: End::open(Side::Client, &memory, room)?,
+            bells_due: 0.into(),
+            is_given_back: false.into(),
+            seen_at: 0.into(),
+            room_waiter: Mutex::new(()),
+            #[cfg(feature = "tokio")]
+            room_rang: Default::default(),
+        })
+    }
+
+    /// Says whether the frames have left. If not, the ring is full.
+    #[inline(always)]
+    pub fn send(&self, socket: &Socket, pieces: &[&[u8]], frames: usize) -> Result<bool, Error> {
+        let mut writer = self.end.writer();
+        let published = writer.push(pieces, frames).and_then(|()| writer.publish());
+        drop(writer);
+        let tick = clock_gettime(ClockId::MonotonicCoarse);
+        let tick = tick.tv_sec * 1_000_000_000 + tick.tv_nsec as i64;
+        match published {
+            Ok(false) if self.seen_at.load(Ordering::Relaxed) == tick => Ok(true),
+            _ => self.conclude_send(socket, published, tick),
+        }
+    }
+
+    /// A broker that is killed cannot close the ring. So the socket is asked, once in each tick.
+    #[cold]
+    fn conclude_send(
+        &self,
+        socket: &Socket,
+        published: Result<bool, Refusal>,
+        tick: i64,
+    ) -> Result<bool, Error> {
+        let is_there = match published {
+            Ok(true) => socket.ring_bell(),
+            Ok(false) | Err(Refusal::Full) => !socket.has_hung_up(),
+            Err(Refusal::Closed) => false,
+            Err(Refusal::Broken(broken)) => {
+                log::warn!("closing the connection to the broker: {broken}");
+                socket.shut_down();
+                false
+            }
+        };
+        if is_there {
+            self.seen_at.store(tick, Ordering::Relaxed);
+        }
+        // A broker that closes the ring reads all that was in it by then.
+        match is_there || published.is_ok() && self.end.writer().is_closed() {
+            true => Ok(published.is_ok()),
+            false => Err(Error::Disconnected),
+        }
+    }
+
+    /// It may return early.
+    pub fn wait_for_room(&self, deadline: Deadline) -> Result<(), Error> {
+        let _waiter = match deadline.left() {
+            Some(left) => self.room_waiter.try_lock_for(left),
+            None => Some(self.room_waiter.lock()),
+        };
+        if _waiter.is_some() && !self.has_room(self.end.take_room_bells())? {
+            wait_for(self.end.room_socket(), PollFlags::IN, deadline.left())?;
+        }
+        Ok(())
+    }
+
+    /// If not, the room bell will ring. `bells` are those that have just been taken.
+    pub fn has_room(&self, bells: RoomBells) -> Result<bool, Error> {
+        match self.end.writer().want_room() {
+            false if bells == RoomBells::HungUp => Err(Error::Disconnected),
+            has_room => Ok(has_room),
+        }
+    }
+
+    /// Gives the size of the next packet, or 0 if the ring is empty.
+    #[inline]
+    pub fn read(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        let spoilt = |broken| io::Error::new(io::ErrorKind::InvalidData, broken).into();
+        self.end.read(buffer, Cut::AtAnswers).map_err(spoilt)
+    }
+
+    /// Whether frames still come through the down ring.
+    pub fn is_read(&self) -> bool {
+        !self.is_given_back.load(Ordering::Relaxed)
+    }
+
+    /// Asks for a bell on the socket, unless there is something to read. Says whether it has.
+    pub fn sleep(&self) -> bool {
+        let reader = self.end.reader();
+        let asked = reader.sleep();
+        self.bells_due.fetch_add((asked == Some(true)).into(), Ordering::Relaxed);
+        asked.is_some()
+    }
+
+    /// Whether a packet from the socket is a bell, which is then counted as read.
+    pub fn hear(&self, packet: &[u8]) -> bool {
+        self.bells_due.fetch_sub((packet == BELL).into(), Ordering::Relaxed);
+        packet == BELL
+    }
+
+    /// Reads the bells that the broker has rung or is about to, until the deadline. No other thread
+    /// may be reading. Frames come on the socket only after the last bell.
+    pub fn take_bells(&self, socket: &Socket, deadline: Deadline) -> io::Result<()> {
+        let is_unanswered = self.end.reader().is_sleeping();
+        while self.bells_due.load(Ordering::Relaxed) > is_unanswered.into() {
+            let mut packet = [0; BELL.len() + 1];
+            match socket.receive(&mut packet, false) {
+                Ok(bytes) if self.hear(&packet[..bytes]) => {}
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock && !deadline.has_passed() =>
+                {
+                    socket.wait_until_readable(None, deadline.left())?
+                }
+                // The next read finds the same.
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the broker write to the socket from now on, beginning with what is unread in the ring.
+    pub fn give_back(&self, socket: &Socket) {
+        if !self.is_given_back.swap(true, Ordering::Relaxed) {
+            self.end.reader().give_back();
+            // One worker may be awaiting room, or else none is about to write.
+            self.end.ring_room_bell();
+            socket.ring_bell();
+        }
+    }
+}
