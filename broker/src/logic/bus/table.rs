@@ -26,20 +26,21 @@ pub struct Table<T> {
     below: Option<Children<T>>,
 }
 
-/// The part of a URI that decided a search.
+/// How much of a URI decided a search.
 #[derive(Clone, Copy)]
-pub struct Alike<'a> {
-    prefix: &'a [u8],
+pub struct Alike {
+    prefix_bytes: usize,
     with_all_below: bool,
 }
 
-impl Alike<'_> {
-    /// Whether a search for `uri` is sure to find the same, which is cheaper to see than to do.
+impl Alike {
+    /// Whether a search for `uri` is sure to find the same as that for `searched`, which is cheaper
+    /// to see than to do.
     #[inline]
-    pub fn includes(self, uri: &[u8]) -> bool {
-        uri.strip_prefix(self.prefix).is_some_and(|rest| match rest {
+    pub fn includes(self, searched: &[u8], uri: &[u8]) -> bool {
+        uri.strip_prefix(&searched[..self.prefix_bytes]).is_some_and(|rest| match rest {
             [] => true,
-            [next, ..] => self.with_all_below && (*next == b'/' || self.prefix.is_empty()),
+            [next, ..] => self.with_all_below && (*next == b'/' || self.prefix_bytes == 0),
         })
     }
 }
@@ -53,7 +54,7 @@ impl<T> Default for Table<T> {
 impl<T: Keyed> Table<T> {
     /// Visits every entry at `uri` or above it, and says which other URIs have the same entries.
     #[inline]
-    pub fn for_each_match<'a>(&self, uri: &'a [u8], mut visit: impl FnMut(&T)) -> Alike<'a> {
+    pub fn for_each_match(&self, uri: &[u8], mut visit: impl FnMut(&T)) -> Alike {
         let (mut node, mut rest) = (self, uri);
         loop {
             node.here.for_each(&mut visit);
@@ -63,57 +64,64 @@ impl<T: Keyed> Table<T> {
                         rest = after;
                         below.get(segment)
                     }
-                    None => return Alike { prefix: uri, with_all_below: false },
+                    None => return Alike { prefix_bytes: uri.len(), with_all_below: false },
                 },
                 None => None,
             };
             match child {
                 Some(child) => node = child,
                 None => {
-                    return Alike { prefix: &uri[..uri.len() - rest.len()], with_all_below: true };
+                    return Alike { prefix_bytes: uri.len() - rest.len(), with_all_below: true };
                 }
             }
         }
     }
 
     pub fn insert(&mut self, uri: &[u8], entry: T) {
-        self.edit(&mut uri::segments(uri), |entries| entries.insert(entry));
-    }
-
-    pub fn remove(&mut self, uri: &[u8], key: u64) {
-        self.edit(&mut uri::segments(uri), |entries| entries.remove(key));
-    }
-
-    fn is_empty(&self) -> bool {
-        self.here.is_empty() && self.below.is_none()
-    }
-
-    /// Recurses once for each segment, of which a URI has at most 128. What an earlier edit of this
-    /// table has copied is changed in place.
-    fn edit<'a>(
-        &mut self,
-        path: &mut impl Iterator<Item = &'a [u8]>,
-        change: impl FnOnce(&mut Entries<T>),
-    ) {
-        let Some(segment) = path.next() else { return change(&mut self.here) };
-        let below = self.below.get_or_insert_with(|| {
-            Children::new_with_hasher_and_degree_and_ptr_kind(HASHER.clone(), TRIE_DEGREE)
-        });
-        if let Some(child) = below.get_mut(segment) {
-            child.edit(path, change);
-            if child.is_empty() {
-                below.remove_mut(segment);
+        let mut node = self;
+        for segment in uri::segments(uri) {
+            let below = node.below.get_or_insert_with(|| {
+                Children::new_with_hasher_and_degree_and_ptr_kind(HASHER.clone(), TRIE_DEGREE)
+            });
+            if !below.contains_key(segment) {
+                let rest = &uri[segment.as_ptr_range().end.addr() - uri.as_ptr().addr()..];
+                let mut child = Self::default();
+                // It recurses once for each segment, of which a URI has at most 128.
+                child.insert(rest, entry);
+                return below.insert_mut(segment.into(), child);
             }
-        } else {
-            let mut child = Self::default();
-            child.edit(path, change);
-            if !child.is_empty() {
-                below.insert_mut(segment.into(), child);
+            node = below.get_mut(segment).expect("it is there");
+        }
+        node.here.insert(entry);
+    }
+
+    /// A branch that holds nothing else is cut off whole, without being copied first. Gives `None`
+    /// if the URI is not there.
+    pub fn remove(&mut self, uri: &[u8], key: u64) -> Option<()> {
+        let (mut node, mut branch) = (&*self, None);
+        for (depth, segment) in uri::segments(uri).enumerate() {
+            let below = node.below.as_ref()?;
+            if depth == 0 || below.size() > 1 || !node.here.is_empty() {
+                branch = Some((depth, segment));
+            }
+            node = below.get(segment)?;
+        }
+        let mut rest = node.here.clone();
+        rest.remove(key);
+        match branch.filter(|_| rest.is_empty() && node.below.is_none()) {
+            None => self.own(uri::segments(uri))?.here = rest,
+            Some((depth, segment)) => {
+                let below = &mut self.own(uri::segments(uri).take(depth))?.below;
+                below.as_mut()?.remove_mut(segment);
+                below.take_if(|below| below.is_empty());
             }
         }
-        if below.is_empty() {
-            self.below = None;
-        }
+        Some(())
+    }
+
+    /// Copies the path, except what an earlier edit of this table has copied.
+    fn own<'a>(&mut self, mut path: impl Iterator<Item = &'a [u8]>) -> Option<&mut Self> {
+        path.try_fold(self, |node, segment| node.below.as_mut()?.get_mut(segment))
     }
 }
 
@@ -146,16 +154,16 @@ mod tests {
                 .collect();
             assert_eq!(matches(&table, &uri), expected);
             let alike = table.for_each_match(uri.as_bytes(), |_| {});
-            assert!(alike.includes(uri.as_bytes()));
+            assert!(alike.includes(uri.as_bytes(), uri.as_bytes()));
             for other in std::iter::repeat_with(&mut random_uri)
                 .take(50)
-                .filter(|other| alike.includes(other.as_bytes()))
+                .filter(|other| alike.includes(uri.as_bytes(), other.as_bytes()))
             {
                 assert_eq!(matches(&table, &other), expected, "{other} is not like {uri}");
             }
             table.remove(prefix.as_bytes(), removed as u64);
         }
-        assert!(table.is_empty());
+        assert!(table.here.is_empty() && table.below.is_none());
     }
 
     #[test]
