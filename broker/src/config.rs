@@ -42,6 +42,8 @@ pub struct Config {
     pub command_age_max: Option<Duration>,
     /// Further connections are closed at once.
     pub max_connections: usize,
+    /// Further clients get no lane, and stay on their sockets. A lane takes up to 4 MiB.
+    pub max_lanes: usize,
     /// How long a client may take to say its name.
     pub handshake_timeout: Duration,
     /// How long a `lossless` sender is held back for a subscriber that reads nothing.
@@ -71,6 +73,7 @@ impl Default for Config {
             pub_age_max: None,
             command_age_max: None,
             max_connections: 16_384,
+            max_lanes: 128,
             handshake_timeout: Duration::from_secs(10),
             hold_timeout: Duration::from_secs(5),
             busy_poll: Duration::ZERO,
@@ -123,6 +126,7 @@ impl From<&Config> for Settings {
             backlog_bytes: config.backlog_bytes,
             total_backlog_bytes: config.total_backlog_bytes,
             connections_max: config.max_connections,
+            lanes_max: config.max_lanes,
             handshake_timeout: config.handshake_timeout,
             hold_timeout: config.hold_timeout,
             pub_age_max: config.pub_age_max,

@@ -15,7 +15,7 @@ use super::interface::{Driver, Peer, Signal, Signals, Worker, entry_at};
 use super::memory;
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes, SlotIo};
 use crate::logic::{Packets, Writer, Written};
-use crate::sys::{Connection, During};
+use crate::sys::{Connection, During, RoomEvent};
 
 const EVENTS_PER_TURN: usize = 64;
 
@@ -30,7 +30,7 @@ pub struct Epoll {
     events: Vec<Event>,
     room_events: Vec<Event>,
     inputs: Vec<Option<(Arc<Peer>, RecentSizes)>>,
-    drains: Vec<Option<Arc<Peer>>>,
+    drains: Vec<Option<(Arc<Peer>, RoomEvent)>>,
     reader: BurstReader,
     slot: MmapMut,
     io: PlainIo,
@@ -73,8 +73,8 @@ impl Epoll {
         collect(&self.room, &mut self.room_events, false)?;
         for event in &self.room_events {
             let key = event.data.u64() as usize;
-            if let Some(peer) = self.drains[key].take() {
-                epoll::delete(&self.room, peer.transport.room_event().0).during("epoll_ctl")?;
+            if let Some((peer, event)) = self.drains[key].take() {
+                epoll::delete(&self.room, peer.transport.source_of(event).0).during("epoll_ctl")?;
                 worker.handle_room(&mut self.io, key);
             }
         }
@@ -108,11 +108,12 @@ impl Driver for Epoll {
     }
 
     fn await_room(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>) {
-        let (fd, events) = peer.transport.room_event();
+        let event = peer.transport.await_room();
+        let (fd, events) = peer.transport.source_of(event);
         // epoll numbers its events as poll does.
         let events = EventFlags::from_bits_retain(events.bits().into());
         match epoll::add(&self.room, fd, EventData::new_u64(key as u64), events) {
-            Ok(()) => *entry_at(&mut self.drains, key) = Some(peer),
+            Ok(()) => *entry_at(&mut self.drains, key) = Some((peer, event)),
             // The worker backs off between tries that write nothing, so this degrades to polling.
             Err(_) => worker.handle_room(&mut self.io, key),
         }

@@ -6,12 +6,14 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use fims_lane::Spin;
 use rustix::time::{
     self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec,
 };
 use tracing::{info, warn};
 
 use super::interface::{Driver, Registration, Signal, Worker};
+use super::memory;
 use super::shared::Assignment;
 use crate::logic::Action;
 use crate::sys::{During, Listener};
@@ -21,6 +23,12 @@ const ACCEPTS_PER_TURN: usize = 16;
 
 /// At the descriptor limit `accept` fails until something closes, and the listener stays readable.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+
+/// While lanes are awake, the driver is asked for events only this often, as that is a system call.
+const POLL_INTERVAL: Duration = Duration::from_micros(8);
+
+/// On a busy worker, a lane that has been empty for this long goes to sleep by itself.
+const LANE_IDLE_MAX: Duration = Duration::from_micros(250);
 
 pub fn run(
     mut driver: impl Driver,
@@ -34,12 +42,14 @@ pub fn run(
     let mut acceptor = assignment.listener.as_deref().map(Acceptor::new);
     driver.watch_signal(Signal::Wake, waker.event.as_fd())?;
     driver.watch_signal(Signal::Timer, timer.fd.as_fd())?;
+    let mut lane_buffer = memory::map(shared.bus.settings.message_bytes_max)?;
     // The starting thread is waiting for this.
     let _ = ready.send(registration);
 
     let mut now = Instant::now();
     let mut worker = Worker::new(shared.bus.clone(), assignment.index, now);
     let (mut last_event_at, mut time_spun) = (now, Duration::ZERO);
+    let (mut spin, mut polled_at, mut has_busy_lanes) = (Spin::default(), now, false);
     while !worker.is_done() {
         let mut retry_at = None;
         if let Some(acceptor) = &mut acceptor {
@@ -48,37 +58,50 @@ pub fn run(
         carry_out_actions(&mut driver, &mut worker, assignment);
         timer.fire_by(worker.deadline().into_iter().chain(retry_at).min(), now)?;
         let has_callers = acceptor.as_ref().is_some_and(|acceptor| acceptor.can_accept(&worker));
-        let is_spinning = now - last_event_at < assignment.busy_poll;
+        let is_spinning = !has_callers
+            && !has_busy_lanes
+            && (now - last_event_at < assignment.busy_poll
+                || worker.has_awake_lanes() && spin.go_on());
+        let may_sleep = !has_callers && !has_busy_lanes && !is_spinning && worker.let_lanes_sleep();
 
-        let has_events = driver.wait(!has_callers && !is_spinning)?;
+        let polls = !worker.has_awake_lanes() || now - polled_at >= POLL_INTERVAL;
+        let has_events = polls && driver.wait(may_sleep)?;
         let before = std::mem::replace(&mut now, Instant::now());
+        polled_at = if polls { now } else { polled_at };
         worker.set_time(now);
-        if !has_events {
-            if is_spinning {
-                time_spun += now - before;
+        if has_events {
+            spin.end();
+            let fired = driver.dispatch(&mut worker)?;
+            if fired[Signal::Wake as usize] {
+                waker.event.clear();
+                driver.watch_signal(Signal::Wake, waker.event.as_fd())?;
+                worker.handle_wake(driver.writer());
+                waker.wakes_handled.fetch_add(1, Ordering::Relaxed);
             }
+            if fired[Signal::Timer as usize] {
+                timer.clear();
+                driver.watch_signal(Signal::Timer, timer.fd.as_fd())?;
+                worker.handle_time(driver.writer());
+            }
+            if let Some(acceptor) = acceptor.as_mut().filter(|_| fired[Signal::Listener as usize]) {
+                acceptor.state = Accepting::Ready;
+            }
+        }
+        let idle_max = LANE_IDLE_MAX.max(assignment.busy_poll);
+        let lane_bytes = worker.read_lanes(driver.writer(), &mut lane_buffer, idle_max);
+        has_busy_lanes = lane_bytes.is_some();
+        if !has_events && !has_busy_lanes {
+            time_spun += if is_spinning { now - before } else { Duration::ZERO };
             continue;
         }
+        spin.end();
         last_event_at = now;
-        let fired = driver.dispatch(&mut worker)?;
-        if fired[Signal::Wake as usize] {
-            waker.event.clear();
-            driver.watch_signal(Signal::Wake, waker.event.as_fd())?;
-            worker.handle_wake(driver.writer());
-            waker.wakes_handled.fetch_add(1, Ordering::Relaxed);
-        }
-        if fired[Signal::Timer as usize] {
-            timer.clear();
-            driver.watch_signal(Signal::Timer, timer.fd.as_fd())?;
-            worker.handle_time(driver.writer());
-        }
-        if let Some(acceptor) = acceptor.as_mut().filter(|_| fired[Signal::Listener as usize]) {
-            acceptor.state = Accepting::Ready;
-        }
         if worker.wants_load() {
             worker.handle_load(thread_cpu_time().saturating_sub(time_spun));
         }
-        *shared.bus.workers[assignment.index].io.lock() += driver.take_moved();
+        let mut moved = driver.take_moved();
+        moved.read_bytes += lane_bytes.unwrap_or(0) as u64;
+        *shared.bus.workers[assignment.index].io.lock() += moved;
     }
     worker.finish();
     Ok(())

@@ -216,9 +216,10 @@ impl Sink<Connection> for Channel<'_> {
         socket: Option<&Connection>,
     ) -> io::Result<()> {
         self.gather(&record, raw)?;
+        let descriptors = socket.map_or(Vec::new(), |socket| socket.descriptors(record.has_lane()));
         if socket.is_some() || self.outgoing.len() >= PIECE_BYTES {
             self.yield_and_check()?;
-            self.flush(socket.map(AsFd::as_fd).as_slice())?;
+            self.flush(&descriptors)?;
         }
         Ok(())
     }

@@ -1,22 +1,36 @@
-//! One client's socket, and the plain system calls on it. None of them waits.
+//! One client's socket and its lane, if it has one, and the plain system calls on them. None waits.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 
 use arrayvec::ArrayVec;
 use fims_host::SendBuffer;
+use fims_wire::extension::BELL;
 use fims_wire::stats::Io;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown};
 
 use super::during::During;
-use crate::logic::{Credentials, PACKETS_MAX, Packets, Stop, Transport, Written};
+use super::lane::{Lane, Output};
+use crate::logic::{self, Credentials, PACKETS_MAX, Packets, Stop, Transport, Written};
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
-pub struct Connection(OwnedFd);
+pub struct Connection {
+    socket: OwnedFd,
+    lane: OnceLock<Box<Lane>>,
+}
+
+/// What tells that a write may succeed again, or that the client has gone.
+#[derive(Clone, Copy)]
+pub enum RoomEvent {
+    Writable,
+    RoomBell,
+}
 
 /// What a read of zero bytes meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +45,33 @@ impl Connection {
     pub fn accepted(socket: OwnedFd) -> io::Result<(Self, Credentials)> {
         SendBuffer::enlarge(&socket).during("SO_SNDBUF")?;
         let credentials = credentials_of(socket.as_fd())?;
-        Ok((Self(socket), credentials))
+        Ok((Self { socket, lane: OnceLock::new() }, credentials))
     }
 
-    /// One that a predecessor accepted.
-    pub fn inherited(socket: OwnedFd) -> Self {
-        Self(socket)
+    /// What a successor needs.
+    pub fn descriptors(&self, with_lane: bool) -> Vec<BorrowedFd<'_>> {
+        let lane = self.lane.get().filter(|_| with_lane);
+        let of_lane = lane.into_iter().flat_map(|lane| [lane.memory(), lane.room_socket()]);
+        [self.as_fd()].into_iter().chain(of_lane).collect()
+    }
+
+    /// Takes those that a predecessor has passed, unless some are missing.
+    pub fn inherited(passed: &mut VecDeque<OwnedFd>, has_lane: bool) -> io::Result<Option<Self>> {
+        let Some(socket) = passed.pop_front() else { return Ok(None) };
+        let lane = match has_lane.then(|| passed.pop_front().zip(passed.pop_front())) {
+            None => OnceLock::new(),
+            Some(None) => return Ok(None),
+            Some(Some((memory, room))) => {
+                Box::new(Lane::inherited(memory, room).during("mapping a lane")?).into()
+            }
+        };
+        Ok(Some(Self { socket, lane }))
+    }
+
+    /// Whether a driver may write to the socket by itself, in place of [`send`](Self::send).
+    #[inline]
+    pub fn is_plain_socket(&self) -> bool {
+        self.lane.get().is_none()
     }
 
     pub fn explain_zero(&self) -> Zero {
@@ -50,19 +85,17 @@ impl Connection {
         }
     }
 
-    /// Writes the packets with one system call, or two if the socket fills.
+    /// Writes the packets to the lane, or with one system call, or two if the socket fills.
     pub fn send(&self, packets: &Packets<'_>, moved: &mut Io) -> Written {
+        if let Some(written) = self.lane.get().and_then(|lane| self.send_by_lane(lane, packets)) {
+            moved.written_bytes += packets.bytes_in(written.packets) as u64;
+            return written;
+        }
         let mut all = packets.iter();
         let written = match (all.next(), all.len()) {
             (Some([only]), 0) => {
-                let sent = match packets.descriptor() {
-                    None => net::send(self, only, SEND_FLAGS),
-                    Some(descriptor) => self.send_with(only, descriptor),
-                };
-                Written {
-                    packets: usize::from(sent.is_ok()),
-                    stop: sent.err().map(|errno| self.stop_for(errno)),
-                }
+                let sent = if only.is_empty() { Ok(()) } else { self.send_one(only) };
+                Written { packets: usize::from(sent.is_ok()), stop: sent.err() }
             }
             _ => self.send_many(packets),
         };
@@ -70,9 +103,20 @@ impl Connection {
         written
     }
 
-    /// What a driver polls to learn that a write may succeed again, or that the client has gone.
-    pub fn room_event(&self) -> (BorrowedFd<'_>, PollFlags) {
-        (self.as_fd(), PollFlags::OUT)
+    /// Begins a wait for room. Where a lane has some already, the socket's shows that at once.
+    pub fn await_room(&self) -> RoomEvent {
+        match self.lane.get().is_some_and(|lane| lane.await_room()) {
+            true => RoomEvent::RoomBell,
+            false => RoomEvent::Writable,
+        }
+    }
+
+    /// What a driver polls for the event.
+    pub fn source_of(&self, event: RoomEvent) -> (BorrowedFd<'_>, PollFlags) {
+        match (event, self.lane.get()) {
+            (RoomEvent::RoomBell, Some(lane)) => (lane.room_socket(), PollFlags::IN),
+            _ => (self.as_fd(), PollFlags::OUT),
+        }
     }
 
     /// What a failed write means.
@@ -96,12 +140,30 @@ impl Connection {
         }
     }
 
-    #[cold]
-    fn send_with(&self, packet: &[u8], descriptor: BorrowedFd<'_>) -> Result<usize, Errno> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [descriptor]);
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        net::sendmsg(self, &[IoSlice::new(packet)], &mut control, SEND_FLAGS)
+    /// Gives `None` if the packets are for the socket.
+    fn send_by_lane(&self, lane: &Lane, packets: &Packets<'_>) -> Option<Written> {
+        match lane.output() {
+            Output::Ring => {
+                let (written, rings) = lane.write(packets);
+                // A full socket has bells in it. After any other failure the client would stay
+                // connected and hear nothing.
+                let fails =
+                    || net::send(self, BELL, SEND_FLAGS).is_err_and(|it| it != Errno::AGAIN);
+                if rings && fails() || written.stop == Some(Stop::Gone) {
+                    self.shut_down();
+                }
+                Some(written)
+            }
+            Output::Leftovers => {
+                let stop = lane.move_leftovers(|frame| self.send_one(frame)).err()?;
+                Some(Written { packets: 0, stop: Some(stop) })
+            }
+            Output::Socket => None,
+        }
+    }
+
+    fn send_one(&self, packet: &[u8]) -> Result<(), Stop> {
+        net::send(self, packet, SEND_FLAGS).map(drop).map_err(|errno| self.stop_for(errno))
     }
 
     fn send_many(&self, packets: &Packets<'_>) -> Written {
@@ -119,7 +181,7 @@ impl Connection {
             // SAFETY: `rest` is that many headers, and each points into `packets`, which is borrowed.
             let count = unsafe {
                 libc::sendmmsg(
-                    self.0.as_raw_fd(),
+                    self.socket.as_raw_fd(),
                     rest.as_mut_ptr(),
                     rest.len() as _,
                     SEND_FLAGS.bits() as _,
@@ -138,17 +200,20 @@ impl Connection {
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }
 
 // Shutting down a Unix socket cannot fail.
 impl Transport for Connection {
     fn shut_down(&self) {
+        self.lane.get().inspect(|lane| lane.shut_down());
         let _ = net::shutdown(self, Shutdown::Both);
     }
 
     fn shut_down_input(&self) {
+        // The ring comes first: a client whose bell fails asks it whether its frame will be read.
+        self.lane.get().inspect(|lane| lane.shut_down_input());
         let _ = net::shutdown(self, Shutdown::Read);
     }
 
@@ -169,10 +234,13 @@ impl Transport for Connection {
     }
 
     fn unread_bytes(&self) -> usize {
+        if let Some(lane) = self.lane.get().filter(|lane| lane.output() == Output::Ring) {
+            return lane.unread_bytes();
+        }
         let mut bytes: libc::c_int = 0;
         // SAFETY: this request, which sockets know as SIOCOUTQ, writes one `int`. It cannot fail
         // on a Unix socket.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
         bytes as usize
     }
 
@@ -181,6 +249,22 @@ impl Transport for Connection {
             tracing::warn!("a client's groups are unknown, so member_of ignores them: {error}");
             Vec::new()
         })
+    }
+
+    fn open_lane(&self, answer: &[u8]) -> io::Result<()> {
+        let (lane, room) = Lane::create()?;
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let (mut control, passed) =
+            (SendAncillaryBuffer::new(&mut space), [lane.memory(), room.as_fd()]);
+        control.push(SendAncillaryMessage::ScmRights(&passed));
+        net::sendmsg(self, &[IoSlice::new(answer)], &mut control, SEND_FLAGS)?;
+        self.lane.get_or_init(|| lane.into());
+        Ok(())
+    }
+
+    #[inline]
+    fn lane(&self) -> Option<&dyn logic::Lane> {
+        self.lane.get().map(|lane| &**lane as _)
     }
 }
 
@@ -237,34 +321,4 @@ pub fn message_header(pieces: *mut libc::iovec, count: usize) -> libc::mmsghdr {
 
 pub fn last_errno() -> Errno {
     Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::{IoSliceMut, Read, Write};
-
-    use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-
-    use super::*;
-
-    #[test]
-    fn a_descriptor_arrives_with_its_packet() {
-        let (ours, theirs) = crate::sys::host::packet_pair().unwrap();
-        let (mut reading, writing) = io::pipe().unwrap();
-        let packets = Packets::single(b"answer", Some(writing.as_fd()));
-        let written = Connection(ours).send(&packets, &mut Io::default());
-        assert_eq!(written, Written { packets: 1, stop: None });
-
-        let (mut packet, mut space) = ([0; 16], [MaybeUninit::uninit(); 64]);
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let buffers = &mut [IoSliceMut::new(&mut packet)];
-        let bytes = net::recvmsg(theirs, buffers, &mut control, RecvFlags::empty()).unwrap().bytes;
-        assert_eq!(&packet[..bytes], b"answer");
-        let Some(RecvAncillaryMessage::ScmRights(mut passed)) = control.drain().next() else {
-            panic!("no descriptor came")
-        };
-        io::PipeWriter::from(passed.next().unwrap()).write_all(b"!").unwrap();
-        reading.read_exact(&mut packet[..1]).unwrap();
-        assert_eq!(packet[0], b'!');
-    }
 }

@@ -7,6 +7,7 @@ mod during;
 mod event_fd;
 mod file_watch;
 pub mod host;
+mod lane;
 mod listener;
 mod lock;
 mod owned_path;
@@ -15,7 +16,7 @@ mod socket_files;
 mod wait_limit;
 
 pub use self::channel::{Channel, Incoming};
-pub use self::connection::Connection;
+pub use self::connection::{Connection, RoomEvent};
 pub use self::during::During;
 pub use self::event_fd::EventFd;
 pub use self::file_watch::FileWatch;

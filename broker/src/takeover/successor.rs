@@ -162,8 +162,11 @@ fn round(
             (Record::Copied | Record::Totals(_), _) => return Err(out_of_turn()),
             _ => false,
         };
-        let socket = || descriptors.pop_front().map(Connection::inherited);
-        import.apply(record, raw, socket, asked_at).map_err(io::Error::other)?;
+        let connection = match record {
+            Record::Opened { .. } => Connection::inherited(descriptors, record.has_lane())?,
+            _ => None,
+        };
+        import.apply(record, raw, connection, asked_at).map_err(io::Error::other)?;
         if ends_round {
             return channel.expect_no_descriptors();
         }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use fims_wire::extension::Features;
+use fims_wire::extension::{BELL, Features};
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 
@@ -52,6 +52,7 @@ pub struct Client {
     pub diligence: u8,
     pub packets_sent: usize,
     features: Features,
+    awaits_answer: bool,
 }
 
 impl Message {
@@ -69,7 +70,7 @@ impl Message {
 }
 
 impl Client {
-    pub fn new(index: usize, rng: &mut Rng) -> Self {
+    pub fn new(index: usize, wants_lane: bool, rng: &mut Rng) -> Self {
         let wire =
             Wire { client: index, capacity: [1, 2, 5, 100][rng.usize(..4)], ..Wire::default() };
         let dialect = if rng.usize(..5) == 0 { Dialect::Short } else { Dialect::Long };
@@ -81,20 +82,18 @@ impl Client {
             diligence: [0, 10, 100, 100][rng.usize(..4)],
             packets_sent: 0,
             features: Features::empty(),
+            awaits_answer: wants_lane,
         };
         client.send(b"\x01\0\0\0\0\x04\0\0".to_vec(), Vec::new());
         client.send(b"sim".to_vec(), Vec::new());
-        if rng.bool() {
+        if wants_lane || rng.bool() {
             client.features = Features::from_bits_truncate(rng.u32(..));
             if dialect == Dialect::Short {
                 client.features -= Features::BATCH;
             }
-            client.send_control(
-                "sub+",
-                &client.features.to_list(),
-                b"",
-                Meaning::Negotiate(client.features),
-            );
+            let features = client.features;
+            let list = if wants_lane { features.to_list_with_lane() } else { features.to_list() };
+            client.send_control("sub+", &list, b"", Meaning::Negotiate(features));
         } else {
             client.send_control("sub", "", b"", Meaning::Ping);
         }
@@ -102,7 +101,13 @@ impl Client {
     }
 
     pub fn act(&mut self, rng: &mut Rng, next_id: &mut u64) {
+        let has_lane = self.wire.borrow().lane.is_some();
+        // It may turn to its lane only when all that it has sent has been read.
+        if self.awaits_answer && self.wire.borrow().written.len() < 2 {
+            return;
+        }
         match rng.usize(..100) {
+            14 if has_lane => self.meddle_with_lane(rng),
             0..12 => {
                 let list: Vec<_> = (0..rng.usize(1..4))
                     .map(|_| (URIS[rng.usize(..URIS.len())], rng.usize(..4) == 0))
@@ -119,11 +124,15 @@ impl Client {
                 );
             }
             12..14 => self.send_control("sub+flush", "", b"", Meaning::Ping),
-            14..16 => {
+            14..16 if !has_lane => {
                 self.send(vec![200; [0, 3, 40, 5000][rng.usize(..4)]], vec![Meaning::Malformed])
             }
             _ => self.send_messages(rng, next_id),
         }
+    }
+
+    pub fn has_lane_failed(&self) -> bool {
+        self.wire.borrow().lane.as_ref().is_some_and(|lane| lane.has_failed)
     }
 
     pub fn close(&mut self) {
@@ -151,7 +160,7 @@ impl Client {
             message.frame().append_to(&mut bytes, self.dialect).unwrap();
             meanings.push(Meaning::Message(message));
         }
-        if is_batch && rng.usize(..20) == 0 {
+        if is_batch && self.wire.borrow().lane.is_none() && rng.usize(..20) == 0 {
             bytes.extend([200; 20]);
             meanings.push(Meaning::Malformed);
         }
@@ -173,9 +182,31 @@ impl Client {
 
     fn send(&mut self, bytes: Vec<u8>, meanings: Vec<Meaning>) {
         let mut wire = self.wire.borrow_mut();
-        if !wire.is_input_shut {
-            wire.to_broker.push_back(Sent { bytes, meanings, number: self.packets_sent });
-            self.packets_sent += 1;
+        if wire.is_input_shut {
+            return;
+        }
+        let sent = Sent { bytes, meanings, number: self.packets_sent };
+        self.packets_sent += 1;
+        let Some(lane) = &mut wire.lane else { return wire.to_broker.push_back(sent) };
+        lane.up.push_back(sent);
+        if !std::mem::replace(&mut lane.is_awake, true) {
+            wire.to_broker.push_back(bell());
         }
     }
+
+    /// Spoils what it sends next, or gives the down ring back.
+    fn meddle_with_lane(&mut self, rng: &mut Rng) {
+        let wire = &mut *self.wire.borrow_mut();
+        let lane = wire.lane.as_mut().unwrap();
+        if rng.usize(..4) == 0 {
+            lane.spoilt_at.get_or_insert(self.packets_sent);
+        } else if !wire.is_input_shut {
+            lane.is_given_back = true;
+            wire.to_broker.push_back(bell());
+        }
+    }
+}
+
+fn bell() -> Sent {
+    Sent { bytes: BELL.into(), meanings: Vec::new(), number: 0 }
 }

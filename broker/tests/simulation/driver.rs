@@ -1,17 +1,18 @@
 //! A driver with no kernel behind it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use fims_broker::logic::{
-    Action, Packets, Peer, Received, Stop, Transport, Worker, Writer, Written,
+    Action, Lane, Packets, Peer, Received, Stop, Transport, Worker, Writer, Written,
 };
 
-use crate::client::Sent;
+use crate::client::{MESSAGE_BYTES_MAX, Sent};
+use crate::lane::{FakeLane, TAKEN};
 use crate::model::Model;
 
 /// Both directions of one connection.
@@ -27,14 +28,18 @@ pub struct Wire {
     pub is_output_shut: bool,
     /// How many brokers have it open.
     pub descriptors: usize,
+    pub lane: Option<FakeLane>,
+    /// How many of the packets written may be batches for being in a lane.
+    pub lane_packets: std::ops::Range<usize>,
 }
 
-pub struct FakeSocket(pub Rc<RefCell<Wire>>);
+/// With whether this broker has its lane.
+pub struct FakeSocket(pub Rc<RefCell<Wire>>, pub Cell<bool>);
 
 impl FakeSocket {
     pub fn open(wire: &Rc<RefCell<Wire>>) -> Self {
         wire.borrow_mut().descriptors += 1;
-        Self(wire.clone())
+        Self(wire.clone(), false.into())
     }
 }
 
@@ -64,6 +69,24 @@ impl Transport for FakeSocket {
     fn unread_bytes(&self) -> usize {
         self.0.borrow().to_client.iter().map(Vec::len).sum()
     }
+
+    fn open_lane(&self, answer: &[u8]) -> std::io::Result<()> {
+        let mut wire = self.0.borrow_mut();
+        if wire.is_output_shut || wire.to_client.len() >= wire.capacity {
+            return Err(std::io::ErrorKind::WouldBlock.into());
+        }
+        let (greeted_at, _) = wire.written[0];
+        wire.written.push((greeted_at, answer.into()));
+        wire.to_client.push_back(answer.into());
+        self.1.set(true);
+        (wire.lane, wire.lane_packets) =
+            (Some(FakeLane::default()), wire.written.len()..usize::MAX);
+        Ok(())
+    }
+
+    fn lane(&self) -> Option<&dyn Lane> {
+        self.1.get().then_some(self)
+    }
 }
 
 pub struct FakeWriter {
@@ -83,7 +106,13 @@ impl FakeWriter {
 impl Writer<FakeSocket> for FakeWriter {
     fn write(&mut self, socket: &FakeSocket, packets: &Packets<'_>) -> Written {
         let mut wire = socket.0.borrow_mut();
-        for (index, pieces) in packets.iter().enumerate() {
+        if let Some(lane) = wire.lane.as_mut().filter(|lane| lane.is_given_back)
+            && !std::mem::replace(&mut lane.is_back_on_socket, true)
+        {
+            wire.lane_packets.end = wire.written.len();
+            return Written { packets: 0, stop: Some(Stop::Full) };
+        }
+        for (index, pieces) in packets.iter().enumerate().filter(|(_, it)| !it[0].is_empty()) {
             let is_short = self.rng.u8(..100) < self.shortage_percent;
             self.shortages += u64::from(is_short);
             if wire.is_output_shut || is_short || wire.to_client.len() >= wire.capacity {
@@ -120,6 +149,8 @@ pub struct FakeDriver {
     /// Reads that the kernel has done, which the worker hears of later.
     completions: VecDeque<(usize, Completion)>,
     watches: Vec<(usize, Arc<Peer<FakeSocket>>)>,
+    /// By client, those whose sockets have been read to the end, and their lanes perhaps not.
+    ending: BTreeMap<usize, Weak<Peer<FakeSocket>>>,
     buffer_bytes: usize,
     pub stops: u64,
 }
@@ -137,6 +168,7 @@ impl FakeDriver {
             inputs: BTreeMap::new(),
             completions: VecDeque::new(),
             watches: Vec::new(),
+            ending: BTreeMap::new(),
             buffer_bytes,
             stops: 0,
         }
@@ -196,7 +228,9 @@ impl FakeDriver {
         let mut packets = Vec::new();
         for (key, completion) in &completions {
             if let Completion::Packet(client, sent) = completion {
-                model.handle(*client, sent);
+                if sent.bytes != fims_wire::extension::BELL {
+                    model.handle(*client, sent);
+                }
                 packets.push(Received { key: *key, bytes: &sent.bytes });
             }
         }
@@ -210,11 +244,37 @@ impl FakeDriver {
                     self.worker.handle_reading_stopped(*key);
                 }
                 Completion::Ended { is_reset } => {
-                    let client = self.inputs.remove(key).unwrap().peer.transport.0.borrow().client;
-                    model.end_input(client, *is_reset);
+                    let peer = self.inputs.remove(key).unwrap().peer;
+                    let client = peer.transport.0.borrow().client;
+                    if *is_reset || !peer.has_lane() {
+                        model.end_input(client, *is_reset);
+                    } else {
+                        self.ending.insert(client, Arc::downgrade(&peer));
+                    }
+                    drop(peer);
                     let error = is_reset.then(|| std::io::Error::other("simulated"));
                     self.worker.handle_input_ended(&mut self.writer, *key, error.as_ref());
                 }
+            }
+        }
+    }
+
+    /// Reads the lanes that are awake, or lets them sleep.
+    pub fn read_lanes(&mut self, rng: &mut Rng, model: &mut Model) {
+        if rng.usize(..4) == 0 && self.worker.let_lanes_sleep() {
+            return;
+        }
+        let idle_max = Duration::from_micros(rng.u64(..500));
+        self.worker.read_lanes(&mut self.writer, &mut [0; MESSAGE_BYTES_MAX], idle_max);
+        for (client, sent) in TAKEN.take() {
+            let has_ended =
+                |peer: &Weak<Peer<_>>| peer.upgrade().is_none_or(|it| it.has_input_ended());
+            match sent {
+                Some(sent) => model.handle(client, &sent),
+                None if self.ending.get(&client).is_some_and(has_ended) => {
+                    model.end_input(client, false)
+                }
+                None => {}
             }
         }
     }

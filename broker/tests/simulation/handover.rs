@@ -60,7 +60,7 @@ fn import_round(stream: &mut &[u8], import: &mut Import<FakeSocket>, now: Instan
         if matches!(record, Record::Copied) {
             break;
         }
-        import.apply(record, raw, || Some(socket()), now).unwrap();
+        import.apply(record, raw, Some(socket()), now).unwrap();
     }
     lines
 }

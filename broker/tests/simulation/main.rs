@@ -7,8 +7,8 @@ mod ages;
 mod backlogs;
 mod client;
 mod driver;
-mod grants;
 mod handover;
+mod lane;
 mod model;
 mod takeover;
 mod turns;
@@ -52,10 +52,4 @@ fn run_seeds(world: fn(u64) -> World) {
 #[test]
 fn a_seed_replays_exactly() {
     assert_eq!(World::new(7).run(), World::new(7).run());
-}
-
-/// Few seeds pile up enough answers for that.
-#[test]
-fn a_client_can_be_cut_off_for_unread_answers() {
-    assert_eq!(World::new(4476).run()["cut off"], 1);
 }

@@ -167,8 +167,9 @@ impl Model {
             .sum();
         let owed =
             self.accounts.iter().flat_map(|account| &account.owed).filter_map(Owed::delivery);
-        let is_unexplained =
-            |(client, account): &(&Client, &Account)| client.was_cut_off && !account.was_reset;
+        let is_unexplained = |(client, account): &(&Client, &Account)| {
+            client.was_cut_off && !account.was_reset && !client.has_lane_failed()
+        };
         let cut_off = clients.iter().zip(&self.accounts).filter(is_unexplained).count() as u64;
         assert!(
             cut_off <= stats.disconnects.get("unread-answers").copied().unwrap_or(0),
@@ -194,6 +195,7 @@ impl Model {
         assert!(
             greeting.is_none()
                 || account.was_reset
+                || client.has_lane_failed()
                 || account.packets_handled == client.packets_sent,
             "input was left unread"
         );
@@ -216,10 +218,11 @@ impl Model {
         };
         let mut places = 0..account.owed.len();
         let (mut messages, mut no_responders) = (Vec::new(), 0);
-        let packets = wire.written.iter().skip(1);
-        for (at, frame) in packets.flat_map(|(at, packet)| {
+        let packets = wire.written.iter().enumerate().skip(1);
+        for (at, frame) in packets.flat_map(|(number, (at, packet))| {
             let frames = frames_in(packet, client.dialect);
-            assert!(frames.len() == 1 || account.features.contains(Features::BATCH));
+            let may_batch = account.features.contains(Features::BATCH);
+            assert!(frames.len() == 1 || may_batch || wire.lane_packets.contains(&number));
             frames.into_iter().map(|frame| (*at, frame))
         }) {
             if frame.method == extension::NO_RESPONDERS {

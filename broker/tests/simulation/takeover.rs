@@ -27,6 +27,7 @@ enum Attempt {
 }
 
 /// What the world must do next.
+#[expect(clippy::large_enum_variant, reason = "it is used as soon as it is made")]
 pub enum Consequence {
     Nothing,
     WakeAll,
@@ -56,6 +57,7 @@ impl Takeovers {
             "carried: closed",
             "carried: answer",
             "carried: hold",
+            "carried: lane",
             "carried: ungreeted",
         ];
         let coverage = events.into_iter().map(|event| (event, 0)).collect();
@@ -132,9 +134,10 @@ impl Takeovers {
         consequence
     }
 
-    /// There is only one reason that these buses can give.
+    /// There are only two reasons that these buses can give.
     fn refuse(&mut self, old: &Bus<FakeSocket>, version: Version, why: &str) -> Attempt {
-        assert!(version.is_first() && why.contains("only by sharing frames"), "{why}");
+        let is_known = why.contains("only by sharing frames") || why.contains("uses lane");
+        assert!(version.is_first() && is_known, "{why}");
         handover::carry_on(old);
         *self.coverage.entry("takeovers refused").or_default() += 1;
         Attempt::None
@@ -149,7 +152,10 @@ impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
         socket: Option<&FakeSocket>,
     ) -> std::io::Result<()> {
         let (successor, coverage) = self;
+        let has_lane = socket.is_some_and(|socket| socket.0.borrow().lane.is_some());
+        assert_eq!(record.has_lane(), has_lane && !successor.version.is_first());
         let event = match &record {
+            _ if record.has_lane() => Some("carried: lane"),
             Record::Kept { .. } => Some("carried: kept"),
             Record::Queued { frames, .. } if frames.iter().any(|(.., one)| one.size() == 0) => {
                 Some("carried: shared")
@@ -165,7 +171,8 @@ impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
         };
         event.into_iter().for_each(|event| *coverage.entry(event).or_default() += 1);
         let record = serde_json::from_slice(&serde_json::to_vec(&record)?)?;
-        let socket = || socket.map(|socket| FakeSocket::open(&socket.0));
+        let socket = socket.map(|socket| FakeSocket::open(&socket.0));
+        socket.iter().for_each(|socket| socket.1.set(Record::has_lane(&record)));
         successor
             .import
             .apply(record, &raw.concat(), socket, successor.now)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_broker::Config;
-use fims_broker::logic::{Action, Bus, Credentials, Received, Settings, Worker};
+use fims_broker::logic::{Action, Bus, Credentials, Received, Rule, Settings, Worker};
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 
@@ -15,6 +15,7 @@ use crate::driver::{FakeSocket, FakeWriter, Wire};
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 struct Rig {
+    bus: Arc<Bus<FakeSocket>>,
     worker: Worker<FakeSocket>,
     writer: FakeWriter,
     now: Instant,
@@ -24,7 +25,7 @@ impl Rig {
     #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
     fn new() -> Self {
         let (bus, now) = (Arc::new(Bus::new(Settings::from(&Config::default()))), Instant::now());
-        Self { worker: Worker::new(bus, 0, now), writer: FakeWriter::reliable(), now }
+        Self { worker: Worker::new(bus.clone(), 0, now), bus, writer: FakeWriter::reliable(), now }
     }
 
     fn accept(&mut self) -> Rc<RefCell<Wire>> {
@@ -88,4 +89,46 @@ fn a_crowd_that_leaves_at_once_is_taken_out_of_the_table_a_few_at_a_time() {
         assert!(before == 0 || rig.worker.deadline() == Some(rig.now));
         rig.turn();
     }
+}
+
+#[test]
+fn a_client_that_piles_up_unread_answers_is_cut_off() {
+    let (mut rig, mut packet) = (Rig::new(), Vec::new());
+    let refused = Frame { method: b"sub", process_name: b"p", ..Frame::default() };
+    refused.append_to(&mut packet, Dialect::Long).unwrap();
+    let (wire, key) = rig.connect(refused);
+    let asked = (0..100_000).take_while(|_| {
+        rig.worker.handle_packets(&mut rig.writer, &[Received { key, bytes: &packet }]);
+        !wire.borrow().is_output_shut
+    });
+    assert!((50_000..100_000).contains(&asked.count()));
+}
+
+#[test]
+fn a_remembered_route_lets_nothing_past_the_access_rules() {
+    let mut rig = Rig::new();
+    let list = subscription::encode(&[Subscription::to("/a")]).unwrap();
+    let (listener, _) = rig.connect(Frame { method: b"sub", body: &list, ..Frame::default() });
+    let (_sender, key) = rig.connect(Frame { method: b"sub", ..Frame::default() });
+    // The listener's subscription stays as it is, and so does the table.
+    let allow = |rig: &mut Rig, method: &str| {
+        let (all, methods) = (vec!["/".to_owned()], Some(vec![method.to_owned()]));
+        let (subscribe, send) = (all.clone(), all);
+        let rule = Rule { is_for_everyone: true, subscribe, send, methods, ..Rule::default() };
+        rig.bus.access.replace(Some([rule].into_iter().collect()));
+        rig.worker.handle_wake(&mut rig.writer);
+    };
+    let passes = |rig: &mut Rig, [method, replyto]: [&[u8]; 2]| {
+        let (mut packet, before) = (Vec::new(), listener.borrow().written.len());
+        let frame = Frame { method, uri: b"/a", replyto, process_name: b"p", ..Frame::default() };
+        frame.append_to(&mut packet, Dialect::Long).unwrap();
+        rig.worker.handle_packets(&mut rig.writer, &[Received { key, bytes: &packet }]);
+        listener.borrow().written.len() > before
+    };
+    let frames: [[&[u8]; 2]; 3] = [[b"set", b""], [b"get", b""], [b"set", b"/me"]];
+    assert_eq!(frames.map(|frame| passes(&mut rig, frame)), [true; 3]);
+    allow(&mut rig, "set");
+    assert_eq!(frames.map(|frame| passes(&mut rig, frame)), [true, false, false]);
+    allow(&mut rig, "get");
+    assert_eq!(frames.map(|frame| passes(&mut rig, frame)), [false, true, false]);
 }

@@ -12,6 +12,7 @@ use crate::ages::AgeLimits;
 use crate::backlogs::{Backlogs, check_charge};
 use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::driver::{FakeDriver, FakeSocket};
+use crate::lane::FakeLane;
 use crate::model::{Model, Promises};
 use crate::takeover::{Consequence, Takeovers};
 
@@ -61,6 +62,7 @@ impl World {
             backlog_bytes: [0, 600, 3000, plenty][rng.usize(..4)],
             total_backlog_bytes: [12_000, plenty, plenty][rng.usize(..3)],
             connections_max: 1000,
+            lanes_max: [0, 2, 100][rng.usize(..3)],
             handshake_timeout: if is_slow { STALL / 2 } else { never },
             hold_timeout: [Duration::from_millis(5), never][rng.usize(..2)],
             pub_age_max: ages.pubs,
@@ -121,6 +123,10 @@ impl World {
         self.model.audit(&self.clients, &stats);
         let shed = stats.outbound.shed;
         let is_adaptive = self.settings.placement == Placement::Adaptive;
+        let lanes = |counts: fn(&FakeLane) -> bool| {
+            let is_counted = |one: &&Client| one.wire.borrow().lane.as_ref().is_some_and(counts);
+            self.clients.iter().filter(is_counted).count() as u64
+        };
         let mut coverage = Coverage::from([
             ("written", stats.outbound.written),
             ("shed: backlog full", shed.backlog_full),
@@ -135,6 +141,9 @@ impl World {
             ("gap notices", self.model.gap_notices),
             ("cut off", stats.disconnects.get("unread-answers").copied().unwrap_or(0)),
             ("resets", stats.disconnects.get("socket-error").copied().unwrap_or(0)),
+            ("lanes", lanes(|_| true)),
+            ("lanes given back", lanes(|lane| lane.is_back_on_socket)),
+            ("lanes spoilt", stats.disconnects.get("bad-lane").copied().unwrap_or(0)),
             ("shortages", self.drivers.iter().map(|driver| driver.writer.shortages).sum()),
             ("holds", if self.settings.workers == 1 { self.drivers[0].stops } else { 0 }),
             ("adaptive moves", u64::from(is_adaptive && most_workers_in_use > 1)),
@@ -175,7 +184,7 @@ impl World {
                 (0..self.clients.len()).filter(|&index| self.clients[index].has_closed).collect(),
             );
             self.unaccepted.push_back(self.clients.len());
-            self.clients.push(Client::new(self.clients.len(), &mut self.rng));
+            self.clients.push(Client::new(self.clients.len(), self.rng.bool(), &mut self.rng));
         }
     }
 
@@ -203,6 +212,7 @@ impl World {
         self.model.now = self.now;
         driver.complete_reads(&mut self.rng, is_running);
         driver.dispatch(&mut self.rng, &mut self.model);
+        driver.read_lanes(&mut self.rng, &mut self.model);
         driver.fire_watches(&mut self.rng);
         if self.rng.bool() && std::mem::take(&mut self.wakes[index]) {
             driver.worker.handle_wake(&mut driver.writer);
@@ -236,6 +246,7 @@ impl World {
     /// Gives the number of workers in use.
     fn check_counters(&self) -> usize {
         let stats = stats(&self.bus, Instant::now());
+        assert!(stats.clients.iter().filter(|one| one.has_lane).count() <= self.settings.lanes_max);
         assert!(
             stats
                 .clients

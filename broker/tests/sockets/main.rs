@@ -22,6 +22,7 @@ mod crowds;
 mod extensions;
 mod freshness;
 mod handshake;
+mod lanes;
 mod legacy;
 mod lifecycle;
 mod ordering;

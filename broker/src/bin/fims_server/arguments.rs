@@ -72,6 +72,14 @@ pub struct Arguments {
     #[arg(long, value_name = "COUNT", default_value_t = defaults().max_connections)]
     max_connections: usize,
 
+    /// Further clients get no lane of shared memory, and stay on their sockets; a lane takes up to 4 MiB
+    #[arg(long, value_name = "COUNT", default_value_t = defaults().max_lanes)]
+    max_lanes: usize,
+
+    /// Grant no lanes, whatever --max-lanes says
+    #[arg(long)]
+    no_lane: bool,
+
     /// How long a client may take over its handshake
     #[arg(long, value_name = "TIME", default_value_t = defaults().handshake_timeout.into())]
     handshake_timeout: humantime::Duration,
@@ -130,6 +138,7 @@ impl Arguments {
         config.pub_age_max = self.pub_age_max.map(Into::into);
         config.command_age_max = self.command_age_max.map(Into::into);
         config.max_connections = self.max_connections;
+        config.max_lanes = if self.no_lane { 0 } else { self.max_lanes };
         config.handshake_timeout = self.handshake_timeout.into();
         config.hold_timeout = self.hold_timeout.into();
         config.legacy_key_file = fims_host::key_file::find_legacy(self.legacy_key_file);

@@ -155,7 +155,8 @@ impl Writer<Connection> for FixedIo {
     /// Several packets cost less in one `sendmmsg` than in a chain of operations.
     fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
         let mut all = packets.iter();
-        let only = all.next().filter(|_| all.len() == 0 && packets.are_batches());
+        let is_batch = packets.are_batches() && socket.is_plain_socket();
+        let only = all.next().filter(|_| all.len() == 0 && is_batch);
         match only.and_then(|pieces| self.direct_entry(socket, pieces)) {
             // SAFETY: the entry points into `packets`.
             Some(entry) => unsafe { self.run_writes(socket, [entry].into_iter(), packets) },
@@ -201,8 +202,7 @@ struct ThroughSlot<'a> {
 
 impl Writer<Connection> for ThroughSlot<'_> {
     fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
-        // A write operation cannot pass a descriptor.
-        if !self.io.is_in_slot(self.slot) || packets.descriptor().is_some() {
+        if !self.io.is_in_slot(self.slot) || !socket.is_plain_socket() {
             return socket.send(packets, &mut self.io.moved);
         }
         let mut entries: ArrayVec<squeue::Entry, PACKETS_MAX> = ArrayVec::new();

@@ -198,10 +198,10 @@ impl Driver for Uring {
     }
 
     fn await_room(&mut self, _worker: &mut Worker, key: usize, peer: Arc<Peer>) {
-        let (watched, events) = peer.transport.room_event();
+        let (watched, events) = peer.transport.source_of(peer.transport.await_room());
         let poll = opcode::PollAdd::new(fd(&watched), events.bits().into());
         *entry_at(&mut self.drains, key) = Some(peer);
-        // SAFETY: `drains` keeps the socket open until the completion.
+        // SAFETY: `drains` keeps the descriptor open until the completion.
         unsafe { self.io.ring.queue(poll.build(), Purpose::Room, key) };
     }
 

@@ -15,7 +15,7 @@ mod table;
 mod unheard;
 
 pub use context::{Action, Context};
-pub use routes::Route;
+pub use routes::Edition;
 pub use shared::Bus;
-pub use table::{Alike, Table};
+pub use table::Alike;
 pub use unheard::Unheard;

@@ -8,19 +8,26 @@ use slab::Slab;
 
 use crate::logic::peer::Peer;
 use crate::logic::types::sync::Mutex;
-use crate::logic::types::{Credentials, Reason};
+use crate::logic::types::{Credentials, Reason, Transport};
 
 pub struct Registry<T>(Mutex<State<T>>);
 
 struct State<T> {
     open: Slab<Arc<Peer<T>>>,
+    /// How many of them have a lane, or are about to.
+    lanes: usize,
     last_id: u64,
     retired: Stats,
 }
 
 impl<T> Registry<T> {
     pub(super) fn new() -> Self {
-        Self(Mutex::new(State { open: Slab::new(), last_id: 0, retired: Stats::default() }))
+        Self(Mutex::new(State {
+            open: Slab::new(),
+            lanes: 0,
+            last_id: 0,
+            retired: Stats::default(),
+        }))
     }
 
     /// Makes a peer of a new connection, or closes it if `connections_max` are open.
@@ -38,27 +45,6 @@ impl<T> Registry<T> {
         state.last_id += 1;
         let id = state.last_id;
         Some(state.insert(transport, credentials, id))
-    }
-
-    /// Makes a peer of a predecessor's connection, whatever the limit.
-    pub fn inherit(&self, transport: T, credentials: Credentials, id: u64) -> Arc<Peer<T>> {
-        self.0.lock().insert(transport, credentials, id)
-    }
-
-    /// Undoes [`inherit`](Self::inherit).
-    pub fn forget(&self, peer: &Peer<T>) {
-        self.0.lock().open.remove(peer.index);
-    }
-
-    /// Moves a closed peer's counts into the totals.
-    pub fn retire(&self, peer: &Peer<T>, reason: Reason) {
-        let mut state = self.0.lock();
-        state.retired.inbound += peer.profile.lock().inbound;
-        let mut outbox = peer.outbox.lock();
-        outbox.is_retired = true;
-        state.retired.outbound += outbox.counts();
-        state.count_disconnect(reason);
-        state.open.remove(peer.index);
     }
 
     /// Counts frames that a worker matched to a peer just as it retired.
@@ -99,6 +85,51 @@ impl<T> Registry<T> {
     pub fn restore_history(&self, last_id: u64, retired: Stats) {
         let mut state = self.0.lock();
         (state.last_id, state.retired) = (last_id, retired);
+    }
+}
+
+impl<T: Transport> Registry<T> {
+    /// Makes a peer of a predecessor's connection, whatever the limits.
+    pub fn inherit(&self, transport: T, credentials: Credentials, id: u64) -> Arc<Peer<T>> {
+        let mut state = self.0.lock();
+        state.lanes += usize::from(transport.lane().is_some());
+        state.insert(transport, credentials, id)
+    }
+
+    /// Undoes [`inherit`](Self::inherit).
+    pub fn forget(&self, peer: &Peer<T>) {
+        self.0.lock().remove(peer);
+    }
+
+    /// Moves a closed peer's counts into the totals.
+    pub fn retire(&self, peer: &Peer<T>, reason: Reason) {
+        let mut state = self.0.lock();
+        state.retired.inbound += peer.profile.lock().inbound;
+        let mut outbox = peer.outbox.lock();
+        outbox.is_retired = true;
+        state.retired.outbound += outbox.counts();
+        state.count_disconnect(reason);
+        state.remove(peer);
+    }
+
+    /// Counts a lane that is about to be opened, unless `lanes_max` are.
+    pub fn reserve_lane(&self, lanes_max: usize) -> bool {
+        let mut state = self.0.lock();
+        let has_room = state.lanes < lanes_max;
+        state.lanes += usize::from(has_room);
+        has_room
+    }
+
+    /// For a lane that could not be opened after all.
+    pub fn cancel_lane(&self) {
+        self.0.lock().lanes -= 1;
+    }
+}
+
+impl<T: Transport> State<T> {
+    fn remove(&mut self, peer: &Peer<T>) {
+        self.lanes -= usize::from(peer.has_lane());
+        self.open.remove(peer.index);
     }
 }
 

@@ -29,8 +29,15 @@ impl<T> Keyed for Route<T> {
     }
 }
 
+/// The table as one edit has left it.
+pub struct Edition<T> {
+    /// No two have the same.
+    pub number: u64,
+    pub table: Table<Route<T>>,
+}
+
 pub struct Routes<T> {
-    table: Snapshot<Table<Route<T>>>,
+    current: Snapshot<Edition<T>>,
     /// Locked from reading the table to publishing the next one.
     editor: Mutex<()>,
 }
@@ -38,19 +45,20 @@ pub struct Routes<T> {
 /// The next table, which no worker sees yet. No other edit can begin until it is published.
 pub struct Edit<'a, T> {
     routes: &'a Routes<T>,
-    old: Loaded<Table<Route<T>>>,
+    old: Loaded<Edition<T>>,
     new: Table<Route<T>>,
     _editing: MutexGuard<'a, ()>,
 }
 
 impl<T> Routes<T> {
     pub(super) fn new() -> Self {
-        Self { table: snapshot_of(Table::default()), editor: Mutex::new(()) }
+        let current = snapshot_of(Edition { number: 0, table: Table::default() });
+        Self { current, editor: Mutex::new(()) }
     }
 
     #[inline]
-    pub fn load(&self) -> Loaded<Table<Route<T>>> {
-        self.table.load()
+    pub fn load(&self) -> Loaded<Edition<T>> {
+        self.current.load()
     }
 
     /// Replaces the session's subscriptions at once.
@@ -63,8 +71,8 @@ impl<T> Routes<T> {
     /// Begins to replace the session's subscriptions. Those that stay are not touched.
     pub fn edit(&self, session: &mut Session<T>, subscriptions: Subscriptions) -> Edit<'_, T> {
         let editing = self.editor.lock();
-        let old = self.table.load();
-        let mut new = Table::clone(&old);
+        let old = self.current.load();
+        let mut new = old.table.clone();
         let (peer, dialect) = (&session.peer, session.dialect.unwrap_or(Dialect::Long));
         for gone in session.subscriptions.without(&subscriptions) {
             new.remove(&gone.uri, peer.id);
@@ -81,8 +89,9 @@ impl<T> Routes<T> {
 
 impl<T> Edit<'_, T> {
     /// Gives the old table, so that the caller can free it outside its own locks.
-    pub fn publish(self) -> Loaded<Table<Route<T>>> {
-        self.routes.table.store(Arc::new(self.new));
+    pub fn publish(self) -> Loaded<Edition<T>> {
+        let edition = Edition { number: self.old.number + 1, table: self.new };
+        self.routes.current.store(Arc::new(edition));
         self.old
     }
 }

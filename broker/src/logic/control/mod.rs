@@ -102,7 +102,7 @@ impl<T: Transport> Control<T> {
         let (peer, features) = (&session.peer, session.peer.features());
         match frame.method {
             extension::NEGOTIATE if frame.body.is_empty() => {
-                turn.answer(peer, negotiate::grant(peer, frame.uri, dialect));
+                negotiate::grant(turn, peer, frame.uri, dialect);
             }
             extension::FLUSH if features.contains(Features::FLUSH) => {
                 let answer = Frame { method: extension::FLUSH, uri: frame.uri, ..Frame::default() };

@@ -1,10 +1,13 @@
 //! Which extensions a client gets.
 
+use std::sync::Arc;
+
 use fims_wire::extension::{self, Features};
 use fims_wire::{Dialect, Frame};
 
 use crate::logic::peer::Peer;
-use crate::logic::types::{Answer, Transport};
+use crate::logic::routing::Turn;
+use crate::logic::types::{Answer, Transport, Writer};
 
 /// Those that this broker implements. That `fims_wire` has a name for one is not enough.
 const SERVED: Features = Features::BATCH
@@ -15,15 +18,51 @@ const SERVED: Features = Features::BATCH
     .union(Features::STATS)
     .union(Features::DENIED);
 
-/// Grants what it can of the features in the list, and gives the answer that says so.
-pub fn grant<T: Transport>(peer: &Peer<T>, list: &[u8], dialect: Dialect) -> Answer {
-    let mut features = Features::from_list(list) & SERVED;
+/// Grants what it can of the list, and answers. The answer's body says why a lane was refused.
+pub fn grant<T: Transport>(
+    turn: &mut Turn<'_, T, impl Writer<T>>,
+    peer: &Arc<Peer<T>>,
+    list: &[u8],
+    dialect: Dialect,
+) {
+    let mut grants = Features::from_list(list) & SERVED;
     if dialect == Dialect::Short {
-        features -= Features::BATCH;
+        grants -= Features::BATCH;
     }
-    let grant = peer.transport.grant(features);
-    peer.add_features(grant.features);
-    let granted = grant.features.to_list();
-    let frame = Frame { method: extension::NEGOTIATE, uri: granted.as_bytes(), ..Frame::default() };
-    Answer { grant, ..Answer::new(frame, dialect) }
+    peer.add_features(grants);
+    let answer = |list: String, body: &str| {
+        let (method, uri, body) = (extension::NEGOTIATE, list.as_bytes(), body.as_bytes());
+        Answer { grants, ..Answer::new(Frame { method, uri, body, ..Frame::default() }, dialect) }
+    };
+    let why_not = match dialect {
+        _ if !extension::is_listed(list, extension::LANE) => String::new(),
+        Dialect::Short => "a lane needs the long header".into(),
+        Dialect::Long => match open_lane(turn, peer, answer(grants.to_list_with_lane(), "")) {
+            Ok(()) => return,
+            Err(why_not) => why_not,
+        },
+    };
+    turn.answer(peer, answer(grants.to_list(), &why_not));
+}
+
+fn open_lane<T: Transport>(
+    turn: &mut Turn<'_, T, impl Writer<T>>,
+    peer: &Peer<T>,
+    answer: Answer,
+) -> Result<(), String> {
+    let bus = &turn.context.bus;
+    match bus.settings.lanes_max {
+        _ if peer.has_lane() => Err("this client has one already".into()),
+        0 => Err("the broker grants none (--no-lane)".into()),
+        most if !bus.registry.reserve_lane(most) => {
+            Err(format!("all {most} are in use (--max-lanes)"))
+        }
+        _ => {
+            let opened = peer.outbox.lock().answer_with_lane(&peer.transport, answer);
+            opened.map_err(|error| {
+                bus.registry.cancel_lane();
+                format!("the broker cannot make one: {error}")
+            })
+        }
+    }
 }

@@ -10,7 +10,7 @@ use crate::logic::bus::Bus;
 use crate::logic::peer::{Peer, Session};
 use crate::logic::types::record::{Connection, Hold, Record, Totals, Version};
 use crate::logic::types::sync::Ordering;
-use crate::logic::types::{Credentials, Subscriptions};
+use crate::logic::types::{Credentials, Subscriptions, Transport};
 
 /// Where records go.
 pub trait Sink<T> {
@@ -22,6 +22,7 @@ pub trait Sink<T> {
 #[derive(Default)]
 struct Copied {
     is_open: bool,
+    has_lane: bool,
     subscriptions: Subscriptions,
     backlog: Mark,
 }
@@ -34,19 +35,19 @@ pub struct Export {
 
 impl Export {
     /// Fails if the version cannot carry the bus as it is now.
-    pub fn new<T>(version: Version, bus: &Bus<T>) -> io::Result<Self> {
+    pub fn new<T: Transport>(version: Version, bus: &Bus<T>) -> io::Result<Self> {
         let export = Self { version, copied: BTreeMap::new() };
         export.check(bus).map(|()| export)
     }
 
     /// Begins the pause, unless the bus is stopping or the version can no longer carry it. The
     /// caller wakes the workers.
-    pub fn pause<T>(&self, bus: &Bus<T>) -> io::Result<bool> {
+    pub fn pause<T: Transport>(&self, bus: &Bus<T>) -> io::Result<bool> {
         self.check(bus).map(|()| bus.lifecycle.pause())
     }
 
     /// Sends what has changed since the last round. The bus may be running.
-    pub fn copy<T>(
+    pub fn copy<T: Transport>(
         &mut self,
         bus: &Bus<T>,
         now: Instant,
@@ -64,7 +65,7 @@ impl Export {
 
     /// The last round, once the bus [is at rest](super::is_at_rest) with
     /// [newcomers that can be carried](Self::can_carry_newcomers).
-    pub fn finish<T>(
+    pub fn finish<T: Transport>(
         mut self,
         bus: &Bus<T>,
         now: Instant,
@@ -75,7 +76,7 @@ impl Export {
         for peer in self.copy_changes(bus, now, sink)? {
             let answers = peer.outbox.lock().backlog().answers();
             for (before, answer) in answers {
-                let (grants, size) = (answer.grant.features.to_list(), answer.bytes.len() as u32);
+                let (grants, size) = (answer.grants.to_list(), answer.bytes.len() as u32);
                 let has_allowance = Some(answer.allowance.is_some());
                 let record = Record::Answer { id: peer.id, before, grants, size, has_allowance };
                 sink.put(self.version.fit(record), &[&answer.bytes], None)?;
@@ -95,16 +96,17 @@ impl Export {
     }
 
     /// A successor would pass over what it does not know, and leave a client without it.
-    fn check<T>(&self, bus: &Bus<T>) -> io::Result<()> {
+    fn check<T: Transport>(&self, bus: &Bus<T>) -> io::Result<()> {
         let Version { number, features } = self.version;
         let obstacles = bus.registry.select(|peer| {
             let beyond = peer.features() - features;
-            (!beyond.is_empty()).then(|| (peer.clone(), beyond))
+            let has_lane = self.version.is_first() && peer.has_lane();
+            let list = if has_lane { beyond.to_list_with_lane() } else { beyond.to_list() };
+            (!list.is_empty()).then(|| (peer.clone(), list))
         });
         if let Some((peer, beyond)) = obstacles.first() {
             return Err(io::Error::other(format!(
-                "{peer} uses {}, which version {number} of the hand-over cannot carry",
-                beyond.to_list()
+                "{peer} uses {beyond}, which version {number} of the hand-over cannot carry"
             )));
         }
         // Each backlog would get its own copy, and the successor would have to shed.
@@ -122,15 +124,19 @@ impl Export {
     }
 
     /// Gives the open connections.
-    fn copy_changes<T>(
+    fn copy_changes<T: Transport>(
         &mut self,
         bus: &Bus<T>,
         now: Instant,
         sink: &mut impl Sink<T>,
     ) -> io::Result<Vec<Arc<Peer<T>>>> {
         let peers = bus.registry.peers();
-        let is_open = |id: &u64| peers.binary_search_by_key(id, |peer| peer.id).is_ok();
-        for id in self.copied.keys().copied().filter(|id| !is_open(id)).collect::<Vec<_>>() {
+        // One that has gained a lane since is sent anew.
+        let is_outdated = |(&id, copied): (&u64, &Copied)| {
+            let place = peers.binary_search_by_key(&id, |peer| peer.id);
+            (!place.is_ok_and(|place| peers[place].has_lane() == copied.has_lane)).then_some(id)
+        };
+        for id in self.copied.iter().filter_map(is_outdated).collect::<Vec<_>>() {
             self.copied.remove(&id);
             sink.put(Record::Closed { id }, &[], None)?;
         }
@@ -147,11 +153,10 @@ impl Export {
             }
             if !std::mem::replace(&mut copied.is_open, true) {
                 let Credentials { pid, uid, gid } = peer.credentials;
-                sink.put(
-                    Record::Opened { id: peer.id, pid, uid, gid },
-                    &[],
-                    Some(&peer.transport),
-                )?;
+                copied.has_lane = peer.has_lane();
+                let has_lane = Some(copied.has_lane);
+                let opened = Record::Opened { id: peer.id, pid, uid, gid, has_lane };
+                sink.put(self.version.fit(opened), &[], Some(&peer.transport))?;
             }
             copied.update_subscriptions(peer, sink)?;
             round.send(peer.id, change, |record, raw| sink.put(record, raw, None))?;

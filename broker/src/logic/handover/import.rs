@@ -14,7 +14,7 @@ use crate::logic::peer::{Backlog, Hold, Queued, Session};
 use crate::logic::types::record::{Connection, Content, Invalid, Record, Totals, Version, require};
 use crate::logic::types::sync::Ordering;
 use crate::logic::types::{
-    ACCEPTING_WORKER, Answer, Class, Credentials, Grant, Placement, Subscriptions,
+    ACCEPTING_WORKER, Answer, Class, Credentials, Lane, Placement, Subscriptions, Transport,
 };
 
 /// Beside twice the limit on all backlogs: a round adds to some before it takes from others.
@@ -35,7 +35,7 @@ pub struct Import<T> {
     is_complete: bool,
 }
 
-impl<T> Import<T> {
+impl<T: Transport> Import<T> {
     /// The bus must be new, and paused.
     pub fn new(version: Version, bus: Arc<Bus<T>>) -> Self {
         Self {
@@ -49,22 +49,21 @@ impl<T> Import<T> {
         }
     }
 
-    /// Takes one record, with its raw bytes. `transport` is asked for the one that came with it.
+    /// Takes one record, with its raw bytes and the transport that came with it.
     /// Ages count back from `now`, which is when the round was asked for.
     pub fn apply(
         &mut self,
         record: Record,
         raw: &[u8],
-        transport: impl FnOnce() -> Option<T>,
+        transport: Option<T>,
         now: Instant,
     ) -> Result<(), Invalid> {
         require(record.raw_bytes() == raw.len() as u64, "a record's sizes do not add up")?;
         require(self.version.has(&record), "a record has what its version lacks")?;
         match record {
-            Record::Opened { id, pid, uid, gid } => {
+            Record::Opened { id, pid, uid, gid, .. } => {
                 require(self.find(id).is_none(), "a connection came twice")?;
-                let transport =
-                    transport().ok_or(Invalid("a connection came without its socket"))?;
+                let transport = transport.ok_or(Invalid("a connection came without its socket"))?;
                 let peer = self.bus.registry.inherit(transport, Credentials { pid, uid, gid }, id);
                 self.open.insert(id, Session::new(peer, now));
             }
@@ -98,12 +97,11 @@ impl<T> Import<T> {
             })?,
             Record::Copied => self.shared = Default::default(),
             Record::Answer { id, before, grants, has_allowance, .. } => {
-                let grant =
-                    Grant { features: self.version.features_in(&grants)?, descriptor: None };
+                let grants = self.version.features_in(&grants)?;
                 let allowance = (has_allowance == Some(true))
                     .then(|| self.bus.allowances.take(raw.len()))
                     .flatten();
-                let answer = Answer { bytes: raw.into(), grant, allowance };
+                let answer = Answer { bytes: raw.into(), grants, allowance };
                 self.edit_backlog(id, |backlog| backlog.restore_answer(before, answer))?;
             }
             Record::Connection(connection) => self.restore(*connection, now)?,
@@ -125,6 +123,7 @@ impl<T> Import<T> {
     }
 
     /// Whether the last round has come whole.
+    #[cfg(feature = "internals")]
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
@@ -132,6 +131,8 @@ impl<T> Import<T> {
     /// Gives the sessions to the workers, which the caller wakes, and says how many there are.
     pub fn commit(self) -> usize {
         let count = self.described.len();
+        (self.described.values().filter_map(|session| session.peer.transport.lane()))
+            .for_each(Lane::resume);
         let (newcomers, sessions) = (self.described.into_values())
             .partition(|session| self.ungreeted.contains(&session.peer.id));
         pause::inherit(&self.bus, sessions, newcomers);

@@ -47,6 +47,8 @@ pub struct Session<T> {
     /// Its clocks stand still from then until a worker has it again.
     pub parked_at: Option<Instant>,
     pub has_sent_frame: bool,
+    /// The driver has read its socket to the end, and what its lane holds is still to be read.
+    pub has_socket_ended: bool,
     /// What it has cost this worker lately, in small packets.
     pub work: u64,
 }
@@ -66,6 +68,7 @@ impl<T> Session<T> {
             opened_at: now,
             parked_at: None,
             has_sent_frame: false,
+            has_socket_ended: false,
             work: 0,
         }
     }

@@ -8,7 +8,7 @@ use fims_wire::stats::Inbound;
 
 use super::outbox::Outbox;
 use crate::logic::types::sync::{AtomicU8, AtomicU32, AtomicUsize, Mutex, Ordering};
-use crate::logic::types::{Credentials, Subscriptions};
+use crate::logic::types::{Credentials, Subscriptions, Transport};
 
 const INPUT_ENDED: u8 = 1;
 const INPUT_AWAITED: u8 = 2;
@@ -117,6 +117,13 @@ impl<T> Peer<T> {
     #[inline]
     pub fn has_left(&self) -> bool {
         self.state.load(Ordering::Acquire) & LEFT != 0
+    }
+}
+
+impl<T: Transport> Peer<T> {
+    #[inline]
+    pub fn has_lane(&self) -> bool {
+        self.transport.lane().is_some()
     }
 }
 

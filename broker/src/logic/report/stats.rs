@@ -7,7 +7,7 @@ use fims_wire::stats::{ClientStats, Stats};
 use crate::logic::bus::Bus;
 use crate::logic::peer::Peer;
 use crate::logic::types::sync::Ordering;
-use crate::logic::types::{Credentials, Subscription};
+use crate::logic::types::{Credentials, Subscription, Transport};
 
 /// More than a real program has, and it keeps the counters small.
 const URIS_SHOWN_MAX: usize = 40;
@@ -16,7 +16,7 @@ const URIS_SHOWN_MAX: usize = 40;
 const URI_BYTES_MAX: usize = 8 << 20;
 
 /// Each client's counters add up, and so their sum does.
-pub fn stats<T>(bus: &Bus<T>, now: Instant) -> Stats {
+pub fn stats<T: Transport>(bus: &Bus<T>, now: Instant) -> Stats {
     let uri_bytes_max = URI_BYTES_MAX / bus.registry.open_count().max(1);
     let (mut stats, clients) = bus.registry.snapshot(|peer| describe(peer, uri_bytes_max, now));
     stats.clients = clients;
@@ -32,9 +32,9 @@ pub fn stats<T>(bus: &Bus<T>, now: Instant) -> Stats {
     stats
 }
 
-fn describe<T>(peer: &Peer<T>, mut uri_bytes_left: usize, now: Instant) -> ClientStats {
+fn describe<T: Transport>(peer: &Peer<T>, mut uri_bytes_left: usize, now: Instant) -> ClientStats {
     let mut stats = ClientStats::default();
-    stats.id = peer.id;
+    (stats.id, stats.has_lane) = (peer.id, peer.has_lane());
     stats.name = peer.name().unwrap_or_default().to_owned();
     Credentials { pid: stats.pid, uid: stats.uid, gid: stats.gid } = peer.credentials;
     let outbox = peer.outbox.lock();

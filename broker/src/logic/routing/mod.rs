@@ -1,5 +1,6 @@
 //! Who gets each frame. This is the fast path.
 
+mod recent;
 mod router;
 mod staging;
 mod turn;

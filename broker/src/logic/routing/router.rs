@@ -6,10 +6,12 @@ use fims_wire::extension::Features;
 use fims_wire::stats::Inbound;
 use fims_wire::{Dialect, Frame, Malformed};
 
+use super::recent::{RecentRoutes, Target};
 use super::staging::{Span, Staged, Staging};
 use super::turn::Turn;
-use crate::logic::bus::{Alike, Route, Table};
+use crate::logic::bus::{Alike, Edition};
 use crate::logic::peer::{Copies, Peer, Session};
+use crate::logic::types::sync::Loaded;
 use crate::logic::types::{Received, Transport, Writer};
 
 /// A frame that goes to no subscriber, and needs more than the count that it has been given.
@@ -45,6 +47,10 @@ pub struct Cursor<'a> {
 pub struct Router<T> {
     /// Lossless senders, by key, and the subscribers that they should now wait for.
     pub congestion: Vec<(usize, Arc<Peer<T>>)>,
+    /// It is loaded after the turn's packets were read, so it has every subscription that their
+    /// senders can know of. A flush lets it go.
+    edition: Option<Loaded<Edition<T>>>,
+    recent: RecentRoutes<T>,
     staging: Staging<T>,
     copies: Copies,
     /// Of one sender's packets in a row, not yet added to its profile.
@@ -55,10 +61,17 @@ impl<T: Transport> Router<T> {
     pub fn new() -> Self {
         Self {
             congestion: Vec::new(),
+            edition: None,
+            recent: RecentRoutes::new(),
             staging: Staging::new(),
             copies: Copies::default(),
             tally: Inbound::default(),
         }
+    }
+
+    /// For when the access rules have changed.
+    pub fn forget_routes(&mut self) {
+        self.recent.forget();
     }
 
     /// Begins on the turn's packet number `source`.
@@ -99,7 +112,8 @@ impl<T: Transport> Router<T> {
 
     /// Delivers what is staged.
     pub fn flush(&mut self, turn: &mut Turn<'_, T, impl Writer<T>>) {
-        let Self { congestion, staging, copies, .. } = self;
+        let Self { congestion, edition, staging, copies, .. } = self;
+        *edition = None;
         staging.flush(turn.packets, |staged| {
             if deliver(turn, &staged, copies) {
                 let senders = staged.spans.iter().filter_map(|span| span.lossless_sender);
@@ -123,10 +137,8 @@ impl<T: Transport> Router<T> {
     ) -> Option<Diverted<'a>> {
         let Received { key, bytes: packet } = turn.packets[cursor.source];
         let features = session.peer.features();
-        let is_batch = features.contains(Features::BATCH);
+        let is_batch = features.contains(Features::BATCH) || session.peer.has_lane();
         let lossless_sender = features.contains(Features::LOSSLESS).then_some(key as u32);
-        // Loaded after the read, so it has every subscription that the sender can know of.
-        let table = turn.context.bus.routes.load();
         loop {
             let (frame, mut after) = match Frame::split_first(rest, dialect) {
                 Ok((frame, after)) if is_batch || after.is_empty() => (frame, after),
@@ -145,12 +157,15 @@ impl<T: Transport> Router<T> {
                 self.tally.control += 1;
                 return divert(Some(Diverted::Control(frame, dialect)));
             }
-            if let Some(permit) = &session.permit
-                && let Err(why) = permit.check_send(&frame)
-            {
-                self.tally.denied += 1;
-                return divert(Some(Diverted::Denied(frame, dialect, why)));
-            }
+            let edition = self.edition.get_or_insert_with(|| turn.context.bus.routes.load());
+            let strings = &rest[dialect.header_bytes()..][..frame.method.len() + frame.uri.len()];
+            let (targets, alike) = match self.recent.find(edition, session, &frame, strings) {
+                Ok(found) => found,
+                Err(why) => {
+                    self.tally.denied += 1;
+                    return divert(Some(Diverted::Denied(frame, dialect, why)));
+                }
+            };
             let span = Span {
                 source: cursor.source as u32,
                 start: (packet.len() - rest.len()) as u32,
@@ -158,13 +173,16 @@ impl<T: Transport> Router<T> {
                 frames: 1,
                 lossless_sender,
             };
-            match self.stage(&table, session, &frame, span) {
+            let matched = stage(&mut self.staging, targets, (&frame, dialect), span);
+            self.tally.unrouted += u64::from(matched == Match::Nobody);
+            self.tally.routed += u64::from(matched != Match::Nobody);
+            match matched {
                 Match::Nobody if !frame.is_pub() || !frame.replyto.is_empty() => {
                     return divert(Some(Diverted::Unheard(frame, dialect)));
                 }
                 // Under access rules each frame is judged by itself.
-                Match::Unconverted(alike) if !after.is_empty() && session.permit.is_none() => {
-                    let frames = take_alike(&mut after, alike, frame.is_pub());
+                Match::Unconverted if !after.is_empty() && session.permit.is_none() => {
+                    let frames = take_alike(&mut after, (alike, frame.uri), frame.is_pub());
                     self.staging.extend_last((packet.len() - after.len()) as u32, frames);
                     self.tally.received += u64::from(frames);
                     self.tally.routed += u64::from(frames);
@@ -181,37 +199,6 @@ impl<T: Transport> Router<T> {
         }
     }
 
-    /// Stages one frame for each of its subscribers.
-    #[inline]
-    fn stage<'a>(
-        &mut self,
-        table: &Table<Route<T>>,
-        session: &Session<T>,
-        frame: &Frame<'a>,
-        span: Span,
-    ) -> Match<'a> {
-        let is_pub = frame.is_pub();
-        let (mut is_routed, mut converted) = (false, None);
-        let staging = &mut self.staging;
-        staging.next_frame();
-        let alike = table.for_each_match(frame.uri, |route| {
-            if route.subscription.hears(is_pub) && !Arc::ptr_eq(&route.peer, &session.peer) {
-                let span = match Some(route.dialect) == session.dialect {
-                    true => span,
-                    false => *converted
-                        .get_or_insert_with(|| staging.convert(frame, route.dialect, span)),
-                };
-                is_routed |= staging.add(&route.peer, span);
-            }
-        });
-        if !is_routed {
-            self.tally.unrouted += 1;
-            return Match::Nobody;
-        }
-        self.tally.routed += 1;
-        converted.map_or(Match::Unconverted(alike), |_| Match::Converted)
-    }
-
     #[cold]
     fn skip<'a>(&mut self, bytes: &'a [u8], flaw: Flaw) -> Option<Diverted<'a>> {
         self.tally.received += 1;
@@ -221,21 +208,48 @@ impl<T: Transport> Router<T> {
 }
 
 /// Whom a frame matched.
-enum Match<'a> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Match {
     Nobody,
     /// At least one subscriber in the other dialect.
     Converted,
-    /// Only subscribers in the sender's dialect, as frames to these other URIs would.
-    Unconverted(Alike<'a>),
+    /// Only subscribers in the sender's dialect.
+    Unconverted,
+}
+
+/// Stages one frame for each of its subscribers.
+#[inline]
+fn stage<T>(
+    staging: &mut Staging<T>,
+    targets: &[Target<T>],
+    (frame, dialect): (&Frame<'_>, Dialect),
+    span: Span,
+) -> Match {
+    let (mut is_routed, mut converted) = (false, None);
+    staging.next_frame();
+    for target in targets {
+        let span = match target.dialect == dialect {
+            true => span,
+            // A copy, or the usual case too would have to keep the frame in memory.
+            false => *converted
+                .get_or_insert_with(|| staging.convert(&Frame { ..*frame }, target.dialect, span)),
+        };
+        is_routed |= staging.add(target, span);
+    }
+    match (is_routed, converted) {
+        (false, _) => Match::Nobody,
+        (true, Some(_)) => Match::Converted,
+        (true, None) => Match::Unconverted,
+    }
 }
 
 /// Takes the frames at the start of a batch's rest that go where the one before them went, and
 /// counts them. A sender's stream mostly stays under one prefix, and these need no search.
 #[inline]
-fn take_alike(rest: &mut &[u8], alike: Alike<'_>, are_pubs: bool) -> u32 {
+fn take_alike(rest: &mut &[u8], (alike, searched): (Alike, &[u8]), are_pubs: bool) -> u32 {
     let mut frames = 0;
     while let Ok((frame, after)) = Frame::split_first(rest, Dialect::Long)
-        && alike.includes(frame.uri)
+        && alike.includes(searched, frame.uri)
         && frame.is_pub() == are_pubs
         && !frame.is_for_broker()
         && missing_field(&frame).is_none()

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use fims_wire::{Dialect, Frame};
 
+use super::recent::Target;
 use crate::logic::peer::{Peer, Run};
 use crate::logic::types::Received;
 
@@ -94,14 +95,14 @@ impl<T> Staging<T> {
 
     /// Says whether the peer is there. The table can still name one that has left.
     #[inline]
-    pub fn add(&mut self, peer: &Arc<Peer<T>>, span: Span) -> bool {
+    pub fn add(&mut self, target: &Target<T>, span: Span) -> bool {
         let is_its_own = |&index: &usize| {
             let staged =
                 self.destinations.get(index).and_then(|destination| destination.peer.as_ref());
-            staged.is_some_and(|staged| Arc::ptr_eq(staged, peer))
+            staged.is_some_and(|staged| Arc::as_ptr(staged) == target.peer.as_ptr())
         };
-        let known = self.hints.get(peer.index).map(|&index| index as usize).filter(is_its_own);
-        let Some(index) = known.or_else(|| self.open(peer)) else { return false };
+        let known = self.hints.get(target.index).map(|&index| index as usize).filter(is_its_own);
+        let Some(index) = known.or_else(|| self.open(target)) else { return false };
         let destination = &mut self.destinations[index];
         if std::mem::replace(&mut destination.last_frame, self.frame) == self.frame {
             return true;
@@ -155,10 +156,8 @@ impl<T> Staging<T> {
         self.spans = 0;
     }
 
-    fn open(&mut self, peer: &Arc<Peer<T>>) -> Option<usize> {
-        if peer.has_left() {
-            return None;
-        }
+    fn open(&mut self, target: &Target<T>) -> Option<usize> {
+        let peer = target.peer.upgrade().filter(|peer| !peer.has_left())?;
         let index = self.in_use;
         self.in_use += 1;
         if index == self.destinations.len() {
@@ -168,7 +167,7 @@ impl<T> Staging<T> {
             self.hints.resize(peer.index + 1, 0);
         }
         self.hints[peer.index] = index as u32;
-        self.destinations[index].peer = Some(peer.clone());
+        self.destinations[index].peer = Some(peer);
         Some(index)
     }
 }

@@ -3,7 +3,6 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use fims_wire::Frame;
 use fims_wire::uri::{covers, is_for_replies};
 
 use super::subscription::{Subscription, Subscriptions};
@@ -63,20 +62,18 @@ impl Permit {
     }
 
     /// Says what is not allowed.
-    #[inline(never)]
-    pub fn check_send(&self, frame: &Frame<'_>) -> Result<(), &'static str> {
-        let has_method =
-            |methods: &Vec<String>| methods.iter().any(|method| method.as_bytes() == frame.method);
+    pub fn check_send(&self, method: &[u8], uri: &[u8]) -> Result<(), &'static str> {
+        let has_method = |methods: &Vec<String>| methods.iter().any(|one| one.as_bytes() == method);
         let allows = |rule: &Rule| {
-            any_covers(&rule.send, frame.uri) && rule.methods.as_ref().is_none_or(has_method)
+            any_covers(&rule.send, uri) && rule.methods.as_ref().is_none_or(has_method)
         };
-        if !self.0.iter().any(|rule| allows(rule)) {
-            Err("no rule lets it send that")
-        } else if !frame.replyto.is_empty() && !self.may_name_as_replyto(frame.replyto) {
-            Err("no rule lets it name that replyto")
-        } else {
-            Ok(())
-        }
+        self.0.iter().any(|rule| allows(rule)).then_some(()).ok_or("no rule lets it send that")
+    }
+
+    /// The same for a replyto that is not empty.
+    #[inline(never)]
+    pub fn check_replyto(&self, replyto: &[u8]) -> Result<(), &'static str> {
+        self.may_name_as_replyto(replyto).then_some(()).ok_or("no rule lets it name that replyto")
     }
 
     /// The first subscription of which nothing at all may be heard. One for replies passes, since

@@ -1,6 +1,5 @@
 //! Packets of the broker's own.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use fims_wire::extension::Features;
@@ -12,18 +11,10 @@ use super::allowance::Allowance;
 #[derive(Clone)]
 pub struct Answer {
     pub bytes: Vec<u8>,
-    pub grant: Grant,
+    /// They apply to what is written after the answer.
+    pub grants: Features,
     /// With one, it is charged to no limit while it waits.
     pub allowance: Option<Arc<Allowance>>,
-}
-
-/// What an answer gives the client.
-#[derive(Clone, Default)]
-pub struct Grant {
-    /// They apply to what is written after the answer.
-    pub features: Features,
-    /// It is passed with the answer.
-    pub descriptor: Option<Arc<OwnedFd>>,
 }
 
 impl Answer {
@@ -35,10 +26,15 @@ impl Answer {
             .expect("the fields are the broker's own or came out of a frame");
         bytes.into()
     }
+
+    /// No packet at all, for a transport that has something of its own to write.
+    pub fn nothing() -> Self {
+        Vec::new().into()
+    }
 }
 
 impl From<Vec<u8>> for Answer {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, grant: Grant::default(), allowance: None }
+        Self { bytes, grants: Features::empty(), allowance: None }
     }
 }

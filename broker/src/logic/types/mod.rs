@@ -4,6 +4,7 @@ mod access;
 mod allowance;
 mod answer;
 mod class;
+mod lane;
 mod packets;
 mod reason;
 pub mod record;
@@ -16,8 +17,9 @@ mod transport;
 
 pub use access::{Permit, Rule, Rules};
 pub use allowance::Allowances;
-pub use answer::{Answer, Grant};
+pub use answer::Answer;
 pub use class::Class;
+pub use lane::Lane;
 pub use packets::{PACKETS_MAX, Packets};
 pub use reason::Reason;
 pub use settings::{ACCEPTING_WORKER, Placement, Settings};

@@ -1,7 +1,6 @@
 //! The packets of one write, as pieces of the buffers in which their frames already lie.
 
 use std::io::IoSlice;
-use std::os::fd::BorrowedFd;
 
 use arrayvec::ArrayVec;
 
@@ -24,33 +23,19 @@ pub struct Packets<'a> {
     pieces: ArrayVec<IoSlice<'a>, PIECES_MAX>,
     extents: ArrayVec<Extent, PACKETS_MAX>,
     gather_bytes_max: usize,
-    descriptor: Option<BorrowedFd<'a>>,
 }
 
 impl<'a> Packets<'a> {
     /// Pieces share a packet while it stays within `gather_bytes_max`, so 0 keeps them apart.
     #[inline]
     pub fn new(gather_bytes_max: usize) -> Self {
-        Self {
-            pieces: ArrayVec::new(),
-            extents: ArrayVec::new(),
-            gather_bytes_max,
-            descriptor: None,
-        }
+        Self { pieces: ArrayVec::new(), extents: ArrayVec::new(), gather_bytes_max }
     }
 
-    /// One packet, and perhaps a descriptor that goes with it.
-    pub fn single(packet: &'a [u8], descriptor: Option<BorrowedFd<'a>>) -> Self {
+    pub fn single(packet: &'a [u8]) -> Self {
         let mut packets = Self::new(0);
         packets.push(packet, 1);
-        packets.descriptor = descriptor;
         packets
-    }
-
-    /// Only a [`single`](Self::single) packet has one.
-    #[inline]
-    pub fn descriptor(&self) -> Option<BorrowedFd<'a>> {
-        self.descriptor
     }
 
     /// Adds whole frames, or says that there is no room for them.
@@ -85,7 +70,12 @@ impl<'a> Packets<'a> {
         self.extents[..packets].iter().map(|extent| extent.frames).sum()
     }
 
-    /// Whether these are for a subscriber that was granted `batch`.
+    /// How many frames each packet holds.
+    pub fn frames(&self) -> impl Iterator<Item = u64> {
+        self.extents.iter().map(|extent| extent.frames)
+    }
+
+    /// Whether frames may share a packet.
     pub fn are_batches(&self) -> bool {
         self.gather_bytes_max > 0
     }

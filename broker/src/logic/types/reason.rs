@@ -10,6 +10,7 @@ pub enum Reason {
     TooManyConnections,
     UnreadAnswers,
     SocketError,
+    BadLane,
     Shutdown,
 }
 
@@ -25,6 +26,7 @@ impl Reason {
             Self::TooManyConnections => "too-many-connections",
             Self::UnreadAnswers => "unread-answers",
             Self::SocketError => "socket-error",
+            Self::BadLane => "bad-lane",
             Self::Shutdown => "shutdown",
         }
     }

@@ -12,6 +12,7 @@ pub struct Settings {
     pub backlog_bytes: usize,
     pub total_backlog_bytes: usize,
     pub connections_max: usize,
+    pub lanes_max: usize,
     pub handshake_timeout: Duration,
     pub hold_timeout: Duration,
     pub pub_age_max: Option<Duration>,

@@ -1,12 +1,11 @@
 //! The seam between the logic and whatever carries a client's bytes.
 //!
-//! The logic asks a [`Transport`] what it can grant, writes through a [`Writer`] until that is
-//! [`Stop::Full`], and then asks its driver to await room. How packets travel, and how room is
-//! noticed, it does not know.
+//! The logic writes to a [`Transport`] through a [`Writer`] until that is [`Stop::Full`], and then
+//! asks its driver to await room. How packets travel, and how room is noticed, it does not know.
 
-use fims_wire::extension::Features;
+use std::io;
 
-use super::answer::Grant;
+use super::lane::Lane;
 use super::packets::Packets;
 
 /// What carries one connection. It closes when the last worker lets go of it, so its descriptor is
@@ -31,10 +30,14 @@ pub trait Transport: Sized {
         Vec::new()
     }
 
-    /// Has the last word on features that the broker is about to grant. It may leave some out, and
-    /// add a descriptor that the client needs for the others.
-    fn grant(&self, features: Features) -> Grant {
-        Grant { features, descriptor: None }
+    /// Makes a lane and passes it to the client with this packet, or else does neither.
+    fn open_lane(&self, _answer: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Once it has one, it keeps it.
+    fn lane(&self) -> Option<&dyn Lane> {
+        None
     }
 }
 
@@ -62,6 +65,8 @@ pub enum Stop {
     TooLarge,
     /// The client will read no more.
     Gone,
+    /// The client has spoilt its lane.
+    BadLane,
 }
 
 /// A packet that a driver has read.

@@ -5,6 +5,7 @@ mod departures;
 mod handshakes;
 mod hold_index;
 mod holds;
+mod lanes;
 mod moves;
 mod pause;
 mod placement;
@@ -15,6 +16,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use fims_wire::extension::BELL;
 use fims_wire::{Greeting, LAYOUT_VERSION};
 use slab::Slab;
 use tracing::warn;
@@ -23,6 +25,7 @@ use self::admission::Admission;
 use self::departures::Departures;
 use self::handshakes::Handshakes;
 use self::hold_index::HoldIndex;
+use self::lanes::AwakeLanes;
 use super::bus::{Action, Bus, Context};
 use super::control::{self, Control};
 use super::delivery::{Delivery, MemoryRelease};
@@ -42,6 +45,7 @@ pub struct Worker<T> {
     admission: Admission<T>,
     handshakes: Handshakes,
     holds: HoldIndex,
+    lanes: AwakeLanes,
     departures: Departures<T>,
     balance: moves::Balance,
     /// No connection is accepted, because of a pause.
@@ -64,6 +68,7 @@ impl<T: Transport> Worker<T> {
             admission: Admission::new(),
             handshakes: Handshakes::default(),
             holds: HoldIndex::default(),
+            lanes: AwakeLanes::default(),
             departures: Departures::new(),
             balance: moves::Balance::new(now),
             stop_by: None,
@@ -125,12 +130,19 @@ impl<T: Transport> Worker<T> {
 
     /// Routes packets, and has written or queued every copy when it returns.
     pub fn handle_packets(&mut self, writer: &mut impl Writer<T>, packets: &[Received<'_>]) {
-        let Self { context, sessions, router, control, delivery, handshakes, balance, .. } = self;
+        let Self {
+            context, sessions, router, control, delivery, handshakes, balance, lanes, ..
+        } = self;
         let mut turn = Turn { packets, context, delivery, writer };
         for (source, &Received { key, bytes }) in packets.iter().enumerate() {
             let session = &mut sessions[key];
             if session.stage != Stage::Open {
                 handshakes.take_packet(&mut turn, session, bytes);
+                continue;
+            }
+            if bytes == BELL && session.peer.has_lane() {
+                lanes.wake(key, turn.context.now);
+                lanes::move_leftovers(&mut turn, &session.peer);
                 continue;
             }
             let mut cursor = router.begin(source, bytes);
@@ -147,31 +159,17 @@ impl<T: Transport> Worker<T> {
         self.hold_congesting_senders();
     }
 
-    /// The connection has been read to its end, or reading it has failed.
+    /// The socket has been read to its end, or reading it has failed.
     pub fn handle_input_ended(
         &mut self,
         writer: &mut impl Writer<T>,
         key: usize,
         error: Option<&std::io::Error>,
     ) {
-        self.take_hold(key);
-        let session = &mut self.sessions[key];
-        session.reading = Reading::Ended;
-        let peer = session.peer.clone();
-        self.handshakes.forget(&peer);
-        if let Some(error) = error {
-            warn!("cannot read from {peer}: {error}");
-            self.close(key, Reason::SocketError);
-        } else if self.stop_by.is_none() {
-            self.close(key, Reason::ClosedByClient);
+        match error {
+            None if self.sessions[key].peer.has_lane() => self.read_lane_to_end(key),
+            _ => self.end_input(writer, key, error),
         }
-        self.bus().lifecycle.finish_one();
-        self.release.schedule(self.now());
-        if peer.end_input() && self.index() != ACCEPTING_WORKER {
-            self.act(Action::Wake { worker: ACCEPTING_WORKER });
-        }
-        self.admit_newcomers(writer);
-        self.report_if_vacated();
     }
 
     /// The driver has done as [`Action::StopReading`] asked.
@@ -192,6 +190,7 @@ impl<T: Transport> Worker<T> {
         self.begin_shutdown_if_asked();
         let changes = self.bus().access.changes();
         if std::mem::replace(&mut self.access_changes_applied, changes) != changes {
+            self.router.forget_routes();
             for (_, session) in &mut self.sessions {
                 control::apply_rules(&self.context.bus, session);
             }
@@ -289,8 +288,38 @@ impl<T: Transport> Worker<T> {
         } else {
             session.reading = Reading::Active;
             let peer = session.peer.clone();
+            // Its bell may have been heard already.
+            if peer.has_lane() {
+                self.lanes.wake(key, self.now());
+            }
             self.act(Action::StartReading { key, peer });
         }
+    }
+
+    fn end_input(
+        &mut self,
+        writer: &mut impl Writer<T>,
+        key: usize,
+        error: Option<&std::io::Error>,
+    ) {
+        self.take_hold(key);
+        let session = &mut self.sessions[key];
+        session.reading = Reading::Ended;
+        let peer = session.peer.clone();
+        self.handshakes.forget(&peer);
+        if let Some(error) = error {
+            warn!("cannot read from {peer}: {error}");
+            self.close(key, Reason::SocketError);
+        } else if self.stop_by.is_none() {
+            self.close(key, Reason::ClosedByClient);
+        }
+        self.bus().lifecycle.finish_one();
+        self.release.schedule(self.now());
+        if peer.end_input() && self.index() != ACCEPTING_WORKER {
+            self.act(Action::Wake { worker: ACCEPTING_WORKER });
+        }
+        self.admit_newcomers(writer);
+        self.report_if_vacated();
     }
 
     fn close(&mut self, key: usize, reason: Reason) {

@@ -2,12 +2,12 @@
 
 use super::channel::Relay;
 use super::take_over;
-use crate::freshness::{heard, send_all, stopped};
+use crate::freshness::{heard, send_all, stopped, stopped_with};
 use crate::raw::{number_in, numbered};
 use crate::server::Server;
 
 /// A takeover in which the old broker is told that the new one knows only version 1.
-fn relay_version_1(old: &Server, flags: &[&str]) -> Relay {
+pub fn relay_version_1(old: &Server, flags: &[&str]) -> Relay {
     let mut relay = Relay::start(old, flags);
     let mut hello = relay.until("hello");
     hello.bytes = b"{\"hello\":{\"versions\":[1],\"supervisor\":null}}\n".into();
@@ -61,7 +61,7 @@ fn shared_frames_stay_shared_and_version_1_is_refused_if_they_would_not_fit() {
 fn pubs_that_are_shed_from_the_middle_during_the_copy_stay_shed_in_both_versions() {
     for is_version_1 in [false, true] {
         let old = Server::with("auto", &["--pub-age-max", "1ms"]);
-        let (mut slow, mut sender) = (stopped(&old), old.raw());
+        let (mut slow, mut sender) = (stopped_with(&old, !is_version_1), old.raw());
         send_all(&mut sender, &[["pub", "/site/alarm", "alarm"], ["pub", "/site/meter", "1"]]);
         let mut relay =
             if is_version_1 { relay_version_1(&old, &[]) } else { Relay::start(&old, &[]) };

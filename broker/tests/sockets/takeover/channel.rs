@@ -83,6 +83,7 @@ impl End {
             if let Some(mut record) = Record::take_from(&mut self.unread) {
                 let count = match &*record.name {
                     "offer" => 2 + usize::from(!record.fields["socket_file"].is_null()),
+                    "opened" if record.fields["has_lane"] == true => 3,
                     name => usize::from(name == "opened"),
                 };
                 record.descriptors = self.descriptors.drain(..count).collect();

@@ -9,6 +9,8 @@ use fims_client::{Error, Features, Message};
 use fims_wire::{Dialect, Frame};
 use rustix::process::Signal;
 
+pub use self::backlogs::relay_version_1;
+pub use self::channel::Relay;
 use crate::raw::{Raw, encode_as, frame, list, number_in, numbered};
 use crate::server::{PATIENCE, Server, command};
 

@@ -165,7 +165,7 @@ impl Backlog {
             self.answer_bytes -= bytes;
             self.total_change -= bytes as isize;
         }
-        answer.grant.features
+        answer.grants
     }
 
     /// Removes frames that have been written.

@@ -6,7 +6,7 @@
 mod progress;
 mod transfer;
 
-use std::os::fd::AsFd;
+use std::io;
 use std::time::Instant;
 
 use fims_wire::extension::{self, Features};
@@ -15,7 +15,9 @@ use fims_wire::{Dialect, Frame};
 
 use self::progress::Progress;
 use super::backlog::{self, Backlog, Limit, Next, Queued};
-use crate::logic::types::{Answer, Class, Packets, Reason, Settings, Stop, Writer, Written};
+use crate::logic::types::{
+    Answer, Class, Lane, Packets, Reason, Settings, Stop, Transport, Writer, Written,
+};
 
 /// A larger packet needs contiguous kernel memory, and is no faster.
 const GATHER_BYTES_MAX: usize = 128 * 1024;
@@ -127,7 +129,7 @@ impl Outbox {
         !self.is_stalled && self.backlog.lossless_bytes() > settings.backlog_bytes / 2
     }
 
-    pub fn deliver<'a, T>(
+    pub fn deliver<'a, T: Transport>(
         &mut self,
         (writer, transport): (&mut impl Writer<T>, &T),
         runs: impl Iterator<Item = Run<'a>> + Clone,
@@ -138,9 +140,10 @@ impl Outbox {
         self.counts.deliveries += frames;
         let dialect = self.dialect;
         let one_by_one = runs.clone().flat_map(move |run| run.split(dialect));
-        let written = match (self.is_idle() && !self.is_closed, self.is_batching()) {
-            (true, true) => self.write_directly((writer, transport), runs, settings),
-            (true, false) => self.write_directly((writer, transport), one_by_one.clone(), settings),
+        let (out, gather) = ((writer, transport), self.gather_bytes_max(transport, settings));
+        let written = match (self.is_idle() && !self.is_closed, gather) {
+            (true, 0) => self.write_directly(out, one_by_one.clone(), 0, settings),
+            (true, _) => self.write_directly(out, runs, gather, settings),
             (false, _) => 0,
         };
         self.counts.written += written;
@@ -161,7 +164,7 @@ impl Outbox {
             return;
         }
         if self.is_idle() && write_answer(writer, transport, &answer).is_none() {
-            self.features |= answer.grant.features;
+            self.features |= answer.grants;
         } else if self.backlog.answer_bytes() > ANSWER_BYTES_MAX {
             self.cut_off_for(Reason::UnreadAnswers);
         } else {
@@ -169,7 +172,19 @@ impl Outbox {
         }
     }
 
-    pub fn drain<T>(
+    /// Writes an answer that comes with a lane, or else does nothing. It never waits in a backlog.
+    pub fn answer_with_lane(
+        &mut self,
+        transport: &impl Transport,
+        answer: Answer,
+    ) -> io::Result<()> {
+        if self.is_closed || !self.is_idle() {
+            return Err(io::Error::other("messages are waiting for this client"));
+        }
+        transport.open_lane(&answer.bytes).map(|()| self.features |= answer.grants)
+    }
+
+    pub fn drain<T: Transport>(
         &mut self,
         writer: &mut impl Writer<T>,
         transport: &T,
@@ -186,6 +201,7 @@ impl Outbox {
                 Some(Stop::Full) => break,
                 Some(Stop::Gone) => self.close(|shed| &mut shed.disconnected),
                 Some(Stop::TooLarge) => self.give_up_next(),
+                Some(Stop::BadLane) => self.cut_off_for(Reason::BadLane),
             }
         }
         self.is_stalled &= !has_written;
@@ -226,13 +242,16 @@ impl Outbox {
         self.close(|shed| &mut shed.disconnected);
     }
 
-    fn is_batching(&self) -> bool {
-        self.features.contains(Features::BATCH)
-    }
-
+    /// It is 0 where each frame needs a packet of its own.
     #[inline]
-    fn gather_bytes_max(&self, settings: &Settings) -> usize {
-        if self.is_batching() { GATHER_BYTES_MAX.min(settings.message_bytes_max) } else { 0 }
+    fn gather_bytes_max(&self, transport: &impl Transport, settings: &Settings) -> usize {
+        if transport.lane().is_some_and(Lane::takes_writes) {
+            fims_lane::GATHER_BYTES_MAX.min(settings.message_bytes_max)
+        } else if self.features.contains(Features::BATCH) {
+            GATHER_BYTES_MAX.min(settings.message_bytes_max)
+        } else {
+            0
+        }
     }
 
     /// Gives the number of frames written.
@@ -240,9 +259,10 @@ impl Outbox {
         &mut self,
         (writer, transport): (&mut impl Writer<T>, &T),
         runs: impl Iterator<Item = Run<'a>>,
+        gather_bytes_max: usize,
         settings: &Settings,
     ) -> u64 {
-        let mut packets = Packets::new(self.gather_bytes_max(settings));
+        let mut packets = Packets::new(gather_bytes_max);
         let mut runs =
             runs.take_while(|run| run.bytes.len() <= settings.message_bytes_max).peekable();
         let mut frames = 0;
@@ -283,7 +303,7 @@ impl Outbox {
         }
     }
 
-    fn write_next<T>(
+    fn write_next<T: Transport>(
         &mut self,
         writer: &mut impl Writer<T>,
         transport: &T,
@@ -296,7 +316,7 @@ impl Outbox {
         let stop = match self.backlog.next() {
             Next::Nothing => return Written { packets: 0, stop: None },
             Next::Frames => {
-                let mut packets = Packets::new(self.gather_bytes_max(settings));
+                let mut packets = Packets::new(self.gather_bytes_max(transport, settings));
                 self.backlog.frames_in_order(reports_gaps).all(|frame| packets.push(frame, 1));
                 let written = writer.write(transport, &packets);
                 let frames = packets.frames_in(written.packets);
@@ -356,6 +376,5 @@ impl<'a> Run<'a> {
 }
 
 fn write_answer<T>(writer: &mut impl Writer<T>, transport: &T, answer: &Answer) -> Option<Stop> {
-    let descriptor = answer.grant.descriptor.as_deref().map(AsFd::as_fd);
-    writer.write(transport, &Packets::single(&answer.bytes, descriptor)).stop
+    writer.write(transport, &Packets::single(&answer.bytes)).stop
 }

@@ -41,6 +41,9 @@ pub enum Record {
         pid: u32,
         uid: u32,
         gid: u32,
+        /// From version 2. If it has, the lane's memory and its room socket follow its socket.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        has_lane: Option<bool>,
     },
     Closed {
         id: u64,
@@ -87,6 +90,11 @@ pub enum Record {
 }
 
 impl Record {
+    /// Whether a lane's descriptors come with it.
+    pub fn has_lane(&self) -> bool {
+        matches!(self, Self::Opened { has_lane: Some(true), .. })
+    }
+
     /// How many raw bytes follow the line.
     pub fn raw_bytes(&self) -> u64 {
         match self {

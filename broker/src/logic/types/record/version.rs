@@ -23,7 +23,8 @@ impl Version {
             .union(Features::DENIED),
     };
 
-    /// It adds the ages of frames, which of them are shared, and several ungreeted connections.
+    /// It adds lanes, the ages of frames, which of them are shared, and several ungreeted
+    /// connections.
     pub const TWO: Self = Self { number: 2, ..Self::ONE };
 
     /// Those that this broker reads and writes, oldest first.
@@ -37,6 +38,7 @@ impl Version {
     pub fn fit(self, mut record: Record) -> Record {
         match &mut record {
             _ if !self.is_first() => {}
+            Record::Opened { has_lane, .. } => *has_lane = None,
             Record::Answer { has_allowance, .. } => *has_allowance = None,
             Record::Connection(connection) => {
                 let output = &mut connection.output;
@@ -55,6 +57,7 @@ impl Version {
             Record::Frames { .. } => self.is_first(),
             _ if !self.is_first() => true,
             Record::Queued { .. } | Record::Kept { .. } => false,
+            Record::Opened { has_lane, .. } => has_lane.is_none(),
             Record::Answer { has_allowance, .. } => has_allowance.is_none(),
             Record::Connection(connection) => {
                 let output = &connection.output;

@@ -1,0 +1,55 @@
+//! Lanes through takeovers.
+
+use fims_client::Features;
+
+use super::{next_number, on_lane, send};
+use crate::raw::{Raw, number_in};
+use crate::server::Server;
+use crate::takeover::{Relay, relay_version_1, take_over};
+
+on_each_driver!(lanes_go_on_with_what_waits_in_them);
+
+fn lanes_go_on_with_what_waits_in_them(driver: &str) {
+    let mut old = Server::start(driver);
+    let [mut stopped, mut returning] = [(); 2].map(|()| on_lane(&old, Features::empty(), &["/a"]));
+    let sender = on_lane(&old, Features::empty(), &[]);
+    send(&sender, 0..5000, 1000);
+    let mut returned = Raw::on(returning.duplicate_socket().unwrap());
+    // It keeps the lanes that it inherits.
+    let new = std::thread::scope(|scope| {
+        scope.spawn(|| send(&sender, 5000..10_000, 10));
+        take_over(&mut old, &["--io", driver, "--no-lane"])
+    });
+    for n in 0..10_000 {
+        assert_eq!([next_number(&mut stopped), number_in(returned.receive().body)], [n; 2]);
+    }
+    send(&sender, 0..1, 1);
+    assert_eq!([next_number(&mut stopped), next_number(&mut returning)], [0; 2]);
+    assert_eq!(new.stats().clients.iter().filter(|one| one.has_lane).count(), 3);
+}
+
+#[test]
+fn a_lane_that_is_granted_during_the_copy_is_carried() {
+    let old = Server::start("auto");
+    let mut relay = Relay::start(&old, &[]);
+    let copied = relay.until("copied");
+    let mut listener = on_lane(&old, Features::empty(), &["/a"]);
+    relay.pass(copied);
+    let commit = relay.until("commit");
+    relay.pass(commit);
+    relay.new.wait_until_listening();
+    relay.new.raw().send("set", "/a", b"7");
+    assert_eq!(next_number(&mut listener), 7);
+}
+
+#[test]
+fn a_successor_that_knows_no_lanes_is_refused_while_there_is_one() {
+    let old = Server::start("auto");
+    let mut listener = on_lane(&old, Features::empty(), &["/a"]);
+    let mut relay = relay_version_1(&old, &[]);
+    let refused = relay.until("refused");
+    relay.pass(refused);
+    relay.new.logged("uses lane, which version 1 of the hand-over cannot carry");
+    old.raw().send("set", "/a", b"7");
+    assert_eq!(next_number(&mut listener), 7);
+}
