@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Context;
 use fims_client::flags::Flags;
-use fims_client::{Client, Error, Features};
+use fims_client::{Client, Error, Features, Options};
 use lexopt::Arg;
 
 /// A command line as GNU `getopt` reads it, which is what site scripts are written against.
@@ -43,9 +43,18 @@ impl Arguments {
         Ok(Some(arguments))
     }
 
-    /// Connects as the original's tools do: with no extensions, and for as long as the broker lasts.
+    /// Connects as the original's tools do: with no notices, and for as long as the broker lasts.
     pub fn connect(&self, name: &str) -> Result<Client, Error> {
-        self.bus.options(name).without_features(Features::all()).reconnect(false).connect()
+        self.options(name).connect()
+    }
+
+    /// The same for a tool that sends once, and would gain nothing from a lane.
+    pub fn connect_briefly(&self, name: &str) -> Result<Client, Error> {
+        self.options(name).lane(false).connect()
+    }
+
+    fn options(&self, name: &str) -> Options {
+        self.bus.options(name).without_features(Features::all()).reconnect(false)
     }
 
     /// The last value given for a flag.

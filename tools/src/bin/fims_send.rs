@@ -38,7 +38,7 @@ fn send(arguments: &Arguments) -> anyhow::Result<()> {
         .body(from_file.as_deref().or(arguments.first_word()).unwrap_or_default())
         .username(arguments.get('n').unwrap_or_default());
 
-    let mut client = arguments.connect(NAME)?;
+    let mut client = arguments.connect_briefly(NAME)?;
     let Some(replyto) = arguments.get('r') else { return Ok(client.send(&message)?) };
     client.subscribe([Subscription::to(replyto)])?;
     client.send(&message.replyto(replyto))?;

@@ -180,6 +180,16 @@ fn doctor_gives_a_fix_for_what_is_amiss_and_fails_without_a_broker() {
 }
 
 #[test]
+fn stats_shows_who_has_a_lane_and_doctor_says_why_there_is_none() {
+    let bus = Bus::start_with(|config, _| config.max_lanes = 1);
+    let off = bus.run("sh", &["-c", "FIMS_LANE=off exec \"$0\" doctor", FIMS]).1;
+    assert!(off.contains("none, as the client asked for none (FIMS_LANE=off)"), "{off}");
+    let _on_lane = bus.client();
+    assert!(bus.run(FIMS, &["stats"]).1.contains("Clients with a lane:\n  test (pid "));
+    assert!(bus.run(FIMS, &["doctor"]).1.contains("none, as all 1 are in use (--max-lanes)"));
+}
+
+#[test]
 fn trigger_times_two_conditions() {
     let bus = Bus::start();
     let sender = bus.listener("/unused");

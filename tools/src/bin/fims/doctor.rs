@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use fims_client::{Error, Features};
+use fims_client::{Client, Error, Features};
 use fims_host::SendBuffer;
 use fims_tools::print;
 use fims_wire::MESSAGE_BYTES_MAX;
@@ -38,7 +38,11 @@ struct Finding {
 }
 
 pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
-    let findings = [io_uring(), memlock(), wmem_max()?, descriptors(), broker(connection)];
+    // An empty list hears nothing, and shows whether the legacy keys agree.
+    let client = connection.options("doctor").connect();
+    let client = client.and_then(|client| client.subscribe([""; 0]).map(|()| client));
+    let mut findings = vec![io_uring(), memlock(), wmem_max()?, descriptors(), broker(&client)];
+    findings.extend(client.as_ref().map(lane));
     if is_json {
         print_json(&findings)?;
     } else {
@@ -102,12 +106,16 @@ fn descriptors() -> Finding {
     )
 }
 
-fn broker(connection: &Connection) -> Finding {
-    // An empty list hears nothing, and shows whether the legacy keys agree.
-    let outcome = connection
-        .options("doctor")
-        .connect()
-        .and_then(|client| client.subscribe([""; 0]).map(|()| client));
+fn lane(client: &Client) -> Finding {
+    let fix = "use this release's broker, without --no-lane and with --max-lanes above the number \
+               of clients, and leave FIMS_LANE unset";
+    match client.has_lane() {
+        true => advice("lane", "granted, so messages go through shared memory".into(), None),
+        false => advice("lane", format!("none, as {}", client.why_no_lane()), Some(fix.into())),
+    }
+}
+
+fn broker(outcome: &Result<Client, Error>) -> Finding {
     let error = match outcome {
         Ok(client) if client.features().contains(Features::FLUSH) => {
             return advice(
@@ -125,7 +133,7 @@ fn broker(connection: &Connection) -> Finding {
         }
         Err(error) => error,
     };
-    let fix = match &error {
+    let fix = match error {
         Error::Connect { cause, .. } => match cause.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 "start fims_server, or name its socket in FIMS_SOCKET"

@@ -43,7 +43,7 @@ pub struct Request {
 impl Outgoing {
     pub fn send(&self, connection: &Connection) -> anyhow::Result<()> {
         let body = self.body()?;
-        let mut client = connection.options("send").connect()?;
+        let mut client = connection.options("send").lane(false).connect()?;
         client.send(&self.message().body(&body))?;
         if client.features().contains(Features::FLUSH) {
             client.flush()?;
@@ -71,7 +71,7 @@ impl Outgoing {
 impl Request {
     pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
         let body = self.message.body()?;
-        let client = connection.options("request").connect()?;
+        let client = connection.options("request").lane(false).connect()?;
         let reply = client
             .request(&self.message.message().body(&body), *self.timeout)
             .context("no reply")?;

@@ -47,6 +47,11 @@ pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
             .collect();
         lines.push(format!("{name:0$}{figures}  {uris}", widths[0]).trim_end().to_owned());
     }
+    let on_lanes: Vec<_> = stats.clients.iter().filter(|client| client.has_lane).collect();
+    if !on_lanes.is_empty() {
+        lines.push("\nClients with a lane:".into());
+        lines.extend(on_lanes.iter().map(|one| format!("  {} (pid {})", one.name, one.pid)));
+    }
     let mut lagging: Vec<_> = stats.clients.iter().filter(|client| client.lag_ms > 0).collect();
     lagging.sort_by_key(|client| std::cmp::Reverse(client.lag_ms));
     if !lagging.is_empty() {
@@ -63,7 +68,9 @@ pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
 }
 
 pub fn connect(connection: &Connection, command: &str) -> anyhow::Result<Client> {
-    let client = connection.options(command).features(Features::STATS).reconnect(true).connect()?;
+    // A lane would stand in the way of a takeover by an earlier release, for no gain.
+    let options = connection.options(command).features(Features::STATS).lane(false);
+    let client = options.reconnect(true).connect()?;
     client
         .features()
         .contains(Features::STATS)

@@ -183,7 +183,7 @@ impl View {
     }
 
     fn table(&self) -> Table<'_> {
-        let row = |[name, figures @ .., uris]: [String; 10]| {
+        let row = |[name, figures @ .., uris]: [String; 11]| {
             let figures = figures.map(|figure| Cell::from(Line::from(figure).right_aligned()));
             Row::new([Cell::from(name)].into_iter().chain(figures).chain([Cell::from(uris)]))
         };
@@ -203,6 +203,7 @@ impl View {
                 client.name.clone(),
                 pid,
                 uid,
+                if client.has_lane { "yes" } else { "no" }.into(),
                 sent,
                 delivered,
                 backlog,
@@ -217,6 +218,7 @@ impl View {
             "NAME",
             "PID",
             "UID",
+            "LANE",
             "SENT/s",
             "READ/s",
             "BACKLOG",
@@ -225,7 +227,7 @@ impl View {
             "SHED",
             "SUBSCRIPTIONS",
         ];
-        let widths = [7, 5, 9, 9, 15, 6, 9, 11].map(Constraint::Length);
+        let widths = [7, 5, 4, 9, 9, 15, 6, 9, 11].map(Constraint::Length);
         let widths = [Constraint::Max(20)].into_iter().chain(widths).chain([Constraint::Fill(1)]);
         Table::new(self.clients.iter().skip(self.scrolled).take(500).map(client_row), widths)
             .header(row(heads.map(str::to_owned)).reversed())
