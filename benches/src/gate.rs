@@ -13,6 +13,8 @@ use anyhow::{Context, bail, ensure};
 use fims_benches::{CASES, OPERATIONS, prepare};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use self::syscalls::Kind;
+
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
@@ -75,10 +77,10 @@ fn measure(server: &Path) -> anyhow::Result<Counts> {
             .insert(format!("allocations {case}"), each(change.allocations + change.reallocations));
     }
     for driver in ["uring", "uring-5.10", "epoll"] {
-        for (kind, is_batch) in [("plain", false), ("batch", true)] {
-            let calls = syscalls::for_a_burst(server, driver, is_batch)
+        for (name, kind) in [("plain", Kind::Plain), ("batch", Kind::Batch), ("lane", Kind::Lane)] {
+            let calls = syscalls::for_a_burst(server, driver, kind)
                 .with_context(|| format!("tracing {driver}"))?;
-            counts.insert(format!("system-calls {driver}/{kind}"), calls as f64);
+            counts.insert(format!("system-calls {driver}/{name}"), calls as f64);
         }
     }
     Ok(counts)

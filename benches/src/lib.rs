@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod lanes;
 mod rig;
 mod shedding;
 
@@ -20,7 +21,7 @@ const BODY_BYTES: usize = 128;
 
 /// The names that [`prepare`] knows. A number counts subscribers, bytes, subscriptions or
 /// waiting frames.
-pub const CASES: [&str; 30] = [
+pub const CASES: [&str; 34] = [
     "frame/parse",
     "frame/encode",
     "route/plain/1",
@@ -28,6 +29,10 @@ pub const CASES: [&str; 30] = [
     "route/sealed/1",
     "route/batch/1",
     "route/batch/8",
+    "route/ruled/1",
+    "lane/ring/128",
+    "lane/ring/4096",
+    "lane/route/1000",
     "shed/superseded/2000",
     "shed/superseded/20000",
     "shed/latest/2000",
@@ -81,6 +86,8 @@ pub fn prepare(case: &str) -> Box<dyn FnMut()> {
         }
         ["flow", "call"] => calls::calls(),
         ["route", kind, subscribers] => fan_out(kind, number(subscribers)),
+        ["lane", "ring", bytes] => lanes::ring(number(bytes)),
+        ["lane", "route", size] => lanes::varied_stream(number(size)),
         ["shed", kind, frames] => shedding::shedding(kind, number(frames)),
         ["body", operation, bytes] => sealing(operation == "seal", number(bytes)),
         ["table", operation, shape, size] => {
@@ -131,6 +138,9 @@ fn fan_out(kind: &str, subscribers: usize) -> Box<dyn FnMut()> {
     let is_batch = kind == "batch";
     let message = if kind == "sealed" { sealed_message } else { message };
     let mut rig = Rig::new();
+    if kind == "ruled" {
+        rig.allow_only("/components");
+    }
     for _ in 0..subscribers {
         let subscriber = rig.connect(is_batch);
         rig.feed(subscriber, &[sub(&["/components".to_owned()])]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_broker::logic::{
-    Action, Bus, Credentials, Packets, Received, Settings, Stop, Transport, Worker, Writer,
+    Action, Bus, Credentials, Packets, Received, Rule, Settings, Stop, Transport, Worker, Writer,
     Written, stats,
 };
 use fims_broker::{Config, Stats};
@@ -62,6 +62,14 @@ impl Rig {
 
     pub fn stats(&self) -> Stats {
         stats(&self.bus, self.now)
+    }
+
+    /// Puts later connections under access rules, with a few prefixes ahead of this one.
+    pub fn allow_only(&self, prefix: &str) {
+        let prefixes = ["/assets", "/features", "/site", prefix].map(str::to_owned).to_vec();
+        let (send, subscribe) = (prefixes.clone(), prefixes);
+        let rule = Rule { is_for_everyone: true, send, subscribe, ..Rule::default() };
+        self.bus.access.replace(Some([rule].into_iter().collect()));
     }
 
     /// Gives the new connection's key.

@@ -2,6 +2,7 @@
 //! is stopped, so how it is cut into turns does not depend on timing.
 
 use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -17,7 +18,18 @@ const PAIRS: usize = 48;
 const PLAIN_MESSAGES: usize = 400;
 const BATCHED_MESSAGES: usize = 1600;
 
+/// They are read in one piece, so each subscriber gets one bell, and there are enough of those.
+const LANE_MESSAGES: usize = 90;
+const LANE_SUBSCRIBERS: usize = 3;
+
 const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    Batch,
+    Lane,
+}
 
 /// The broker under strace, killed on drop.
 struct Traced {
@@ -32,7 +44,7 @@ impl Drop for Traced {
     }
 }
 
-pub fn for_a_burst(server: &Path, driver: &str, is_batch: bool) -> anyhow::Result<usize> {
+pub fn for_a_burst(server: &Path, driver: &str, kind: Kind) -> anyhow::Result<usize> {
     let folder = tempfile::tempdir()?;
     let (socket, trace) = (folder.path().join("fims.socket"), folder.path().join("trace"));
     let mut command = Command::new("strace");
@@ -42,7 +54,15 @@ pub fn for_a_burst(server: &Path, driver: &str, is_batch: bool) -> anyhow::Resul
         .args(["sh", "-c", "echo $$; exec \"$0\" \"$@\""])
         .arg(server);
     command
-        .args(["--io", driver, "--workers", "1", "--log-level", "error", "--socket"])
+        .args([
+            "--io",
+            driver,
+            "--workers",
+            "1",
+            "--max-lanes=1000",
+            "--log-level=error",
+            "--socket",
+        ])
         .arg(&socket);
     let mut strace = command.stdout(Stdio::piped()).spawn().context("cannot run strace")?;
     let pid = BufReader::new(strace.stdout.take().context("no pipe")?)
@@ -56,14 +76,22 @@ pub fn for_a_burst(server: &Path, driver: &str, is_batch: bool) -> anyhow::Resul
         .reconnect(false)
         .key_file("")
         .legacy_key_file("")
-        .features(if is_batch { Features::BATCH } else { Features::empty() });
-    let mut pairs = Vec::new();
+        .lane(kind == Kind::Lane)
+        .features(if kind == Kind::Batch { Features::BATCH } else { Features::empty() });
+    let (mut senders, mut subscribers) = (Vec::new(), Vec::new());
     for pair in 0..PAIRS {
         let uri = format!("/pair{pair}");
-        let (sender, subscriber) = (wait_for(|| options.connect().ok())?, options.connect()?);
+        let sender = wait_for(|| options.connect().ok())?;
         sender.subscribe(["/unused"])?;
-        subscriber.subscribe([&*uri])?;
-        pairs.push((uri, sender, subscriber));
+        ensure!(sender.has_lane() == (kind == Kind::Lane), "no lane, as {}", sender.why_no_lane());
+        for _ in 0..if kind == Kind::Lane { LANE_SUBSCRIBERS } else { 1 } {
+            let subscriber = options.connect()?;
+            subscriber.subscribe([&*uri])?;
+            // With a lane it now awaits a bell.
+            subscriber.as_fd();
+            subscribers.push(subscriber);
+        }
+        senders.push((uri, sender));
     }
     kill_process(traced.broker, Signal::STOP)?;
     let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.count();
@@ -71,15 +99,15 @@ pub fn for_a_burst(server: &Path, driver: &str, is_batch: bool) -> anyhow::Resul
         (std::fs::read_to_string(&trace).ok()?.matches("stopped by SIGSTOP").count() >= threads)
             .then_some(())
     })?;
-    let messages = if is_batch { BATCHED_MESSAGES } else { PLAIN_MESSAGES };
-    for (uri, sender, _) in &pairs {
+    let messages = [PLAIN_MESSAGES, BATCHED_MESSAGES, LANE_MESSAGES][kind as usize];
+    for (uri, sender) in &senders {
         let mut batch = sender.sender().batch();
         (0..messages).try_for_each(|_| batch.send(&Message::new("pub", uri).body(&[b'x'; 128])))?;
         batch.flush()?;
     }
     let bytes_before = std::fs::metadata(&trace)?.len() as usize;
     kill_process(traced.broker, Signal::CONT)?;
-    for (_, _, subscriber) in &mut pairs {
+    for subscriber in &mut subscribers {
         (0..messages).try_for_each(|_| subscriber.receive(Some(PATIENCE)).map(drop))?;
     }
     drop(traced);

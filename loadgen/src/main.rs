@@ -1,9 +1,11 @@
 //! `fims-loadgen`: measures fims brokers beside baselines and peers, and checks every delivery.
 #![forbid(unsafe_code)]
 
+mod client_process;
 mod cpus;
 mod freshness;
 mod plan;
+mod processes;
 mod programs;
 mod report;
 mod runner;
@@ -43,6 +45,10 @@ enum Command {
     Takeover(takeover::Takeover),
     /// The site mix to a subscriber that is too slow for it; measures the age of what that reads
     Freshness(freshness::Freshness),
+    /// Each client in a process of its own and nothing pinned, with lanes and with FIMS_LANE=off
+    Processes(processes::Processes),
+    #[command(hide = true)]
+    ProcessClient { role: String },
     #[command(hide = true)]
     SoakClient(soak::SoakClient),
 }
@@ -66,6 +72,12 @@ fn main() -> ExitCode {
         Command::Freshness(freshness) => freshness
             .run(&common.setup())
             .and_then(|rows| print(&common, &rows, |rows| freshness::text(rows))),
+        Command::Processes(processes) => {
+            warn_of_debug_build();
+            (common.method().and_then(|method| processes.run(common.rounds, method)))
+                .and_then(|rows| print(&common, &rows, |rows| processes::text(rows)))
+        }
+        Command::ProcessClient { role } => processes::run_client(&role),
         Command::SoakClient(client) => soak::run_client(&client),
     };
     outcome.map_or_else(

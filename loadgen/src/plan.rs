@@ -18,7 +18,7 @@ const COMPARED_RATE: u64 = 20_000;
 
 #[derive(clap::Subcommand)]
 pub enum Measurement {
-    /// Every scenario on the JSON baseline, the threaded relay, and our broker plain and batched
+    /// Every scenario on the JSON baseline, the threaded relay, and our broker plain, through lanes and batched
     Compare,
     /// Publishers to subscribers that each hear all of them
     Throughput {
@@ -79,7 +79,7 @@ pub struct Common {
     /// The systems to run, instead of the command's usual ones
     #[arg(long, global = true, value_enum, value_delimiter = ',')]
     systems: Vec<System>,
-    /// Also run nats-server and redis-server, if they are on PATH
+    /// Also run nats-server and redis-server, if they are on PATH, and iceoryx2 if it is built in
     #[arg(long, global = true)]
     peers: bool,
     /// Also run the JSON baseline with whole envelopes encrypted, and our broker with sealed bodies
@@ -151,16 +151,23 @@ impl Common {
             }
             is_installed
         };
-        System::PEERS.into_iter().filter(|_| self.peers).filter(is_installed).collect()
+        let servers = System::PEERS.into_iter().filter(|_| self.peers).filter(is_installed);
+        servers.chain(self.peers.then_some(System::Iceoryx2)).collect()
     }
 }
 
 impl Measurement {
     pub fn groups(&self, common: &Common) -> anyhow::Result<Vec<Group>> {
-        use System::{Batched, Broker, BusyPoll, Json, Relay};
+        use System::{Batched, Broker, BusyPoll, Json, Lane, LaneBusyPoll, Relay};
         let peers = common.peers();
-        let chosen = |usual: &[System]| {
-            if common.systems.is_empty() { usual.to_vec() } else { common.systems.clone() }
+        let chosen = |usual: &[System]| -> Vec<System> {
+            // A running broker may grant no lanes.
+            let can_run =
+                |one: &System| common.socket.is_none() || ![Lane, LaneBusyPoll].contains(one);
+            match common.systems.is_empty() {
+                true => usual.iter().copied().filter(can_run).collect(),
+                false => common.systems.clone(),
+            }
         };
         let race = |scenario: Scenario, usual: &[System]| -> Group {
             let mut systems = chosen(usual);
@@ -169,6 +176,7 @@ impl Measurement {
             systems.extend(&peers);
             systems.sort_unstable();
             systems.dedup();
+            systems.retain(|&system| scenario.can_run(system));
             systems.into_iter().map(|system| (scenario, system)).collect()
         };
         // Scenarios that are compared with each other, on our broker alone.
@@ -231,12 +239,12 @@ impl Measurement {
             messages_per_second,
             stopped,
         };
-        let (all, pair) = ([Json, Relay, Broker, Batched], [Relay, Broker]);
+        let (all, pair) = ([Json, Relay, Broker, Lane, Batched], [Relay, Broker, Lane]);
         Ok(match self {
             Self::Compare => {
                 let mut groups = throughput(&COMPARED_BODY_BYTES, 1, &[1, 8], &[], &all);
                 groups.push(race(Scenario::SiteMix, &all));
-                let timed = [Json, Relay, Broker, BusyPoll];
+                let timed = [Json, Relay, Broker, BusyPoll, Lane, LaneBusyPoll];
                 groups.push(race(Scenario::RoundTrip { body_bytes: SMALL_BODY_BYTES }, &timed));
                 groups.push(race(fixed_rate(SMALL_BODY_BYTES, COMPARED_RATE, 0), &timed));
                 groups.extend(common.socket.is_none().then(scaling).into_iter().chain(churn()));
@@ -286,7 +294,7 @@ pub fn size(text: &str) -> Result<usize, String> {
     usize::try_from(text.parse::<bytesize::ByteSize>()?.as_u64()).map_err(|error| error.to_string())
 }
 
-fn body_size(text: &str) -> Result<usize, String> {
+pub fn body_size(text: &str) -> Result<usize, String> {
     let (least, most) = (BODY_BYTES_MIN, fims_wire::MESSAGE_BYTES_MAX);
     Some(size(text)?)
         .filter(|bytes| (least..=most).contains(bytes))

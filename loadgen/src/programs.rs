@@ -43,6 +43,10 @@ impl Program {
         Ok(program)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Waits for it to end by itself, which it must do without an error.
     pub fn wait(mut self) -> anyhow::Result<()> {
         let mut said = String::new();

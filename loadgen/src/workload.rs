@@ -176,6 +176,18 @@ pub fn read_stamp(body: &[u8]) -> Option<(usize, u64)> {
     Some(((value >> NUMBER_BITS) as usize, value & ((1 << NUMBER_BITS) - 1)))
 }
 
+/// Of all that follows the stamp.
+#[inline]
+pub fn checksum(body: &[u8]) -> u64 {
+    let (words, rest) = body.get(STAMP_AT + STAMP_DIGITS..).unwrap_or_default().as_chunks();
+    // The last word overlaps the one before it, unless the body is shorter than that.
+    let last = match body.last_chunk().filter(|_| !words.is_empty()) {
+        Some(&word) => u64::from_le_bytes(word),
+        None => rest.iter().map(|&byte| u64::from(byte)).sum(),
+    };
+    words.iter().map(|&word| u64::from_le_bytes(word)).fold(last, u64::wrapping_add)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -42,14 +42,16 @@ fn compare_runs_every_scenario_on_every_system_and_draws_them() {
         results.iter().filter(|row| row.pointer(field).unwrap() == value).count()
     };
     assert_eq!(
-        ["json", "relay", "nats", "redis", "batched", "busy-poll"]
+        ["json", "relay", "nats", "redis", "batched", "busy-poll", "lane", "lane-busy-poll"]
             .map(|system| count("/system", system)),
-        [13, 13, 13, 13, 11, 2]
+        [13, 13, 13, 13, 11, 2, 13, 2]
     );
     assert_eq!(
         ["site-mix", "routing", "subscribing"].map(|kind| count("/scenario/kind", kind)),
-        [6, 4, 4]
+        [7, 4, 4]
     );
+    assert_eq!(report["lane"].as_array().unwrap().len(), 11);
+    assert_eq!(count("/system", "iceoryx2"), if cfg!(feature = "iceoryx2") { 11 } else { 0 });
     assert_eq!(report["gains"].as_array().unwrap().len(), 11);
     assert_eq!(report["conditions"]["peers"].as_array().unwrap().len(), 2);
     assert_eq!(std::fs::read_to_string(svg).unwrap().matches(">fims-uring batched<").count(), 11);
@@ -108,6 +110,14 @@ fn loss_fails_the_run() {
         "throughput --systems broker --size 64KiB --window 5000 --window-bytes 1GiB {socket}"
     ));
     assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("lost"));
+}
+
+#[test]
+fn clients_in_processes_of_their_own_run_every_scenario_with_lanes_and_without() {
+    let rows = measured("processes --size 128,64KiB");
+    let is_measured =
+        |row: &Value| ["socket", "lane"].iter().all(|one| row[one][0].as_f64() > Some(0.0));
+    assert_eq!(rows.as_array().unwrap().iter().filter(|row| is_measured(row)).count(), 8, "{rows}");
 }
 
 #[test]

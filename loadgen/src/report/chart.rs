@@ -43,9 +43,10 @@ fn panel(rows: &[Summary]) -> String {
         let length = (BAR_WIDTH_MAX * row.median.per_second / fastest).max(1.0);
         let colour = match row.system {
             System::Json | System::JsonEncrypted | System::Relay => "#9aa0a6",
-            System::Nats | System::Redis => "#e69f00",
-            System::Batched | System::BatchedSealed | System::Bridged => "#0b5394",
-            System::Broker | System::Sealed | System::Defaults | System::BusyPoll => "#6fa8dc",
+            System::Nats | System::Redis | System::Iceoryx2 => "#e69f00",
+            System::Lane | System::LaneSealed | System::LaneBusyPoll => "#0b5394",
+            System::Batched | System::BatchedSealed | System::Bridged => "#3d85c6",
+            System::Broker | System::Sealed | System::Defaults | System::BusyPoll => "#9fc5e8",
         };
         format!(
             "<text x=\"{}\" y=\"{baseline}\" text-anchor=\"end\">{}</text>\

@@ -8,7 +8,7 @@ use std::fs;
 use serde::Serialize;
 
 pub use self::chart::chart;
-pub use self::text::text;
+pub use self::text::{table, text};
 use crate::cpus;
 use crate::runner::Row;
 use crate::scenarios::{Method, Sample, Scenario};
@@ -19,6 +19,7 @@ pub struct Report {
     conditions: Conditions,
     results: Vec<Summary>,
     gains: Vec<Gain>,
+    lane: Vec<LaneGain>,
     encryption: Vec<EncryptionCost>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     bridge: Vec<BridgeCost>,
@@ -56,6 +57,17 @@ struct Gain {
     broker: f64,
     batching: f64,
     over_fastest_peer: Option<f64>,
+}
+
+/// How many times the others' rates one `send` for each message gets through lanes.
+#[derive(Serialize)]
+struct LaneGain {
+    scenario: Scenario,
+    over_json: Option<f64>,
+    over_socket: Option<f64>,
+    over_nats: Option<f64>,
+    over_redis: Option<f64>,
+    over_iceoryx2: Option<f64>,
 }
 
 /// What turning encryption on does to one system in one scenario.
@@ -106,11 +118,14 @@ impl Report {
             conditions,
             results: rows.into_iter().map(summarise).collect(),
             gains: Vec::new(),
+            lane: Vec::new(),
             encryption: Vec::new(),
             bridge: Vec::new(),
         };
         report.gains =
             report.scenarios().filter_map(|rows| report.gain(rows[0].scenario)).collect();
+        report.lane =
+            report.scenarios().filter_map(|rows| report.lane_gain(rows[0].scenario)).collect();
         report.encryption =
             report.results.iter().filter_map(|plain| report.encryption_cost(plain)).collect();
         report.bridge =
@@ -160,6 +175,19 @@ impl Report {
         })
     }
 
+    fn lane_gain(&self, scenario: Scenario) -> Option<LaneGain> {
+        let lane = self.median(scenario, System::Lane).filter(|_| !scenario.is_about_latency())?;
+        let over = |system| Some(lane.per_second / self.median(scenario, system)?.per_second);
+        Some(LaneGain {
+            scenario,
+            over_json: over(System::Json),
+            over_socket: over(System::Broker),
+            over_nats: over(System::Nats),
+            over_redis: over(System::Redis),
+            over_iceoryx2: over(System::Iceoryx2),
+        })
+    }
+
     fn gain(&self, scenario: Scenario) -> Option<Gain> {
         let rate = |system| {
             Some(self.median(scenario, system).filter(|_| !scenario.is_about_latency())?.per_second)
@@ -201,7 +229,7 @@ pub fn median(mut values: Vec<f64>) -> Option<f64> {
 }
 
 /// Three significant figures, with k or M.
-fn short(value: f64) -> String {
+pub fn short(value: f64) -> String {
     let (scaled, suffix) = match value {
         999_500.0.. => (value / 1e6, "M"),
         999.5.. => (value / 1e3, "k"),

@@ -1,6 +1,6 @@
 //! The report as Markdown tables that also read well in a terminal.
 
-use super::{BridgeCost, EncryptionCost, Gain, Report, Summary, short};
+use super::{BridgeCost, EncryptionCost, Gain, LaneGain, Report, Summary, short};
 use crate::scenarios::{Sample, size_label};
 use crate::systems::System;
 
@@ -9,6 +9,9 @@ const CLAIMED_RATIO: f64 = 10.0;
 
 pub fn text(report: &Report) -> String {
     let mut parts = vec![conditions(report), results(report)];
+    if !report.lane.is_empty() {
+        parts.push(lane_gains(&report.lane));
+    }
     if !report.gains.is_empty() {
         parts.push(gains(&report.gains));
     }
@@ -74,6 +77,7 @@ fn results(report: &Report) -> String {
         };
         let range = rounds.iter().map(figure).fold(f64::MIN, f64::max)
             - rounds.iter().map(figure).fold(f64::MAX, f64::min);
+        let latency = |us: f64| if us > 0.0 { short(us) } else { String::new() };
         let relay = report.median(*scenario, System::Relay);
         [
             if index == 0 { scenario.to_string() } else { String::new() },
@@ -83,15 +87,26 @@ fn results(report: &Report) -> String {
             relay.map_or_else(String::new, |relay| short(figure(median) / figure(&relay))),
             median.server_cpu_ns_each.map_or_else(String::new, short),
             format!("{:.0}%", 100.0 * median.load_cpus_used),
-            short(median.p50_us),
-            short(median.p99_us),
-            short(median.p999_us),
+            latency(median.p50_us),
+            latency(median.p99_us),
+            latency(median.p999_us),
             median
                 .fixed_buffer_share
                 .map_or_else(String::new, |share| format!("{:.0}%", 100.0 * share)),
         ]
     };
     table(heads, 2, report.scenarios().flat_map(|rows| rows.iter().enumerate().map(row)).collect())
+}
+
+fn lane_gains(gains: &[LaneGain]) -> String {
+    let row = |gain: &LaneGain| {
+        let [json, socket, nats, redis, iceoryx2] =
+            [gain.over_json, gain.over_socket, gain.over_nats, gain.over_redis, gain.over_iceoryx2]
+                .map(|ratio| ratio.map_or_else(String::new, short));
+        [gain.scenario.to_string(), json, socket, nats, redis, iceoryx2]
+    };
+    let heads = ["lane over", "JSON", "our socket", "NATS", "Redis", "iceoryx2"];
+    table(heads, 1, gains.iter().map(row).collect())
 }
 
 fn gains(gains: &[Gain]) -> String {
@@ -151,7 +166,11 @@ fn encryption(costs: &[EncryptionCost]) -> String {
 }
 
 /// The first `text_columns` are set to the left, and the figures to the right.
-fn table<const N: usize>(heads: [&str; N], text_columns: usize, rows: Vec<[String; N]>) -> String {
+pub fn table<const N: usize>(
+    heads: [&str; N],
+    text_columns: usize,
+    rows: Vec<[String; N]>,
+) -> String {
     let heads = heads.map(str::to_owned);
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().chain([&heads]).map(|row| row[column].chars().count()).max().unwrap_or(0)

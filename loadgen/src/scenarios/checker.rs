@@ -2,11 +2,12 @@
 
 use anyhow::{Context, bail};
 
-use crate::workload::{Workload, read_stamp};
+use crate::workload::{Workload, checksum, read_stamp};
 
 /// One step of a script that the subscriber hears.
 struct Heard {
     body_bytes: usize,
+    checksum: u64,
     /// How many of the publisher's messages later the next one comes.
     stride: u64,
 }
@@ -32,6 +33,7 @@ impl Checker {
                 .chain(positions.first().map(|first| first + script.len()));
             let heard = |(&at, next): (&usize, usize)| Heard {
                 body_bytes: script[at].body.len(),
+                checksum: checksum(&script[at].body),
                 stride: (next - at) as u64,
             };
             Expectation {
@@ -49,7 +51,7 @@ impl Checker {
         self.0[publisher].number
     }
 
-    /// Gives the publisher and the number of a body that is the one due.
+    /// Gives the publisher and the number of a body that is the one due. It reads every byte.
     #[inline]
     pub fn check(&mut self, body: &[u8]) -> anyhow::Result<(usize, u64)> {
         let (publisher, number) = read_stamp(body).context("a body has no stamp")?;
@@ -61,7 +63,7 @@ impl Checker {
             );
         }
         let heard = &due.cycle[due.place];
-        if body.len() != heard.body_bytes || body.last() != Some(&b'}') {
+        if body.len() != heard.body_bytes || checksum(body) != heard.checksum {
             bail!("message {number} of publisher {publisher} is damaged");
         }
         due.number += heard.stride;
@@ -92,5 +94,11 @@ mod tests {
             assert!(verdict(&wrong, 128).unwrap_err().to_string().contains("lost or out of order"));
         }
         assert!(verdict(&[0, 1], 127).unwrap_err().to_string().contains("damaged"));
+        for at in crate::workload::BODY_BYTES_MIN - 2..128 {
+            let mut body = json_body(128, 0);
+            stamp(&mut body, 0, 0);
+            body[at] ^= 1;
+            assert!(Checker::new(&Workload::fan_out(128, 1, 1), 0).check(&body).is_err());
+        }
     }
 }

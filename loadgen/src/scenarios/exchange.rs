@@ -23,14 +23,29 @@ pub fn round_trips(server: &dyn Server, body_bytes: usize, method: Method) -> an
     };
     let (mut caller, mut responder) = (connect(REPLIES)?, connect(REQUESTS)?);
     let mut body = json_body(body_bytes, 0);
+    // The broker has one core to poll on, and this thread the other.
+    if server.has_lanes() && server.has_busy_polling_clients() {
+        return Ok(Box::new(move || {
+            let mut reply = Vec::new();
+            repeat(method, |number| {
+                stamp(&mut body, 0, number);
+                call(&mut *caller, &body, || respond(&mut *responder, &mut reply))
+            })
+        }));
+    }
     Ok(Box::new(move || {
         let is_over = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let responding =
-                scope.spawn(|| respond(&mut *responder, &is_over).map(|()| cpus::thread_time()));
+            let responding = scope.spawn(|| {
+                let mut reply = Vec::new();
+                while !is_over.load(Ordering::Relaxed) {
+                    respond(&mut *responder, &mut reply)?;
+                }
+                anyhow::Ok(cpus::thread_time())
+            });
             let tally = repeat(method, |number| {
                 stamp(&mut body, 0, number);
-                call(&mut *caller, &body)
+                call(&mut *caller, &body, || Ok(()))
             });
             is_over.store(true, Ordering::Relaxed);
             // Spares the responder its time-out.
@@ -55,7 +70,7 @@ pub fn subscriptions(server: &dyn Server, table: Table, method: Method) -> anyho
     }))
 }
 
-fn repeat(
+pub fn repeat(
     method: Method,
     mut operation: impl FnMut(u64) -> anyhow::Result<()>,
 ) -> anyhow::Result<Tally> {
@@ -78,10 +93,15 @@ fn repeat(
     Ok(Tally { per_second, operations, load_cpu: cpus::thread_time() - cpu_before, latency_ns })
 }
 
-fn call(caller: &mut dyn Endpoint, body: &[u8]) -> anyhow::Result<()> {
+fn call(
+    caller: &mut dyn Endpoint,
+    body: &[u8],
+    meanwhile: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     caller.send("get", REQUESTS, body)?;
     caller.flush()?;
     let sent_at = Instant::now();
+    meanwhile()?;
     loop {
         if let Some(reply) = caller.receive(true)? {
             ensure!(reply == body, "a reply differs from its request");
@@ -91,14 +111,11 @@ fn call(caller: &mut dyn Endpoint, body: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-fn respond(responder: &mut dyn Endpoint, is_over: &AtomicBool) -> anyhow::Result<()> {
-    let mut reply = Vec::new();
-    while !is_over.load(Ordering::Relaxed) {
-        if let Some(request) = responder.receive(true)? {
-            request.clone_into(&mut reply);
-            responder.send("set", REPLIES, &reply)?;
-            responder.flush()?;
-        }
+fn respond(responder: &mut dyn Endpoint, reply: &mut Vec<u8>) -> anyhow::Result<()> {
+    if let Some(request) = responder.receive(true)? {
+        request.clone_into(reply);
+        responder.send("set", REPLIES, reply)?;
+        responder.flush()?;
     }
     Ok(())
 }

@@ -52,6 +52,8 @@ struct ClientSet {
     window: u64,
     method: Method,
     is_busy_polling: bool,
+    /// At full speed through lanes the load never sleeps, and so needs no descriptors.
+    only_looks: bool,
     started: Instant,
     deliveries: u64,
     latency_ns: Histogram<u64>,
@@ -95,9 +97,7 @@ impl ClientSet {
         pace: Pace,
         method: Method,
     ) -> anyhow::Result<Self> {
-        let window =
-            method.window_messages.min(method.window_bytes / workload.mean_body_bytes()).max(1)
-                as u64;
+        let window = method.window(workload.mean_body_bytes());
         let subscribe = |(index, prefixes): (usize, &Vec<String>)| {
             let endpoint = server.connect(Interests {
                 prefixes,
@@ -137,6 +137,7 @@ impl ClientSet {
             window,
             method,
             is_busy_polling: server.has_busy_polling_clients(),
+            only_looks: server.has_lanes() && matches!(pace, Pace::FullSpeed),
             started: Instant::now(),
             deliveries: 0,
             latency_ns: latency_histogram(),
@@ -242,6 +243,10 @@ impl ClientSet {
     }
 
     fn wait(&mut self, timeout: Duration) -> anyhow::Result<()> {
+        if self.only_looks {
+            self.subscribers.iter_mut().for_each(|subscriber| subscriber.may_have_more = true);
+            return Ok(());
+        }
         let sockets = self.subscribers.iter().map(|subscriber| subscriber.endpoint.incoming());
         let mut polled: Vec<_> =
             sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();

@@ -3,6 +3,8 @@
 mod checker;
 mod exchange;
 mod flow;
+#[cfg(feature = "iceoryx2")]
+mod iceoryx;
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -54,7 +56,7 @@ pub struct Table {
 }
 
 /// What is the same for every system.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Method {
     /// How long a round is measured, after a warm-up of a fifth of that.
     pub duration: Duration,
@@ -93,6 +95,15 @@ impl Scenario {
         matches!(self, Self::RoundTrip { .. } | Self::FixedRate { .. })
     }
 
+    /// iceoryx2 has neither URIs nor a server, so it runs only the simplest scenarios.
+    pub fn can_run(self, system: System) -> bool {
+        let is_simple = matches!(
+            self,
+            Self::Throughput { publishers: 1, stopped: 0, .. } | Self::RoundTrip { .. }
+        );
+        system != System::Iceoryx2 || is_simple && cfg!(feature = "iceoryx2")
+    }
+
     /// Runs one round on a fresh server. Any loss or disorder is an error.
     pub fn run(self, system: System, setup: &Setup, method: Method) -> anyhow::Result<Sample> {
         let mut setup = setup.clone();
@@ -101,6 +112,10 @@ impl Scenario {
         }
         let server = system.start(&setup)?;
         let server = &*server;
+        #[cfg(feature = "iceoryx2")]
+        if system == System::Iceoryx2 {
+            return measure(server, || iceoryx::run(self, method));
+        }
         let _bystanders = self.bystanders(server)?;
         let flow = |workload, pace| flow::prepare(server, vec![workload], pace, method);
         let load = match self {
@@ -159,13 +174,15 @@ fn measure(
     if server.pid() == Some(std::process::id()) {
         server_cpu = server_cpu.map(|whole_process| whole_process.saturating_sub(tally.load_cpu));
     }
-    let fixed_buffer_share = server.io().zip(io_before).map(|(after, before)| {
-        let fixed = after.fixed_read_bytes + after.fixed_written_bytes
-            - before.fixed_read_bytes
-            - before.fixed_written_bytes;
-        let all = after.read_bytes + after.written_bytes - before.read_bytes - before.written_bytes;
-        fixed as f64 / all as f64
-    });
+    let fixed_buffer_share =
+        server.io().zip(io_before).filter(|_| !server.has_lanes()).map(|(after, before)| {
+            let fixed = after.fixed_read_bytes + after.fixed_written_bytes
+                - before.fixed_read_bytes
+                - before.fixed_written_bytes;
+            let all =
+                after.read_bytes + after.written_bytes - before.read_bytes - before.written_bytes;
+            fixed as f64 / all as f64
+        });
     let percentile_us = |quantile| tally.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
     Ok(Sample {
         per_second: tally.per_second,
@@ -183,8 +200,13 @@ fn latency_histogram() -> Histogram<u64> {
 }
 
 impl Method {
-    fn warm_up(self) -> Duration {
+    pub fn warm_up(self) -> Duration {
         self.duration / 5
+    }
+
+    /// In messages of this size.
+    pub fn window(self, body_bytes: usize) -> u64 {
+        self.window_messages.min(self.window_bytes / body_bytes).max(1) as u64
     }
 }
 

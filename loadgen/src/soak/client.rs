@@ -1,16 +1,17 @@
 //! One process of a soak. It prints a line when it is ready, runs until its standard input closes,
-//! and then prints what it has seen.
+//! and then prints what it has seen. For each line of input it stops itself in the midst of sending.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use fims_client::{Client, Error, Features, Message, Subscription};
-
-use crate::systems::bare_options;
+use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 
+use crate::systems::bare_options;
 use crate::workload::{Step, Workload, read_stamp, stamp};
 
 /// The site mix's subscriber to everything.
@@ -22,6 +23,8 @@ const CYCLE: Duration = Duration::from_millis(10);
 
 /// A stamp's number has the publisher's life above these bits.
 const COUNT_BITS: u32 = 32;
+
+static IS_SENDING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -38,6 +41,11 @@ impl Role {
             Self::Publisher(_) => batch,
             Self::Subscriber(_) => batch | Features::GAP | Features::FLUSH,
         }
+    }
+
+    /// The others stay on their sockets, with batches and without.
+    fn wants_lane(self) -> bool {
+        !matches!(self, Self::Publisher(1) | Self::Subscriber(1 | 4))
     }
 
     pub fn is_lossless(self) -> bool {
@@ -62,18 +70,25 @@ pub struct SoakClient {
 
 pub fn run_client(SoakClient { socket, role, life }: &SoakClient) -> anyhow::Result<()> {
     // A stopped client would otherwise outlive an interrupted soak.
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     let role: Role = serde_json::from_str(role)?;
     // An answer may be awaited across being stopped.
     let options =
         bare_options(&format!("{role:?}")).socket(socket).answer_timeout(Duration::from_secs(3600));
-    let mut client = options.features(role.features()).connect()?;
+    let mut client = options.features(role.features()).lane(role.wants_lane()).connect()?;
     let mut mix = Workload::site_mix();
     if let Role::Subscriber(index) = role {
         client.subscribe(mix.subscribers[index].iter().map(Subscription::to))?;
     }
     println!("ready");
-    let input = std::thread::spawn(|| std::io::stdin().lines().count());
+    let input = std::thread::spawn(|| {
+        std::io::stdin().lines().try_for_each(|_| {
+            while !IS_SENDING.load(Ordering::Relaxed) {
+                std::thread::yield_now();
+            }
+            kill_process(getpid(), Signal::STOP)
+        })
+    });
     let is_over = || input.is_finished();
     let seen = match role {
         Role::Publisher(index) => publish(&client, index, *life, &mut mix.scripts[index], is_over),
@@ -97,13 +112,17 @@ fn publish(
     let mut batch = client.sender().batch();
     let mut count = 0;
     while !is_over() {
+        IS_SENDING.store(true, Ordering::Relaxed);
         for _ in 0..BURST {
             let step = &mut script[count as usize % script.len()];
             stamp(&mut step.body, index, life << COUNT_BITS | count);
             batch.send(&Message::new(step.method, &step.uri).body(&step.body))?;
             count += 1;
+            // Or on a single free core the thread that stops this one would never find it sending.
+            std::thread::yield_now();
         }
         batch.flush()?;
+        IS_SENDING.store(false, Ordering::Relaxed);
         std::thread::sleep(CYCLE);
     }
     Ok(Seen { by_sender: [(sender_key(index, life), count)].into(), told_shed: 0 })

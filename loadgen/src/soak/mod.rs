@@ -6,19 +6,19 @@
 mod client;
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use fims_broker::{Broker, Config, Placement, Stats};
 use indicatif::ProgressBar;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use self::client::{Role, Seen, WITNESS};
 pub use self::client::{SoakClient, run_client};
+use crate::client_process::ClientProcess;
 use crate::systems::Setup;
 use crate::workload::Workload;
 
@@ -43,12 +43,10 @@ pub struct Soak {
     seed: u64,
 }
 
-/// A client process, killed on drop.
 struct Process {
     role: Role,
     life: u32,
-    child: Child,
-    output: BufReader<ChildStdout>,
+    client: ClientProcess,
     is_stopped: bool,
 }
 
@@ -59,43 +57,31 @@ impl Process {
             .arg("soak-client")
             .arg(socket)
             .args([serde_json::to_string(&role)?, life.to_string()]);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let output = BufReader::new(child.stdout.take().context("no pipe")?);
-        let mut process = Self { role, life, child, output, is_stopped: false };
-        process.read_line()?;
-        Ok(process)
+        Ok(Self { role, life, client: ClientProcess::start(command)?, is_stopped: false })
     }
 
-    fn read_line(&mut self) -> anyhow::Result<String> {
-        let mut line = String::new();
-        ensure!(self.output.read_line(&mut line)? > 0, "{:?} has failed", self.role);
-        Ok(line)
-    }
-
+    /// A publisher is asked to stop itself, so that it does so while it is sending.
     fn set_stopped(&mut self, is_stopped: bool) -> anyhow::Result<()> {
-        self.is_stopped = is_stopped;
-        Ok(kill_process(
-            Pid::from_child(&self.child),
-            if is_stopped { Signal::STOP } else { Signal::CONT },
-        )?)
+        let pid = Pid::from_child(&self.client.child);
+        match (std::mem::replace(&mut self.is_stopped, is_stopped), is_stopped, self.role) {
+            (true, true, _) => {}
+            (_, false, _) => kill_process(pid, Signal::CONT)?,
+            (_, true, Role::Subscriber(_)) => kill_process(pid, Signal::STOP)?,
+            (_, true, Role::Publisher(_)) => {
+                self.client.send_line()?;
+                let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED;
+                waitid(WaitId::Pid(pid), changes | WaitIdOptions::NOWAIT)?;
+            }
+        }
+        Ok(())
     }
 
     /// Lets it finish in order, and gives what it sent or heard.
     fn finish(&mut self) -> anyhow::Result<Seen> {
         self.set_stopped(false)?;
-        drop(self.child.stdin.take());
-        Ok(serde_json::from_str(&self.read_line()?)?)
-    }
-
-    fn kill(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.kill();
+        drop(self.client.child.stdin.take());
+        let line = self.client.read_line().with_context(|| format!("{:?}", self.role))?;
+        Ok(serde_json::from_str(&line)?)
     }
 }
 
@@ -188,7 +174,11 @@ impl Soak {
                 "the counters do not add up: {stats:?}"
             );
             for process in &mut *processes {
-                ensure!(process.child.try_wait()?.is_none(), "{:?} has failed", process.role);
+                ensure!(
+                    process.client.child.try_wait()?.is_none(),
+                    "{:?} has failed",
+                    process.role
+                );
             }
             let victim = &mut processes[rng.usize(WITNESS + 1..processes.len())];
             let fault = match rng.usize(..4) {
@@ -209,8 +199,10 @@ impl Soak {
                             .into_iter()
                             .filter(|_| matches!(victim.role, Role::Publisher(_))),
                     );
+                } else {
+                    victim.set_stopped(true)?;
                 }
-                victim.kill();
+                victim.client.kill();
                 *victim = Process::start(socket, victim.role, victim.life + 1)?;
             }
             bar.set_position(started.elapsed().as_secs());
@@ -237,7 +229,7 @@ fn audit(stats: &Stats, subscribers: Vec<Process>, sent: &Seen) -> anyhow::Resul
         let counted = stats
             .clients
             .iter()
-            .find(|client| client.pid == subscriber.child.id())
+            .find(|client| client.pid == subscriber.client.child.id())
             .context("a client is missing")?
             .outbound;
         ensure!(
@@ -274,9 +266,11 @@ fn settled<T>(check: impl Fn() -> anyhow::Result<Option<T>>) -> anyhow::Result<T
     }
 }
 
-/// This process is the broker and little else.
+/// This process is the broker and little else. Shared pages, as of lanes, are left out.
 fn resident_bytes() -> anyhow::Result<u64> {
     let statm = std::fs::read_to_string("/proc/self/statm")?;
-    let pages: u64 = statm.split(' ').nth(1).context("statm is short")?.parse()?;
-    Ok(pages * rustix::param::page_size() as u64)
+    let pages = |column| {
+        anyhow::Ok(statm.split(' ').nth(column).context("statm is short")?.parse::<u64>()?)
+    };
+    Ok((pages(1)? - pages(2)?) * rustix::param::page_size() as u64)
 }

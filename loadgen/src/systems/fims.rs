@@ -1,6 +1,7 @@
 //! Servers that speak layout 1. Unless `--mmsg` is given, the client that users get drives them.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -26,14 +27,23 @@ pub const PROCESS_NAME: &str = "loadgen";
 pub fn bare_options(name: &str) -> Options {
     Options::new(name)
         .without_features(Features::all())
+        .lane(false)
         .reconnect(false)
         .key_file("")
         .legacy_key_file("")
 }
 
+/// Which clients have a lane.
+pub enum Lanes {
+    None,
+    All,
+    EveryOther { is_next: Cell<bool> },
+}
+
 pub struct Fims {
     pub socket: PathBuf,
     options: Options,
+    lanes: Lanes,
     pid: Option<u32>,
     uses_mmsg: bool,
     is_busy_polling: bool,
@@ -61,6 +71,7 @@ impl Fims {
                 is_busy_polling,
                 _running: None,
                 key_file: None,
+                lanes: Lanes::None,
             });
         }
         let folder = tempfile::tempdir()?;
@@ -74,6 +85,7 @@ impl Fims {
             is_busy_polling,
             _running: Some(running),
             key_file: None,
+            lanes: Lanes::None,
         })
     }
 
@@ -88,7 +100,12 @@ impl Fims {
             is_busy_polling: false,
             _running: Some(Box::new(relay)),
             key_file: None,
+            lanes: Lanes::None,
         })
+    }
+
+    pub fn with(self, lanes: Lanes) -> Self {
+        Self { lanes, uses_mmsg: false, ..self }
     }
 
     /// Gives its clients a key of their own.
@@ -103,7 +120,16 @@ impl Fims {
 
 impl Server for Fims {
     fn connect(&self, interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
-        let client = self.options.connect()?;
+        let wants_lane = match &self.lanes {
+            Lanes::EveryOther { is_next } => is_next.replace(!is_next.get()),
+            lanes => matches!(lanes, Lanes::All),
+        };
+        let client = self.options.clone().lane(wants_lane).connect()?;
+        ensure!(client.has_lane() || !self.has_lanes(), "no lane, as {}", client.why_no_lane());
+        if client.has_lane() {
+            client.subscribe(interests.prefixes.iter().map(Subscription::to))?;
+            return Ok(Box::new(LaneEndpoint(client)));
+        }
         let socket = client.duplicate_socket()?;
         limit_sending(&socket)?;
         let mut endpoint = FimsEndpoint { batch: client.batch(), client, socket };
@@ -122,6 +148,10 @@ impl Server for Fims {
 
     fn has_busy_polling_clients(&self) -> bool {
         self.is_busy_polling
+    }
+
+    fn has_lanes(&self) -> bool {
+        matches!(self.lanes, Lanes::All)
     }
 
     fn io(&self) -> Option<Io> {
@@ -157,15 +187,44 @@ impl Endpoint for FimsEndpoint {
     }
 
     fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
-        match self.client.receive(Some(if may_wait { RECEIVE_TIMEOUT } else { Duration::ZERO })) {
-            Ok(frame) => Ok(Some(frame.body)),
-            Err(Error::TimedOut) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        receive(&mut self.client, may_wait)
     }
 
     fn resubscribe(&mut self, prefixes: &[String]) -> anyhow::Result<()> {
         Ok(self.client.subscribe(prefixes.iter().map(Subscription::to))?)
+    }
+}
+
+struct LaneEndpoint(Client);
+
+impl Endpoint for LaneEndpoint {
+    fn send(&mut self, method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()> {
+        Ok(self.0.send(&Message::new(method, uri).body(body))?)
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn incoming(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
+        receive(&mut self.0, may_wait)
+    }
+
+    fn resubscribe(&mut self, prefixes: &[String]) -> anyhow::Result<()> {
+        Ok(self.0.subscribe(prefixes.iter().map(Subscription::to))?)
+    }
+}
+
+#[inline(always)]
+fn receive(client: &mut Client, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
+    match client.receive(Some(if may_wait { RECEIVE_TIMEOUT } else { Duration::ZERO })) {
+        Ok(frame) => Ok(Some(frame.body)),
+        Err(Error::TimedOut) => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -19,6 +19,7 @@ use fims_broker::{Config, IoDriver, Placement};
 use fims_client::Features;
 use fims_wire::stats::Io;
 
+use self::fims::Lanes;
 pub use self::fims::bare_options;
 use crate::cpus;
 
@@ -40,7 +41,7 @@ pub enum System {
     JsonEncrypted,
     /// Binary frames through a thread-per-connection server, standing in for the original
     Relay,
-    /// Our broker, one frame a packet
+    /// Our broker through sockets, one frame a packet
     Broker,
     /// The same with sealed bodies
     Sealed,
@@ -48,6 +49,12 @@ pub enum System {
     Defaults,
     /// Our broker with busy polling in broker and clients
     BusyPoll,
+    /// Our broker through lanes, one `send` for each message
+    Lane,
+    /// The same with sealed bodies
+    LaneSealed,
+    /// The same with busy polling; in a round trip one thread plays both clients
+    LaneBusyPoll,
     /// Our broker with the batch extension
     Batched,
     /// The same with sealed bodies
@@ -56,6 +63,8 @@ pub enum System {
     Nats,
     /// redis-server from PATH, on a Unix socket
     Redis,
+    /// iceoryx2, which has no server; it needs the feature of that name
+    Iceoryx2,
     /// Two of our brokers, batched, joined by two fims-gateways and nats-server
     Bridged,
 }
@@ -95,6 +104,11 @@ pub trait Server {
         false
     }
 
+    /// Whether a look for a message costs less than a poll of a descriptor.
+    fn has_lanes(&self) -> bool {
+        false
+    }
+
     /// The bytes that it has moved, if it says.
     fn io(&self) -> Option<Io> {
         None
@@ -120,6 +134,24 @@ pub trait Endpoint: Send {
     }
 }
 
+struct NoServer;
+
+impl Server for NoServer {
+    fn connect(&self, _interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
+        anyhow::bail!("this system has no server")
+    }
+
+    fn pid(&self) -> Option<u32> {
+        None
+    }
+}
+
+/// The broker at the socket in `setup`, with a lane for every other client while it grants them.
+pub fn mixed(setup: &Setup) -> anyhow::Result<impl Server + use<>> {
+    let broker = fims::Fims::broker(Config::default(), setup, Features::empty())?;
+    Ok(broker.with(Lanes::EveryOther { is_next: true.into() }))
+}
+
 impl System {
     pub const PEERS: [Self; 2] = [Self::Nats, Self::Redis];
 
@@ -131,6 +163,7 @@ impl System {
                 | Self::Relay
                 | Self::Nats
                 | Self::Redis
+                | Self::Iceoryx2
                 | Self::Bridged
         )
     }
@@ -140,6 +173,7 @@ impl System {
         match self {
             Self::Json => Some(Self::JsonEncrypted),
             Self::Broker => Some(Self::Sealed),
+            Self::Lane => Some(Self::LaneSealed),
             Self::Batched => Some(Self::BatchedSealed),
             _ => None,
         }
@@ -155,6 +189,10 @@ impl System {
             Self::Broker => "fims-uring",
             Self::Defaults => "fims-uring defaults",
             Self::BusyPoll => "fims-uring busy-poll",
+            Self::Lane => "fims-uring lane",
+            Self::LaneSealed => "lane and sealed",
+            Self::LaneBusyPoll => "lane and busy-poll",
+            Self::Iceoryx2 => "iceoryx2",
             Self::Batched => "fims-uring batched",
             Self::Nats => "NATS",
             Self::Redis => "Redis",
@@ -181,10 +219,11 @@ impl System {
             (config.workers, config.placement) = (setup.workers, setup.placement);
             (its_cpus, _) = cpus::divide(setup.workers)?;
         }
-        if self == Self::BusyPoll {
+        if let Self::BusyPoll | Self::LaneBusyPoll = self {
             config.busy_poll = BUSY_POLL;
         }
         let broker = |features| fims::Fims::broker(config.clone(), setup, features);
+        let lanes = || broker(Features::empty()).map(|broker| broker.with(Lanes::All));
         cpus::confined_to(&its_cpus, || {
             Ok(match self {
                 Self::Json | Self::JsonEncrypted => {
@@ -197,6 +236,9 @@ impl System {
                 Self::Broker | Self::Defaults | Self::BusyPoll => {
                     Box::new(broker(Features::empty())?)
                 }
+                Self::Lane | Self::LaneBusyPoll => Box::new(lanes()?),
+                Self::LaneSealed => Box::new(lanes()?.sealed()?),
+                Self::Iceoryx2 => Box::new(NoServer),
                 Self::Batched => Box::new(broker(Features::BATCH)?),
                 Self::Nats => Box::new(nats::Nats::start()?),
                 Self::Redis => Box::new(redis::Redis::start()?),

@@ -22,7 +22,7 @@ use self::traffic::{CLIENTS_MIN, ONE_SHOT, Signals, Traffic};
 use self::visitors::{Visitor, send_one_shots};
 use crate::plan::{count, size};
 use crate::programs::{self, Program};
-use crate::systems::{LOSS_TIMEOUT, Setup, System, bare_options};
+use crate::systems::{LOSS_TIMEOUT, Setup, bare_options, mixed};
 use crate::{cpus, report};
 
 /// How long after the old process has gone its effects still count.
@@ -71,12 +71,11 @@ impl Takeover {
         let start_broker =
             |round| cpus::confined_to(&server_cpus, || self.start_broker(socket, setup, round));
         let mut broker = start_broker(0)?;
-        let server =
-            System::Broker.start(&Setup { socket: Some(socket.clone()), ..setup.clone() })?;
+        let server = mixed(&Setup { socket: Some(socket.clone()), ..setup.clone() })?;
         let options = &bare_options("loadgen").socket(socket).answer_timeout(LOSS_TIMEOUT);
         let stats = || options.clone().features(Features::STATS).connect()?.stats();
         let mut workload = traffic::workload(self.clients.into());
-        let mut traffic = Traffic::connect(&*server, &workload, self.rate)?;
+        let mut traffic = Traffic::connect(&server, &workload, self.rate)?;
         while stats()?.outbound.queued_bytes < self.backlog as u64 {
             traffic.pile_up(200)?;
         }
