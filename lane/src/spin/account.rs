@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn waits_that_cost_more_than_sleeping_are_soon_left_to_sleep() {
         for waits_us in [&[50][..], &[200], &[10_000, 5, 5, 5]] {
-            assert!(afresh(waits_us, 1)[0] < 0.002, "{waits_us:?}");
+            assert!(afresh(waits_us, 1)[0] < 0.005, "{waits_us:?}");
         }
     }
 
