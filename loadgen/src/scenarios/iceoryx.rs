@@ -108,8 +108,8 @@ impl Run {
             let (started, before) = (Instant::now(), self.heard.load(Ordering::Relaxed));
             while started.elapsed() < duration {
                 let end = self.heard.load(Ordering::Relaxed) + method.window(body_bytes);
-                for number in sent..end.min(sent + 64) {
-                    stamp(&mut body, 0, number);
+                for _ in 0..end.saturating_sub(sent).min(64) {
+                    stamp(&mut body, 0, sent);
                     send(&publisher, &body)?;
                     sent += 1;
                 }
