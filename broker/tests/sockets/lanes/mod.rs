@@ -167,9 +167,13 @@ fn idle_lanes_cost_no_cpu_and_little_memory(driver: &str) {
         matches!(heard, Err(Error::TimedOut)) && server.context_switches() == before
     });
     assert!(server.threads("stat").iter().all(|stat| stat.contains(") S ")));
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let shared = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
-    assert!(shared.trim_end_matches("kB").trim().parse::<u64>().unwrap() <= 30 * 48, "{shared}");
+    let maps = std::fs::read_to_string(format!("/proc/{}/smaps", server.pid())).unwrap();
+    let resident_kib = |map: &str| {
+        let line = map.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
+    };
+    let lanes: Vec<_> = maps.split("memfd:fims-lane").skip(1).map(resident_kib).collect();
+    assert!(lanes.len() == 30 && lanes.iter().all(|&kib| kib <= 48), "{lanes:?}");
 }
 
 #[test]
