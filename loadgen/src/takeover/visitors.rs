@@ -9,6 +9,7 @@ use anyhow::ensure;
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{Shutdown, shutdown};
 
 use super::traffic::{ONE_SHOT, Signals};
 use crate::systems::{LOSS_TIMEOUT, relay};
@@ -57,12 +58,12 @@ pub fn send_one_shots(path: &Path, step: &mut Step, signals: &Signals) -> anyhow
     while !signals.is_over.load(Ordering::Relaxed) {
         stamp(&mut step.body, ONE_SHOT, sent);
         let (method, uri) = (step.method.as_bytes(), step.uri.as_bytes());
-        Visitor::begin(path, 0)?.send(Frame {
-            method,
-            uri,
-            body: &step.body,
-            ..Frame::default()
-        })?;
+        let mut visitor = Visitor::begin(path, 0)?;
+        visitor.send(Frame { method, uri, body: &step.body, ..Frame::default() })?;
+        // A broker that is being started has a copy of the socket for a moment, so closing this one
+        // would not hang up.
+        shutdown(&visitor.socket, Shutdown::Both)?;
+        drop(visitor);
         sent += 1;
         std::thread::sleep(ONE_SHOT_INTERVAL);
     }
