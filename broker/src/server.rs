@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -27,6 +28,10 @@ pub struct Broker {
 /// Steers a broker from another thread.
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
+
+// The lanes' locks do not poison, but a handle never takes one.
+impl UnwindSafe for Handle {}
+impl RefUnwindSafe for Handle {}
 
 impl Handle {
     /// Begins the shutdown, and returns at once.
