@@ -142,6 +142,8 @@ impl Takeover {
         command.args(rng.choice(&self.drivers).map(|driver| format!("--io={driver}")));
         command.arg(format!("--workers={}", rng.usize(1..=setup.workers)));
         command.args(["--placement", if rng.bool() { "adaptive" } else { "spread" }]);
+        // Some clients stay in mid-handshake for a whole takeover, however slow the host.
+        command.arg("--handshake-timeout=1h");
         // Room for the backlog, and for what it grows by.
         let room = self.backlog.saturating_add(64 << 20);
         command.args([format!("--backlog-bytes={room}"), format!("--total-backlog-bytes={room}")]);
