@@ -27,8 +27,9 @@ fn at_scale_a_crowd_that_leaves_at_once_hears_nothing_more_and_leaves_nothing_be
     let uris: Vec<_> = (0..255).map(|n| format!("/c/{n}")).collect();
     let uris: Vec<_> = uris.iter().map(String::as_str).collect();
     let (mut bystander, mut sender) = (server.listener(&["/c/7"]), server.raw());
-    let descriptors = server.descriptors();
     let crowd: Vec<_> = (0..1000).map(|_| server.listener(&uris)).collect();
+    // Not counted earlier, as the broker's threads may still be opening theirs when it listens.
+    let descriptors = server.descriptors() - crowd.len();
     server.while_stopped(|| drop(crowd));
     server.stats_when("all have gone", |stats| stats.clients.len() == 3);
     sender.send("pub", "/c/7", b"1");
