@@ -34,8 +34,10 @@ impl OwnedPath {
         self.is_ours.store(is_ours, Ordering::Release);
     }
 
+    /// The kernel reports a removal a moment before the name stops leading to the file.
     pub fn is_in_place(&self) -> bool {
-        fs::symlink_metadata(&self.path).is_ok_and(|now| identity_of(&now) == self.identity)
+        fs::symlink_metadata(&self.path)
+            .is_ok_and(|now| identity_of(&now) == self.identity && now.nlink() > 0)
     }
 }
 
@@ -64,4 +66,22 @@ pub fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut path = path.as_os_str().to_owned();
     path.push(suffix);
     path.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    #[test]
+    fn a_removed_file_that_its_name_still_leads_to_is_not_in_place() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = fs::File::open(&folder).unwrap();
+        let path = PathBuf::from(format!("/proc/self/fd/{}/.", open.as_raw_fd()));
+        let owned = OwnedPath::lent(&path, identity_of(&open.metadata().unwrap()));
+        assert!(owned.is_in_place());
+        drop(folder);
+        assert!(path.exists() && !owned.is_in_place());
+    }
 }
