@@ -126,7 +126,8 @@ impl Connection {
                 Stop::Full
             }
             Errno::MSGSIZE => Stop::TooLarge,
-            Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN => {
+            // Linux 5.10 says "refused" if the client closes during the write.
+            Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED | Errno::NOTCONN => {
                 // Makes sure that its reader learns of the end.
                 Self::hung_up(&[self]);
                 Stop::Gone

@@ -66,7 +66,8 @@ impl Socket {
                 Err(Errno::NOBUFS) if retries.next().is_some() => {
                     std::thread::sleep(SHORTAGE_DELAY)
                 }
-                Err(Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN) => {
+                // Linux 5.10 says "refused" if the broker closes during the send.
+                Err(Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED | Errno::NOTCONN) => {
                     return Err(Error::Disconnected);
                 }
                 Err(errno) => return Err(io::Error::from(errno).into()),
