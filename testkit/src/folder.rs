@@ -34,8 +34,17 @@ impl Folder {
 
     /// The file `key`, which has the same sealing key in every folder.
     pub fn key_file(&self) -> PathBuf {
-        // Written only once, since another process may be reading it.
-        let path = self.path().join("key");
-        if path.exists() { path } else { self.file("key", [b'7'; 64]) }
+        self.file_once("key", &[b'7'; 64])
+    }
+
+    /// The same, for the original's encryption.
+    pub fn legacy_key_file(&self) -> PathBuf {
+        self.file_once("legacy-key", &[b'k'; 31])
+    }
+
+    /// Another process may be reading it.
+    fn file_once(&self, name: &str, contents: &[u8]) -> PathBuf {
+        let path = self.path().join(name);
+        if path.exists() { path } else { self.file(name, contents) }
     }
 }

@@ -5,6 +5,7 @@ mod bus;
 mod embedded;
 mod folder;
 mod process;
+mod script;
 mod usage;
 mod wait;
 
@@ -12,4 +13,11 @@ pub use bus::{Bus, subscribed};
 pub use embedded::Embedded;
 pub use folder::Folder;
 pub use process::{Process, finish};
+pub use script::Script;
 pub use wait::{PATIENCE, eventually, until};
+
+/// Says that a test cannot run here, past the harness, which would hide it.
+pub fn skip(what_and_why: &str) {
+    let line = format!("SKIPPED: {what_and_why}\n");
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+}

@@ -1,6 +1,5 @@
 //! Access rules, with clients that the kernel knows as other users.
 
-use std::io::Write;
 use std::process::Command;
 
 use fims_client::{Client, Error, Features, Message, Options};
@@ -48,10 +47,7 @@ const STRANGER: [u32; 2] = [3000, 2001];
 fn start(driver: &str) -> Option<(Server, NamedTempFile)> {
     if !rustix::process::geteuid().is_root() {
         assert!(std::env::var_os("CI").is_none(), "CI must run as root");
-        // Past the harness, which would swallow it.
-        std::io::stderr()
-            .write_all(b"SKIPPED: a test of the access rules, which needs root\n")
-            .unwrap();
+        fims_testkit::skip("a test of the access rules, which needs root");
         return None;
     }
     let file = NamedTempFile::new().unwrap();

@@ -1,14 +1,10 @@
 //! The client against a scripted server that acts as the original does, or worse.
 
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use fims_client::{Error, Features, Message, Options};
+use fims_testkit::Script;
 use fims_wire::{Dialect, Frame};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{
-    self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
-};
 
 use crate::PATIENCE;
 use crate::subject::{Kind, assert_fails, either};
@@ -22,62 +18,14 @@ on_each_client!(
     the_recorded_keyed_exchanges_are_reproduced,
 );
 
-const CLOEXEC: SocketFlags = SocketFlags::CLOEXEC;
-const GREETING: &[u8] = b"\x01\0\0\0\x80\x1a\x0e\0";
-
-struct Script(OwnedFd);
-
-impl Script {
-    fn say(&self, packet: &[u8]) {
-        net::send(&self.0, packet, SendFlags::NOSIGNAL).unwrap();
-    }
-
-    fn hear(&self) -> Vec<u8> {
-        let mut buffer = [0; 1000];
-        let (bytes, _) = net::recv(&self.0, &mut buffer, RecvFlags::empty()).unwrap();
-        buffer[..bytes].to_vec()
-    }
-
-    /// Refuses the extensions, as the original does.
-    fn shake_hands(&self) {
-        self.say(GREETING);
-        assert_eq!([self.hear(), self.hear()], [GREETING, b"fims_send"]);
-        assert_eq!(Frame::parse(&self.hear(), Dialect::Long).unwrap().method, b"sub+");
-        self.say_frame(b"", b"\xc8\xff the refusal may be encrypted");
-    }
-
-    fn say_frame(&self, method: &[u8], body: &[u8]) {
-        let (uri, mut packet) = (if method.is_empty() { b"" } else { &b"/a"[..] }, Vec::new());
-        Frame { method, uri, process_name: b"fims_server", body, ..Frame::default() }
-            .append_to(&mut packet, Dialect::Long)
-            .unwrap();
-        self.say(&packet);
-    }
-
-    fn accept_subscription(&self) {
-        self.hear();
-        self.say_frame(b"", b"SUCCESS");
-    }
-}
-
-/// The server is given a function that accepts the next connection.
 fn play(server: impl FnOnce(&dyn Fn() -> Script) + Send, client: impl FnOnce(Options)) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("fims.socket");
-    let listener =
-        net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, CLOEXEC, None).unwrap();
-    net::bind(&listener, &SocketAddrUnix::new(&path).unwrap()).unwrap();
-    net::listen(&listener, 1).unwrap();
-    set_socket_timeout(&listener, Timeout::Recv, Some(PATIENCE)).unwrap();
-    std::thread::scope(|scope| {
-        scope.spawn(|| server(&|| Script(net::accept_with(&listener, CLOEXEC).unwrap())));
-        client(Options::new("fims_send").socket(path).answer_timeout(PATIENCE));
-    });
+    let options = Options::new("fims_send").answer_timeout(PATIENCE);
+    Script::play(server, |path| client(options.socket(path)));
 }
 
 fn greeted(accept: &dyn Fn() -> Script) -> Script {
     let server = accept();
-    server.shake_hands();
+    server.shake_hands("fims_send");
     server
 }
 

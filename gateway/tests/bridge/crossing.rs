@@ -228,9 +228,9 @@ fn a_bus_with_the_originals_encryption_is_bridged_in_the_clear() {
     let nats = Nats::start("");
     let host = Host::start_with(
         &format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), nats.address),
-        |config, folder| config.legacy_key_file = Some(folder.file("legacy", [b'k'; 31])),
+        |config, folder| config.legacy_key_file = Some(folder.legacy_key_file()),
     );
-    let keyed = host.bus.options.clone().legacy_key_file(host.bus.folder.path().join("legacy"));
+    let keyed = host.bus.options.clone().legacy_key_file(host.bus.folder.legacy_key_file());
     host.gateway.logged("opens every body");
     host.gateway.logged("is connected to NATS");
     let (mut local, mut plain) = (subscribed(&keyed, "/a"), nats.client(">"));

@@ -79,9 +79,7 @@ fn the_originals_key_file_is_used_if_it_exists_unless_turned_off() {
     };
     if !with_original_file(&["true"]).is_ok_and(|(code, ..)| code == 0) {
         assert!(std::env::var_os("CI").is_none(), "CI must be able to make a mount namespace");
-        // Past the harness, which would swallow it.
-        let notice = b"SKIPPED: the original's key file, as no mount namespace can be made\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+        return fims_testkit::skip("the original's key file, as no mount namespace can be made");
     }
     let mut echo = bus.spawn_subscribed(bus.command(ECHO, &["-u/a", "--legacy-key-file=legacy"]));
     assert_eq!(with_original_file(&[&[SEND], &ASK[..]].concat()).unwrap(), printed("87\n"));

@@ -200,7 +200,7 @@ fn only_the_brokers_user_or_root_may_take_over() {
     let private = old.socket.with_extension("socket.takeover");
     assert_eq!(private.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     if !geteuid().is_root() {
-        return eprintln!("SKIPPED: only root can try a takeover as another user");
+        return fims_testkit::skip("only root can try a takeover as another user");
     }
     let folder = old.socket.parent().unwrap().to_owned();
     let program = folder.join("fims_server");
