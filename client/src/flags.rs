@@ -1,8 +1,10 @@
 //! The flags by which this workspace's programs are told of the socket and the keys. No promise
 //! covers this module.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use fims_wire::{SOCKET_VARIABLE, legacy, seal};
 
 use crate::options::Options;
 
@@ -35,6 +37,16 @@ impl Flags {
             options = options.legacy_key_file(path);
         }
         options
+    }
+
+    /// The environment variables that stand for the flags which are given.
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &OsStr)> {
+        let values = [
+            (SOCKET_VARIABLE, self.socket.as_deref().map(Path::as_os_str)),
+            (seal::KEY_FILE_VARIABLE, self.key_file.as_deref()),
+            (legacy::KEY_FILE_VARIABLE, self.legacy_key_file.as_deref()),
+        ];
+        values.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 
     /// Where those options connect to.

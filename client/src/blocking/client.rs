@@ -51,6 +51,13 @@ pub struct Incoming<'a> {
 }
 
 impl Options {
+    /// Reads the key file, if any. It is for libfims, and no promise covers it.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn scheme(&self) -> Result<crate::logic::Scheme, Error> {
+        crate::session::load_scheme(self)
+    }
+
     /// Reads the key file, if any, and connects a blocking client.
     pub fn connect(&self) -> Result<Client, Error> {
         let mut connector = Connector::new(self)?;
@@ -153,6 +160,15 @@ impl Client {
             self.refill_until(deadline)?;
         }
         self.take_frame()
+    }
+
+    /// Whether the next receive needs neither a read nor its time-out. It is for libfims, which
+    /// then spares the look at the clock, and no promise covers it.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_frames_in_hand(&self) -> bool {
+        !self.unread.is_empty()
     }
 
     /// The socket, on which the broker then writes all that this client has not read, lane or not.

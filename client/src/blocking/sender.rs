@@ -96,6 +96,13 @@ impl Sender {
         !matches!(self.0.session.scheme, Scheme::Plain)
     }
 
+    /// The key, for libfims. No promise covers it.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn scheme(&self) -> &Scheme {
+        &self.0.session.scheme
+    }
+
     /// The extensions that the broker granted.
     pub fn features(&self) -> Features {
         self.0.session.connection().negotiated.features

@@ -6,7 +6,7 @@ use fims_wire::FieldTooLong;
 
 use super::handshake::NewConnection;
 use super::retries::Retries;
-use super::{Session, key_files};
+use super::{Session, load_scheme};
 use crate::deadline::Deadline;
 use crate::logic::{Core, Scheme};
 use crate::{Error, Options};
@@ -32,7 +32,7 @@ impl Connector {
         Ok(Self {
             options: options.clone(),
             deadline: (!timeout.is_zero()).then(|| Deadline::after(timeout)),
-            scheme: key_files::load(options)?,
+            scheme: load_scheme(options)?,
             retries: Retries::new(),
         })
     }

@@ -11,7 +11,7 @@ use crate::{Error, Options};
 
 const FILE_BYTES_MAX: usize = 4096;
 
-pub fn load(options: &Options) -> Result<Scheme, Error> {
+pub fn load_scheme(options: &Options) -> Result<Scheme, Error> {
     let failed =
         |path: &Path, cause: io::Error| Error::KeyFile { path: path.into(), cause: cause.into() };
     match (&options.key_file, &options.legacy_key_file) {

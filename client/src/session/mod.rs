@@ -16,6 +16,7 @@ use fims_wire::{Dialect, Frame};
 
 pub use self::batcher::Batcher;
 pub use self::connector::Connector;
+pub use self::key_files::load_scheme;
 pub use self::reconnect::{Attempt, Reconnector};
 use crate::deadline::Deadline;
 use crate::fork::ForkGuard;

@@ -1,12 +1,13 @@
 //! `fims`: the operator's command.
-#![forbid(unsafe_code)]
 
 mod connection;
 mod doctor;
 mod keygen;
+mod libfims;
 mod listen;
 mod recording;
 mod replay;
+mod run;
 mod send;
 mod stats;
 mod top;
@@ -47,8 +48,10 @@ enum Command {
     Replay(replay::Replay),
     /// Make a key for sealing bodies
     Keygen(keygen::Keygen),
-    /// Check this host and the socket, and say how to mend what is amiss
-    Doctor(Output),
+    /// Run a C++ program on this release's libfims.so
+    Run(run::Run),
+    /// Check this host and the socket, or a C++ program, and say how to mend what is amiss
+    Doctor(doctor::Doctor),
     /// Print a shell's completions
     Completions {
         /// The shell
@@ -74,7 +77,8 @@ fn main() -> ExitCode {
         Command::Record(record) => record.run(&connection),
         Command::Replay(replay) => replay.run(&connection),
         Command::Keygen(keygen) => keygen.run(),
-        Command::Doctor(output) => doctor::run(&connection, output.json),
+        Command::Run(run) => run.run(&connection),
+        Command::Doctor(doctor) => doctor.run(&connection),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "fims", &mut script);

@@ -1,18 +1,17 @@
-//! `fims doctor`. Limits are this process's own, which are the broker's if it is started alike.
+//! The checks of the host and its broker. Limits are this process's own, which are the broker's if
+//! it is started alike.
 
 use std::io::ErrorKind;
 
-use anyhow::ensure;
 use bytesize::ByteSize;
 use fims_client::{Client, Error, Features};
 use fims_host::SendBuffer;
-use fims_tools::print;
 use fims_wire::MESSAGE_BYTES_MAX;
 use io_uring::IoUring;
 use rustix::process::{Resource, getrlimit};
-use serde::Serialize;
 
-use crate::{Connection, print_json};
+use super::{Finding, advice, failure};
+use crate::Connection;
 
 /// A worker's buffer is just under half of this, and the broker takes half of the limit at most.
 const MEMLOCK_BYTES_PER_WORKER: u64 = 2 << 20;
@@ -20,44 +19,13 @@ const MEMLOCK_BYTES_PER_WORKER: u64 = 2 << 20;
 /// The broker's default limit on connections, and its own few.
 const DESCRIPTORS_WANTED: u64 = 16_384 + 256;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// The bus works, but not at its best.
-    Warning,
-    Failure,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    status: Status,
-    found: String,
-    fix: Option<String>,
-}
-
-pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
+pub fn findings(connection: &Connection) -> anyhow::Result<Vec<Finding>> {
     // An empty list hears nothing, and shows whether the legacy keys agree.
     let client = connection.options("doctor").connect();
     let client = client.and_then(|client| client.subscribe([""; 0]).map(|()| client));
     let mut findings = vec![io_uring(), memlock(), wmem_max()?, descriptors(), broker(&client)];
     findings.extend(client.as_ref().map(lane));
-    if is_json {
-        print_json(&findings)?;
-    } else {
-        for Finding { check, status, found, fix } in &findings {
-            let status = ["ok", "warning", "FAILURE"][*status as usize];
-            let fix = fix.as_ref().map(|fix| format!("{:22}Fix: {fix}\n", "")).unwrap_or_default();
-            print(format!("{status:9}{check:13}{found}\n{fix}").as_bytes())?;
-        }
-    }
-    ensure!(findings.iter().all(|finding| finding.status != Status::Failure), "a check has failed");
-    Ok(())
-}
-
-fn advice(check: &'static str, found: String, fix: Option<String>) -> Finding {
-    Finding { check, status: if fix.is_some() { Status::Warning } else { Status::Ok }, found, fix }
+    Ok(findings)
 }
 
 fn io_uring() -> Finding {
@@ -146,10 +114,5 @@ fn broker(outcome: &Result<Client, Error>) -> Finding {
         Error::KeyFile { .. } => "make a key with fims keygen, or name another file",
         _ => "give the broker and every client the same one key file",
     };
-    Finding {
-        check: "socket",
-        status: Status::Failure,
-        found: error.to_string(),
-        fix: Some(fix.into()),
-    }
+    failure("socket", error.to_string(), fix.into())
 }

@@ -1,0 +1,163 @@
+//! `fims_message`. Programs build and free these themselves too, so each part comes from the
+//! allocator that they use for it.
+
+use std::ffi::{c_char, c_uint, c_void};
+use std::os::unix::ffi::OsStringExt;
+use std::ptr::{self, null_mut};
+use std::sync::LazyLock;
+
+use fims_client::Frame;
+use rustix::io::Errno;
+
+use crate::report;
+
+// By its soname, so that building needs no C++ compiler. All of these are as old as that name.
+#[link(name = "libstdc++.so.6", modifiers = "+verbatim")]
+unsafe extern "C" {
+    #[link_name = "_ZSt7nothrow"]
+    safe static NOTHROW: u8;
+    #[link_name = "_ZnwmRKSt9nothrow_t"]
+    safe fn operator_new(bytes: usize, nothrow: &u8) -> *mut c_void;
+    #[link_name = "_ZnamRKSt9nothrow_t"]
+    safe fn operator_new_array(bytes: usize, nothrow: &u8) -> *mut c_void;
+    #[link_name = "_ZdlPv"]
+    fn operator_delete(object: *mut c_void);
+    #[link_name = "_ZdaPv"]
+    fn operator_delete_array(array: *mut c_void);
+}
+
+static OWN_USERNAME: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    uzers::get_current_username()
+        .map_or_else(|| uzers::get_current_uid().to_string().into_bytes(), OsStringExt::into_vec)
+});
+
+#[repr(C)]
+pub struct FimsMessage {
+    method: *mut c_char,
+    uri: *mut c_char,
+    replyto: *mut c_char,
+    body: *mut c_char,
+    process_name: *mut c_char,
+    username: *mut c_char,
+    pfrags: *mut *mut c_char,
+    nfrags: c_uint,
+}
+
+impl FimsMessage {
+    const EMPTY: Self = Self {
+        method: null_mut(),
+        uri: null_mut(),
+        replyto: null_mut(),
+        body: null_mut(),
+        process_name: null_mut(),
+        username: null_mut(),
+        pfrags: null_mut(),
+        nfrags: 0,
+    };
+
+    /// A copy that the program owns.
+    #[inline]
+    pub fn new(frame: &Frame<'_>) -> Result<*mut Self, Errno> {
+        let optional = |bytes: &[u8]| if bytes.is_empty() { Ok(null_mut()) } else { string(bytes) };
+        let mut message = Self::EMPTY;
+        message.method = string(frame.method)?;
+        message.uri = string(frame.uri)?;
+        message.replyto = optional(frame.replyto)?;
+        message.body = optional(frame.body)?;
+        message.process_name = string(frame.process_name)?;
+        message.username =
+            string(if frame.username.is_empty() { &OWN_USERNAME } else { frame.username })?;
+
+        let slashes = frame.uri.iter().filter(|&&byte| byte == b'/').count();
+        // Programs read the first without looking at the count, so it is there for any uri.
+        let bytes = slashes.max(1) * size_of::<*mut c_char>();
+        message.pfrags = allocated(operator_new_array(bytes, &NOTHROW))?;
+        message.nfrags = slashes as c_uint;
+        // SAFETY: `pfrags` has room for one and for each slash, and `uri` is a copy of the frame's.
+        unsafe {
+            message.pfrags.write(message.uri);
+            for (index, slash) in memchr::memchr_iter(b'/', frame.uri).enumerate() {
+                message.pfrags.add(index).write(message.uri.add(slash + 1));
+            }
+        }
+        let place = allocated::<Self>(operator_new(size_of::<Self>(), &NOTHROW))?;
+        // SAFETY: it has just been allocated with this size, and is aligned for any type.
+        unsafe { place.write(message) };
+        Ok(place)
+    }
+}
+
+impl Drop for FimsMessage {
+    #[inline]
+    fn drop(&mut self) {
+        let Self { method, uri, replyto, body, process_name, username, pfrags, .. } = *self;
+        // SAFETY: whoever built the message has left each part null, or taken it from these.
+        unsafe {
+            for string in [method, uri, replyto, body, process_name, username] {
+                if !string.is_null() {
+                    libc::free(string.cast());
+                }
+            }
+            operator_delete_array(pfrags.cast());
+        }
+    }
+}
+
+/// A copy from `malloc`, followed by this many zero bytes.
+#[inline]
+pub fn copy_with_zeros(bytes: &[u8], zeros: usize) -> Result<*mut u8, Errno> {
+    // SAFETY: both writes lie within what has just been allocated.
+    unsafe {
+        let copy = allocated::<u8>(libc::malloc(bytes.len() + zeros))?;
+        ptr::copy_nonoverlapping(bytes.as_ptr(), copy, bytes.len());
+        copy.add(bytes.len()).write_bytes(0, zeros);
+        Ok(copy)
+    }
+}
+
+#[inline]
+fn string(bytes: &[u8]) -> Result<*mut c_char, Errno> {
+    copy_with_zeros(bytes, 1).map(<*mut u8>::cast)
+}
+
+#[inline]
+fn allocated<T>(memory: *mut c_void) -> Result<*mut T, Errno> {
+    match memory.is_null() {
+        true => Err(report::refusal("a message is lost", "out of memory", Errno::NOMEM)),
+        false => Ok(memory.cast()),
+    }
+}
+
+#[unsafe(export_name = "_ZN12fims_messageC1Ev")]
+unsafe extern "C" fn construct(message: *mut FimsMessage) {
+    // SAFETY: C++ passes the place for one.
+    unsafe { message.write(FimsMessage::EMPTY) }
+}
+
+#[unsafe(export_name = "_ZN12fims_messageC2Ev")]
+unsafe extern "C" fn construct_as_base(message: *mut FimsMessage) {
+    // SAFETY: the same.
+    unsafe { construct(message) }
+}
+
+#[unsafe(export_name = "_ZN12fims_messageD1Ev")]
+extern "C" fn destroy(message: &mut FimsMessage) {
+    *message = FimsMessage::EMPTY;
+}
+
+#[unsafe(export_name = "_ZN12fims_messageD2Ev")]
+extern "C" fn destroy_as_base(message: &mut FimsMessage) {
+    destroy(message);
+}
+
+#[unsafe(export_name = "_ZN4fims12free_messageEP12fims_message")]
+unsafe extern "C" fn free_message(message: *mut FimsMessage) -> bool {
+    if !message.is_null() {
+        // SAFETY: the message is from `new`, and the program is done with it.
+        unsafe {
+            message.drop_in_place();
+            operator_delete(message.cast());
+        }
+    }
+    !message.is_null()
+}

@@ -1,0 +1,243 @@
+//! The class `fims`.
+
+use std::ffi::{c_char, c_int};
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use fims_client::logic::Scheme;
+use fims_client::{Message, Subscription};
+use fims_wire::MESSAGE_BYTES_MAX;
+use rustix::io::Errno;
+
+use super::message::FimsMessage;
+use super::strings::{NewString, OldString, StdString, StrView, Vector, array, c_string};
+use super::{call, frames, signals};
+use crate::connection::{Connection, wants_reconnection};
+use crate::receiving::{Deadline, TIMED_OUT};
+use crate::report;
+
+unsafe extern "C" {
+    static program_invocation_short_name: *const c_char;
+}
+
+/// Each call holds on to the connection, so another thread may close or destroy the object meanwhile.
+#[repr(C)]
+#[derive(Default)]
+struct Fims {
+    connection: ArcSwapOption<Connection>,
+    _unused: [usize; 2],
+}
+
+const _: () = assert!(size_of::<Fims>() == 24 && align_of::<Fims>() == 8);
+
+impl Fims {
+    /// Runs the body of a function that needs a connection.
+    #[inline(always)]
+    fn call<T>(
+        &self,
+        name: &str,
+        failed: T,
+        body: impl FnOnce(&Connection) -> Result<T, Errno>,
+    ) -> T {
+        call(failed, || match &*self.connection.load() {
+            Some(connection) => body(connection),
+            None => Err(report::refusal(name, "there is no connection", Errno::NOTCONN)),
+        })
+    }
+
+    /// Answers a question about the connection, or gives `unconnected`.
+    fn ask<T: Copy>(&self, unconnected: T, answer: impl FnOnce(&Connection) -> T) -> T {
+        call(unconnected, || Ok(self.connection.load().as_deref().map_or(unconnected, answer)))
+    }
+
+    #[inline(always)]
+    fn send(&self, [method, uri, replyto, username, body]: [&[u8]; 5]) -> bool {
+        let message = Message::new(method, uri).replyto(replyto).username(username).body(body);
+        self.call("Send", false, |connection| connection.send(&message).map(|()| true))
+    }
+
+    #[inline(always)]
+    fn receive(&self, deadline: Deadline) -> *mut FimsMessage {
+        self.call("Receive", null_mut(), |connection| {
+            connection.receive(deadline, FimsMessage::new)?
+        })
+    }
+
+    /// # Safety
+    /// C++ must have constructed the vector.
+    unsafe fn subscribe_all(&self, uris: &Vector<impl StdString>, pub_only: bool) -> bool {
+        self.call("Subscribe", false, |connection| {
+            // SAFETY: the caller's, and a vector constructs its items.
+            let uris = unsafe { uris.items().iter().map(|uri| uri.bytes()) };
+            let list: Vec<_> = uris.map(|uri| Subscription { uri, pub_only }).collect();
+            connection.subscribe(&list).map(|()| true)
+        })
+    }
+}
+
+#[unsafe(export_name = "_ZN4fimsC1Ev")]
+unsafe extern "C" fn construct(fims: *mut Fims) {
+    // SAFETY: C++ passes the place for one.
+    unsafe { fims.write(Fims::default()) }
+}
+
+#[unsafe(export_name = "_ZN4fimsC2Ev")]
+unsafe extern "C" fn construct_as_base(fims: *mut Fims) {
+    // SAFETY: the same.
+    unsafe { construct(fims) }
+}
+
+/// A closed object owns nothing.
+#[unsafe(export_name = "_ZN4fimsD1Ev")]
+extern "C" fn destroy(fims: &Fims) {
+    close(fims);
+}
+
+#[unsafe(export_name = "_ZN4fimsD2Ev")]
+extern "C" fn destroy_as_base(fims: &Fims) {
+    close(fims);
+}
+
+#[unsafe(export_name = "_ZN4fims7ConnectEPKc")]
+unsafe extern "C" fn connect(fims: &Fims, name: *const c_char) -> bool {
+    let is_connected = || Err(report::refusal("Connect", "it is connected already", Errno::ISCONN));
+    call(false, || {
+        let ended = fims.connection.load();
+        if ended.as_deref().is_some_and(Connection::is_connected) {
+            return is_connected();
+        }
+        // SAFETY: the program lends a string, and the C library sets its own before `main`.
+        let name =
+            unsafe { c_string(if name.is_null() { program_invocation_short_name } else { name }) };
+        let connection = match wants_reconnection() {
+            true => signals::while_blocked(|| Connection::open(name, true))?,
+            false => Connection::open(name, false)?,
+        };
+        let found = fims.connection.compare_and_swap(&*ended, Some(Arc::new(connection)));
+        match found.as_ref().map(Arc::as_ptr) == ended.as_ref().map(Arc::as_ptr) {
+            true => Ok(true),
+            false => is_connected(),
+        }
+    })
+}
+
+#[unsafe(export_name = "_ZN4fims5CloseEv")]
+extern "C" fn close(fims: &Fims) {
+    call((), || {
+        fims.connection.swap(None).iter().for_each(|connection| connection.close());
+        Ok(())
+    })
+}
+
+#[unsafe(export_name = "_ZN4fims9SubscribeEPPKciPb")]
+unsafe extern "C" fn subscribe(
+    fims: &Fims,
+    uris: *const *const c_char,
+    count: c_int,
+    pub_only: *const u8,
+) -> bool {
+    fims.call("Subscribe", false, |connection| {
+        let Ok(count) = u8::try_from(count).map(usize::from) else {
+            let why = format_args!("a list has 1 to 255 URIs, not {count}");
+            return Err(report::refusal("Subscribe", why, Errno::INVAL));
+        };
+        // SAFETY: the program lends `count` of each.
+        let (uris, pub_only) = unsafe { (array(uris, count), array(pub_only, count)) };
+        if uris.iter().any(|uri| uri.is_null()) {
+            return Err(report::refusal("Subscribe", "a URI is null", Errno::INVAL));
+        }
+        let entry = |(index, &uri)| Subscription {
+            // SAFETY: the program lends the strings too.
+            uri: unsafe { c_string(uri) },
+            pub_only: pub_only.get(index).is_some_and(|&flag: &u8| flag != 0),
+        };
+        connection.subscribe(&uris.iter().enumerate().map(entry).collect::<Vec<_>>()).map(|()| true)
+    })
+}
+
+#[unsafe(export_name = "_ZN4fims9SubscribeERKSt6vectorINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEESaIS6_EEb")]
+unsafe extern "C" fn subscribe_new(fims: &Fims, uris: &Vector<NewString>, pub_only: bool) -> bool {
+    // SAFETY: C++ passes a reference to one.
+    unsafe { fims.subscribe_all(uris, pub_only) }
+}
+
+#[unsafe(export_name = "_ZN4fims9SubscribeERKSt6vectorISsSaISsEEb")]
+unsafe extern "C" fn subscribe_old(fims: &Fims, uris: &Vector<OldString>, pub_only: bool) -> bool {
+    // SAFETY: the same.
+    unsafe { fims.subscribe_all(uris, pub_only) }
+}
+
+#[unsafe(export_name = "_ZN4fims4SendEPKcS1_S1_S1_S1_")]
+unsafe extern "C" fn send(
+    fims: &Fims,
+    method: *const c_char,
+    uri: *const c_char,
+    replyto: *const c_char,
+    body: *const c_char,
+    username: *const c_char,
+) -> bool {
+    // SAFETY: the program lends the strings.
+    fims.send([method, uri, replyto, username, body].map(|text| unsafe { c_string(text) }))
+}
+
+#[unsafe(export_name = "_ZN4fims4SendENS_8str_viewES0_S0_S0_S0_")]
+unsafe extern "C" fn send_views(
+    fims: &Fims,
+    method: StrView,
+    uri: StrView,
+    replyto: StrView,
+    username: StrView,
+    body: StrView,
+) -> bool {
+    let views = [method, uri, replyto, username, body];
+    if views.iter().any(|view| view.is_over(MESSAGE_BYTES_MAX)) {
+        let why = "a part is longer than the largest message";
+        return call(false, || Err(report::refusal("Send", why, Errno::MSGSIZE)));
+    }
+    // SAFETY: the program lends the strings.
+    fims.send(views.map(|view| unsafe { view.bytes() }))
+}
+
+#[unsafe(export_name = "_ZN4fims7ReceiveEv")]
+extern "C" fn receive(fims: &Fims) -> *mut FimsMessage {
+    fims.receive(Deadline::OfDescriptor)
+}
+
+#[unsafe(export_name = "_ZN4fims15Receive_TimeoutEi")]
+extern "C" fn receive_within(fims: &Fims, microseconds: c_int) -> *mut FimsMessage {
+    match u64::try_from(microseconds) {
+        Ok(0) => fims.receive(Deadline::Never),
+        Ok(microseconds) => fims.receive(Deadline::After(Duration::from_micros(microseconds))),
+        Err(_) => call(null_mut(), || Err(TIMED_OUT)),
+    }
+}
+
+#[unsafe(export_name = "_ZNK4fims9ConnectedEv")]
+extern "C" fn is_connected(fims: &Fims) -> bool {
+    fims.ask(false, Connection::is_connected)
+}
+
+#[unsafe(export_name = "_ZNK4fims18has_aes_encryptionEv")]
+extern "C" fn is_keyed(fims: &Fims) -> bool {
+    fims.ask(false, |connection| !matches!(connection.scheme(), Scheme::Plain))
+}
+
+#[unsafe(export_name = "_ZNK4fims20get_max_message_sizeEv")]
+extern "C" fn frame_bytes_max(fims: &Fims) -> u32 {
+    fims.ask(MESSAGE_BYTES_MAX, Connection::frame_bytes_max) as u32
+}
+
+#[unsafe(export_name = "_ZNK4fims10get_socketEv")]
+extern "C" fn descriptor(fims: &Fims) -> c_int {
+    fims.call("get_socket", -1, |connection| {
+        let descriptor = || connection.descriptor().map(|descriptor| descriptor.as_raw_fd());
+        if connection.has_descriptor() {
+            return descriptor();
+        }
+        frames::decrypt_with(connection.scheme());
+        signals::while_blocked(descriptor)
+    })
+}

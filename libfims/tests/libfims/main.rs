@@ -1,0 +1,8 @@
+//! `libfims.so` as C++ programs use it. The programs are in `../cpp` and `../site`.
+
+mod built;
+mod cases;
+mod interface;
+mod outages;
+mod rig;
+mod site;

@@ -1,0 +1,70 @@
+//! `fims doctor`
+
+mod host;
+mod program;
+
+use std::ffi::OsString;
+
+use anyhow::ensure;
+use fims_tools::print;
+use serde::Serialize;
+
+use crate::libfims::Library;
+use crate::{Connection, Output, print_json};
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Say instead which libfims.so this program loads, and whether ours has all that it needs
+    program: Option<OsString>,
+    #[command(flatten)]
+    library: Library,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// The bus works, but not at its best.
+    Warning,
+    Failure,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    status: Status,
+    found: String,
+    fix: Option<String>,
+}
+
+impl Doctor {
+    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+        let findings = match &self.program {
+            Some(program) => program::findings(program, &self.library)?,
+            None => host::findings(connection)?,
+        };
+        if self.output.json {
+            print_json(&findings)?;
+        } else {
+            for Finding { check, status, found, fix } in &findings {
+                let status = ["ok", "warning", "FAILURE"][*status as usize];
+                let fix =
+                    fix.as_ref().map(|fix| format!("{:22}Fix: {fix}\n", "")).unwrap_or_default();
+                print(format!("{status:9}{check:13}{found}\n{fix}").as_bytes())?;
+            }
+        }
+        let has_failed = findings.iter().any(|finding| finding.status == Status::Failure);
+        ensure!(!has_failed, "a check has failed");
+        Ok(())
+    }
+}
+
+fn advice(check: &'static str, found: String, fix: Option<String>) -> Finding {
+    Finding { check, status: if fix.is_some() { Status::Warning } else { Status::Ok }, found, fix }
+}
+
+fn failure(check: &'static str, found: String, fix: String) -> Finding {
+    Finding { check, status: Status::Failure, found, fix: Some(fix) }
+}

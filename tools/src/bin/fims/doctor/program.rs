@@ -1,0 +1,109 @@
+//! The checks of a C++ program. They ask the loader, through `ldd`, and do not run the program.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use anyhow::{Context, ensure};
+
+use super::{Finding, advice, failure};
+use crate::libfims::{self, FILE_NAME, Library};
+
+pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Vec<Finding>> {
+    let program = which::which(name).with_context(|| format!("cannot check {name:?}"))?;
+    let listing = ldd(Command::new("ldd").arg(&program))?;
+    ensure!(
+        listing.status.success(),
+        "{program:?} loads no libraries on this host; for a script, name the program that it starts"
+    );
+    let listing = String::from_utf8_lossy(&listing.stdout);
+    let libraries: Vec<_> = listing.lines().map(library_in).collect();
+    let Some(&(_, loaded)) = libraries.iter().find(|(name, _)| is_libfims(name)) else {
+        let fix = "name a program that is linked to it; others gain nothing from fims run";
+        return Ok(vec![advice("library", format!("it loads no {FILE_NAME}"), Some(fix.into()))]);
+    };
+    let mut findings = vec![loaded_library(&program, loaded)];
+    findings.extend(libfims::why_preloading_fails(&program).map(|why| {
+        advice("fims run", why.into(), Some(format!("put our {FILE_NAME} in the original's place")))
+    }));
+    let absent = libraries.iter().filter(|(name, path)| path.is_none() && !is_libfims(name));
+    let absent: Vec<_> = absent.map(|(name, _)| name).collect();
+    match absent.is_empty() {
+        true => findings.extend(symbols(&program, &library.find()?)?),
+        false => findings.push(failure(
+            "symbols",
+            format!("they cannot be checked, as the loader does not find {absent:?}"),
+            "give this command the LD_LIBRARY_PATH that the program runs with".into(),
+        )),
+    }
+    Ok(findings)
+}
+
+fn loaded_library(program: &Path, loaded: Option<&str>) -> Finding {
+    let fix = Some(format!("fims run -- {program:?}"));
+    match loaded {
+        Some(path) if libfims::is_ours(path.as_ref()) => {
+            advice("library", format!("it loads {path:?}, which is ours"), None)
+        }
+        Some(path) => advice("library", format!("it loads {path:?}, which is not ours"), fix),
+        None => advice("library", format!("the loader finds no {FILE_NAME} for it"), fix),
+    }
+}
+
+/// Has the loader bind every symbol, as it would under `fims run`.
+fn symbols(program: &Path, ours: &Path) -> anyhow::Result<Vec<Finding>> {
+    let mut command = Command::new("ldd");
+    let _open = libfims::preload(&mut command, ours)?;
+    let Output { stdout, stderr, .. } =
+        ldd(command.arg("-r").arg(program).env("LD_DEBUG", "bindings"))?;
+    let said = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
+    // A program that names the original by its path gets that too, and from it what we lack.
+    let is_original = |path: &str| is_libfims(path) && !libfims::is_ours(path.as_ref());
+    let originals: Vec<_> = said
+        .lines()
+        .filter_map(|line| library_in(line).1)
+        .filter(|path| is_original(path))
+        .collect();
+    let lacking: BTreeSet<_> =
+        said.lines().filter_map(|line| lacking_in(line, &originals)).collect();
+    if lacking.is_empty() {
+        return Ok(vec![advice("symbols", format!("{ours:?} has all that it needs"), None)]);
+    }
+    let finding = |symbol: &str| {
+        let name = cpp_demangle::Symbol::new(symbol).ok().and_then(|name| name.demangle().ok());
+        let name =
+            name.map(|name| format!(", which is {}", name.escape_debug())).unwrap_or_default();
+        let fix = "leave this program on the original's library, which works with our broker";
+        failure("symbols", format!("ours lacks {}{name}", symbol.escape_debug()), fix.into())
+    };
+    Ok(lacking.into_iter().map(finding).collect())
+}
+
+fn ldd(command: &mut Command) -> anyhow::Result<Output> {
+    command.env("LC_ALL", "C").output().context("cannot run ldd")
+}
+
+/// Reads `NAME => PATH (ADDRESS)`, `NAME => not found` or `PATH (ADDRESS)`.
+fn library_in(line: &str) -> (&str, Option<&str>) {
+    let (line, has_address) =
+        line.rsplit_once(" (0x").map_or((line, false), |(line, _)| (line, true));
+    let (name, path) = line.trim().split_once(" => ").unwrap_or((line.trim(), line.trim()));
+    (name, has_address.then_some(path))
+}
+
+/// Reads `undefined symbol: SYMBOL\t(FILE)` or
+/// ``binding file FILE [0] to FILE [0]: normal symbol `SYMBOL'``.
+fn lacking_in<'a>(line: &'a str, originals: &[&str]) -> Option<&'a str> {
+    if let Some(rest) = line.strip_prefix("undefined symbol: ") {
+        return rest.split(['\t', ',']).next();
+    }
+    let (user, rest) = line.split_once("binding file ")?.1.split_once(" [0] to ")?;
+    let (provider, rest) = rest.split_once(" [0]: ")?;
+    let symbol = rest.split(['`', '\'']).nth(1)?;
+    (originals.contains(&provider) && user != provider).then_some(symbol)
+}
+
+fn is_libfims(path: &str) -> bool {
+    Path::new(path).ends_with(FILE_NAME)
+}

@@ -1,0 +1,46 @@
+//! `fims run`. This process becomes the program, so its pid, signals and exit status are the program's.
+
+#[allow(unsafe_code)]
+mod sigpipe;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use fims_tools::note;
+
+use crate::Connection;
+use crate::libfims::{self, Library};
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    library: Library,
+    /// The program, and then its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    /// Returns only if the library cannot be used.
+    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+        let (program, arguments) = (&self.command[0], &self.command[1..]);
+        let mut command = Command::new(program);
+        command.args(arguments);
+        // The program may change its folder before it connects.
+        let whole = |path| std::path::absolute(path).unwrap_or_default();
+        command.envs(connection.variables().map(|(name, path)| (name, whole(path))));
+        let _open = libfims::preload(&mut command, &self.library.find()?)?;
+        if let Some(why) =
+            which::which(program).ok().and_then(|it| libfims::why_preloading_fails(&it))
+        {
+            note(format_args!("fims: {why}"));
+        }
+        sigpipe::pass_on(&mut command);
+        let error = command.exec();
+        note(format_args!("fims: cannot run {program:?}: {error}"));
+        // As a shell does.
+        std::process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    }
+}
