@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
@@ -126,7 +127,7 @@ public:
     }
 
 private:
-    // What is under way fits a socket, so that nothing is shed or refused.
+    // What is under way fits a socket, so that nothing waits in the broker.
     double stream(double end) {
         const long quarter = std::max(1L, 400000 / static_cast<long>(2 * body.size() + 1024));
         const double began = now();
@@ -167,7 +168,10 @@ private:
     void send(const char *method, const char *replyto = nullptr) {
         const uint32_t first = stamp(sent++);
         memcpy(&body[0], &first, sizeof first);
-        require(bus.Send(method, URI, replyto, body.c_str(), "site"), "a send has failed");
+        while (!bus.Send(method, URI, replyto, body.c_str(), "site")) {
+            require(errno == EAGAIN, "a send has failed");
+            sched_yield();
+        }
     }
 
     void wait_until_heard(long count) {

@@ -68,17 +68,16 @@ impl FimsMessage {
         message.username =
             string(if frame.username.is_empty() { &OWN_USERNAME } else { frame.username })?;
 
-        let slashes = frame.uri.iter().filter(|&&byte| byte == b'/').count();
+        let mut starts = [0; 256];
+        let slashes = find_fragments(frame.uri, &mut starts);
         // Programs read the first without looking at the count, so it is there for any uri.
-        let bytes = slashes.max(1) * size_of::<*mut c_char>();
+        let starts = if slashes == 0 { &[0] } else { &starts[..slashes.into()] };
+        let bytes = starts.len() * size_of::<*mut c_char>();
         message.pfrags = allocated(operator_new_array(bytes, &NOTHROW))?;
-        message.nfrags = slashes as c_uint;
-        // SAFETY: `pfrags` has room for one and for each slash, and `uri` is a copy of the frame's.
-        unsafe {
-            message.pfrags.write(message.uri);
-            for (index, slash) in memchr::memchr_iter(b'/', frame.uri).enumerate() {
-                message.pfrags.add(index).write(message.uri.add(slash + 1));
-            }
+        message.nfrags = slashes.into();
+        for (index, &start) in starts.iter().enumerate() {
+            // SAFETY: `pfrags` has room for each, and `uri` is a copy of the frame's.
+            unsafe { message.pfrags.add(index).write(message.uri.add(start.into())) };
         }
         let place = allocated::<Self>(operator_new(size_of::<Self>(), &NOTHROW))?;
         // SAFETY: it has just been allocated with this size, and is aligned for any type.
@@ -101,6 +100,18 @@ impl Drop for FimsMessage {
             operator_delete_array(pfrags.cast());
         }
     }
+}
+
+/// Notes the place after each slash, and counts them. It has no branch to mispredict, and a uri is
+/// too short for a vectorised search to pay.
+#[inline]
+fn find_fragments(uri: &[u8], starts: &mut [u8; 256]) -> u8 {
+    let mut count = 0;
+    for (after, &byte) in (1..256).zip(uri) {
+        starts[usize::from(count)] = after as u8;
+        count += u8::from(byte == b'/');
+    }
+    count
 }
 
 /// A copy from `malloc`, followed by this many zero bytes.

@@ -77,6 +77,15 @@ CASE(what_was_sent_before_close_arrives) {
     for (int number = 0; number < 100; number++) CHECK(next_number(bus) == number);
 }
 
+CASE(a_static_object_is_destroyed_at_exit_while_threads_wait_on_it) {
+    static fims bus = connected("/a"), reader = connected("/a");
+    CHECK(reader.get_socket() >= 0);
+    for (fims *one : {&bus, &reader}) {
+        std::thread([one] { CHECK(!one->Receive()); }).detach();
+        FAILS_WITH(EAGAIN, one->Receive_Timeout(1000));
+    }
+}
+
 CASE(a_forked_child_that_closes_leaves_its_parent_connected) {
     fims bus = connected("/a"), sender = connected();
     send_numbers(sender, 0, 1);

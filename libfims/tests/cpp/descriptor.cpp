@@ -145,7 +145,8 @@ CASE(a_bad_read_fails_with_errno_and_the_next_one_works) {
 
 CASE(decrypt_buf_points_into_the_buffer_or_gives_a_padded_copy) {
     fims bus = connected("/a"), sender = connected();
-    const bool is_keyed = *getenv("FIMS_KEY_FILE") != 0 || *getenv("FIMS_LEGACY_KEY_FILE") != 0;
+    const bool is_keyed =
+        !is(getenv("FIMS_KEY_FILE"), "") || !is(getenv("FIMS_LEGACY_KEY_FILE"), "");
     CHECK(bus.has_aes_encryption() == is_keyed);
     CHECK(sender.Send("get", "/a", "/me", nullptr, "alice"));
     CHECK(sender.Send("get", "/a", "/me", "secret", "alice"));

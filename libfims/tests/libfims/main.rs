@@ -1,5 +1,6 @@
 //! `libfims.so` as C++ programs use it. The programs are in `../cpp` and `../site`.
 
+mod bench;
 mod built;
 mod cases;
 mod interface;
