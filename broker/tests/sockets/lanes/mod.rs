@@ -21,8 +21,13 @@ on_each_driver!(
     idle_lanes_cost_no_cpu_and_little_memory,
 );
 
+/// More than a subscriber's ring and a backlog of 64 KiB take. The rest is under half of the sender's
+/// ring, since a sender that has once found that full sleeps until it is half empty.
+const HELD_FRAMES: usize = 2950;
+
 fn on_lane(server: &Server, features: Features, uris: &[&str]) -> Client {
-    let client = server.client("on-lane", features | Features::FLUSH);
+    let options = server.options_with_only("on-lane", features | Features::FLUSH);
+    let client = options.send_timeout(PATIENCE).connect().unwrap();
     assert!(client.has_lane());
     client.subscribe(uris.iter().copied()).unwrap();
     client
@@ -89,11 +94,11 @@ fn a_lossless_sender_that_has_left_is_still_held_and_read_to_its_end(driver: &st
     let mut slow = on_lane(&server, Features::empty(), &["/a"]);
     let sender = on_lane(&server, Features::LOSSLESS, &[]);
     let stats = server.client("stats", Features::STATS);
-    send(&sender, 0..3500, 100);
+    send(&sender, 0..HELD_FRAMES, 100);
     drop(sender);
     fims_testkit::until("it is held", || stats.stats().unwrap().outbound.queued_bytes > 32 << 10);
-    assert!(stats.stats().unwrap().inbound.routed < 3500);
-    (0..3500).for_each(|n| assert_eq!(next_number(&mut slow), n));
+    assert!(stats.stats().unwrap().inbound.routed < HELD_FRAMES as u64);
+    (0..HELD_FRAMES).for_each(|n| assert_eq!(next_number(&mut slow), n));
 }
 
 fn one_shot_senders_keep_their_order(driver: &str) {
@@ -196,8 +201,8 @@ fn a_slow_reader_of_frames_that_came_together_is_seen_to_make_progress() {
     let server = Server::with("auto", &["--backlog-bytes", "64KiB", "--hold-timeout", "1s"]);
     let mut slow = on_lane(&server, Features::empty(), &["/a"]);
     let sender = on_lane(&server, Features::LOSSLESS, &[]);
-    send(&sender, 0..3500, 10);
-    for n in 0..3500 {
+    send(&sender, 0..HELD_FRAMES, 10);
+    for n in 0..HELD_FRAMES {
         assert_eq!(next_number(&mut slow), n);
         std::thread::sleep(Duration::from_millis(if n < 50 { 50 } else { 0 }));
     }
