@@ -327,7 +327,6 @@ impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
         let shared = &self.sender.0;
         if let Ok(mut state) = shared.lock() {
-            state.readiness.is_wanted = true;
             shared.is_polled.store(true, Ordering::Relaxed);
             shared.announce(&mut state);
         }

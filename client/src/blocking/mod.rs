@@ -39,7 +39,7 @@ struct Shared {
     changed: Condvar,
     queue: QueueId,
     poller: Poller,
-    /// As `readiness` has it, readable without the lock.
+    /// Watching the socket costs its writer a little, so it waits until the descriptor is asked for.
     is_polled: AtomicBool,
     /// It is there once the client has had a waker, and changes only under the lock.
     woken: OnceLock<EventFlag>,
@@ -213,9 +213,11 @@ impl Shared {
         let receive = || input.reader.read(&connection, buffer, deadline, woken);
         let outcome = MutexGuard::unlocked(state, receive).map(|bytes| {
             if may_keep && state.core.is_only_messages(&buffer[..bytes]) {
-                // The first frame is as good as handed out.
-                let rest = Frame::split_first(&buffer[..bytes], Dialect::Long);
-                connection.set_bytes_in_hand(rest.map_or(0, |(_, rest)| rest.len()));
+                if connection.has_lane() {
+                    // The first frame is as good as handed out.
+                    let rest = Frame::split_first(&buffer[..bytes], Dialect::Long);
+                    connection.set_bytes_in_hand(rest.map_or(0, |(_, rest)| rest.len()));
+                }
                 return Read::Kept(Kept { bytes, connection });
             }
             state.core.take_packet(&buffer[..bytes]);
@@ -240,14 +242,11 @@ impl Shared {
 
     /// Lets sleeping threads, and whoever polls the descriptor, see the state as it now is.
     fn announce(&self, state: &mut State) {
-        let is_woken = self.woken.get().is_some_and(EventFlag::is_set);
-        state.readiness.update(
-            &self.poller,
-            &self.session,
-            &state.core,
-            is_woken,
-            state.input.is_none(),
-        );
+        if self.is_polled.load(Ordering::Relaxed) {
+            let is_woken = self.woken.get().is_some_and(EventFlag::is_set);
+            let is_reading = state.input.is_none();
+            state.readiness.update(&self.poller, &self.session, &state.core, is_woken, is_reading);
+        }
         self.changed.notify_all();
     }
 }

@@ -10,14 +10,11 @@ use crate::transport::{Connection, Event};
 
 #[derive(Default)]
 pub struct Readiness {
-    /// Watching the socket costs its writer a little, so it waits until the descriptor is asked for.
-    pub is_wanted: bool,
     watched: Option<Arc<Connection>>,
     is_signalled: bool,
 }
 
 impl Readiness {
-    #[inline]
     pub fn update(
         &mut self,
         poller: &Poller,
@@ -26,9 +23,6 @@ impl Readiness {
         is_woken: bool,
         is_reading: bool,
     ) {
-        if !self.is_wanted {
-            return;
-        }
         if let Some(ended) = self.watched.take_if(|_| !core.is_connected()) {
             ended.unwatch(poller.as_fd());
         }

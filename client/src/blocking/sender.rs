@@ -116,7 +116,7 @@ impl Sender {
     /// For `fims doctor`. No promise covers it.
     #[doc(hidden)]
     pub fn why_no_lane(&self) -> String {
-        self.0.session.connection().why_no_lane.clone()
+        self.0.session.connection().why_no_lane.clone().unwrap_or_default()
     }
 
     fn ask(&self, question: Question) -> Result<Vec<u8>, Error> {

@@ -29,12 +29,12 @@ impl NewConnection {
             let mut new = Self::negotiate(options, options.wants_lane, deadline)?;
             let descriptors = new.reader.descriptors.take().unwrap_or_default();
             // The broker writes to a lane that it has granted, so this connection is of no use.
-            if new.connection.why_no_lane.is_empty()
+            if new.connection.why_no_lane.is_none()
                 && let Err(error) = new.connection.open_lane(descriptors)
             {
                 drop(new);
                 new = Self::negotiate(options, false, deadline)?;
-                new.connection.why_no_lane = format!("the client cannot map one: {error}");
+                new.connection.why_no_lane = Some(format!("the client cannot map one: {error}"));
             }
             Ok(new)
         };
@@ -83,7 +83,7 @@ impl NewConnection {
         let (connection, mut reader) = (shake_hands(options, deadline)?, Reader::default());
         reader.descriptors = wants_lane.then(Vec::new);
         let mut new = Self { connection, early_packets: Vec::new(), deadline, reader };
-        new.connection.why_no_lane = "the client asked for none (FIMS_LANE=off)".into();
+        new.connection.why_no_lane = Some("the client asked for none (FIMS_LANE=off)".into());
         let asked = options.features;
         let list = if wants_lane { asked.to_list_with_lane() } else { asked.to_list() };
         if list.is_empty() {
@@ -104,13 +104,11 @@ impl NewConnection {
     }
 }
 
-/// It is empty if the answer grants one.
-fn why_no_lane(answer: Frame<'_>) -> String {
-    match answer {
-        _ if extension::is_listed(answer.uri, extension::LANE) => String::new(),
+fn why_no_lane(answer: Frame<'_>) -> Option<String> {
+    (!extension::is_listed(answer.uri, extension::LANE)).then(|| match answer {
         Frame { method: [], .. } | Frame { body: [], .. } => "the broker is too old for one".into(),
         Frame { body, .. } => format!("{:.200}", body.escape_ascii().to_string()),
-    }
+    })
 }
 
 fn shake_hands(options: &Options, deadline: Deadline) -> Result<Connection, Error> {

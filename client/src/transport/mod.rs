@@ -41,8 +41,7 @@ const HEAD_BYTES_MAX: usize = Dialect::Long.header_bytes() + 5 * FIELD_BYTES_MAX
 /// One connection, from its handshake to its end.
 pub struct Connection {
     pub negotiated: Negotiated,
-    /// Empty if it has one.
-    pub why_no_lane: String,
+    pub why_no_lane: Option<String>,
     socket: Socket,
     lane: Option<Lane>,
     is_down: AtomicBool,
