@@ -48,6 +48,8 @@ impl Descriptor {
             SocketFlags::CLOEXEC,
             None,
         )?;
+        // As large as the broker's, since programs read until it is empty only once in each loop.
+        SendBuffer::enlarge(&far_end)?;
         let has_forwarded_all = Arc::new(AtomicBool::new(false));
         let (encryptor, is_done) = (scheme.encryptor(), has_forwarded_all.clone());
         let forwarder =
@@ -166,25 +168,15 @@ fn forward(mut receiver: Receiver, encryptor: &Encryptor, socket: &OwnedFd) {
     while let Ok(encoded) =
         receiver.receive(Deadline::Never, |frame| encryptor.append(*frame, &mut packet))
     {
-        match encoded.map(|()| send(socket, &packet)) {
-            Ok(Ok(())) => packet.clear(),
+        match encoded.map(|()| retry_on_intr(|| net::send(socket, &packet, SendFlags::NOSIGNAL))) {
+            Ok(Ok(_)) => {}
             Ok(Err(Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED)) => return,
             Ok(Err(errno)) => {
                 let why = format!("a message of {} bytes is lost: {errno}", packet.len());
                 report::refusal("get_socket", why, errno);
-                packet.clear();
             }
             Err(error) => report::notice(&error),
         }
-    }
-}
-
-/// What waits in the socket grows old where the broker cannot shed it. So its buffer stays small
-/// until a packet needs more.
-fn send(socket: &OwnedFd, packet: &[u8]) -> Result<(), Errno> {
-    let attempt = || retry_on_intr(|| net::send(socket, packet, SendFlags::NOSIGNAL)).map(drop);
-    match attempt() {
-        Err(Errno::MSGSIZE) if SendBuffer::enlarge(socket).is_ok() => attempt(),
-        sent => sent,
+        packet.clear();
     }
 }

@@ -1,5 +1,6 @@
 // The ways in which programs use get_socket().
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -89,6 +90,17 @@ CASE(the_descriptors_settings_end_a_read_and_receive_but_not_receive_timeout) {
         CHECK(bus.Connected() && (!is_blocking || now_us() - began >= 10000));
         began = now_us();
         CHECK(!bus.Receive_Timeout(50000) && now_us() - began >= 50000 && bus.Subscribe({"/b"}));
+    }
+}
+
+// A socket with the usual buffer holds under 300.
+CASE(the_descriptor_holds_a_whole_burst) {
+    fims bus = connected("/a"), sender = connected();
+    send_numbers(sender, 100, 450);
+    const ssize_t each = recv(bus.get_socket(), nullptr, 0, MSG_PEEK | MSG_TRUNC);
+    CHECK(each > 0);
+    for (int waiting = 0; waiting < 350 * each; std::this_thread::yield()) {
+        CHECK(ioctl(bus.get_socket(), FIONREAD, &waiting) == 0);
     }
 }
 
