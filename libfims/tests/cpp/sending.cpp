@@ -98,8 +98,8 @@ CASE(send_never_waits) {
 CASE(a_send_to_a_broker_that_has_gone_closes_the_connection) {
     fims sender = connected();
     ask("kill");
-    // A lane shows that only with the kernel's next tick.
-    while (sender.Send("set", "/a", nullptr, "1")) sched_yield();
+    // The kernel can keep its sockets open for a moment, and a lane shows the end a tick later.
+    while (sender.Send("set", "/a", nullptr, "1") || errno == EAGAIN) sched_yield();
     CHECK(errno == EPIPE && !sender.Connected());
     ask("start");
     CHECK(!sender.Connected() && sender.Connect("case"));
