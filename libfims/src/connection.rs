@@ -174,7 +174,7 @@ impl Connection {
             && let Some(receiver) = &mut *receiver
         {
             // If the connection has ended, the send finds that out too.
-            let _ = receiver.receive(Deadline::After(Duration::ZERO), |_| ());
+            receiver.report_notices();
         }
     }
 

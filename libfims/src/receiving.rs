@@ -13,6 +13,9 @@ pub const TIMED_OUT: Errno = Errno::AGAIN;
 /// How a receive says that nothing more will come.
 pub const ENDED: Errno = Errno::CONNRESET;
 
+/// Other threads may go on causing them.
+const NOTICES_PER_LOOK: usize = 4096;
+
 /// When a wait ends. The time counts from the first look, as most receives need none.
 #[derive(Clone, Copy)]
 pub enum Deadline {
@@ -55,6 +58,16 @@ impl Receiver {
             match received {
                 Ok(message) => return Ok(take(&message)),
                 Err(error) => self.pass_over(&error)?,
+            }
+        }
+    }
+
+    /// Reports the notices that have come. The client must have no subscription.
+    pub fn report_notices(&mut self) {
+        for _ in 0..NOTICES_PER_LOOK {
+            let error = self.client.receive(Some(Duration::ZERO)).err();
+            if error.is_some_and(|error| self.pass_over(&error).is_err()) {
+                break;
             }
         }
     }

@@ -49,11 +49,12 @@ SPECIAL_CASE(be_denied_and_read) { be_denied(read_number); }
 SPECIAL_CASE(be_denied_and_only_send) {
     fims bus = connected("/a"), sender = connected();
     const std::string uri = "/" + std::string(254, 'b');
-    for (int count = 0; count < 100000; count++) {
-        while (!sender.Send("set", uri.c_str(), nullptr, "1")) CHECK(errno == EAGAIN);
+    for (int round = 0; round < 500; round++) {
+        for (int count = 0; count < 100; count++)
+            CHECK(sender.Send("set", uri.c_str(), nullptr, "1"));
+        send_numbers(sender, round, round + 1);
+        CHECK(next_number(bus) == round);
     }
-    send_numbers(sender, 7, 8);
-    CHECK(next_number(bus) == 7);
 }
 
 SPECIAL_CASE(pass_over_a_body_that_the_key_does_not_open) {
