@@ -1,6 +1,8 @@
 //! What a client can ask for beyond layout 1. Every method here begins with `sub+`, which the
 //! broker never routes, so no client can forge one of these frames for another.
 
+use std::time::Duration;
+
 /// Asks for the features named in the uri field; the answer names those granted.
 pub const NEGOTIATE: &[u8] = b"sub+";
 
@@ -19,8 +21,34 @@ pub const FLUSH: &[u8] = b"sub+flush";
 /// Asks for the counters. The bodies of the answers, joined, are one JSON document.
 pub const STATS: &[u8] = b"sub+stats";
 
+/// The features that change nothing until a client uses them, so that a broker need not remember
+/// who asked. Their grant only says that it has them.
+pub const ON_DEMAND: Features = Features::LAST_VALUES
+    .union(Features::PRESENCE)
+    .union(Features::WAIT)
+    .union(Features::GROUPS)
+    .union(Features::PATTERNS)
+    .union(Features::PASSIVE);
+
 /// The uri field of every [`STATS`] answer but the last, whose uri field is empty.
 pub const STATS_CONTINUES: &[u8] = b"more";
+
+/// Replaces the subscriptions, as `sub` does, by an [extended list](crate::subscription::extended).
+pub const LIST: &[u8] = b"sub+list";
+
+/// Asks once for the last values that an extended list matches. It is answered as a `sub` is.
+pub const LAST: &[u8] = b"sub+last";
+
+/// From the broker: the next messages are last values, and the body has their ages. The uri field
+/// is that of the [`LIST`] or [`LAST`] that asked for them. With no body it says that all have come.
+pub const AGES: &[u8] = b"sub+ages";
+
+/// Drops some of the last values that an extended list matches, from the key in the uri field on.
+/// The answer's body is their number and, if there is more to do, a space and the next key.
+pub const DROP: &[u8] = b"sub+drop";
+
+/// Asks whether a request to its uri would have a responder. The answer's body is `1` or `0`.
+pub const RESPONDER: &[u8] = b"sub+responder";
 
 /// Asks for a lane, beside the features in a [`NEGOTIATE`] frame. It is none of the [`Features`],
 /// since a program that asks for all of those must go on getting its frames on the socket.
@@ -47,10 +75,22 @@ bitflags::bitflags! {
         const STATS = 1 << 5;
         /// The broker says when its access rules deny a message.
         const DENIED = 1 << 6;
+        /// The client may read and drop the last values that the broker keeps.
+        const LAST_VALUES = 1 << 7;
+        /// The broker tells under `/_bus` of clients that come and go, and lets nobody send there.
+        const PRESENCE = 1 << 8;
+        /// The client may ask whether a request would have a responder.
+        const WAIT = 1 << 9;
+        /// A subscription may be in a queue group.
+        const GROUPS = 1 << 10;
+        /// A subscription may have `*` for a segment.
+        const PATTERNS = 1 << 11;
+        /// A subscription may hear without counting as a responder.
+        const PASSIVE = 1 << 12;
     }
 }
 
-const NAMES: [(Features, &str); 7] = [
+const NAMES: [(Features, &str); 13] = [
     (Features::BATCH, "batch"),
     (Features::GAP, "gap"),
     (Features::NO_RESPONDERS, "no-responders"),
@@ -58,6 +98,12 @@ const NAMES: [(Features, &str); 7] = [
     (Features::LOSSLESS, "lossless"),
     (Features::STATS, "stats"),
     (Features::DENIED, "denied"),
+    (Features::LAST_VALUES, "last-values"),
+    (Features::PRESENCE, "presence"),
+    (Features::WAIT, "wait"),
+    (Features::GROUPS, "groups"),
+    (Features::PATTERNS, "patterns"),
+    (Features::PASSIVE, "passive"),
 ];
 
 impl Features {
@@ -87,4 +133,10 @@ pub fn is_listed(list: &[u8], name: &str) -> bool {
 /// The count in the body of a [`GAP`] frame.
 pub fn parse_gap(body: &[u8]) -> Option<u64> {
     std::str::from_utf8(body).ok()?.parse().ok()
+}
+
+/// The ages in the body of an [`AGES`] frame: milliseconds in decimal, separated by commas.
+pub fn parse_ages(body: &[u8]) -> Option<Vec<Duration>> {
+    let ages = std::str::from_utf8(body).ok()?.split_terminator(',');
+    ages.map(|age| age.parse().ok().map(Duration::from_millis)).collect()
 }

@@ -1,7 +1,7 @@
 //! The broker's counters, as the `stats` extension carries them in JSON.
 //!
-//! They add up in every snapshot, for each client and in total: see [`Inbound::adds_up`] and
-//! [`Outbound::adds_up`].
+//! They add up in every snapshot, for each client and in total: see [`Inbound::adds_up`],
+//! [`Outbound::adds_up`] and [`LastValues::adds_up`].
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
@@ -49,7 +49,7 @@ counters! {
 counters! {
     /// What became of the copies owed to subscribers.
     Outbound {
-        /// One for each frame and each connection that it matched.
+        /// One for each frame and each connection that it matched, and for each last value sent.
         deliveries: u64,
         /// Are in the subscriber's socket or lane, or have been read from there.
         written: u64,
@@ -93,6 +93,33 @@ counters! {
         written_bytes: u64,
         /// Those written by fixed-buffer operations.
         fixed_written_bytes: u64,
+    }
+}
+
+counters! {
+    /// What became of the `pub`s under the retained prefixes.
+    LastValues {
+        /// All of them.
+        offered: u64,
+        /// Are last values now.
+        kept: u64,
+        /// Gave way to a newer one for their URI.
+        replaced: u64,
+        /// Were dropped by an operator, or by a successor that does not retain them.
+        dropped: u64,
+        /// Did not fit within the limit.
+        no_room: u64,
+        /// What those that are kept are charged.
+        bytes: u64,
+        /// The limit.
+        bytes_max: u64,
+    }
+}
+
+impl LastValues {
+    /// Whether every `pub` that was offered is kept, replaced, dropped or had no room.
+    pub fn adds_up(&self) -> bool {
+        self.offered == self.kept + self.replaced + self.dropped + self.no_room
     }
 }
 
@@ -154,7 +181,7 @@ pub struct ClientStats {
     pub has_lane: bool,
 }
 
-/// A message other than a `pub`, or with a replyto, that matched nobody. Its text is escaped as a
+/// A message other than a `pub`, or with a replyto, that had no responder. Its text is escaped as a
 /// client's name is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -195,4 +222,6 @@ pub struct Stats {
     pub backlog_bytes_max: u64,
     /// What all backlogs are charged against their common limit, where a frame counts once.
     pub total_backlog_bytes: u64,
+    /// The store of last values.
+    pub last_values: LastValues,
 }

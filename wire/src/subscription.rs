@@ -9,6 +9,8 @@
 //! # Ok::<(), subscription::EncodeError>(())
 //! ```
 
+pub mod extended;
+
 use crate::{FieldTooLong, uri};
 
 /// The method that asks to replace a connection's subscriptions.
@@ -65,6 +67,10 @@ pub enum Refusal<'a> {
     NotAllowed(&'a [u8]),
     /// The list, or the frame round it, cannot be read.
     Malformed,
+    /// This URI in an extended list is no pattern, for this reason.
+    InvalidPattern(&'a [u8], &'static str),
+    /// A group cannot have this name, or this member, for this reason.
+    InvalidGroup(&'a [u8], &'static str),
 }
 
 impl Refusal<'_> {
@@ -76,6 +82,12 @@ impl Refusal<'_> {
             Self::InvalidUri(uri) => [b"Invalid Uri: ", uri].concat(),
             Self::NotAllowed(what) => [b"Not allowed: ", what].concat(),
             Self::Malformed => b"Malformed subscription.".to_vec(),
+            Self::InvalidPattern(uri, why) => {
+                [b"Invalid Uri: ", uri, b" (", why.as_bytes(), b")"].concat()
+            }
+            Self::InvalidGroup(name, why) => {
+                format!("Invalid group: {:.100} ({why})", name.escape_ascii().to_string()).into()
+            }
         }
     }
 }
@@ -87,7 +99,7 @@ pub enum EncodeError {
     /// There are more than 255 entries.
     #[error("a connection can hold 255 subscriptions, not {0}")]
     TooMany(usize),
-    /// A URI is longer than 255 bytes.
+    /// A URI, or a group's name, is longer than 255 bytes.
     #[error(transparent)]
     UriTooLong(#[from] FieldTooLong),
 }

@@ -10,6 +10,12 @@
 /// Clients await their replies below this URI, each under a name that cannot be guessed.
 pub const REPLY_PREFIX: &str = "/_reply";
 
+/// Only the broker sends at or below this URI, and only a subscription that names it hears that.
+pub const BUS_PREFIX: &str = "/_bus";
+
+/// In a pattern, the segment that matches any one segment.
+pub const WILDCARD: &[u8] = b"*";
+
 /// The segments of a URI, outermost first.
 #[inline]
 pub fn segments(mut uri: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -33,6 +39,25 @@ pub fn covers(prefix: &[u8], uri: &[u8]) -> bool {
     segments(prefix).all(|segment| below.next() == Some(segment))
 }
 
+/// The same for a subscription that may be a pattern.
+///
+/// ```
+/// use fims_wire::uri::matches;
+///
+/// assert!(matches(b"/components/*/soc", b"/components/ess_1/soc/cells"));
+/// assert!(!matches(b"/components/*", b"/components"));
+/// ```
+pub fn matches(pattern: &[u8], uri: &[u8]) -> bool {
+    let mut below = segments(uri);
+    segments(pattern)
+        .all(|wanted| below.next().is_some_and(|segment| wanted == segment || wanted == WILDCARD))
+}
+
+/// Whether a URI is [`BUS_PREFIX`] or lies below it.
+pub fn is_reserved(uri: &[u8]) -> bool {
+    covers(BUS_PREFIX.as_bytes(), uri)
+}
+
 /// Whether a URI lies strictly below [`REPLY_PREFIX`].
 ///
 /// ```
@@ -45,7 +70,7 @@ pub fn is_for_replies(uri: &[u8]) -> bool {
     covers(REPLY_PREFIX.as_bytes(), uri) && segments(uri).nth(1).is_some()
 }
 
-/// Whether a client may subscribe to this URI. Routed URIs are not validated.
+/// Whether a plain list may have this URI. Routed URIs are not validated.
 pub fn is_subscribable(uri: &[u8]) -> bool {
     uri.starts_with(b"/")
         && uri.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-./_".contains(byte))
