@@ -2,7 +2,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fims_wire::{DEFAULT_SOCKET, MESSAGE_BYTES_MAX};
+use fims_wire::subscription::Refusal;
+use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::{DEFAULT_SOCKET, FIELD_BYTES_MAX, MESSAGE_BYTES_MAX, uri};
 
 use crate::logic::{Placement, Settings};
 use crate::{AccessRules, Error, IoDriver};
@@ -55,6 +57,10 @@ pub struct Config {
     pub legacy_key_file: Option<PathBuf>,
     /// With rules, what they do not allow is denied.
     pub access: Option<AccessRules>,
+    /// The newest `pub` of each URI under these prefixes, which may be patterns, is kept.
+    pub retain: Vec<String>,
+    /// What those last values may take together.
+    pub retain_bytes: usize,
 }
 
 impl Default for Config {
@@ -79,6 +85,8 @@ impl Default for Config {
             busy_poll: Duration::ZERO,
             legacy_key_file: None,
             access: None,
+            retain: Vec::new(),
+            retain_bytes: 64 << 20,
         }
     }
 }
@@ -100,6 +108,7 @@ impl Config {
                 Self::MESSAGE_BYTES.start()
             ),
         )?;
+        self.retain.iter().try_for_each(|prefix| check_retained(prefix))?;
         require(self.socket_mode <= 0o777, "the socket mode must be from 0 to 0777".into())?;
         require(self.max_connections > 0, "the connection limit must be at least 1".into())?;
         require(
@@ -115,6 +124,16 @@ impl Config {
             "no time-out or polling time may be longer than a day".into(),
         )
     }
+}
+
+fn check_retained(prefix: &str) -> Result<(), Error> {
+    let why = match ExtendedSubscription::from(prefix).check() {
+        Err(Refusal::InvalidPattern(_, why)) => why,
+        _ if prefix.len() > FIELD_BYTES_MAX => "no URI is longer than 255 bytes",
+        _ if uri::is_reserved(prefix.as_bytes()) => "what is under /_bus is always kept",
+        _ => return Ok(()),
+    };
+    Err(Error::Config(format!("cannot retain {prefix:?}: {why}")))
 }
 
 impl From<&Config> for Settings {

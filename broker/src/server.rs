@@ -13,7 +13,7 @@ use fims_wire::legacy;
 use tracing::{info, warn};
 
 use crate::driver::{self, Assignment, Registration, Shared};
-use crate::logic::{self, ACCEPTING_WORKER, Bus, Settings};
+use crate::logic::{self, ACCEPTING_WORKER, Bus, LastValues, Settings};
 use crate::sys::{Connection, During, Listener, host};
 use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key, upkeep};
 
@@ -99,7 +99,8 @@ impl Broker {
         };
         let mut passed_over = Vec::new();
         let launch = |driver| {
-            let bus = Bus { legacy_key: key.clone(), ..Bus::new(settings) };
+            let last_values = LastValues::new(config.retain.clone(), config.retain_bytes);
+            let bus = Bus { legacy_key: key.clone(), last_values, ..Bus::new(settings) };
             if is_paused {
                 bus.lifecycle.pause();
             }

@@ -31,7 +31,7 @@ mod routing;
 mod types;
 mod worker;
 
-pub use bus::{Action, Bus};
+pub use bus::{Action, Bus, LastValues};
 pub use peer::Peer;
 pub use report::stats;
 pub use types::*;

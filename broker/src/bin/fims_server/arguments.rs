@@ -68,6 +68,14 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME")]
     command_age_max: Option<humantime::Duration>,
 
+    /// Keep the newest pub of each URI under this prefix, for clients that ask; it may be repeated
+    #[arg(long, value_name = "PREFIX")]
+    retain: Vec<String>,
+
+    /// What those last values may take together
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value = show(defaults().retain_bytes))]
+    retain_bytes: usize,
+
     /// Further connections are closed at once
     #[arg(long, value_name = "COUNT", default_value_t = defaults().max_connections)]
     max_connections: usize,
@@ -137,6 +145,8 @@ impl Arguments {
         config.total_backlog_bytes = self.total_backlog_bytes;
         config.pub_age_max = self.pub_age_max.map(Into::into);
         config.command_age_max = self.command_age_max.map(Into::into);
+        config.retain = self.retain;
+        config.retain_bytes = self.retain_bytes;
         config.max_connections = self.max_connections;
         config.max_lanes = if self.no_lane { 0 } else { self.max_lanes };
         config.handshake_timeout = self.handshake_timeout.into();

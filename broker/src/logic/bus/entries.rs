@@ -9,7 +9,7 @@ const BRANCHES: usize = 1 << BRANCH_BITS;
 /// A longer list is split.
 const LIST_MAX: usize = 32;
 
-/// No two entries at one URI have the same key.
+/// Few entries at one URI have the same key.
 pub trait Keyed: Clone {
     fn key(&self) -> u64;
 }
@@ -40,8 +40,9 @@ impl<T: Keyed> Entries<T> {
         self.insert_below(0, entry);
     }
 
-    pub fn remove(&mut self, key: u64) {
-        self.remove_below(0, key);
+    /// Removes those with this key that pass the test.
+    pub fn remove(&mut self, key: u64, is_meant: &impl Fn(&T) -> bool) {
+        self.remove_below(0, key, is_meant);
     }
 
     #[inline(never)]
@@ -53,7 +54,7 @@ impl<T: Keyed> Entries<T> {
     fn insert_below(&mut self, used: u32, entry: T) {
         match self {
             Self::Empty => *self = Self::List([entry].into()),
-            Self::List(list) if list.len() < LIST_MAX => {
+            Self::List(list) if list.len() < LIST_MAX || used == u64::BITS => {
                 *list = list.iter().cloned().chain([entry]).collect();
             }
             Self::List(list) => {
@@ -68,15 +69,17 @@ impl<T: Keyed> Entries<T> {
         }
     }
 
-    fn remove_below(&mut self, used: u32, key: u64) {
+    fn remove_below(&mut self, used: u32, key: u64, is_meant: &impl Fn(&T) -> bool) {
         let is_empty = match self {
             Self::Empty => true,
             Self::List(list) => {
-                *list = list.iter().filter(|entry| entry.key() != key).cloned().collect();
+                let stays = |entry: &&T| entry.key() != key || !is_meant(entry);
+                *list = list.iter().filter(stays).cloned().collect();
                 list.is_empty()
             }
             Self::Split(branches) => {
-                Arc::make_mut(branches)[branch_of(key, used)].remove_below(used + BRANCH_BITS, key);
+                let branch = &mut Arc::make_mut(branches)[branch_of(key, used)];
+                branch.remove_below(used + BRANCH_BITS, key, is_meant);
                 branches.iter().all(Self::is_empty)
             }
         };
@@ -123,13 +126,23 @@ mod tests {
             keys.iter().for_each(|&key| entries.insert(key));
             let snapshot = entries.clone();
             assert!(longest_list(&entries) <= LIST_MAX);
-            keys[..1500].iter().for_each(|&key| entries.remove(key as u64));
+            keys[..1500].iter().for_each(|&key| entries.remove(key as u64, &|_| true));
             assert_eq!(
                 (sorted(&entries), sorted(&snapshot)),
                 (keys[1500..].to_vec(), keys.clone())
             );
-            keys.iter().for_each(|&key| entries.remove(key as u64));
+            keys.iter().for_each(|&key| entries.remove(key as u64, &|_| true));
             assert!(entries.is_empty());
         }
+    }
+
+    #[test]
+    fn one_key_can_have_more_entries_than_a_list_holds() {
+        let mut entries = Entries::Empty;
+        (0..255).for_each(|_| entries.insert(7));
+        entries.remove(7, &|_| false);
+        assert_eq!(sorted(&entries), [7; 255]);
+        entries.remove(7, &|_| true);
+        assert!(entries.is_empty());
     }
 }

@@ -7,7 +7,7 @@ use fims_wire::Dialect;
 use super::entries::Keyed;
 use super::table::Table;
 use crate::logic::peer::{Peer, Session};
-use crate::logic::types::sync::{Loaded, Mutex, MutexGuard, Snapshot, snapshot_of};
+use crate::logic::types::sync::{Loaded, Mutex, MutexGuard, Swappable, swappable};
 use crate::logic::types::{Subscription, Subscriptions};
 
 /// A subscription, and where the frames that it hears go.
@@ -37,7 +37,7 @@ pub struct Edition<T> {
 }
 
 pub struct Routes<T> {
-    current: Snapshot<Edition<T>>,
+    current: Swappable<Edition<T>>,
     /// Locked from reading the table to publishing the next one.
     editor: Mutex<()>,
 }
@@ -52,7 +52,7 @@ pub struct Edit<'a, T> {
 
 impl<T> Routes<T> {
     pub(super) fn new() -> Self {
-        let current = snapshot_of(Edition { number: 0, table: Table::default() });
+        let current = swappable(Edition { number: 0, table: Table::default() });
         Self { current, editor: Mutex::new(()) }
     }
 
@@ -75,7 +75,7 @@ impl<T> Routes<T> {
         let mut new = old.table.clone();
         let (peer, dialect) = (&session.peer, session.dialect.unwrap_or(Dialect::Long));
         for gone in session.subscriptions.without(&subscriptions) {
-            new.remove(&gone.uri, peer.id);
+            new.remove(&gone.uri, peer.id, |route| route.subscription == *gone);
         }
         for added in subscriptions.without(&session.subscriptions) {
             let route = Route { subscription: added.clone(), peer: peer.clone(), dialect };

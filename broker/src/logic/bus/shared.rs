@@ -2,6 +2,7 @@ use crossbeam_utils::CachePadded;
 use fims_wire::legacy;
 
 use super::access::Access;
+use super::last_values::LastValues;
 use super::lifecycle::Lifecycle;
 use super::per_worker::PerWorker;
 use super::registry::Registry;
@@ -24,10 +25,13 @@ pub struct Bus<T> {
     /// What all backlogs together are charged.
     pub backlog_bytes: CachePadded<AtomicUsize>,
     pub allowances: Allowances,
+    pub last_values: LastValues,
+    /// How often a member of a queue group has been picked.
+    pub picks: CachePadded<AtomicUsize>,
 }
 
 impl<T> Bus<T> {
-    /// A bus with no clients, no key and no access rules.
+    /// A bus with no clients, no key, no access rules and no retained prefixes.
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
@@ -40,6 +44,8 @@ impl<T> Bus<T> {
             unheard: Mutex::new(Unheard::default()),
             backlog_bytes: AtomicUsize::new(0).into(),
             allowances: Allowances::default(),
+            last_values: LastValues::new(Vec::new(), 0),
+            picks: AtomicUsize::new(0).into(),
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! The root's children are the shards, one for each first segment. A change makes a new root that
 //! shares all but the changed paths with the old one. Each level is a hash trie, so that is true
-//! even among 100,000 siblings.
+//! even among 100,000 siblings. A pattern's `*` is a child like any other, which a search follows
+//! beside the one that has the URI's own segment.
 
 use std::sync::{Arc, LazyLock};
 
@@ -24,13 +25,15 @@ type Children<T> = HashTrieMap<Arc<[u8]>, Table<T>, ArcTK, RandomState>;
 pub struct Table<T> {
     here: Entries<T>,
     below: Option<Children<T>>,
+    /// Whether one of the children is the wildcard.
+    has_wildcard: bool,
 }
 
-/// How much of a URI decided a search.
-#[derive(Clone, Copy)]
+/// How much of a URI decided a search. The greater includes fewer others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Alike {
     prefix_bytes: usize,
-    with_all_below: bool,
+    is_exact: bool,
 }
 
 impl Alike {
@@ -40,46 +43,57 @@ impl Alike {
     pub fn includes(self, searched: &[u8], uri: &[u8]) -> bool {
         uri.strip_prefix(&searched[..self.prefix_bytes]).is_some_and(|rest| match rest {
             [] => true,
-            [next, ..] => self.with_all_below && (*next == b'/' || self.prefix_bytes == 0),
+            [next, ..] => !self.is_exact && *next == b'/',
         })
     }
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { here: Entries::Empty, below: None }
+        Self { here: Entries::Empty, below: None, has_wildcard: false }
     }
 }
 
 impl<T: Keyed> Table<T> {
-    /// Visits every entry at `uri` or above it, and says which other URIs have the same entries.
+    /// Visits every entry that matches `uri` or what is above it, and says which other URIs have
+    /// the same entries. Those have its first segment too, since one first segment is reserved.
     #[inline]
     pub fn for_each_match(&self, uri: &[u8], mut visit: impl FnMut(&T)) -> Alike {
-        let (mut node, mut rest) = (self, uri);
-        loop {
-            node.here.for_each(&mut visit);
-            let child = match &node.below {
-                Some(below) => match uri::split_first(rest) {
-                    Some((segment, after)) => {
-                        rest = after;
-                        below.get(segment)
-                    }
-                    None => return Alike { prefix_bytes: uri.len(), with_all_below: false },
-                },
-                None => None,
-            };
-            match child {
-                Some(child) => node = child,
-                None => {
-                    return Alike { prefix_bytes: uri.len() - rest.len(), with_all_below: true };
-                }
+        match self.search(uri, uri, &mut visit) {
+            Alike { prefix_bytes: 0, .. } => {
+                let rest = uri::split_first(uri).map(|(_, rest)| rest.len());
+                Alike { prefix_bytes: uri.len() - rest.unwrap_or(0), is_exact: rest.is_none() }
             }
+            alike => alike,
         }
+    }
+
+    /// `rest` is the end of `uri` that lies below this node.
+    fn search(&self, uri: &[u8], mut rest: &[u8], visit: &mut impl FnMut(&T)) -> Alike {
+        let (mut node, mut alike) = (self, Alike { prefix_bytes: 0, is_exact: false });
+        loop {
+            node.here.for_each(visit);
+            let Some(below) = &node.below else { break };
+            let Some((segment, after)) = uri::split_first(rest) else {
+                return Alike { prefix_bytes: uri.len(), is_exact: true };
+            };
+            rest = after;
+            if node.has_wildcard
+                && segment != uri::WILDCARD
+                && let Some(child) = below.get(uri::WILDCARD)
+            {
+                alike = alike.max(child.search(uri, rest, visit));
+            }
+            let Some(child) = below.get(segment) else { break };
+            node = child;
+        }
+        alike.max(Alike { prefix_bytes: uri.len() - rest.len(), is_exact: false })
     }
 
     pub fn insert(&mut self, uri: &[u8], entry: T) {
         let mut node = self;
         for segment in uri::segments(uri) {
+            node.has_wildcard |= segment == uri::WILDCARD;
             let below = node.below.get_or_insert_with(|| {
                 Children::new_with_hasher_and_degree_and_ptr_kind(HASHER.clone(), TRIE_DEGREE)
             });
@@ -95,9 +109,9 @@ impl<T: Keyed> Table<T> {
         node.here.insert(entry);
     }
 
-    /// A branch that holds nothing else is cut off whole, without being copied first. Gives `None`
-    /// if the URI is not there.
-    pub fn remove(&mut self, uri: &[u8], key: u64) -> Option<()> {
+    /// Removes the entries with this key that pass the test. A branch that holds nothing else is cut
+    /// off whole, without being copied first. Gives `None` if the URI is not there.
+    pub fn remove(&mut self, uri: &[u8], key: u64, is_meant: impl Fn(&T) -> bool) -> Option<()> {
         let (mut node, mut branch) = (&*self, None);
         for (depth, segment) in uri::segments(uri).enumerate() {
             let below = node.below.as_ref()?;
@@ -107,11 +121,12 @@ impl<T: Keyed> Table<T> {
             node = below.get(segment)?;
         }
         let mut rest = node.here.clone();
-        rest.remove(key);
+        rest.remove(key, &is_meant);
         match branch.filter(|_| rest.is_empty() && node.below.is_none()) {
             None => self.own(uri::segments(uri))?.here = rest,
             Some((depth, segment)) => {
-                let below = &mut self.own(uri::segments(uri).take(depth))?.below;
+                let Self { below, has_wildcard, .. } = self.own(uri::segments(uri).take(depth))?;
+                *has_wildcard &= segment != uri::WILDCARD;
                 below.as_mut()?.remove_mut(segment);
                 below.take_if(|below| below.is_empty());
             }
@@ -140,7 +155,9 @@ mod tests {
     fn agrees_with_a_plain_list_and_leaves_nothing_behind() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut random_uri = move || {
-            (0..rng.usize(..4)).map(|_| ["/a", "/b", "//ab"][rng.usize(..3)]).collect::<String>()
+            (0..rng.usize(..4))
+                .map(|_| ["/a", "/b", "//ab", "/*"][rng.usize(..4)])
+                .collect::<String>()
         };
         let mut table = Table::default();
         let list: Vec<String> = (0..200).map(|_| random_uri()).collect();
@@ -150,7 +167,7 @@ mod tests {
         for (removed, prefix) in list.iter().enumerate() {
             let uri = random_uri();
             let expected: Vec<usize> = (removed..list.len())
-                .filter(|&entry| uri::covers(list[entry].as_bytes(), uri.as_bytes()))
+                .filter(|&entry| uri::matches(list[entry].as_bytes(), uri.as_bytes()))
                 .collect();
             assert_eq!(matches(&table, &uri), expected);
             let alike = table.for_each_match(uri.as_bytes(), |_| {});
@@ -160,10 +177,12 @@ mod tests {
                 .filter(|other| alike.includes(uri.as_bytes(), other.as_bytes()))
             {
                 assert_eq!(matches(&table, &other), expected, "{other} is not like {uri}");
+                let [first, others] = [&uri, &other].map(|it| uri::segments(it.as_bytes()).next());
+                assert_eq!(first, others);
             }
-            table.remove(prefix.as_bytes(), removed as u64);
+            table.remove(prefix.as_bytes(), removed as u64, |_| true);
         }
-        assert!(table.here.is_empty() && table.below.is_none());
+        assert!(table.here.is_empty() && table.below.is_none() && !table.has_wildcard);
     }
 
     #[test]
@@ -171,7 +190,7 @@ mod tests {
         let mut table = Table::default();
         table.insert(b"/a/b", 1);
         let before = table.clone();
-        table.remove(b"/a/b", 1);
+        table.remove(b"/a/b", 1, |_| true);
         table.insert(b"/a", 2);
         assert_eq!((matches(&before, "/a/b"), matches(&table, "/a/b")), (vec![1], vec![2]));
     }

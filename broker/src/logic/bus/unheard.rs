@@ -1,4 +1,4 @@
-//! The latest requests and commands that nobody received, for an operator to see.
+//! The latest requests and commands that had no responder, for an operator to see.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

@@ -1,7 +1,10 @@
 //! What a client asks of the broker, and what it is told of frames that reach nobody.
 
 mod access;
+mod last_values;
+mod list;
 mod negotiate;
+mod responder;
 mod stats;
 mod subscribe;
 
@@ -12,6 +15,7 @@ use fims_wire::subscription::Refusal;
 use fims_wire::{Dialect, Frame};
 
 pub use self::access::apply_rules;
+use self::list::List;
 use self::stats::StatsAnswers;
 use super::peer::Session;
 use super::report::Watchlist;
@@ -46,7 +50,8 @@ impl<T: Transport> Control<T> {
                 session.peer.outbox.lock().dialect = dialect;
                 if let Err(what) = self.serve(turn, session, &frame, dialect) {
                     session.peer.profile.lock().inbound.control_denied += 1;
-                    let reading = format_args!("reading {}", what.escape_ascii());
+                    let verb = if frame.method == extension::DROP { "dropping" } else { "reading" };
+                    let reading = format_args!("{verb} {}", what.escape_ascii());
                     self.watchlist.note_denial(&session.peer, reading, now);
                     refuse(turn, session, Refusal::NotAllowed(&what), dialect);
                 }
@@ -71,7 +76,7 @@ impl<T: Transport> Control<T> {
             Diverted::Malformed(bytes, flaw) => {
                 self.watchlist.note_malformed(&session.peer, flaw, now);
                 // A client waits for the answer to any `sub`, so even an unreadable one gets it.
-                if let Some(dialect) = subscribe::dialect_of_list(session, bytes) {
+                if let Some(dialect) = list::dialect_of_list(session, bytes) {
                     router.flush(turn);
                     refuse(turn, session, Refusal::Malformed, dialect);
                 }
@@ -114,7 +119,19 @@ impl<T: Transport> Control<T> {
                 }
                 self.stats.send(turn, peer, dialect);
             }
-            _ => return subscribe::take_list(turn, session, frame.body, dialect),
+            extension::RESPONDER if frame.body.is_empty() => {
+                return responder::look_for(turn, session, frame.uri, dialect);
+            }
+            _ => {
+                let Some(list) = List::read(turn, session, frame, dialect) else {
+                    return Ok(());
+                };
+                return match frame.method {
+                    extension::LAST if list.is_extended => last_values::send(turn, session, list),
+                    extension::DROP if list.is_extended => last_values::drop(turn, session, list),
+                    _ => subscribe::replace(turn, session, list),
+                };
+            }
         }
         Ok(())
     }
@@ -127,7 +144,7 @@ fn refuse<T: Transport>(
     dialect: Dialect,
 ) {
     let key = turn.context.bus.legacy_key.as_ref();
-    turn.answer(&session.peer, subscribe::refuse(session, refusal, dialect, key));
+    turn.answer(&session.peer, list::refuse(session, refusal, dialect, key));
 }
 
 /// Tells a sender what became of its frame.

@@ -9,7 +9,7 @@ use crate::logic::peer::Peer;
 use crate::logic::routing::Turn;
 use crate::logic::types::{Answer, Transport, Writer};
 
-/// Those that this broker implements. That `fims_wire` has a name for one is not enough.
+/// Those that this broker implements and must remember. That `fims_wire` has a name for one is not enough.
 const SERVED: Features = Features::BATCH
     .union(Features::GAP)
     .union(Features::NO_RESPONDERS)
@@ -30,6 +30,7 @@ pub fn grant<T: Transport>(
         grants -= Features::BATCH;
     }
     peer.add_features(grants);
+    let listed = grants | (Features::from_list(list) & extension::ON_DEMAND);
     let answer = |list: String, body: &str| {
         let (method, uri, body) = (extension::NEGOTIATE, list.as_bytes(), body.as_bytes());
         Answer { grants, ..Answer::new(Frame { method, uri, body, ..Frame::default() }, dialect) }
@@ -37,12 +38,12 @@ pub fn grant<T: Transport>(
     let why_not = match dialect {
         _ if !extension::is_listed(list, extension::LANE) => String::new(),
         Dialect::Short => "a lane needs the long header".into(),
-        Dialect::Long => match open_lane(turn, peer, answer(grants.to_list_with_lane(), "")) {
+        Dialect::Long => match open_lane(turn, peer, answer(listed.to_list_with_lane(), "")) {
             Ok(()) => return,
             Err(why_not) => why_not,
         },
     };
-    turn.answer(peer, answer(grants.to_list(), &why_not));
+    turn.answer(peer, answer(listed.to_list(), &why_not));
 }
 
 fn open_lane<T: Transport>(

@@ -5,12 +5,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use fims_wire::extension::Features;
+use tracing::warn;
+
+use super::last_values;
 use super::round::{Mark, Round};
 use crate::logic::bus::Bus;
 use crate::logic::peer::{Peer, Session};
 use crate::logic::types::record::{Connection, Hold, Record, Totals, Version};
 use crate::logic::types::sync::Ordering;
-use crate::logic::types::{Credentials, Subscriptions, Transport};
+use crate::logic::types::{Credentials, Subscription, Subscriptions, Transport};
 
 /// Where records go.
 pub trait Sink<T> {
@@ -31,12 +35,13 @@ struct Copied {
 pub struct Export {
     version: Version,
     copied: BTreeMap<u64, Copied>,
+    last_values: last_values::Sent,
 }
 
 impl Export {
     /// Fails if the version cannot carry the bus as it is now.
     pub fn new<T: Transport>(version: Version, bus: &Bus<T>) -> io::Result<Self> {
-        let export = Self { version, copied: BTreeMap::new() };
+        let export = Self { version, copied: BTreeMap::new(), last_values: Default::default() };
         export.check(bus).map(|()| export)
     }
 
@@ -78,7 +83,9 @@ impl Export {
             for (before, answer) in answers {
                 let (grants, size) = (answer.grants.to_list(), answer.bytes.len() as u32);
                 let has_allowance = Some(answer.allowance.is_some());
-                let record = Record::Answer { id: peer.id, before, grants, size, has_allowance };
+                let (id, snapshot) =
+                    (peer.id, answer.snapshot.as_deref().map(last_values::describe));
+                let record = Record::Answer { id, before, grants, size, has_allowance, snapshot };
                 sink.put(self.version.fit(record), &[&answer.bytes], None)?;
             }
         }
@@ -92,14 +99,21 @@ impl Export {
         for connection in connections {
             sink.put(self.version.fit(Record::Connection(connection.into())), &[], None)?;
         }
+        if let (true, kept @ 1..) = (self.version.is_first(), bus.last_values.counts().kept) {
+            warn!("version 1 of the hand-over cannot carry last values; left behind: {kept}");
+        }
         sink.put(self.version.fit(Record::Totals(totals(bus, now).into())), &[], None)
     }
 
     /// A successor would pass over what it does not know, and leave a client without it.
     fn check<T: Transport>(&self, bus: &Bus<T>) -> io::Result<()> {
         let Version { number, features } = self.version;
+        // Access rules can have narrowed a pattern out of the table, and it would be back with others.
+        let asked: BTreeMap<_, _> = (bus.lifecycle.parked.lock().sessions.iter())
+            .map(|session| (session.peer.id, session.asked.clone()))
+            .collect();
         let obstacles = bus.registry.select(|peer| {
-            let beyond = peer.features() - features;
+            let beyond = features_in_use(peer, asked.get(&peer.id)) - features;
             let has_lane = self.version.is_first() && peer.has_lane();
             let list = if has_lane { beyond.to_list_with_lane() } else { beyond.to_list() };
             (!list.is_empty()).then(|| (peer.clone(), list))
@@ -158,8 +172,17 @@ impl Export {
                 let opened = Record::Opened { id: peer.id, pid, uid, gid, has_lane };
                 sink.put(self.version.fit(opened), &[], Some(&peer.transport))?;
             }
-            copied.update_subscriptions(peer, sink)?;
+            copied.update_subscriptions(peer, self.version, sink)?;
             round.send(peer.id, change, |record, raw| sink.put(record, raw, None))?;
+        }
+        if !self.version.is_first() {
+            let mut put = |record: Record, raw: &[&[u8]]| sink.put(record, raw, None);
+            self.last_values.update_store(&bus.last_values, now, &mut put)?;
+            for peer in &peers {
+                let snapshots: Vec<_> = peer.outbox.lock().backlog().snapshots().cloned().collect();
+                (snapshots.iter())
+                    .try_for_each(|it| self.last_values.add_snapshot(it, now, &mut put))?;
+            }
         }
         Ok(peers)
     }
@@ -169,6 +192,7 @@ impl Copied {
     fn update_subscriptions<T>(
         &mut self,
         peer: &Peer<T>,
+        version: Version,
         sink: &mut impl Sink<T>,
     ) -> io::Result<()> {
         let subscriptions = peer.profile.lock().subscriptions.clone();
@@ -179,8 +203,16 @@ impl Copied {
         let dialect = peer.outbox.lock().dialect.into();
         let list = (&subscriptions).into();
         self.subscriptions = subscriptions;
-        sink.put(Record::Subscribed { id: peer.id, dialect, list }, &[], None)
+        sink.put(version.fit(Record::Subscribed { id: peer.id, dialect, list }), &[], None)
     }
+}
+
+fn features_in_use<T>(peer: &Peer<T>, asked: Option<&Subscriptions>) -> Features {
+    let in_table = peer.profile.lock().subscriptions.clone();
+    let lists = in_table.iter().chain(asked.into_iter().flat_map(|asked| asked.iter()));
+    let mut features = peer.features() | lists.map(Subscription::features).collect();
+    features.set(Features::LAST_VALUES, peer.outbox.lock().backlog().snapshot_count() > 0);
+    features
 }
 
 fn describe<T>(session: &Session<T>, now: Instant) -> Connection {
@@ -210,5 +242,6 @@ fn describe<T>(session: &Session<T>, now: Instant) -> Connection {
 fn totals<T>(bus: &Bus<T>, now: Instant) -> Totals {
     let (last_id, mut counters) = bus.registry.history();
     bus.workers.iter().for_each(|worker| counters.io += *worker.io.lock());
-    Totals { last_id, counters: counters.into(), unheard: bus.unheard.lock().to_records(now) }
+    let (unheard, last_values) = (bus.unheard.lock().to_records(now), bus.last_values.counts());
+    Totals { last_id, counters: counters.into(), unheard, last_values: Some(last_values.into()) }
 }

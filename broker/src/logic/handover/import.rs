@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_wire::{Dialect, Frame};
+use tracing::warn;
 
-use super::pause;
-use crate::logic::bus::{Bus, Unheard};
+use super::{last_values, pause};
+use crate::logic::bus::{Bus, Presence, Unheard};
 use crate::logic::delivery;
 use crate::logic::peer::{Backlog, Hold, Queued, Session};
 use crate::logic::types::record::{Connection, Content, Invalid, Record, Totals, Version, require};
@@ -32,6 +33,7 @@ pub struct Import<T> {
     ungreeted: BTreeSet<u64>,
     /// The frames of this round that other backlogs may have too, and their bytes in all.
     shared: (Vec<Queued>, usize),
+    last_values: last_values::Gathered,
     is_complete: bool,
 }
 
@@ -45,6 +47,7 @@ impl<T: Transport> Import<T> {
             described: BTreeMap::new(),
             ungreeted: BTreeSet::new(),
             shared: Default::default(),
+            last_values: Default::default(),
             is_complete: false,
         }
     }
@@ -95,18 +98,26 @@ impl<T: Transport> Import<T> {
                 backlog.keep_pubs(range, &numbers);
                 Ok(())
             })?,
+            Record::Forgotten { keys } => {
+                keys.iter().for_each(|key| self.bus.last_values.forget(key))
+            }
+            Record::Values { snapshot, frames } => {
+                self.last_values.add(&self.bus.last_values, (snapshot, frames), raw, now)?;
+            }
             Record::Copied => self.shared = Default::default(),
-            Record::Answer { id, before, grants, has_allowance, .. } => {
+            Record::Answer { id, before, grants, has_allowance, snapshot, .. } => {
                 let grants = self.version.features_in(&grants)?;
                 let allowance = (has_allowance == Some(true))
                     .then(|| self.bus.allowances.take(raw.len()))
                     .flatten();
-                let answer = Answer { bytes: raw.into(), grants, allowance };
+                let snapshot =
+                    snapshot.map(|it| self.last_values.restore(&self.bus.last_values, it).into());
+                let answer = Answer { bytes: raw.into(), grants, allowance, snapshot };
                 self.edit_backlog(id, |backlog| backlog.restore_answer(before, answer))?;
             }
             Record::Connection(connection) => self.restore(*connection, now)?,
             Record::Totals(totals) => {
-                let Totals { last_id, counters, unheard } = *totals;
+                let Totals { last_id, counters, unheard, last_values } = *totals;
                 require(self.open.is_empty(), "a connection came without its state")?;
                 let highest_id = self.described.keys().next_back().copied().unwrap_or(0);
                 require(
@@ -115,6 +126,12 @@ impl<T: Transport> Import<T> {
                 )?;
                 self.bus.registry.restore_history(last_id, counters.into());
                 *self.bus.unheard.lock() = Unheard::from_records(unheard, now);
+                let counts = last_values.map(Into::into).unwrap_or_default();
+                if let lacking @ 1.. = self.bus.last_values.restore_counts(counts) {
+                    warn!(
+                        "last values dropped, as outside --retain or over --retain-bytes: {lacking}"
+                    );
+                }
                 self.is_complete = true;
             }
             _ => return Err(Invalid("a record came out of turn")),
@@ -219,6 +236,11 @@ impl<T: Transport> Import<T> {
 
         let peer = &session.peer;
         connection.name.into_iter().for_each(|name| peer.restore_name(name));
+        if let Some(Presence { uri, frame }) =
+            Presence::of(peer, None, self.bus.legacy_key.as_ref())
+        {
+            self.bus.last_values.set_presence(uri.as_bytes(), Some((&frame, session.opened_at)));
+        }
         peer.add_features(self.version.features_in(&connection.features)?);
         let mut outbox = peer.outbox.lock();
         outbox.restore(connection.output, self.version, now)?;

@@ -6,6 +6,6 @@ mod session;
 mod shared;
 
 pub use backlog::{Backlog, Queued};
-pub use outbox::{Copies, Drain, Outbox, Run};
+pub use outbox::{Copies, Drain, Outbox, Run, Standing};
 pub use session::{Hold, Reading, Session};
 pub use shared::Peer;

@@ -83,7 +83,12 @@ impl<T> Session<T> {
     }
 
     pub fn allowed_subscriptions(&self) -> Subscriptions {
-        self.permit.as_ref().map_or_else(|| self.asked.clone(), |permit| permit.narrow(&self.asked))
+        self.narrow(&self.asked)
+    }
+
+    /// What the access rules leave of a list.
+    pub fn narrow(&self, asked: &Subscriptions) -> Subscriptions {
+        self.permit.as_ref().map_or_else(|| asked.clone(), |permit| permit.narrow(asked))
     }
 
     /// Takes the next packet of the handshake.

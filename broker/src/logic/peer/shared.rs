@@ -45,6 +45,8 @@ pub struct Peer<T> {
     pub profile: Mutex<Profile>,
     /// The backlog's charge as if it shared no frame, readable without its lock.
     pub backlog_bytes: AtomicUsize,
+    /// When it was last picked from a queue group, by the bus's count of picks.
+    pub last_pick: AtomicUsize,
     pub credentials: Credentials,
     /// Escaped, so that it is safe wherever it is shown.
     name: OnceLock<String>,
@@ -61,6 +63,7 @@ impl<T> Peer<T> {
             outbox: Mutex::new(Outbox::new()),
             profile: Mutex::new(Profile::default()),
             backlog_bytes: AtomicUsize::new(0),
+            last_pick: AtomicUsize::new(0),
             credentials,
             name: OnceLock::new(),
             state: AtomicU8::new(0),

@@ -23,6 +23,7 @@ pub fn stats<T: Transport>(bus: &Bus<T>, now: Instant) -> Stats {
     stats.unheard = bus.unheard.lock().report(now);
     stats.backlog_bytes_max = bus.settings.backlog_bytes as u64;
     stats.total_backlog_bytes = bus.backlog_bytes.load(Ordering::Relaxed) as u64;
+    stats.last_values = bus.last_values.counts();
     stats.clients.sort_unstable_by_key(|client| client.id);
     for client in &stats.clients {
         stats.inbound += client.inbound;

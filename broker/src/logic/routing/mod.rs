@@ -1,8 +1,11 @@
 //! Who gets each frame. This is the fast path.
 
+mod fan_out;
+mod groups;
 mod recent;
 mod router;
 mod staging;
+mod target;
 mod turn;
 
 pub use router::{Diverted, Router};

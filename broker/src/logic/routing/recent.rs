@@ -3,26 +3,29 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use fims_wire::{Dialect, Frame};
+use fims_wire::{Frame, uri};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::logic::bus::{Alike, Edition};
-use crate::logic::peer::{Peer, Session};
+use super::target::Target;
+use crate::logic::bus::{Alike, Edition, LastValues};
+use crate::logic::peer::Session;
 
 /// At either limit all is forgotten, which costs less than knowing what is oldest.
 const ENTRIES_MAX: usize = 3500;
 const TARGETS_MAX: usize = 32 * 1024;
 
-/// One subscriber of a message.
-pub struct Target<T> {
-    /// Weak, or a client that has left would stay open until this worker next routes.
-    pub peer: Weak<Peer<T>>,
-    /// The peer's own.
-    pub index: usize,
-    pub dialect: Dialect,
+/// What a message needs besides a copy for each subscriber.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handling {
+    Plain,
+    /// Some of its subscribers are passive, or in a group.
+    ByKind,
+    /// It is a `pub` on a bus that retains some, so one that is alike may differ from it in this.
+    NotRetained,
+    Retained,
 }
 
 struct Entry {
@@ -34,6 +37,7 @@ struct Entry {
     uri_bytes: usize,
     targets: Range<usize>,
     alike: Alike,
+    handling: Handling,
 }
 
 /// All storage is reused, so a warm worker allocates nothing.
@@ -62,11 +66,11 @@ impl<T> RecentRoutes<T> {
     #[inline]
     pub fn find(
         &mut self,
-        edition: &Edition<T>,
+        (edition, last_values): (&Edition<T>, &LastValues),
         session: &Session<T>,
         frame: &Frame<'_>,
         method_and_uri: &[u8],
-    ) -> Result<(&[Target<T>], Alike), &'static str> {
+    ) -> Result<(&[Target<T>], Alike, Handling), &'static str> {
         if std::mem::replace(&mut self.edition, edition.number) != edition.number {
             self.forget();
         }
@@ -80,25 +84,30 @@ impl<T> RecentRoutes<T> {
             (entry.sender, entry.is_pub, entry.uri_bytes) == (sender, is_pub, uri_bytes)
                 && self.strings[entry.strings.clone()] == *strings
         });
-        let (targets, alike) = match known {
-            Some(entry) => (entry.targets.clone(), entry.alike),
-            None => self.search(edition, session, Frame { ..*frame }, strings, hash)?,
+        let (targets, alike, handling) = match known {
+            Some(entry) => (entry.targets.clone(), entry.alike, entry.handling),
+            None => {
+                self.search((edition, last_values), session, Frame { ..*frame }, strings, hash)?
+            }
         };
         if let Some(permit) = session.permit.as_ref().filter(|_| !frame.replyto.is_empty()) {
             permit.check_replyto(frame.replyto)?;
         }
-        Ok((&self.targets[targets], alike))
+        Ok((&self.targets[targets], alike, handling))
     }
 
     #[inline(never)]
     fn search(
         &mut self,
-        edition: &Edition<T>,
+        (edition, last_values): (&Edition<T>, &LastValues),
         session: &Session<T>,
         frame: Frame<'_>,
         strings: &[u8],
         hash: u64,
-    ) -> Result<(Range<usize>, Alike), &'static str> {
+    ) -> Result<(Range<usize>, Alike, Handling), &'static str> {
+        if uri::is_reserved(frame.uri) {
+            return Err("only the broker sends under /_bus");
+        }
         if let Some(permit) = &session.permit {
             permit.check_send(frame.method, frame.uri)?;
         }
@@ -106,12 +115,22 @@ impl<T> RecentRoutes<T> {
             self.forget();
         }
         let (first_target, is_pub) = (self.targets.len(), frame.is_pub());
+        let mut handling = Handling::Plain;
         let alike = edition.table.for_each_match(frame.uri, |route| {
             if route.subscription.hears(is_pub) && !Arc::ptr_eq(&route.peer, &session.peer) {
-                let (peer, index) = (Arc::downgrade(&route.peer), route.peer.index);
-                self.targets.push(Target { peer, index, dialect: route.dialect });
+                if route.subscription.is_passive || route.subscription.group.is_some() {
+                    handling = Handling::ByKind;
+                }
+                self.targets.push(Target::of(route));
             }
         });
+        if handling == Handling::ByKind {
+            Target::sort(&mut self.targets[first_target..]);
+        }
+        if is_pub && last_values.retains_any() {
+            let is_retained = last_values.retains(frame.uri);
+            handling = if is_retained { Handling::Retained } else { Handling::NotRetained };
+        }
         let targets = first_target..self.targets.len();
         let entry = Entry {
             hash,
@@ -121,9 +140,10 @@ impl<T> RecentRoutes<T> {
             uri_bytes: frame.uri.len(),
             targets: targets.clone(),
             alike,
+            handling,
         };
         self.strings.extend_from_slice(strings);
         self.entries.insert_unique(hash, entry, |entry| entry.hash);
-        Ok((targets, alike))
+        Ok((targets, alike, handling))
     }
 }

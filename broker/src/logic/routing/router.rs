@@ -6,8 +6,11 @@ use fims_wire::extension::Features;
 use fims_wire::stats::Inbound;
 use fims_wire::{Dialect, Frame, Malformed};
 
-use super::recent::{RecentRoutes, Target};
+use super::fan_out::{Match, stage, stage_by_kind};
+use super::groups::Picker;
+use super::recent::{Handling, RecentRoutes};
 use super::staging::{Span, Staged, Staging};
+use super::target::Target;
 use super::turn::Turn;
 use crate::logic::bus::{Alike, Edition};
 use crate::logic::peer::{Copies, Peer, Session};
@@ -18,9 +21,9 @@ use crate::logic::types::{Received, Transport, Writer};
 pub enum Diverted<'a> {
     /// It is for the broker itself.
     Control(Frame<'a>, Dialect),
-    /// The access rules do not allow it, for this reason.
+    /// It may not be sent, for this reason.
     Denied(Frame<'a>, Dialect, &'static str),
-    /// It is a command or a request, and matched nobody.
+    /// It is a command or a request, and has no responder.
     Unheard(Frame<'a>, Dialect),
     /// What begins with these bytes cannot be used.
     Malformed(&'a [u8], Flaw),
@@ -52,6 +55,7 @@ pub struct Router<T> {
     edition: Option<Loaded<Edition<T>>>,
     recent: RecentRoutes<T>,
     staging: Staging<T>,
+    picker: Picker<T>,
     copies: Copies,
     /// Of one sender's packets in a row, not yet added to its profile.
     tally: Inbound,
@@ -64,6 +68,7 @@ impl<T: Transport> Router<T> {
             edition: None,
             recent: RecentRoutes::new(),
             staging: Staging::new(),
+            picker: Picker::new(),
             copies: Copies::default(),
             tally: Inbound::default(),
         }
@@ -110,6 +115,22 @@ impl<T: Transport> Router<T> {
         diverted
     }
 
+    /// Delivers the turn's one packet, which is a `pub` of the broker's own.
+    pub fn publish(&mut self, turn: &mut Turn<'_, T, impl Writer<T>>) {
+        let bytes = turn.packets[0].bytes;
+        let frame = Frame::parse(bytes, Dialect::Long).expect("the broker has just encoded it");
+        let mut targets = Vec::new();
+        turn.context.bus.routes.load().table.for_each_match(frame.uri, |route| {
+            targets.extend(route.subscription.names_the_bus().then(|| Target::of(route)));
+        });
+        Target::sort(&mut targets);
+        let span =
+            Span { source: 0, start: 0, end: bytes.len() as u32, frames: 1, lossless_sender: None };
+        let stagers = (&mut self.staging, &mut self.picker);
+        stage_by_kind(stagers, turn.context, &targets, (&frame, Dialect::Long), span);
+        self.flush(turn);
+    }
+
     /// Delivers what is staged.
     pub fn flush(&mut self, turn: &mut Turn<'_, T, impl Writer<T>>) {
         let Self { congestion, edition, staging, copies, .. } = self;
@@ -121,6 +142,7 @@ impl<T: Transport> Router<T> {
                 congestion.dedup_by(|a, b| a.0 == b.0 && Arc::ptr_eq(&a.1, &b.1));
             }
         });
+        turn.snapshots_held = None;
         if !copies.is_empty() {
             *copies = Copies::default();
         }
@@ -157,9 +179,10 @@ impl<T: Transport> Router<T> {
                 self.tally.control += 1;
                 return divert(Some(Diverted::Control(frame, dialect)));
             }
-            let edition = self.edition.get_or_insert_with(|| turn.context.bus.routes.load());
+            let edition = self.edition.get_or_insert_with(|| turn.load_table());
             let strings = &rest[dialect.header_bytes()..][..frame.method.len() + frame.uri.len()];
-            let (targets, alike) = match self.recent.find(edition, session, &frame, strings) {
+            let found = self.recent.find((edition, turn.last_values), session, &frame, strings);
+            let (targets, alike, handling) = match found {
                 Ok(found) => found,
                 Err(why) => {
                     self.tally.denied += 1;
@@ -173,15 +196,28 @@ impl<T: Transport> Router<T> {
                 frames: 1,
                 lossless_sender,
             };
-            let matched = stage(&mut self.staging, targets, (&frame, dialect), span);
+            let matched = match handling {
+                Handling::Plain => stage(&mut self.staging, targets, (&frame, dialect), span),
+                _ => {
+                    // A copy, or the usual case too would have to keep the frame in memory.
+                    let (stagers, copy) =
+                        ((&mut self.staging, &mut self.picker), Frame { ..frame });
+                    keep_and_stage(stagers, turn, (targets, handling), (copy, dialect), span)
+                }
+            };
             self.tally.unrouted += u64::from(matched == Match::Nobody);
             self.tally.routed += u64::from(matched != Match::Nobody);
             match matched {
-                Match::Nobody if !frame.is_pub() || !frame.replyto.is_empty() => {
+                Match::Nobody | Match::NoResponder
+                    if !frame.is_pub() || !frame.replyto.is_empty() =>
+                {
+                    if self.staging.is_full() {
+                        self.flush(turn);
+                    }
                     return divert(Some(Diverted::Unheard(frame, dialect)));
                 }
                 // Under access rules each frame is judged by itself.
-                Match::Unconverted if !after.is_empty() && session.permit.is_none() => {
+                Match::WithAlike if !after.is_empty() && session.permit.is_none() => {
                     let frames = take_alike(&mut after, (alike, frame.uri), frame.is_pub());
                     self.staging.extend_last((packet.len() - after.len()) as u32, frames);
                     self.tally.received += u64::from(frames);
@@ -207,39 +243,23 @@ impl<T: Transport> Router<T> {
     }
 }
 
-/// Whom a frame matched.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Match {
-    Nobody,
-    /// At least one subscriber in the other dialect.
-    Converted,
-    /// Only subscribers in the sender's dialect.
-    Unconverted,
-}
-
-/// Stages one frame for each of its subscribers.
-#[inline]
-fn stage<T>(
-    staging: &mut Staging<T>,
-    targets: &[Target<T>],
-    (frame, dialect): (&Frame<'_>, Dialect),
+/// Keeps and stages a frame that is not [plain](Handling::Plain).
+#[inline(never)]
+fn keep_and_stage<T: Transport, W>(
+    stagers: (&mut Staging<T>, &mut Picker<T>),
+    turn: &Turn<'_, T, W>,
+    (targets, handling): (&[Target<T>], Handling),
+    (frame, dialect): (Frame<'_>, Dialect),
     span: Span,
 ) -> Match {
-    let (mut is_routed, mut converted) = (false, None);
-    staging.next_frame();
-    for target in targets {
-        let span = match target.dialect == dialect {
-            true => span,
-            // A copy, or the usual case too would have to keep the frame in memory.
-            false => *converted
-                .get_or_insert_with(|| staging.convert(&Frame { ..*frame }, target.dialect, span)),
-        };
-        is_routed |= staging.add(target, span);
+    if handling == Handling::Retained {
+        let packet = turn.packets[span.source as usize].bytes;
+        let bytes = &packet[span.start as usize..span.end as usize];
+        turn.last_values.keep(frame.uri, (bytes, dialect), turn.context.now);
     }
-    match (is_routed, converted) {
-        (false, _) => Match::Nobody,
-        (true, Some(_)) => Match::Converted,
-        (true, None) => Match::Unconverted,
+    match stage_by_kind(stagers, turn.context, targets, (&frame, dialect), span) {
+        Match::WithAlike if handling != Handling::ByKind => Match::Singly,
+        matched => matched,
     }
 }
 

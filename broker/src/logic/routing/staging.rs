@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fims_wire::{Dialect, Frame};
 
-use super::recent::Target;
+use super::target::Target;
 use crate::logic::peer::{Peer, Run};
 use crate::logic::types::Received;
 
@@ -93,16 +93,15 @@ impl<T> Staging<T> {
         Span { source: CONVERTED, start, end: self.converted.len() as u32, ..span }
     }
 
+    /// Whether the present frame has been added for this peer.
+    pub fn has_frame_for(&self, target: &Target<T>) -> bool {
+        self.find(target).is_some_and(|index| self.destinations[index].last_frame == self.frame)
+    }
+
     /// Says whether the peer is there. The table can still name one that has left.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, target: &Target<T>, span: Span) -> bool {
-        let is_its_own = |&index: &usize| {
-            let staged =
-                self.destinations.get(index).and_then(|destination| destination.peer.as_ref());
-            staged.is_some_and(|staged| Arc::as_ptr(staged) == target.peer.as_ptr())
-        };
-        let known = self.hints.get(target.index).map(|&index| index as usize).filter(is_its_own);
-        let Some(index) = known.or_else(|| self.open(target)) else { return false };
+        let Some(index) = self.find(target).or_else(|| self.open(target)) else { return false };
         let destination = &mut self.destinations[index];
         if std::mem::replace(&mut destination.last_frame, self.frame) == self.frame {
             return true;
@@ -154,6 +153,16 @@ impl<T> Staging<T> {
         self.converted.clear();
         self.converted.shrink_to(CONVERTED_BYTES_KEPT_MAX);
         self.spans = 0;
+    }
+
+    #[inline(always)]
+    fn find(&self, target: &Target<T>) -> Option<usize> {
+        let is_its_own = |&index: &usize| {
+            let staged =
+                self.destinations.get(index).and_then(|destination| destination.peer.as_ref());
+            staged.is_some_and(|staged| Arc::as_ptr(staged) == target.peer.as_ptr())
+        };
+        self.hints.get(target.index).map(|&index| index as usize).filter(is_its_own)
     }
 
     fn open(&mut self, target: &Target<T>) -> Option<usize> {

@@ -70,7 +70,17 @@ impl Permit {
         self.0.iter().any(|rule| allows(rule)).then_some(()).ok_or("no rule lets it send that")
     }
 
-    /// The same for a replyto that is not empty.
+    /// Whether it may learn if a URI has a responder, as it could by sending or listening there.
+    pub fn may_ask_about(&self, uri: &[u8]) -> bool {
+        self.0.iter().any(|rule| any_covers(&rule.send, uri) || any_covers(&rule.subscribe, uri))
+    }
+
+    /// The first entry under which there could be a last value that it may not replace by a `pub`.
+    pub fn first_not_droppable<'a>(&self, asked: &'a [Subscription]) -> Option<&'a Subscription> {
+        asked.iter().find(|one| self.check_send(b"pub", one.stem()).is_err())
+    }
+
+    /// Says why a replyto that is not empty is not allowed.
     #[inline(never)]
     pub fn check_replyto(&self, replyto: &[u8]) -> Result<(), &'static str> {
         self.may_name_as_replyto(replyto).then_some(()).ok_or("no rule lets it name that replyto")
@@ -80,7 +90,7 @@ impl Permit {
     /// the client library uses it in place of an empty list.
     pub fn first_denied<'a>(&self, asked: &'a [Subscription]) -> Option<&'a Subscription> {
         asked.iter().find(|one| {
-            !is_for_replies(&one.uri) && self.narrow(std::slice::from_ref(one)).is_empty()
+            !is_for_own_replies(one) && self.narrow(std::slice::from_ref(one)).is_empty()
         })
     }
 
@@ -91,12 +101,11 @@ impl Permit {
         for subscription in asked {
             let uri = &*subscription.uri;
             if allowed().any(|prefix| covers(prefix, uri))
-                || is_for_replies(uri) && self.may_name_as_replyto(uri)
+                || is_for_own_replies(subscription) && self.may_name_as_replyto(uri)
             {
                 granted.push(subscription.clone());
             } else {
-                let below = allowed().filter(|prefix| covers(uri, prefix));
-                granted.extend(below.map(|prefix| subscription.at(prefix)));
+                granted.extend(allowed().filter_map(|prefix| subscription.within(prefix)));
             }
         }
         granted.into_iter().collect()
@@ -105,6 +114,11 @@ impl Permit {
     fn may_name_as_replyto(&self, uri: &[u8]) -> bool {
         self.0.iter().any(|rule| any_covers(&rule.replyto, uri))
     }
+}
+
+/// A pattern would hear other clients' replies too.
+fn is_for_own_replies(subscription: &Subscription) -> bool {
+    is_for_replies(&subscription.uri) && !subscription.is_pattern()
 }
 
 fn any_covers(prefixes: &[String], uri: &[u8]) -> bool {

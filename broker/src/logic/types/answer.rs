@@ -6,6 +6,7 @@ use fims_wire::extension::Features;
 use fims_wire::{BROKER_NAME, Dialect, Frame};
 
 use super::allowance::Allowance;
+use super::snapshot::Snapshot;
 
 /// A packet of the broker's own. It is never shed, and never joins a batch.
 #[derive(Clone)]
@@ -15,6 +16,8 @@ pub struct Answer {
     pub grants: Features,
     /// With one, it is charged to no limit while it waits.
     pub allowance: Option<Arc<Allowance>>,
+    /// Its values are written first, and the packet says that they have all come.
+    pub snapshot: Option<Box<Snapshot>>,
 }
 
 impl Answer {
@@ -35,6 +38,6 @@ impl Answer {
 
 impl From<Vec<u8>> for Answer {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, grants: Features::empty(), allowance: None }
+        Self { bytes, grants: Features::empty(), allowance: None, snapshot: None }
     }
 }

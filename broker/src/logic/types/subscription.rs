@@ -4,40 +4,87 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use fims_wire::uri;
+use arrayvec::ArrayVec;
+use fims_wire::FIELD_BYTES_MAX;
+use fims_wire::extension::Features;
+use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::uri::{self, WILDCARD};
+use itertools::{EitherOrBoth, Itertools};
+
+/// A queue group's name, behind a thin pointer since most subscriptions have none.
+pub type Group = Arc<String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subscription {
-    /// Its segments, joined by single slashes.
+    /// Its segments, joined by single slashes. It may be a pattern.
     pub uri: Arc<[u8]>,
+    pub group: Option<Group>,
+    pub is_passive: bool,
     pub pub_only: bool,
 }
 
 impl Subscription {
-    /// The same subscription to another URI.
-    pub fn at(&self, uri: &[u8]) -> Self {
-        Self { uri: canonical(uri), ..self.clone() }
-    }
-
-    /// Whether it hears a frame at or below its URI.
+    /// Whether it hears a frame that its URI matches.
     #[inline]
     pub fn hears(&self, is_pub: bool) -> bool {
         is_pub || !self.pub_only
+    }
+
+    /// Whether it may hear what the broker itself publishes.
+    pub fn names_the_bus(&self) -> bool {
+        uri::is_reserved(&self.uri)
+    }
+
+    /// Whether it hears a `pub` to this URI.
+    pub fn hears_pub_to(&self, uri: &[u8]) -> bool {
+        uri::matches(&self.uri, uri) && (self.names_the_bus() || !uri::is_reserved(uri))
+    }
+
+    pub fn is_pattern(&self) -> bool {
+        self.uri.contains(&b'*')
+    }
+
+    /// Its segments before the first wildcard.
+    pub fn stem(&self) -> &[u8] {
+        let end = self.uri.iter().position(|&byte| byte == b'*');
+        &self.uri[..end.map_or(self.uri.len(), |end| end.saturating_sub(1))]
+    }
+
+    /// The subscription that hears just what this one hears at or below the prefix, if anything.
+    pub fn within(&self, prefix: &[u8]) -> Option<Self> {
+        let narrower = |pair| match pair {
+            EitherOrBoth::Both(own, other) => (own == other || own == WILDCARD).then_some(other),
+            EitherOrBoth::Left(only) | EitherOrBoth::Right(only) => Some(only),
+        };
+        let pairs = uri::segments(&self.uri).zip_longest(uri::segments(prefix));
+        let segments: Vec<&[u8]> = pairs.map(narrower).collect::<Option<_>>()?;
+        Some(Self { uri: segments.join(&b'/').into(), ..self.clone() })
+            .filter(|part| part.names_the_bus() == self.names_the_bus())
     }
 
     /// The URI as a client would write it.
     pub fn path(&self) -> Vec<u8> {
         [b"/", &*self.uri].concat()
     }
-}
 
-impl From<fims_wire::subscription::Subscription<'_>> for Subscription {
-    fn from(entry: fims_wire::subscription::Subscription<'_>) -> Self {
-        Self { uri: canonical(entry.uri), pub_only: entry.pub_only }
+    /// What a broker must have, or its client would hear something else.
+    pub fn features(&self) -> Features {
+        let mut entry =
+            ExtendedSubscription::from(fims_wire::subscription::Subscription::to(&self.uri));
+        entry.group = self.group.as_ref().map(|name| name.as_bytes());
+        entry.features()
     }
 }
 
-/// One connection's list: sorted, with each URI once, and cheap to clone.
+impl From<ExtendedSubscription<'_>> for Subscription {
+    fn from(entry: ExtendedSubscription<'_>) -> Self {
+        let ExtendedSubscription { uri, group, is_passive, pub_only, .. } = entry;
+        let group = group.map(|name| String::from_utf8_lossy(name).into_owned().into());
+        Self { uri: canonical(uri)[..].into(), group, is_passive, pub_only }
+    }
+}
+
+/// One connection's list: sorted, with no repeats, and cheap to clone.
 #[derive(Clone, Debug, Default, Eq)]
 pub struct Subscriptions(Arc<[Subscription]>);
 
@@ -49,11 +96,11 @@ impl Subscriptions {
 }
 
 impl FromIterator<Subscription> for Subscriptions {
-    /// Of two entries for one URI, the one that hears more is kept.
+    /// Of two entries that differ only in `pub_only`, the one that hears more is kept.
     fn from_iter<I: IntoIterator<Item = Subscription>>(entries: I) -> Self {
         let mut list = Vec::from_iter(entries);
         list.sort_unstable();
-        list.dedup_by(|later, earlier| later.uri == earlier.uri);
+        list.dedup_by(|a, b| (&a.uri, &a.group, a.is_passive) == (&b.uri, &b.group, b.is_passive));
         Self(list.into())
     }
 }
@@ -72,11 +119,14 @@ impl Deref for Subscriptions {
     }
 }
 
-fn canonical(uri: &[u8]) -> Arc<[u8]> {
-    let mut path = Vec::with_capacity(uri.len() + 1);
+/// The segments, joined by single slashes. The URI must be no longer than a field of a frame.
+pub fn canonical(uri: &[u8]) -> ArrayVec<u8, FIELD_BYTES_MAX> {
+    let mut joined = ArrayVec::new();
     for segment in uri::segments(uri) {
-        path.push(b'/');
-        path.extend_from_slice(segment);
+        if !joined.is_empty() {
+            joined.push(b'/');
+        }
+        joined.try_extend_from_slice(segment).expect("it is no longer than the URI");
     }
-    path.get(1..).unwrap_or_default().into()
+    joined
 }

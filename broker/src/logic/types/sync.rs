@@ -4,8 +4,8 @@
 use std::sync as base;
 use std::sync::{Arc, PoisonError};
 
-pub use base::MutexGuard;
 pub use base::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, Ordering};
+pub use base::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 #[cfg(all(test, feature = "loom"))]
 use loom::sync as base;
 
@@ -22,11 +22,28 @@ impl<T> Mutex<T> {
     }
 }
 
+/// The same, for a lock that guards no data and that many can hold at once.
+pub struct RwLock(base::RwLock<()>);
+
+impl RwLock {
+    pub fn new() -> Self {
+        Self(base::RwLock::new(()))
+    }
+
+    pub fn read(&self) -> RwLockReadGuard<'_, ()> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, ()> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 /// An immutable value that is read without a lock and replaced whole.
 #[cfg(not(all(test, feature = "loom")))]
-pub type Snapshot<T> = arc_swap::ArcSwap<T>;
+pub type Swappable<T> = arc_swap::ArcSwap<T>;
 
-/// What loading a [`Snapshot`] gives.
+/// What loading a [`Swappable`] gives.
 #[cfg(not(all(test, feature = "loom")))]
 pub type Loaded<T> = arc_swap::Guard<Arc<T>>;
 
@@ -34,10 +51,10 @@ pub type Loaded<T> = arc_swap::Guard<Arc<T>>;
 pub type Loaded<T> = Arc<T>;
 
 #[cfg(all(test, feature = "loom"))]
-pub struct Snapshot<T>(Mutex<Arc<T>>);
+pub struct Swappable<T>(Mutex<Arc<T>>);
 
 #[cfg(all(test, feature = "loom"))]
-impl<T> Snapshot<T> {
+impl<T> Swappable<T> {
     pub fn new(value: Arc<T>) -> Self {
         Self(Mutex::new(value))
     }
@@ -51,6 +68,6 @@ impl<T> Snapshot<T> {
     }
 }
 
-pub fn snapshot_of<T>(value: T) -> Snapshot<T> {
-    Snapshot::new(Arc::new(value))
+pub fn swappable<T>(value: T) -> Swappable<T> {
+    Swappable::new(Arc::new(value))
 }

@@ -9,6 +9,7 @@ mod lanes;
 mod moves;
 mod pause;
 mod placement;
+mod presence;
 mod shutdown;
 mod stalls;
 
@@ -36,6 +37,8 @@ use super::types::{ACCEPTING_WORKER, Credentials, Reason, Received, Stage, Trans
 
 /// The state machine that one thread's driver runs.
 pub struct Worker<T> {
+    /// The context's, for what must stay borrowed while that is lent.
+    bus: Arc<Bus<T>>,
     context: Context<T>,
     sessions: Slab<Session<T>>,
     router: Router<T>,
@@ -59,7 +62,8 @@ impl<T: Transport> Worker<T> {
     pub fn new(bus: Arc<Bus<T>>, index: usize, now: Instant) -> Self {
         Self {
             has_accepting_stopped: bus.lifecycle.is_paused(),
-            context: Context { bus, worker: index, now, actions: VecDeque::new() },
+            context: Context { bus: bus.clone(), worker: index, now, actions: VecDeque::new() },
+            bus,
             sessions: Slab::new(),
             router: Router::new(),
             control: Control::new(),
@@ -131,13 +135,27 @@ impl<T: Transport> Worker<T> {
     /// Routes packets, and has written or queued every copy when it returns.
     pub fn handle_packets(&mut self, writer: &mut impl Writer<T>, packets: &[Received<'_>]) {
         let Self {
-            context, sessions, router, control, delivery, handshakes, balance, lanes, ..
+            bus,
+            context,
+            sessions,
+            router,
+            control,
+            delivery,
+            handshakes,
+            balance,
+            lanes,
+            ..
         } = self;
-        let mut turn = Turn { packets, context, delivery, writer };
+        let last_values = &bus.last_values;
+        let mut turn =
+            Turn { packets, context, delivery, writer, last_values, snapshots_held: None };
         for (source, &Received { key, bytes }) in packets.iter().enumerate() {
             let session = &mut sessions[key];
             if session.stage != Stage::Open {
                 handshakes.take_packet(&mut turn, session, bytes);
+                if session.stage == Stage::Open {
+                    presence::publish(&mut turn, router, &session.peer, None);
+                }
                 continue;
             }
             if bytes == BELL && session.peer.has_lane() {
@@ -155,6 +173,7 @@ impl<T: Transport> Worker<T> {
             }
         }
         router.flush(&mut turn);
+        drop(turn);
         control.end_turn();
         self.hold_congesting_senders();
     }
@@ -216,7 +235,7 @@ impl<T: Transport> Worker<T> {
     }
 
     fn bus(&self) -> &Bus<T> {
-        &self.context.bus
+        &self.bus
     }
 
     fn index(&self) -> usize {
@@ -307,11 +326,15 @@ impl<T: Transport> Worker<T> {
         session.reading = Reading::Ended;
         let peer = session.peer.clone();
         self.handshakes.forget(&peer);
-        if let Some(error) = error {
-            warn!("cannot read from {peer}: {error}");
-            self.close(key, Reason::SocketError);
-        } else if self.stop_by.is_none() {
-            self.close(key, Reason::ClosedByClient);
+        let reason = match error {
+            Some(error) => {
+                warn!("cannot read from {peer}: {error}");
+                Some(Reason::SocketError)
+            }
+            None => self.stop_by.is_none().then_some(Reason::ClosedByClient),
+        };
+        if let Some(reason) = reason {
+            self.close(key, reason, |worker, reason| worker.publish_down(writer, &peer, reason));
         }
         self.bus().lifecycle.finish_one();
         self.release.schedule(self.now());
@@ -322,7 +345,9 @@ impl<T: Transport> Worker<T> {
         self.report_if_vacated();
     }
 
-    fn close(&mut self, key: usize, reason: Reason) {
+    /// `tell` is given the final reason while the connection still counts as open, so that a pause
+    /// does not take effect before what it writes.
+    fn close(&mut self, key: usize, reason: Reason, tell: impl FnOnce(&mut Self, Reason)) {
         let session = self.sessions.remove(key);
         let peer = &session.peer.clone();
         // At shutdown the whole table goes at once.
@@ -336,6 +361,7 @@ impl<T: Transport> Worker<T> {
             });
             (outbox.cut_off.unwrap_or(reason), outbox.counts().shed)
         });
+        tell(self, reason);
         self.bus().registry.retire(peer, reason);
         // Also ends any other worker's wait for room.
         peer.transport.shut_down();

@@ -30,7 +30,7 @@ impl<T: Transport> Worker<T> {
                     self.sessions[key].peer
                 );
             }
-            self.close(key, Reason::Shutdown);
+            self.close(key, Reason::Shutdown, |_, _| {});
         }
     }
 

@@ -20,7 +20,7 @@ use itertools::Itertools;
 use self::pubs::Pubs;
 pub use self::queued::{Queued, charge};
 pub use self::shedding::Limit;
-use crate::logic::types::{Answer, Class};
+use crate::logic::types::{Answer, Class, Snapshot};
 
 /// What must be written next.
 pub enum Next<'a> {
@@ -42,6 +42,8 @@ pub struct Backlog {
     /// Of the answers that have no allowance.
     answer_bytes: usize,
     allowed_bytes: usize,
+    /// How many of the answers have a snapshot.
+    snapshots: usize,
     next_number: u64,
     /// Every number below this has been written or accounted for as a gap.
     position: u64,
@@ -80,6 +82,27 @@ impl Backlog {
 
     pub fn has_allowance(&self) -> bool {
         self.allowed_bytes > 0
+    }
+
+    /// Those that wait, the oldest first.
+    pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.answers
+            .iter()
+            .filter_map(|(_, answer)| answer.snapshot.as_deref())
+            .take(self.snapshots)
+    }
+
+    pub fn snapshot_count(&self) -> usize {
+        self.snapshots
+    }
+
+    /// The answer that is to be written next, if it has values to go before it.
+    pub fn next_snapshot(&mut self) -> Option<(&mut Snapshot, &[u8])> {
+        if self.snapshots == 0 || !matches!(self.next(), Next::Answer(_)) {
+            return None;
+        }
+        let (_, Answer { snapshot, bytes, .. }) = self.answers.front_mut()?;
+        Some((snapshot.as_deref_mut().filter(|snapshot| snapshot.next.is_some())?, bytes))
     }
 
     /// The age of the oldest frame.
@@ -158,6 +181,7 @@ impl Backlog {
     /// Removes the next answer, and gives the features that it granted.
     pub fn pop_answer(&mut self) -> Features {
         let Some((_, answer)) = pop_front(&mut self.answers) else { return Features::empty() };
+        self.snapshots -= usize::from(answer.snapshot.is_some());
         let bytes = charge(&answer.bytes);
         if answer.allowance.is_some() {
             self.allowed_bytes -= bytes;
@@ -190,6 +214,7 @@ impl Backlog {
     }
 
     fn insert_answer(&mut self, before: u64, answer: Answer) {
+        self.snapshots += usize::from(answer.snapshot.is_some());
         let bytes = charge(&answer.bytes);
         if answer.allowance.is_some() {
             self.allowed_bytes += bytes;

@@ -4,6 +4,8 @@
 //! otherwise. Each one is counted on the way in, and then as written, queued or shed.
 
 mod progress;
+mod snapshot;
+mod standing;
 mod transfer;
 
 use std::io;
@@ -14,6 +16,8 @@ use fims_wire::stats::{Outbound, Shed};
 use fims_wire::{Dialect, Frame};
 
 use self::progress::Progress;
+use self::standing::Pace;
+pub use self::standing::Standing;
 use super::backlog::{self, Backlog, Limit, Next, Queued};
 use crate::logic::types::{
     Answer, Class, Lane, Packets, Reason, Settings, Stop, Transport, Writer, Written,
@@ -70,6 +74,8 @@ pub struct Outbox {
     /// Its lag has been logged, and it has not caught up since.
     pub is_lagging: bool,
     progress: Option<Progress>,
+    /// Once it has been considered as a member of a queue group.
+    pace: Option<Box<Pace>>,
     /// Workers that hold a sender back for this subscriber.
     pub waiting_workers: Vec<usize>,
 }
@@ -89,6 +95,7 @@ impl Outbox {
             is_stalled: false,
             is_lagging: false,
             progress: None,
+            pace: None,
             waiting_workers: Vec::new(),
         }
     }
@@ -194,9 +201,11 @@ impl Outbox {
         self.shed_old(settings, now);
         let mut has_written = false;
         for _ in 0..DRAIN_WRITES_MAX {
-            let written = self.write_next(writer, transport, settings);
+            let step = self.write_snapshot_step((writer, transport), settings, now);
+            let written = step.unwrap_or_else(|| self.write_next(writer, transport, settings));
             has_written |= written.packets > 0;
             match written.stop {
+                None if step.is_some() => break,
                 None => {}
                 Some(Stop::Full) => break,
                 Some(Stop::Gone) => self.close(|shed| &mut shed.disconnected),

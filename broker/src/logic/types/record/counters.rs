@@ -39,6 +39,7 @@ fixed!(Inbound {
     bytes: u64
 });
 fixed!(Outbound { deliveries: u64, written: u64, queued: u64, queued_bytes: u64, shed: Shed });
+fixed!(LastValues { kept: u64, replaced: u64, dropped: u64, no_room: u64 });
 fixed!(Io { read_bytes: u64, fixed_read_bytes: u64, written_bytes: u64, fixed_written_bytes: u64 });
 
 #[derive(Debug, Serialize, Deserialize)]

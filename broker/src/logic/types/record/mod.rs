@@ -7,19 +7,20 @@
 
 mod counters;
 mod invalid;
+mod list;
 mod version;
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::counters::{Counters, Inbound, Outbound};
+pub use self::counters::{Counters, Inbound, LastValues, Outbound};
 pub use self::invalid::{Invalid, require};
+pub use self::list::List;
 pub use self::version::Version;
 use super::class::Class;
 use super::reason::Reason;
 use super::stage::Stage;
-use super::subscription::{Subscription, Subscriptions};
 
 /// A line of JSON. Some are followed by raw bytes, and some come with descriptors.
 #[derive(Debug, Serialize, Deserialize)]
@@ -74,6 +75,16 @@ pub enum Record {
         range: Range<u64>,
         numbers: Vec<u64>,
     },
+    /// The keys of last values that have gone, or are about to be sent anew. It is from version 2.
+    Forgotten {
+        keys: Vec<Vec<u8>>,
+    },
+    /// The dialect, size and age in microseconds of each, from version 2. They are for the store,
+    /// or else for the snapshot with this number.
+    Values {
+        snapshot: Option<u64>,
+        frames: Vec<(Dialect, u32, u64)>,
+    },
     Copied,
     Answer {
         id: u64,
@@ -83,6 +94,9 @@ pub enum Record {
         /// From version 2.
         #[serde(skip_serializing_if = "Option::is_none")]
         has_allowance: Option<bool>,
+        /// From version 2, if last values go before it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        snapshot: Option<Snapshot>,
     },
     Connection(Box<Connection>),
     Totals(Box<Totals>),
@@ -100,6 +114,7 @@ impl Record {
         match self {
             Self::Frames { frames, .. } => frames.iter().map(|&(.., size)| u64::from(size)).sum(),
             Self::Queued { frames, .. } => frames.iter().map(|(.., one)| one.size() as u64).sum(),
+            Self::Values { frames, .. } => frames.iter().map(|&(_, size, _)| u64::from(size)).sum(),
             Self::Answer { size, .. } => (*size).into(),
             _ => 0,
         }
@@ -125,6 +140,17 @@ impl Content {
             Self::Again(_) => 0,
         }
     }
+}
+
+/// How far a client has come through the values of a snapshot.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Snapshot {
+    pub number: u64,
+    /// The key to go on from, unless all have been written.
+    pub next: Option<Vec<u8>>,
+    /// How many values from there on have had their ages sent.
+    pub announced: usize,
 }
 
 /// It comes before a version is agreed, so a later release may add to it.
@@ -210,6 +236,9 @@ pub struct Totals {
     /// Of the connections that have ended, but with all the bytes moved.
     pub counters: Counters,
     pub unheard: Vec<Unheard>,
+    /// From version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_values: Option<LastValues>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -244,34 +273,5 @@ impl From<Dialect> for fims_wire::Dialect {
             Dialect::Long => Self::Long,
             Dialect::Short => Self::Short,
         }
-    }
-}
-
-/// Subscriptions: each a URI, and whether it hears only `pub`s.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct List(Vec<(String, bool)>);
-
-impl From<&Subscriptions> for List {
-    fn from(subscriptions: &Subscriptions) -> Self {
-        // Every field is named, so that a new one cannot be forgotten here.
-        let entry = |one @ &Subscription { uri: _, pub_only }: &Subscription| {
-            (String::from_utf8_lossy(&one.path()).into_owned(), pub_only)
-        };
-        Self(subscriptions.iter().map(entry).collect())
-    }
-}
-
-impl TryFrom<List> for Subscriptions {
-    type Error = Invalid;
-
-    fn try_from(list: List) -> Result<Self, Invalid> {
-        let entry = |(uri, pub_only): (String, bool)| {
-            let uri = uri.as_bytes();
-            // The table recurses once for each segment.
-            let is_shallow = fims_wire::uri::segments(uri).count() <= fims_wire::FIELD_BYTES_MAX;
-            require(is_shallow, "a subscription is too long")?;
-            Ok(fims_wire::subscription::Subscription { uri, pub_only }.into())
-        };
-        list.0.into_iter().map(entry).collect()
     }
 }

@@ -1,7 +1,7 @@
-use fims_wire::extension::Features;
+use fims_wire::extension::{Features, ON_DEMAND};
 
-use super::Record;
 use super::invalid::{Invalid, require};
+use super::{List, Record};
 
 /// One version of the format, and what it can carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +23,9 @@ impl Version {
             .union(Features::DENIED),
     };
 
-    /// It adds lanes, the ages of frames, which of them are shared, and several ungreeted
-    /// connections.
-    pub const TWO: Self = Self { number: 2, ..Self::ONE };
+    /// It adds lanes, the ages of frames, which of them are shared, several ungreeted connections,
+    /// last values and extended subscriptions.
+    pub const TWO: Self = Self { number: 2, features: Self::ONE.features.union(ON_DEMAND) };
 
     /// Those that this broker reads and writes, oldest first.
     pub const ALL: [Self; 2] = [Self::ONE, Self::TWO];
@@ -40,12 +40,17 @@ impl Version {
             _ if !self.is_first() => {}
             Record::Opened { has_lane, .. } => *has_lane = None,
             Record::Answer { has_allowance, .. } => *has_allowance = None,
+            Record::Subscribed { list, .. } => list.make_plain(),
             Record::Connection(connection) => {
+                connection.asked.iter_mut().for_each(List::make_plain);
                 let output = &mut connection.output;
                 (output.is_lagging, output.progress) = (None, None);
                 output.outbound.shed.fold_ages();
             }
-            Record::Totals(totals) => totals.counters.outbound.shed.fold_ages(),
+            Record::Totals(totals) => {
+                totals.counters.outbound.shed.fold_ages();
+                totals.last_values = None;
+            }
             _ => {}
         }
         record
@@ -57,15 +62,22 @@ impl Version {
             Record::Frames { .. } => self.is_first(),
             _ if !self.is_first() => true,
             Record::Queued { .. } | Record::Kept { .. } => false,
+            Record::Forgotten { .. } | Record::Values { .. } => false,
+            Record::Subscribed { list, .. } => list.is_plain(),
             Record::Opened { has_lane, .. } => has_lane.is_none(),
-            Record::Answer { has_allowance, .. } => has_allowance.is_none(),
+            Record::Answer { has_allowance, snapshot, .. } => {
+                has_allowance.is_none() && snapshot.is_none()
+            }
             Record::Connection(connection) => {
                 let output = &connection.output;
-                output.is_lagging.is_none()
+                connection.asked.as_ref().is_none_or(List::is_plain)
+                    && output.is_lagging.is_none()
                     && output.progress.is_none()
                     && output.outbound.shed.too_old.is_none()
             }
-            Record::Totals(totals) => totals.counters.outbound.shed.too_old.is_none(),
+            Record::Totals(totals) => {
+                totals.counters.outbound.shed.too_old.is_none() && totals.last_values.is_none()
+            }
             _ => true,
         }
     }
