@@ -82,7 +82,7 @@ pub enum Error {
         /// How many. The broker counts for the whole connection, and each async subscriber is told.
         shed: u64,
     },
-    /// A request matched no subscription. The original server does not say so.
+    /// A request matched no subscription, or only passive ones. The original server does not say so.
     #[error("nobody subscribes to {}", uri.escape_ascii())]
     NoResponders {
         /// The request's uri.
@@ -90,7 +90,8 @@ pub enum Error {
         /// The request's replyto.
         replyto: Vec<u8>,
     },
-    /// The broker's access rules kept a message of this client's from being routed.
+    /// The broker's access rules kept a message of this client's from being routed. None lets a
+    /// client send under `/_bus`.
     #[error("the access rules denied a message to {}", uri.escape_ascii())]
     Denied {
         /// The message's uri.

@@ -61,7 +61,7 @@ mod owned;
 mod session;
 mod transport;
 
-pub use blocking::{Batch, Client, Incoming, PendingReply, Sender};
+pub use blocking::{Batch, Client, Incoming, Messages, PendingReply, Sender};
 pub use error::Error;
 pub use fims_wire::Frame;
 pub use fims_wire::extension::Features;
@@ -69,6 +69,7 @@ pub use fims_wire::seal::OpenError;
 #[cfg(feature = "stats")]
 pub use fims_wire::stats::Stats;
 pub use fims_wire::subscription::Subscription;
+pub use fims_wire::subscription::extended::ExtendedSubscription;
 #[cfg(feature = "json")]
 pub use json::json;
 pub use message::Message;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fims_host::key_file::find_legacy;
-use fims_wire::extension::Features;
+use fims_wire::extension::{Features, ON_DEMAND};
 use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE, legacy, seal};
 
 /// How to connect.
@@ -38,7 +38,11 @@ impl Options {
             socket: var_os(SOCKET_VARIABLE)
                 .and_then(named)
                 .unwrap_or_else(|| DEFAULT_SOCKET.into()),
-            features: Features::GAP | Features::NO_RESPONDERS | Features::DENIED | Features::FLUSH,
+            features: Features::GAP
+                | Features::NO_RESPONDERS
+                | Features::DENIED
+                | Features::FLUSH
+                | ON_DEMAND,
             wants_lane: !is_lane_off(),
             answer_timeout: Duration::from_secs(5),
             connect_timeout: Duration::ZERO,
@@ -55,7 +59,7 @@ impl Options {
         Self { socket: socket.into(), ..self }
     }
 
-    /// Asks for these extensions too. By default `GAP`, `NO_RESPONDERS`, `DENIED` and `FLUSH` are.
+    /// Asks for these extensions too. By default all are but `BATCH`, `LOSSLESS` and `STATS`.
     /// A broker that lacks some grants fewer, which [`features`](crate::Sender::features) shows.
     pub fn features(self, features: Features) -> Self {
         Self { features: self.features | features, ..self }

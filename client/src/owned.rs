@@ -1,15 +1,19 @@
 use std::fmt;
+use std::time::Duration;
 
 use fims_wire::{Dialect, Frame};
 
 /// A message that owns its bytes. An absent field is empty.
 #[derive(Clone, PartialEq, Eq)]
-pub struct OwnedFrame(Vec<u8>);
+pub struct OwnedFrame {
+    bytes: Vec<u8>,
+    age: Option<Duration>,
+}
 
 impl OwnedFrame {
     /// All of its fields.
     pub fn frame(&self) -> Frame<'_> {
-        Frame::parse(&self.0, Dialect::Long).expect("it was encoded here")
+        Frame::parse(&self.bytes, Dialect::Long).expect("it was encoded here")
     }
 
     /// Usually `pub`, `set`, `get`, `post` or `del`.
@@ -27,22 +31,31 @@ impl OwnedFrame {
         self.frame().body
     }
 
+    /// For a last value, how long the broker had kept it when it sent it. A live message has none.
+    pub fn last_value_age(&self) -> Option<Duration> {
+        self.age
+    }
+
+    pub(crate) fn with_age(self, age: Option<Duration>) -> Self {
+        Self { age, ..self }
+    }
+
     pub(crate) fn copy_of(frame: Frame<'_>) -> Self {
         let mut bytes = Vec::with_capacity(frame.encoded_len(Dialect::Long));
         frame.append_to(&mut bytes, Dialect::Long).expect("it came out of a packet");
-        Self(bytes)
+        Self::from_bytes(bytes)
     }
 
     pub(crate) fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self(bytes)
+        Self { bytes, age: None }
     }
 
     pub(crate) fn into_bytes(self) -> Vec<u8> {
-        self.0
+        self.bytes
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.0.len()
+        self.bytes.len()
     }
 }
 

@@ -50,8 +50,10 @@ impl Connection {
     /// It starts a thread if it is to reconnect.
     pub fn open(name: &[u8], reconnects: bool) -> Result<Self, Errno> {
         report::show_the_clients_warnings();
-        let options =
-            Options::new(name).without_features(Features::NO_RESPONDERS | Features::FLUSH);
+        // Without patterns, `Subscribe` refuses a `*` as the original's does.
+        let unused =
+            Features::NO_RESPONDERS | Features::FLUSH | Features::PATTERNS | Features::WAIT;
+        let options = Options::new(name).without_features(unused);
         let client = options.reconnect(reconnects).connect();
         let client = client.map_err(|error| report::failure("Connect", &error))?;
         Ok(Self {

@@ -11,7 +11,7 @@ use super::Shared;
 use super::task::{Task, off_thread};
 use crate::deadline::Deadline;
 use crate::logic::{Core, Question, Scheme, WaitId};
-use crate::session::{Batcher, Connector, Session};
+use crate::session::{Batcher, Connector, ResponderWait, Session};
 use crate::transport::{self, Connection};
 use crate::{Error, Message, Options};
 
@@ -122,6 +122,23 @@ impl Client {
         };
         let _ = tokio::time::timeout(timeout, settled).await;
         shared.session.check_connected()
+    }
+
+    /// Returns as soon as a request to this URI would have a responder, as
+    /// [`Sender::wait_for_responder`](crate::Sender::wait_for_responder) does.
+    pub async fn wait_for_responder(
+        &self,
+        uri: impl AsRef<[u8]>,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let wait = ResponderWait::new(uri.as_ref(), timeout)?;
+        loop {
+            let (question, deadline) = wait.question(self.shared().session.options.answer_timeout);
+            let answer = self.ask_within(question, deadline).await;
+            let has_ended = self.shared().lock()?.has_ended();
+            let Some(delay) = wait.judge(answer, has_ended)? else { return Ok(()) };
+            tokio::time::sleep(delay).await;
+        }
     }
 
     /// Ends the connection for good, for all clones. What has been sent is still routed. Calls that

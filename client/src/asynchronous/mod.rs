@@ -30,6 +30,8 @@
 //! ```
 
 mod client;
+mod last_values;
+mod messages;
 mod request;
 mod subscriber;
 mod task;
@@ -38,6 +40,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 pub use self::client::Client;
+pub use self::messages::Messages;
 pub use self::request::PendingReply;
 pub use self::subscriber::{Incoming, Subscriber};
 use crate::Error;

@@ -7,7 +7,7 @@ use futures_core::Stream;
 
 use super::client::Client;
 use crate::logic::{Edit, OwnedSubscription, Question, QueueId};
-use crate::{Error, Message, OwnedFrame, Subscription};
+use crate::{Error, ExtendedSubscription, Message, OwnedFrame};
 
 /// The messages of a subscription, or of several, as a [`Stream`]. Dropping it unsubscribes.
 ///
@@ -37,7 +37,7 @@ impl Client {
     /// its own copy of a message.
     pub async fn subscribe<'a>(
         &self,
-        subscription: impl Into<Subscription<'a>>,
+        subscription: impl Into<ExtendedSubscription<'a>>,
     ) -> Result<Subscriber, Error> {
         self.subscribe_all([subscription.into()]).await
     }
@@ -46,10 +46,12 @@ impl Client {
     /// of them match it.
     pub async fn subscribe_all<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
     ) -> Result<Subscriber, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
-        let queue = self.shared().with_core(|core| core.queues.open(Some(list.clone())))?;
+        // Until the answer, what comes for another subscriber could be older than a last value.
+        let meanwhile = list.iter().filter(|entry| !entry.wants_last_values).cloned().collect();
+        let queue = self.shared().with_core(|core| core.queues.open(Some(meanwhile)))?;
         let subscriber = Subscriber { client: self.clone(), queue, has_reported_fork: false };
         self.ask(Question::Edit(Edit::replace(queue, list))).await.map(|_| subscriber)
     }
@@ -85,7 +87,7 @@ impl Subscriber {
     /// repeated. An empty list [unsubscribes](Self::unsubscribe), and that is final.
     pub async fn resubscribe<'a>(
         &mut self,
-        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
     ) -> Result<(), Error> {
         let edit = Edit::replace(self.queue, list.into_iter().map(OwnedSubscription::new));
         self.client.ask(Question::Edit(edit)).await.map(drop)

@@ -31,6 +31,8 @@ pub struct Client {
     decryptor: Decryptor,
     /// Of `packet`. A message that was read during some other wait has been decrypted already.
     is_encrypted: bool,
+    /// Of `packet`, if that is a last value.
+    age: Option<Duration>,
     has_ended: bool,
     overtime: Option<Overtime>,
     /// What [`next_message`](Self::next_message) last lent out, if it had to be decrypted.
@@ -48,6 +50,7 @@ struct Overtime {
 pub struct Incoming<'a> {
     frame: Frame<'a>,
     sender: &'a Sender,
+    age: &'a Option<Duration>,
 }
 
 impl Options {
@@ -113,9 +116,11 @@ impl Client {
             }
         }
         match self.is_encrypted {
-            true => {
-                Some(Incoming { frame: self.decrypted.as_ref()?.frame(), sender: &self.sender })
-            }
+            true => Some(Incoming {
+                frame: self.decrypted.as_ref()?.frame(),
+                sender: &self.sender,
+                age: &self.age,
+            }),
             false => self.take_frame().ok(),
         }
     }
@@ -210,6 +215,7 @@ impl Client {
             unread_from: None,
             decryptor,
             is_encrypted: false,
+            age: None,
             has_ended: false,
             overtime: None,
             decrypted: None,
@@ -232,7 +238,7 @@ impl Client {
             // A copy, or the plain case too would have to keep the frame in memory.
             frame.body = self.decryptor.decrypt(Frame { ..frame })?;
         }
-        Ok(Incoming { frame, sender: &self.sender })
+        Ok(Incoming { frame, sender: &self.sender, age: &self.age })
     }
 
     /// Leaves a sound message first in `unread`, or else in `decrypted`.
@@ -282,12 +288,14 @@ impl Client {
         (bytes, self.is_encrypted) = match self.sender.0.next_arrival(&mut self.packet, deadline)? {
             Arrival::Packet(Kept { bytes, connection }) => {
                 self.unread_from = connection.has_lane().then_some(connection);
-                *taken_bytes = bytes;
+                (*taken_bytes, self.age) = (bytes, None);
                 (bytes, !matches!(self.decryptor, Decryptor::Plain))
             }
             Arrival::Queued(item) => {
                 *taken_bytes = charge(&item);
-                let message = item?.into_bytes();
+                let message = item?;
+                self.age = message.last_value_age();
+                let message = message.into_bytes();
                 self.packet[..message.len()].copy_from_slice(&message);
                 (message.len(), false)
             }
@@ -351,9 +359,14 @@ impl Incoming<'_> {
         self.sender.try_send(&Message::reply_to(&self.frame)?.body(&body))
     }
 
+    /// For a last value, how long the broker had kept it when it sent it. A live message has none.
+    pub fn last_value_age(&self) -> Option<Duration> {
+        *self.age
+    }
+
     /// A copy that outlives the next receive.
     pub fn to_owned_frame(&self) -> OwnedFrame {
-        OwnedFrame::copy_of(self.frame)
+        OwnedFrame::copy_of(self.frame).with_age(*self.age)
     }
 }
 

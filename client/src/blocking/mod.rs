@@ -6,6 +6,8 @@ mod client;
 mod sender;
 
 mod batch;
+mod last_values;
+mod messages;
 mod poller;
 mod readiness;
 mod reconnect_thread;
@@ -21,6 +23,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::batch::Batch;
 pub use self::client::{Client, Incoming};
+pub use self::messages::Messages;
 use self::poller::Poller;
 use self::readiness::Readiness;
 use self::reconnect_thread::ReconnectThread;

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use super::Purpose;
+use super::messages::Messages;
 use super::sender::Sender;
 use crate::deadline::Deadline;
-use crate::logic::WaitId;
+use crate::logic::{Core, WaitId};
 use crate::{Error, Message, OwnedFrame};
 
 /// A request in flight. If it is dropped, its reply is discarded.
@@ -42,12 +43,49 @@ impl Sender {
         message: &Message<'_>,
         timeout: Duration,
     ) -> Result<PendingReply, Error> {
-        let (shared, deadline) = (&self.0, Deadline::after(timeout));
+        let deadline = Deadline::after(timeout);
+        let pending = |wait_id| PendingReply { sender: self.clone(), wait_id, deadline };
+        self.send_request(message, deadline, Core::begin_request, pending)
+    }
+
+    /// Sends a [request](Self::request), and gives every reply until the time-out or, if there is
+    /// a count, until that many have come. Reaching the time-out is no error.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # use fims_client::{Client, Message};
+    /// # let client = Client::connect("example")?;
+    /// for reply in client.request_all(&Message::new("get", "/version"), Duration::from_secs(1), None)? {
+    ///     println!("{:?}", reply?);
+    /// }
+    /// # Ok::<(), fims_client::Error>(())
+    /// ```
+    pub fn request_all(
+        &self,
+        message: &Message<'_>,
+        timeout: Duration,
+        count: Option<usize>,
+    ) -> Result<Messages, Error> {
+        let deadline = Deadline::after(timeout);
+        let replies =
+            |queue| Messages::new(self, queue, Some(deadline), count.unwrap_or(usize::MAX));
+        self.send_request(message, deadline, Core::begin_request_to_all, replies)
+    }
+
+    /// `hold` makes what ends the wait when it is dropped, also if the send fails.
+    fn send_request<Id, Held>(
+        &self,
+        message: &Message<'_>,
+        deadline: Deadline,
+        begin: impl FnOnce(&mut Core) -> Result<(Id, String), Error>,
+        hold: impl FnOnce(Id) -> Held,
+    ) -> Result<Held, Error> {
+        let shared = &self.0;
         let subscription = shared.lock()?.core.reply_subscription();
         subscription.map(|question| shared.ask(question, deadline)).transpose()?;
         let connection = shared.session.connection();
-        let (wait_id, replyto) = shared.lock()?.core.begin_request()?;
-        let pending = PendingReply { sender: self.clone(), wait_id, deadline };
+        let (id, replyto) = begin(&mut shared.lock()?.core)?;
+        let pending = hold(id);
         let sent_by = shared.session.send_deadline().min(deadline);
         match shared.session.send(&connection, &[], &message.replyto(&replyto), sent_by) {
             Err(Error::Full) if sent_by == deadline => Err(Error::TimedOut),
@@ -67,7 +105,7 @@ impl PendingReply {
 
     /// Whether [`wait`](Self::wait) would return at once. This reads what has arrived.
     pub fn is_ready(&self) -> bool {
-        let has_outcome = |core: &mut crate::logic::Core| core.has_outcome(self.wait_id);
+        let has_outcome = |core: &mut Core| core.has_outcome(self.wait_id);
         let waited = self.sender.0.wait(Purpose::Other, Deadline::Now, has_outcome);
         matches!(waited, Ok(_) | Err(Error::Forked)) || self.deadline.has_passed()
     }

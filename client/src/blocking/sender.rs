@@ -3,12 +3,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fims_wire::extension::Features;
-use fims_wire::subscription::Subscription;
 
 use super::{Purpose, Shared};
 use crate::deadline::Deadline;
 use crate::logic::{Core, Edit, OwnedSubscription, Question, Scheme};
-use crate::{Error, Message};
+use crate::session::ResponderWait;
+use crate::{Error, ExtendedSubscription, Message};
 
 /// All that a [`Client`](crate::Client) does besides receiving, from any number of threads. Messages
 /// that arrive during one of its waits are kept for the client to receive. The connection closes
@@ -31,10 +31,11 @@ impl Sender {
         session.send(&session.borrow_connection(), &[], message, Deadline::Now)
     }
 
-    /// Replaces all subscriptions, and returns when the new ones are live.
+    /// Replaces all subscriptions, and returns when the new ones are live. Each is a URI, in which a
+    /// segment `*` matches any one segment, or a [`Subscription`](crate::Subscription) with options.
     pub fn subscribe<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
     ) -> Result<(), Error> {
         let list = list.into_iter().map(OwnedSubscription::new);
         self.ask(Question::Edit(Edit::replace(self.0.queue, list))).map(drop)
@@ -43,7 +44,7 @@ impl Sender {
     /// Adds one subscription, and returns when it is live. The others miss nothing meanwhile.
     pub fn add_subscription<'a>(
         &self,
-        subscription: impl Into<Subscription<'a>>,
+        subscription: impl Into<ExtendedSubscription<'a>>,
     ) -> Result<(), Error> {
         let edit = Edit::add(self.0.queue, OwnedSubscription::new(subscription));
         self.ask(Question::Edit(edit)).map(drop)
@@ -74,6 +75,25 @@ impl Sender {
         let is_settled = |core: &mut Core| core.has_ended() || !session.connection().is_down();
         let _ = self.0.wait(Purpose::Other, Deadline::after(timeout), is_settled);
         session.check_connected()
+    }
+
+    /// Returns as soon as a request to this URI would have a responder, or fails with
+    /// [`TimedOut`](Error::TimedOut). It outlasts reconnections. With a zero time-out it only looks.
+    /// To wait for the first connection too, see [`connect_timeout`](crate::Options::connect_timeout).
+    pub fn wait_for_responder(
+        &self,
+        uri: impl AsRef<[u8]>,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let wait = ResponderWait::new(uri.as_ref(), timeout)?;
+        loop {
+            let (question, deadline) = wait.question(self.0.session.options.answer_timeout);
+            let answer = self.0.ask(question, deadline);
+            let Some(delay) = wait.judge(answer, self.0.lock()?.core.has_ended())? else {
+                return Ok(());
+            };
+            std::thread::sleep(delay);
+        }
     }
 
     /// Ends the connection for good, for the client and all its senders. What has been sent is
@@ -119,7 +139,7 @@ impl Sender {
         self.0.session.connection().why_no_lane.clone().unwrap_or_default()
     }
 
-    fn ask(&self, question: Question) -> Result<Vec<u8>, Error> {
+    pub(super) fn ask(&self, question: Question) -> Result<Vec<u8>, Error> {
         self.0.ask(question, Deadline::after(self.0.session.options.answer_timeout))
     }
 }

@@ -6,23 +6,28 @@
 
 mod backoff;
 mod cipher;
+mod encoder;
+mod negotiated;
 mod questions;
 mod queue;
+mod sorting;
 mod subscription;
 mod subscription_list;
 mod waits;
 
 use std::task::{Poll, Waker};
 
-use fims_wire::extension::{self, Features};
 use fims_wire::uri::REPLY_PREFIX;
-use fims_wire::{Dialect, Frame};
 
 pub use self::backoff::Backoff;
 pub use self::cipher::{Decryptor, Encryptor, Scheme};
-pub use self::questions::Question;
+use self::encoder::Encoder;
+pub use self::encoder::Restoration;
+pub use self::negotiated::Negotiated;
 use self::questions::Questions;
+pub use self::questions::{Question, read_drop_answer};
 pub use self::queue::{Item, QueueId, Queues, charge};
+use self::sorting::{ALL_REPLIES, Announced};
 pub use self::subscription::OwnedSubscription;
 pub use self::subscription_list::Edit;
 use self::subscription_list::SubscriptionList;
@@ -40,17 +45,9 @@ enum State {
     Closed,
 }
 
-/// What a connection has settled with its broker.
-#[derive(Clone, Copy, Debug)]
-pub struct Negotiated {
-    pub features: Features,
-    pub message_bytes_max: usize,
-}
-
 pub struct Core {
     pub queues: Queues,
-    process_name: Vec<u8>,
-    scheme: Scheme,
+    encoder: Encoder,
     decryptor: Decryptor,
     state: State,
     negotiated: Negotiated,
@@ -59,6 +56,9 @@ pub struct Core {
     waits: Waits,
     /// Until then nobody knows the reply URIs, and packets need not be searched for them.
     has_requested: bool,
+    /// Whether one of the subscriptions names `/_bus`.
+    hears_presence: bool,
+    announced: Announced,
 }
 
 impl Core {
@@ -71,8 +71,7 @@ impl Core {
     ) -> Self {
         Self {
             queues: Queues::default(),
-            process_name: process_name.into(),
-            scheme: scheme.clone(),
+            encoder: Encoder { process_name: process_name.into(), scheme: scheme.clone() },
             decryptor: scheme.decryptor(),
             state: State::Connected,
             negotiated,
@@ -80,6 +79,8 @@ impl Core {
             questions: Questions::default(),
             waits: Waits::default(),
             has_requested: false,
+            hears_presence: false,
+            announced: Announced::default(),
         }
     }
 
@@ -100,12 +101,10 @@ impl Core {
     /// Queues a question for the broker, which [`transmit`](Self::transmit) then sends.
     pub fn ask(&mut self, question: Question) -> WaitId {
         let wait_id = self.waits.begin();
-        match question.feature() {
+        match self.negotiated.require(question.features()) {
             _ if !self.is_connected() => self.settle_offline(wait_id, &question),
-            Some(feature) if !self.negotiated.features.contains(feature) => {
-                self.waits.finish(wait_id, Err(Error::NotGranted(feature)));
-            }
-            _ => self.questions.push(wait_id, question),
+            Err(lacking) => self.waits.finish(wait_id, Err(lacking)),
+            Ok(()) => self.questions.push(wait_id, question),
         }
         wait_id
     }
@@ -123,6 +122,16 @@ impl Core {
         self.has_requested = true;
         let wait_id = self.waits.begin();
         Ok((wait_id, format!("{}/{wait_id}", self.subscriptions.reply_prefix())))
+    }
+
+    /// Collects every reply in a queue, and gives that and the URI for them.
+    pub fn begin_request_to_all(&mut self) -> Result<(QueueId, String), Error> {
+        if !self.is_connected() {
+            return Err(self.offline_error());
+        }
+        self.has_requested = true;
+        let queue = self.queues.open_for_call();
+        Ok((queue, format!("{}{ALL_REPLIES}{queue}", self.subscriptions.reply_prefix())))
     }
 
     /// The reply to a request as a whole frame, or the body of the answer to a question. It is given once.
@@ -158,37 +167,10 @@ impl Core {
                 self.settle_first(Ok(Vec::new()));
                 continue;
             }
-            match self.encode(question) {
+            match self.encoder.question(question, &self.subscriptions, self.negotiated) {
                 Ok(packet) if send(&packet) => return self.questions.mark_sent(),
                 Ok(_) => return,
                 Err(error) => self.settle_first(Err(error)),
-            }
-        }
-    }
-
-    /// Whether the packet is all messages, so that a reader of everything may use it where it lies.
-    pub fn is_only_messages(&self, mut packet: &[u8]) -> bool {
-        while let Ok((frame, rest)) = Frame::split_first(packet, Dialect::Long) {
-            if frame.method.is_empty() || frame.is_for_broker() || self.is_reply_uri(frame.uri) {
-                return false;
-            }
-            // The broker's own frames have packets to themselves.
-            if !self.has_requested || rest.is_empty() {
-                return true;
-            }
-            packet = rest;
-        }
-        false
-    }
-
-    pub fn take_packet(&mut self, mut packet: &[u8]) {
-        while !packet.is_empty() {
-            match Frame::split_first(packet, Dialect::Long) {
-                Ok((frame, rest)) => {
-                    self.take_frame(frame);
-                    packet = rest;
-                }
-                Err(flaw) => return self.queues.tell_all(&flaw.into()),
             }
         }
     }
@@ -202,6 +184,8 @@ impl Core {
             self.settle_offline(wait_id, &question);
         }
         self.waits.fail_all(&self.offline_error());
+        self.queues.fail_calls(&self.offline_error());
+        self.announced = Announced::default();
         if !self.has_ended() {
             self.state = if will_reconnect { State::Reconnecting } else { State::Disconnected };
         }
@@ -216,96 +200,17 @@ impl Core {
         self.disconnected(false);
     }
 
-    /// The `sub` frame that gives a new connection the old one's subscriptions.
-    pub fn restoration(&self) -> Option<Vec<u8>> {
-        let list = self.subscriptions.list().ok().filter(|_| !self.subscriptions.is_empty())?;
-        self.subscription_packet(&list).ok()
+    pub fn restoration(&self) -> Restoration {
+        Restoration { encoder: self.encoder.clone(), subscriptions: self.subscriptions.clone() }
     }
 
     /// There is a new connection, on which the broker has accepted `restored`.
-    pub fn reconnected(&mut self, negotiated: Negotiated, restored: Option<&[u8]>) {
+    pub fn reconnected(&mut self, negotiated: Negotiated, restored: &Restoration) {
         (self.state, self.negotiated) = (State::Connected, negotiated);
         self.queues.tell_all(&Error::Reconnected);
-        if self.restoration().as_deref() != restored {
+        if self.subscriptions != restored.subscriptions {
             let wait_id = self.ask(Question::Edit(Edit::none()));
             self.waits.abandon(wait_id);
-        }
-    }
-
-    fn encode(&self, question: &Question) -> Result<Vec<u8>, Error> {
-        let packet = match question {
-            Question::Edit(edit) => {
-                self.subscription_packet(&self.subscriptions.edited(edit).list()?)?
-            }
-            _ => self.packet(Frame { method: question.answer_method(), ..Frame::default() })?,
-        };
-        match (packet.len(), self.negotiated.message_bytes_max) {
-            (bytes, bytes_max) if bytes > bytes_max => {
-                Err(Error::MessageTooLarge { bytes, bytes_max })
-            }
-            _ => Ok(packet),
-        }
-    }
-
-    fn subscription_packet(&self, list: &[u8]) -> Result<Vec<u8>, Error> {
-        let body = &self.scheme.list_for_broker(list);
-        self.packet(Frame { method: fims_wire::subscription::METHOD, body, ..Frame::default() })
-    }
-
-    fn packet(&self, frame: Frame<'_>) -> Result<Vec<u8>, Error> {
-        let mut packet = Vec::new();
-        Frame { process_name: &self.process_name, ..frame }
-            .append_to(&mut packet, Dialect::Long)?;
-        Ok(packet)
-    }
-
-    fn take_frame(&mut self, frame: Frame<'_>) {
-        match frame.method {
-            [] | extension::FLUSH | extension::STATS => self.take_answer(&frame),
-            extension::GAP => self.queues.tell_all(
-                &extension::parse_gap(frame.body)
-                    .map_or(Error::BadAnswer, |shed| Error::Gap { shed }),
-            ),
-            extension::NO_RESPONDERS => {
-                let error =
-                    Error::NoResponders { uri: frame.uri.into(), replyto: frame.replyto.into() };
-                if let Some(wait_id) = self.awaited_request(frame.replyto) {
-                    self.waits.finish(wait_id, Err(error));
-                } else if !self.is_reply_uri(frame.replyto) {
-                    self.queues.deliver(&Frame { uri: frame.replyto, ..frame }, Err(error));
-                }
-            }
-            extension::DENIED => {
-                let error = Error::Denied { uri: frame.uri.into(), replyto: frame.replyto.into() };
-                match self.awaited_request(frame.replyto) {
-                    Some(wait_id) => self.waits.finish(wait_id, Err(error)),
-                    None => self.queues.tell_all(&error),
-                }
-            }
-            _ if frame.is_for_broker() => self.queues.tell_all(&Error::BadAnswer),
-            _ if self.is_reply_uri(frame.uri) => self.take_reply(frame),
-            _ => self.queues.deliver(&frame, self.decryptor.open(frame)),
-        }
-    }
-
-    fn take_reply(&mut self, frame: Frame<'_>) {
-        let Some(wait_id) = self.awaited_request(frame.uri) else {
-            return log::debug!("a late reply to {} was discarded", frame.uri.escape_ascii());
-        };
-        match self.decryptor.open(frame) {
-            Ok(reply) => self.waits.finish(wait_id, Ok(reply.into_bytes())),
-            // A forgery must not keep the true reply out.
-            Err(refusal) => self.waits.note_refusal(wait_id, refusal),
-        }
-    }
-
-    fn take_answer(&mut self, frame: &Frame<'_>) {
-        match self.questions.take_part(frame) {
-            Some(Ok(body)) if frame.method.is_empty() => {
-                self.settle_first(self.scheme.read_subscription_answer(&body).map(|()| Vec::new()));
-            }
-            Some(outcome) => self.settle_first(outcome),
-            None => {}
         }
     }
 
@@ -333,19 +238,9 @@ impl Core {
 
     fn apply(&mut self, edit: &Edit) {
         self.subscriptions = self.subscriptions.edited(edit);
+        self.hears_presence = self.subscriptions.names_the_bus();
         if let Some((queue, list)) = edit.replacement() {
             self.queues.refilter(queue, list);
         }
-    }
-
-    fn is_reply_uri(&self, uri: &[u8]) -> bool {
-        self.has_requested && uri.starts_with(self.subscriptions.reply_prefix().as_bytes())
-    }
-
-    fn awaited_request(&self, uri: &[u8]) -> Option<WaitId> {
-        let number =
-            uri.strip_prefix(self.subscriptions.reply_prefix().as_bytes())?.strip_prefix(b"/")?;
-        let wait_id = str::from_utf8(number).ok()?.parse().ok()?;
-        (self.waits.is_unfinished(wait_id) && !self.questions.contains(wait_id)).then_some(wait_id)
     }
 }

@@ -6,6 +6,8 @@ use std::collections::VecDeque;
 use fims_wire::Frame;
 use fims_wire::extension::{self, Features};
 
+use super::queue::QueueId;
+use super::subscription::OwnedSubscription;
 use super::subscription_list::Edit;
 use super::waits::WaitId;
 use crate::Error;
@@ -18,26 +20,46 @@ pub enum Question {
     Flush,
     #[cfg(feature = "stats")]
     Stats,
+    /// They follow the answer, and go to this queue.
+    LastValues(QueueId, Vec<OwnedSubscription>),
+    /// One step of dropping last values.
+    Drop {
+        list: Vec<OwnedSubscription>,
+        from: Vec<u8>,
+    },
+    Responder(Vec<u8>),
 }
 
 impl Question {
-    pub(super) fn feature(&self) -> Option<Features> {
+    /// Beside those that its list needs.
+    pub(super) fn features(&self) -> Features {
         match self {
-            Self::Edit(_) => None,
-            Self::Flush => Some(Features::FLUSH),
+            Self::Edit(_) => Features::empty(),
+            Self::Flush => Features::FLUSH,
             #[cfg(feature = "stats")]
-            Self::Stats => Some(Features::STATS),
+            Self::Stats => Features::STATS,
+            Self::LastValues(..) | Self::Drop { .. } => Features::LAST_VALUES,
+            Self::Responder(_) => Features::WAIT,
         }
     }
 
     pub(super) fn answer_method(&self) -> &'static [u8] {
         match self {
-            Self::Edit(_) => b"",
+            Self::Edit(_) | Self::LastValues(..) => b"",
+            Self::Drop { .. } => extension::DROP,
+            Self::Responder(_) => extension::RESPONDER,
             Self::Flush => extension::FLUSH,
             #[cfg(feature = "stats")]
             Self::Stats => extension::STATS,
         }
     }
+}
+
+/// Reads the answer to [`Question::Drop`]: how many went, and the key to go on from.
+pub fn read_drop_answer(body: &[u8]) -> Result<(u64, Option<Vec<u8>>), Error> {
+    let mut parts = body.splitn(2, |&byte| byte == b' ');
+    let count = parts.next().and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    Ok((count.ok_or(Error::BadAnswer)?, parts.next().map(Vec::from)))
 }
 
 #[derive(Default)]
@@ -68,6 +90,11 @@ impl Questions {
 
     pub fn mark_sent(&mut self) {
         self.is_first_sent = true;
+    }
+
+    /// Has the first question sent once more.
+    pub fn mark_unsent(&mut self) {
+        self.is_first_sent = false;
     }
 
     /// Forgets a question that has not been sent. A removal goes ahead though nobody waits for it.

@@ -21,10 +21,19 @@ const NOTICE_BYTES: usize = 1024;
 pub type QueueId = u64;
 pub type Item = Result<OwnedFrame, Error>;
 
+/// Which messages a queue takes.
+#[derive(Default)]
+enum Filter {
+    #[default]
+    All,
+    Matching(Vec<OwnedSubscription>),
+    /// Only what one call has asked for, and no notice but the end of the connection.
+    OneCall,
+}
+
 #[derive(Default)]
 struct Queue {
-    /// Without a list the queue takes everything.
-    filter: Option<Vec<OwnedSubscription>>,
+    filter: Filter,
     items: VecDeque<Item>,
     bytes: usize,
     /// Messages that stood ahead of the first item.
@@ -40,10 +49,19 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn open(&mut self, filter: Option<Vec<OwnedSubscription>>) -> QueueId {
-        self.last += 1;
-        self.open.insert(self.last, Queue { filter, ..Queue::default() });
-        self.last
+    /// Without a list the queue takes everything.
+    pub fn open(&mut self, list: Option<Vec<OwnedSubscription>>) -> QueueId {
+        self.open_with(list.map_or(Filter::All, Filter::Matching))
+    }
+
+    /// For the last values or the replies that one call asks for.
+    pub fn open_for_call(&mut self) -> QueueId {
+        self.open_with(Filter::OneCall)
+    }
+
+    /// Has a call's queue take nothing more.
+    pub fn end_call(&mut self, queue: QueueId) {
+        self.open.get_mut(&queue).into_iter().filter(|it| it.is_for_call()).for_each(Queue::end);
     }
 
     pub fn close(&mut self, queue: QueueId) {
@@ -65,9 +83,10 @@ impl Queues {
         }
     }
 
-    /// Whether any [`poll_next`](Self::poll_next) would be ready.
+    /// Whether any [`poll_next`](Self::poll_next) would be ready, but for those of calls.
     pub fn is_any_ready(&self) -> bool {
-        self.open.values().any(|queue| !queue.items.is_empty() || queue.is_ended)
+        let mut queues = self.open.values().filter(|queue| !queue.is_for_call());
+        queues.any(|queue| !queue.items.is_empty() || queue.is_ended)
     }
 
     /// The [`charge`] of all that waits in a queue.
@@ -82,12 +101,39 @@ impl Queues {
     }
 
     pub fn tell_all(&mut self, notice: &Error) {
-        self.open.values_mut().for_each(|queue| queue.push(Err(notice.clone())));
+        let queues = self.open.values_mut().filter(|queue| !queue.is_for_call());
+        queues.for_each(|queue| queue.push(Err(notice.clone())));
+    }
+
+    pub(super) fn fail_calls(&mut self, error: &Error) {
+        for queue in self.open.values_mut().filter(|queue| queue.is_for_call()) {
+            queue.push(Err(error.clone()));
+            queue.end();
+        }
+    }
+
+    pub(super) fn is_for_call(&self, queue: QueueId) -> bool {
+        self.open.get(&queue).is_some_and(Queue::is_for_call)
+    }
+
+    pub(super) fn deliver_to(&mut self, queue: QueueId, item: Item) {
+        if let Some(queue) = self.open.get_mut(&queue) {
+            queue.push(item);
+        }
     }
 
     /// Gives the item to every queue that matches this frame.
     pub(super) fn deliver(&mut self, frame: &Frame<'_>, item: Item) {
-        let mut matching = self.open.values_mut().filter(|queue| queue.matches(frame));
+        self.deliver_where(|entry| entry.matches(frame), item);
+    }
+
+    /// Gives the item to every queue that has a subscription which passes the test.
+    pub(super) fn deliver_where(&mut self, wants: impl Fn(&OwnedSubscription) -> bool, item: Item) {
+        let mut matching = self.open.values_mut().filter(|queue| match &queue.filter {
+            Filter::All => true,
+            Filter::Matching(list) => list.iter().any(&wants),
+            Filter::OneCall => false,
+        });
         if let Some(first) = matching.next() {
             matching.for_each(|queue| queue.push(item.clone()));
             first.push(item);
@@ -100,21 +146,30 @@ impl Queues {
         queue: QueueId,
         list: impl Iterator<Item = &'a OwnedSubscription>,
     ) {
-        if let Some(queue) = self.open.get_mut(&queue).filter(|queue| queue.filter.is_some())
-            && queue.filter.insert(list.cloned().collect()).is_empty()
+        if let Some(queue) = self.open.get_mut(&queue)
+            && let Filter::Matching(own) = &mut queue.filter
         {
-            queue.end();
+            *own = list.cloned().collect();
+            if own.is_empty() {
+                queue.end();
+            }
         }
     }
 
     pub(super) fn end_all(&mut self) {
         self.open.values_mut().for_each(Queue::end);
     }
+
+    fn open_with(&mut self, filter: Filter) -> QueueId {
+        self.last += 1;
+        self.open.insert(self.last, Queue { filter, ..Queue::default() });
+        self.last
+    }
 }
 
 impl Queue {
-    fn matches(&self, frame: &Frame<'_>) -> bool {
-        self.filter.as_ref().is_none_or(|list| list.iter().any(|entry| entry.matches(frame)))
+    fn is_for_call(&self) -> bool {
+        matches!(self.filter, Filter::OneCall)
     }
 
     fn push(&mut self, item: Item) {

@@ -1,30 +1,55 @@
 //! A subscription as the client keeps it.
 
-use fims_wire::subscription::Subscription;
-use fims_wire::{Frame, uri};
+use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::{BROKER_NAME, Frame, uri};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OwnedSubscription {
     uri: Box<[u8]>,
+    group: Option<Box<[u8]>>,
     pub_only: bool,
+    is_passive: bool,
+    pub wants_last_values: bool,
 }
 
 impl OwnedSubscription {
-    pub fn new<'a>(subscription: impl Into<Subscription<'a>>) -> Self {
-        let Subscription { uri, pub_only } = subscription.into();
-        Self { uri: uri.into(), pub_only }
+    pub fn new<'a>(subscription: impl Into<ExtendedSubscription<'a>>) -> Self {
+        let ExtendedSubscription { uri, group, pub_only, is_passive, wants_last_values, .. } =
+            subscription.into();
+        Self {
+            uri: uri.into(),
+            group: group.map(Into::into),
+            pub_only,
+            is_passive,
+            wants_last_values,
+        }
     }
 
-    /// Its entry in the body of a `sub` frame.
-    pub(super) fn to_wire(&self) -> Subscription<'_> {
-        Subscription { uri: &self.uri, pub_only: self.pub_only }
+    /// Its entry in a list.
+    pub(super) fn to_wire(&self) -> ExtendedSubscription<'_> {
+        let mut entry = ExtendedSubscription::from("");
+        (entry.uri, entry.group, entry.pub_only) =
+            (&self.uri, self.group.as_deref(), self.pub_only);
+        (entry.is_passive, entry.wants_last_values) = (self.is_passive, self.wants_last_values);
+        entry
     }
 
     pub(super) fn is_to(&self, uri: &[u8]) -> bool {
         uri::segments(uri).eq(uri::segments(&self.uri))
     }
 
-    pub(super) fn matches(&self, frame: &Frame<'_>) -> bool {
-        (frame.is_pub() || !self.pub_only) && uri::covers(&self.uri, frame.uri)
+    pub(super) fn names_the_bus(&self) -> bool {
+        uri::is_reserved(&self.uri)
     }
+
+    pub(super) fn matches(&self, frame: &Frame<'_>) -> bool {
+        (frame.is_pub() || !self.pub_only)
+            && uri::matches(&self.uri, frame.uri)
+            && (!is_presence(frame) || self.names_the_bus())
+    }
+}
+
+/// Whether it looks like a `pub` of the broker's own.
+pub(super) fn is_presence(frame: &Frame<'_>) -> bool {
+    frame.process_name == BROKER_NAME && uri::is_reserved(frame.uri)
 }

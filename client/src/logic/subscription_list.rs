@@ -1,6 +1,7 @@
 //! Single subscriptions, on top of a protocol that can only replace them all.
 
-use fims_wire::subscription::{self, EncodeError, Subscription};
+use fims_wire::subscription::Subscription;
+use fims_wire::subscription::extended::ExtendedSubscription;
 
 use super::queue::QueueId;
 use super::subscription::OwnedSubscription;
@@ -46,6 +47,11 @@ impl Edit {
         self.additions.is_empty()
     }
 
+    /// The queue that it adds to.
+    pub(super) fn queue(&self) -> Option<QueueId> {
+        self.additions.first()?.queue
+    }
+
     /// The queue whose subscriptions it replaces, and the new ones.
     pub(super) fn replacement(
         &self,
@@ -63,6 +69,7 @@ impl Edit {
     }
 }
 
+#[derive(Clone, PartialEq, Eq)]
 pub struct SubscriptionList {
     /// Sorted, with no repeats.
     entries: Vec<Entry>,
@@ -103,15 +110,24 @@ impl SubscriptionList {
         Self { entries, reply_prefix: self.reply_prefix.clone() }
     }
 
-    /// The body of a `sub` frame.
-    pub fn list(&self) -> Result<Vec<u8>, EncodeError> {
-        let mut list: Vec<_> =
-            self.entries.iter().map(|entry| entry.subscription.to_wire()).collect();
+    pub fn names_the_bus(&self) -> bool {
+        self.entries.iter().any(|entry| entry.subscription.names_the_bus())
+    }
+
+    /// What the broker is to be sent. After an edit only its additions ask for last values, since
+    /// the others have had theirs.
+    pub fn to_wire(&self, after: Option<&Edit>) -> Vec<ExtendedSubscription<'_>> {
+        let mut list = Vec::new();
+        for entry in &self.entries {
+            let mut wire = entry.subscription.to_wire();
+            wire.wants_last_values &= after.is_none_or(|edit| edit.additions.contains(entry));
+            list.push(wire);
+        }
         list.dedup();
         // A broker refuses an empty list, and nothing is sent to this URI unasked.
         if list.is_empty() {
-            list.push(Subscription::to(&self.reply_prefix));
+            list.push(Subscription::to(&self.reply_prefix).into());
         }
-        subscription::encode(&list)
+        list
     }
 }

@@ -96,7 +96,8 @@ impl NewConnection {
         // The original refuses it as an empty subscription, with no method and no uri.
         let read = |answer: Frame<'_>| (Features::from_list(answer.uri), why_no_lane(answer));
         let (granted, why_not) = new.ask(options, &question, read)?;
-        new.connection.negotiated.features = granted & asked;
+        let negotiated = &mut new.connection.negotiated;
+        (negotiated.asked, negotiated.features) = (asked, granted & asked);
         if wants_lane {
             new.connection.why_no_lane = why_not;
         }

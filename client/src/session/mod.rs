@@ -6,6 +6,7 @@ mod connector;
 mod handshake;
 mod key_files;
 mod reconnect;
+mod responder_wait;
 mod retries;
 
 use std::io;
@@ -18,6 +19,7 @@ pub use self::batcher::Batcher;
 pub use self::connector::Connector;
 pub use self::key_files::load_scheme;
 pub use self::reconnect::{Attempt, Reconnector};
+pub use self::responder_wait::ResponderWait;
 use crate::deadline::Deadline;
 use crate::fork::ForkGuard;
 use crate::logic::{Core, Encryptor, Scheme};

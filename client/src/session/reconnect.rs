@@ -7,7 +7,7 @@ use super::Session;
 use super::handshake::NewConnection;
 use super::retries::Retries;
 use crate::deadline::Deadline;
-use crate::logic::{Core, Scheme};
+use crate::logic::{Core, Restoration, Scheme};
 use crate::transport::Connection;
 use crate::{Error, Options};
 
@@ -20,12 +20,12 @@ pub struct Reconnector {
 pub struct Attempt {
     options: Options,
     scheme: Scheme,
-    restoration: Option<Vec<u8>>,
+    restoration: Restoration,
 }
 
 pub struct Restored {
     new: NewConnection,
-    restoration: Option<Vec<u8>>,
+    restoration: Restoration,
 }
 
 impl Attempt {
@@ -37,8 +37,10 @@ impl Attempt {
     /// Blocks until there is a connection with the old subscriptions, or it is plain that there is none.
     pub fn run(self) -> Result<Restored, Error> {
         let mut new = NewConnection::open(&self.options, Deadline::Never)?;
-        if let Some(packet) = &self.restoration {
-            new.ask(&self.options, packet, |answer| {
+        if let Some(packet) = self.restoration.packet(new.connection.negotiated) {
+            // A receiver is told of it, and can go on only after a notice.
+            let packet = packet.map_err(|lacking| Error::Refused(lacking.to_string()))?;
+            new.ask(&self.options, &packet, |answer| {
                 self.scheme.read_subscription_answer(answer.body)
             })??;
         }
@@ -75,7 +77,7 @@ impl Reconnector {
             _ if core.has_ended() => {}
             Ok(Restored { new: NewConnection { connection, early_packets, .. }, restoration }) => {
                 log::info!("reconnected to {}", session.options.socket.display());
-                core.reconnected(connection.negotiated, restoration.as_deref());
+                core.reconnected(connection.negotiated, &restoration);
                 early_packets.iter().for_each(|packet| core.take_packet(packet));
                 session.connection.store(Arc::new(connection));
                 self.connected_at = Some(Instant::now());

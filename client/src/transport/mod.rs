@@ -62,7 +62,8 @@ impl Connection {
     pub fn open(path: &Path, timeout: Duration) -> io::Result<Self> {
         let socket = Socket::connect(path, timeout)?;
         let message_bytes_max = socket.packet_bytes_max()?;
-        let negotiated = Negotiated { features: Features::empty(), message_bytes_max };
+        let negotiated =
+            Negotiated { asked: Features::empty(), features: Features::empty(), message_bytes_max };
         let (why_no_lane, lane, is_down, is_closed) = Default::default();
         Ok(Self { negotiated, why_no_lane, socket, lane, is_down, is_closed })
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use fims_broker::Config;
 use fims_broker::logic::{
-    Action, Bus, Credentials, Packets, Received, Settings, Stop, Transport, Worker, Writer, Written,
+    Action, Bus, Credentials, LastValues, Packets, Received, Settings, Stop, Transport, Worker, Writer, Written,
 };
 use fims_wire::{Dialect, Frame};
 
@@ -54,7 +54,8 @@ static SETTINGS: std::sync::LazyLock<Settings> = std::sync::LazyLock::new(|| Set
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let bus = Arc::new(Bus::new(*SETTINGS));
+    let last_values = LastValues::new(vec!["/".into()], 2000);
+    let bus = Arc::new(Bus { last_values, ..Bus::new(*SETTINGS) });
     let mut worker = Worker::new(bus.clone(), 0, Instant::now());
     let writer = &mut Inspector { is_full: false };
     for key in 0..3 {
@@ -78,5 +79,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
     let stats = fims_broker::logic::stats(&bus, Instant::now());
-    assert!(stats.inbound.adds_up() && stats.outbound.adds_up());
+    assert!(stats.inbound.adds_up() && stats.outbound.adds_up() && stats.last_values.adds_up());
 });

@@ -2,6 +2,7 @@
 #![no_main]
 
 use fims_wire::extension::{self, Features};
+use fims_wire::subscription::extended;
 use fims_wire::{subscription, uri};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -13,6 +14,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
         Err(refusal) => assert!(refusal.to_answer().len() < 300),
     }
+    match extended::parse(bytes) {
+        Ok(list) => assert_eq!(extended::encode(&list).unwrap(), bytes),
+        Err(refusal) => assert!(refusal.to_answer().len() < 400),
+    }
+    assert!(extension::parse_ages(bytes).is_none() || bytes.is_ascii());
     assert!(
         uri::segments(bytes).eq(bytes.split(|&byte| byte == b'/').filter(|part| !part.is_empty()))
     );
