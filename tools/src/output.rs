@@ -1,5 +1,6 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use fims_client::Frame;
 
@@ -20,8 +21,9 @@ pub fn note(line: impl Display) {
     let _ = io::stderr().write_all(for_terminal(format!("{line}\n").as_bytes()).as_bytes());
 }
 
-/// A message on one line that is safe anywhere. A body that is not text is given in hex.
-pub fn describe(frame: &Frame<'_>) -> String {
+/// A message on one line that is safe anywhere. A body that is not text is given in hex. Only a
+/// last value has an age.
+pub fn describe(frame: &Frame<'_>, age: Option<Duration>) -> String {
     let mut line = format!("{} {}", frame.method.escape_ascii(), frame.uri.escape_ascii());
     for (label, field) in
         [("from", frame.process_name), ("as", frame.username), ("replyto", frame.replyto)]
@@ -29,6 +31,10 @@ pub fn describe(frame: &Frame<'_>) -> String {
         if !field.is_empty() {
             line += &format!(" {label} {}", field.escape_ascii());
         }
+    }
+    if let Some(age) = age {
+        let rounded = if age.as_secs() > 0 { Duration::from_secs(age.as_secs()) } else { age };
+        line += &format!(" (last value, {} old)", humantime::format_duration(rounded));
     }
     let is_text = |text: &&str| {
         text.chars().all(|character| !character.is_control() || "\t\r\n".contains(character))

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
-use fims_client::{Client, Error, Features, Frame};
-use fims_tools::{describe, note};
+use fims_client::{Client, Error, ExtendedSubscription, Features, Incoming};
+use fims_tools::note;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -23,8 +23,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// Hear these URIs and all below them
-    #[arg(default_value = "/")]
+    /// Hear these URIs and all below them; a segment * matches any one segment [default: /]
     uris: Vec<String>,
     /// Keep only these methods
     #[arg(long, short, value_name = "METHOD", value_delimiter = ',')]
@@ -41,6 +40,15 @@ pub struct Selection {
 pub struct Listen {
     #[command(flatten)]
     selection: Selection,
+    /// Begin with the last values that the broker keeps
+    #[arg(long)]
+    last: bool,
+    /// Join this queue group, of whose members only one gets each message
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// Do not count as a responder, which is the default with no URI and no group
+    #[arg(long, conflicts_with = "group")]
+    passive: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -56,20 +64,17 @@ pub struct Record {
     force: bool,
 }
 
-type Heard<'a> = Result<&'a Frame<'a>, &'a Error>;
+type Heard<'a> = Result<&'a Incoming<'a>, &'a Error>;
 
 impl Listen {
     pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
-        let client = self.selection.subscribe(connection, "listen")?;
-
+        let mut options = ExtendedSubscription::from("/");
+        (options.wants_last_values, options.group) =
+            (self.last, self.group.as_deref().map(str::as_bytes));
+        options.is_passive = self.passive || self.selection.uris.is_empty() && self.group.is_none();
+        let client = self.selection.subscribe(connection, "listen", options)?;
         self.selection.follow(client, io::stdout().lock(), |output, heard| match heard {
-            Ok(frame) if self.output.json => {
-                json_lines::write_message(output, SystemTime::now(), frame)
-            }
-            Ok(frame) => {
-                let now = jiff::ZonedDateTime::now();
-                writeln!(output, "{} {}", now.strftime("%H:%M:%S.%3f"), describe(frame))
-            }
+            Ok(message) => self.output.write_message(output, message, message.last_value_age()),
             Err(notice) => {
                 output.flush()?;
                 note(format_args!("fims: {notice}"));
@@ -81,7 +86,8 @@ impl Listen {
 
 impl Record {
     pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
-        let client = self.selection.subscribe(connection, "record")?;
+        let options = ExtendedSubscription::from("/").passive();
+        let client = self.selection.subscribe(connection, "record", options)?;
         let mut file: Box<dyn Write> = match self.file.to_str() {
             Some("-") => Box::new(io::stdout().lock()),
             // It contains bodies as this client's key has opened them.
@@ -103,7 +109,7 @@ impl Record {
         let progress = ProgressBar::new_spinner().with_style(style);
         progress.enable_steady_tick(LOOK_INTERVAL);
         let outcome = self.selection.follow(client, file, |output, heard| match heard {
-            Ok(frame) => json_lines::write_message(output, SystemTime::now(), frame)
+            Ok(frame) => json_lines::write_message(output, SystemTime::now(), frame, None)
                 .map(|()| progress.inc(1)),
             Err(notice) => {
                 progress.suspend(|| note(format_args!("fims: {notice}")));
@@ -117,10 +123,18 @@ impl Record {
 }
 
 impl Selection {
-    fn subscribe(&self, connection: &Connection, command: &str) -> anyhow::Result<Client> {
+    /// Each URI is subscribed to as `usual` is, and that itself if none is given.
+    fn subscribe(
+        &self,
+        connection: &Connection,
+        command: &str,
+        usual: ExtendedSubscription<'_>,
+    ) -> anyhow::Result<Client> {
         let client =
             connection.options(command).features(Features::BATCH).reconnect(true).connect()?;
-        client.subscribe(&self.uris)?;
+        let mut list = vec![usual; self.uris.len().max(1)];
+        list.iter_mut().zip(&self.uris).for_each(|(entry, uri)| entry.uri = uri.as_bytes());
+        client.subscribe(list)?;
         Ok(client)
     }
 

@@ -3,6 +3,7 @@
 mod connection;
 mod doctor;
 mod keygen;
+mod last;
 mod libfims;
 mod listen;
 mod recording;
@@ -11,12 +12,18 @@ mod run;
 mod send;
 mod stats;
 mod top;
+mod wait;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
 
 use clap::{CommandFactory, Parser};
+use fims_client::Frame;
+use fims_tools::describe;
 
 use self::connection::Connection;
+use self::recording::json_lines;
 
 /// Looks at a fims bus, talks on it, and records and replays it
 ///
@@ -38,10 +45,14 @@ enum Command {
     Top(top::Top),
     /// Send one message
     Send(send::Outgoing),
-    /// Send one request, and print the reply's body
+    /// Send one request, and print the body of its reply, or of every reply
     Request(send::Request),
     /// Print messages as they come
     Listen(listen::Listen),
+    /// Print the last values that the broker keeps, or drop them
+    Last(last::Last),
+    /// Wait until a request to a URI would have a responder
+    Wait(wait::Wait),
     /// Write messages to a file, until interrupted
     Record(listen::Record),
     /// Send the messages of a recording, or of what fims_listen printed
@@ -66,6 +77,22 @@ struct Output {
     json: bool,
 }
 
+impl Output {
+    /// One line for a message. Only a last value has an age.
+    fn write_message(
+        &self,
+        to: &mut impl Write,
+        frame: &Frame<'_>,
+        age: Option<Duration>,
+    ) -> io::Result<()> {
+        if self.json {
+            return json_lines::write_message(to, SystemTime::now(), frame, age);
+        }
+        let now = jiff::ZonedDateTime::now();
+        writeln!(to, "{} {}", now.strftime("%H:%M:%S.%3f"), describe(frame, age))
+    }
+}
+
 fn main() -> ExitCode {
     let Arguments { command, connection } = Arguments::parse();
     fims_tools::finish("fims", || match command {
@@ -74,6 +101,8 @@ fn main() -> ExitCode {
         Command::Send(message) => message.send(&connection),
         Command::Request(request) => request.run(&connection),
         Command::Listen(listen) => listen.run(&connection),
+        Command::Last(last) => last.run(&connection),
+        Command::Wait(wait) => wait.run(&connection),
         Command::Record(record) => record.run(&connection),
         Command::Replay(replay) => replay.run(&connection),
         Command::Keygen(keygen) => keygen.run(),

@@ -150,9 +150,9 @@ impl Target {
             return Ok(Err(error));
         }
         match self {
-            Self::Json(output) => json_lines::write_message(output, time, frame)?,
+            Self::Json(output) => json_lines::write_message(output, time, frame, None)?,
             Self::Text(output) => {
-                writeln!(output, "{:10.6} {}", due.as_secs_f64(), describe(frame))?
+                writeln!(output, "{:10.6} {}", due.as_secs_f64(), describe(frame, None))?
             }
             Self::Bus { batch, started, .. } => {
                 if due > started.elapsed() {

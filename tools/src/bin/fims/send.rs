@@ -1,13 +1,14 @@
 //! `fims send` and `fims request`.
 
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
-use fims_client::{Error, Features, Message};
-use fims_tools::{print, read_body};
+use anyhow::{Context, ensure};
+use fims_client::{Error, Features, Message, OwnedFrame};
+use fims_tools::{is_skipped_message, note, print, read_body};
 
 use crate::recording::json_lines;
 use crate::{Connection, Output};
@@ -36,6 +37,12 @@ pub struct Request {
     /// How long to wait for the reply
     #[arg(long, value_name = "TIME", default_value = "5s")]
     timeout: humantime::Duration,
+    /// Print every reply that comes before the time-out
+    #[arg(long)]
+    all: bool,
+    /// With --all, stop after this many replies
+    #[arg(long, requires = "all")]
+    count: Option<NonZero<usize>>,
     #[command(flatten)]
     output: Output,
 }
@@ -72,12 +79,30 @@ impl Request {
     pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
         let body = self.message.body()?;
         let client = connection.options("request").lane(false).connect()?;
-        let reply = client
-            .request(&self.message.message().body(&body), *self.timeout)
-            .context("no reply")?;
+        let request = self.message.message().body(&body);
+        if !self.all {
+            return self.print(&client.request(&request, *self.timeout).context("no reply")?);
+        }
+        let (count, mut printed) = (self.count.map(NonZero::get), 0);
+        for reply in client.request_all(&request, *self.timeout, count)? {
+            match reply {
+                Ok(reply) => self.print(&reply).map(|()| printed += 1)?,
+                Err(error) if is_skipped_message(&error) => note(format_args!("fims: {error}")),
+                Err(error) if printed == 0 => return Err(error).context("no reply"),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        ensure!(printed > 0, "no reply: {}", Error::TimedOut);
+        if let Some(count) = count.filter(|&count| printed < count) {
+            note(format_args!("fims: only {printed} of {count} replies came in time"));
+        }
+        Ok(())
+    }
+
+    fn print(&self, reply: &OwnedFrame) -> anyhow::Result<()> {
         let mut text = Vec::new();
         if self.output.json {
-            json_lines::write_message(&mut text, SystemTime::now(), &reply.frame())?;
+            json_lines::write_message(&mut text, SystemTime::now(), &reply.frame(), None)?;
         } else {
             text = [reply.body(), b"\n"].concat();
         }

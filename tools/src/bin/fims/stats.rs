@@ -38,6 +38,7 @@ pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
     let widths: [usize; 8] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     let mut lines = totals(&stats).to_vec();
+    lines.extend(last_values(&stats));
     lines.push(String::new());
     for [name, figures @ .., uris] in &rows {
         let figures: String = figures
@@ -78,14 +79,27 @@ pub fn connect(connection: &Connection, command: &str) -> anyhow::Result<Client>
         .context("this is the original server, which has no counters")
 }
 
+/// An identity of the counters, without the parts that are zero.
+fn sum(name: &str, total: u64, parts: &[(u64, &str)]) -> String {
+    let shown = parts.iter().enumerate().filter(|&(place, &(count, _))| place == 0 || count > 0);
+    let shown: Vec<_> =
+        shown.map(|(_, &(count, what))| format!("{} {what}", grouped(count))).collect();
+    format!("{name:12}{} = {}", grouped(total), shown.join(" + "))
+}
+
+fn last_values(Stats { last_values: counts, .. }: &Stats) -> Option<String> {
+    let parts = [
+        (counts.kept, "kept"),
+        (counts.replaced, "replaced"),
+        (counts.dropped, "dropped"),
+        (counts.no_room, "without room"),
+    ];
+    let (bytes, bytes_max) = (ByteSize(counts.bytes), ByteSize(counts.bytes_max));
+    (counts.offered > 0)
+        .then(|| format!("{}; {bytes} of {bytes_max}", sum("Last values", counts.offered, &parts)))
+}
+
 pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> [String; 2] {
-    let sum = |name: &str, total, parts: &[(u64, &str)]| {
-        let shown =
-            parts.iter().enumerate().filter(|&(place, &(count, _))| place == 0 || count > 0);
-        let shown: Vec<_> =
-            shown.map(|(_, &(count, what))| format!("{} {what}", grouped(count))).collect();
-        format!("{name:12}{} = {}", grouped(total), shown.join(" + "))
-    };
     let frames = [
         (inbound.routed, "routed"),
         (inbound.unrouted, "unrouted"),

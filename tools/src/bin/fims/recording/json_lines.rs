@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use base64ct::{Base64, Encoding};
@@ -42,6 +42,9 @@ struct Line<'a> {
     username: Option<Field<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<Field<'a>>,
+    /// Of a last value. `fims record` writes none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    age_ms: Option<u64>,
 }
 
 pub fn write_header(output: &mut impl Write) -> io::Result<()> {
@@ -56,6 +59,7 @@ pub fn write_message(
     output: &mut impl Write,
     time: SystemTime,
     frame: &Frame<'_>,
+    age: Option<Duration>,
 ) -> io::Result<()> {
     let [method, uri, replyto, process_name, username, body] =
         frame.parts(fims_wire::Dialect::Long).map(field);
@@ -69,6 +73,7 @@ pub fn write_message(
             process_name,
             username,
             body,
+            age_ms: age.map(|age| age.as_millis() as u64),
             ..Line::default()
         },
     )

@@ -1,0 +1,61 @@
+//! `fims last`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::ensure;
+use fims_client::Features;
+use fims_tools::{is_skipped_message, note};
+
+use crate::{Connection, Output};
+
+#[derive(clap::Args)]
+pub struct Last {
+    /// These URIs and all below them; a segment * matches any one segment
+    #[arg(
+        default_value = "/",
+        default_value_if("drop", "true", None),
+        required_if_eq("drop", "true")
+    )]
+    uris: Vec<String>,
+    /// Drop the values instead of printing them; this needs a URI
+    #[arg(long, conflicts_with = "json")]
+    drop: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Last {
+    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+        let client = connection.options("last").features(Features::BATCH).lane(false).connect()?;
+        if self.drop {
+            let count = client.drop_last_values(&self.uris)?;
+            note(format_args!("fims: last values dropped: {count}"));
+            return Ok(());
+        }
+        let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let (mut printed, mut skipped) = (0u64, 0u64);
+        for value in client.last_values(&self.uris)? {
+            match value {
+                Ok(value) => {
+                    self.output.write_message(
+                        &mut output,
+                        &value.frame(),
+                        value.last_value_age(),
+                    )?;
+                    printed += 1;
+                }
+                Err(error) if is_skipped_message(&error) => {
+                    note(format_args!("fims: {error}"));
+                    skipped += 1;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        output.flush()?;
+        ensure!(skipped == 0, "last values that could not be opened: {skipped}");
+        if printed == 0 {
+            note("fims: there is no last value there; the broker keeps those that --retain names");
+        }
+        Ok(())
+    }
+}
