@@ -186,8 +186,15 @@ var Message = class _Message {
     const offset = this.bb.__offset(this.bb_pos, 14);
     return offset ? this.bb.readUint32(this.bb_pos + offset) : 0;
   }
+  /**
+   * Only on a last value: how long the broker had kept it.
+   */
+  ageMs() {
+    const offset = this.bb.__offset(this.bb_pos, 16);
+    return offset ? this.bb.readUint64(this.bb_pos + offset) : null;
+  }
   static startMessage(builder) {
-    builder.startObject(6);
+    builder.startObject(7);
   }
   static addMethod(builder, methodOffset) {
     builder.addFieldOffset(0, methodOffset, 0);
@@ -217,11 +224,14 @@ var Message = class _Message {
   static addTimeoutMs(builder, timeoutMs) {
     builder.addFieldInt32(5, timeoutMs, 0);
   }
+  static addAgeMs(builder, ageMs) {
+    builder.addFieldInt64(6, ageMs, null);
+  }
   static endMessage(builder) {
     const offset = builder.endObject();
     return offset;
   }
-  static createMessage(builder, methodOffset, uriOffset, bodyOffset, processNameOffset, usernameOffset, timeoutMs) {
+  static createMessage(builder, methodOffset, uriOffset, bodyOffset, processNameOffset, usernameOffset, timeoutMs, ageMs) {
     _Message.startMessage(builder);
     _Message.addMethod(builder, methodOffset);
     _Message.addUri(builder, uriOffset);
@@ -229,6 +239,8 @@ var Message = class _Message {
     _Message.addProcessName(builder, processNameOffset);
     _Message.addUsername(builder, usernameOffset);
     _Message.addTimeoutMs(builder, timeoutMs);
+    if (ageMs !== null)
+      _Message.addAgeMs(builder, ageMs);
     return _Message.endMessage(builder);
   }
 };
@@ -257,8 +269,26 @@ var Subscription = class _Subscription {
     const offset = this.bb.__offset(this.bb_pos, 6);
     return offset ? !!this.bb.readInt8(this.bb_pos + offset) : false;
   }
+  /**
+   * It does not count as a responder.
+   */
+  passive() {
+    const offset = this.bb.__offset(this.bb_pos, 8);
+    return offset ? !!this.bb.readInt8(this.bb_pos + offset) : false;
+  }
+  /**
+   * The last values come ahead of the live messages.
+   */
+  lastValues() {
+    const offset = this.bb.__offset(this.bb_pos, 10);
+    return offset ? !!this.bb.readInt8(this.bb_pos + offset) : false;
+  }
+  group(optionalEncoding) {
+    const offset = this.bb.__offset(this.bb_pos, 12);
+    return offset ? this.bb.__string(this.bb_pos + offset, optionalEncoding) : null;
+  }
   static startSubscription(builder) {
-    builder.startObject(2);
+    builder.startObject(5);
   }
   static addUri(builder, uriOffset) {
     builder.addFieldOffset(0, uriOffset, 0);
@@ -266,15 +296,112 @@ var Subscription = class _Subscription {
   static addPubOnly(builder, pubOnly) {
     builder.addFieldInt8(1, +pubOnly, 0);
   }
+  static addPassive(builder, passive) {
+    builder.addFieldInt8(2, +passive, 0);
+  }
+  static addLastValues(builder, lastValues) {
+    builder.addFieldInt8(3, +lastValues, 0);
+  }
+  static addGroup(builder, groupOffset) {
+    builder.addFieldOffset(4, groupOffset, 0);
+  }
   static endSubscription(builder) {
     const offset = builder.endObject();
     return offset;
   }
-  static createSubscription(builder, uriOffset, pubOnly) {
+  static createSubscription(builder, uriOffset, pubOnly, passive, lastValues, groupOffset) {
     _Subscription.startSubscription(builder);
     _Subscription.addUri(builder, uriOffset);
     _Subscription.addPubOnly(builder, pubOnly);
+    _Subscription.addPassive(builder, passive);
+    _Subscription.addLastValues(builder, lastValues);
+    _Subscription.addGroup(builder, groupOffset);
     return _Subscription.endSubscription(builder);
+  }
+};
+
+// src/generated/fims/bus/find-responder.ts
+var FindResponder = class _FindResponder {
+  bb = null;
+  bb_pos = 0;
+  __init(i, bb) {
+    this.bb_pos = i;
+    this.bb = bb;
+    return this;
+  }
+  static getRootAsFindResponder(bb, obj) {
+    return (obj || new _FindResponder()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  static getSizePrefixedRootAsFindResponder(bb, obj) {
+    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    return (obj || new _FindResponder()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  uri(optionalEncoding) {
+    const offset = this.bb.__offset(this.bb_pos, 4);
+    return offset ? this.bb.__string(this.bb_pos + offset, optionalEncoding) : null;
+  }
+  static startFindResponder(builder) {
+    builder.startObject(1);
+  }
+  static addUri(builder, uriOffset) {
+    builder.addFieldOffset(0, uriOffset, 0);
+  }
+  static endFindResponder(builder) {
+    const offset = builder.endObject();
+    return offset;
+  }
+  static createFindResponder(builder, uriOffset) {
+    _FindResponder.startFindResponder(builder);
+    _FindResponder.addUri(builder, uriOffset);
+    return _FindResponder.endFindResponder(builder);
+  }
+};
+
+// src/generated/fims/bus/request-all.ts
+var RequestAll = class _RequestAll {
+  bb = null;
+  bb_pos = 0;
+  __init(i, bb) {
+    this.bb_pos = i;
+    this.bb = bb;
+    return this;
+  }
+  static getRootAsRequestAll(bb, obj) {
+    return (obj || new _RequestAll()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  static getSizePrefixedRootAsRequestAll(bb, obj) {
+    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    return (obj || new _RequestAll()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  request(obj) {
+    const offset = this.bb.__offset(this.bb_pos, 4);
+    return offset ? (obj || new Message()).__init(this.bb.__indirect(this.bb_pos + offset), this.bb) : null;
+  }
+  /**
+   * Or until this many have come, unless it is 0.
+   */
+  count() {
+    const offset = this.bb.__offset(this.bb_pos, 6);
+    return offset ? this.bb.readUint32(this.bb_pos + offset) : 0;
+  }
+  static startRequestAll(builder) {
+    builder.startObject(2);
+  }
+  static addRequest(builder, requestOffset) {
+    builder.addFieldOffset(0, requestOffset, 0);
+  }
+  static addCount(builder, count) {
+    builder.addFieldInt32(1, count, 0);
+  }
+  static endRequestAll(builder) {
+    const offset = builder.endObject();
+    return offset;
+  }
+  static createRequestAll(builder, requestOffset, count) {
+    _RequestAll.startRequestAll(builder);
+    _RequestAll.addRequest(builder, requestOffset);
+    _RequestAll.addCount(builder, count);
+    return _RequestAll.endRequestAll(builder);
   }
 };
 
@@ -419,6 +546,14 @@ var Table = class _Table {
     const start = this.#target(field);
     return start === void 0 ? void 0 : new _Table(this.#view, start);
   }
+  /** A vector of tables, which is empty if it is absent. */
+  tables(field) {
+    const [view, start] = [this.#view, this.#target(field)];
+    if (start === void 0) return [];
+    const length = view.getUint32(within(view, start, 4), true);
+    const first = within(view, start + 4, 4 * length);
+    return Array.from({ length }, (_, index) => new _Table(view, follow(view, first + 4 * index)));
+  }
   /** A `[ubyte]`, as a view into the buffer. */
   bytes(field) {
     const [view, start] = [this.#view, this.#target(field)];
@@ -454,10 +589,8 @@ function within(view, start, bytes) {
 
 // src/bus-schema.ts
 var IDENTIFIER = "FBUS";
-function read({ identifier, message: message2 }) {
-  const bus = identifier === IDENTIFIER ? Table.root(message2) : void 0;
-  const type = bus?.fixed(0, 1)?.getUint8(0);
-  const content = bus?.table(1);
+function read(delivery) {
+  const [type, content] = contentOf(delivery);
   if (content && type === 3 /* Notice */) {
     return {
       kind: "notice",
@@ -467,33 +600,62 @@ function read({ identifier, message: message2 }) {
   }
   if (!content || type !== 1 /* Message */)
     throw new FlowError("invalid", "expected a Message or a Notice");
+  return readMessage(content);
+}
+function readCollected(delivery) {
+  const [type, content] = contentOf(delivery);
+  if (!content || type !== 8 /* Collected */)
+    throw new FlowError("invalid", "the response is no Collected");
+  return {
+    messages: content.tables(0).map(readMessage),
+    more: Boolean(content.fixed(1, 1)?.getUint8(0)),
+    dropped: content.fixed(2, 8)?.getBigUint64(0, true) ?? 0n
+  };
+}
+function message(builder, method, uri, body, timeoutMs = 0) {
+  return outgoing(builder, 1 /* Message */, addMessage(builder, method, uri, body, timeoutMs));
+}
+function requestAll(builder, [method, uri, body], timeoutMs, count) {
+  const request2 = addMessage(builder, method, uri, body, timeoutMs);
+  return outgoing(builder, 7 /* RequestAll */, RequestAll.createRequestAll(builder, request2, count));
+}
+function findResponder(builder, uri) {
+  const content = FindResponder.createFindResponder(builder, builder.createString(uri));
+  return outgoing(builder, 6 /* FindResponder */, content);
+}
+function withList(builder, type, list) {
+  const entries = list.map((entry) => {
+    const options = typeof entry === "string" ? { uri: entry } : entry;
+    const { pubOnly = false, passive = false, lastValues = false, group } = options;
+    const uri = builder.createString(options.uri);
+    const name = group === void 0 ? 0 : builder.createString(group);
+    return Subscription.createSubscription(builder, uri, pubOnly, passive, lastValues, name);
+  });
+  const vector = Subscribe.createSubscriptionsVector(builder, entries);
+  return outgoing(builder, type, Subscribe.createSubscribe(builder, vector));
+}
+function contentOf({ identifier, message: message2 }) {
+  const bus = identifier === IDENTIFIER ? Table.root(message2) : void 0;
+  return [bus?.fixed(0, 1)?.getUint8(0), bus?.table(1)];
+}
+function readMessage(content) {
+  const ageMs = content.fixed(6, 8)?.getBigUint64(0, true);
   return {
     kind: "message",
     method: content.string(0) ?? "",
     uri: content.string(1) ?? "",
     body: content.bytes(2) ?? new Uint8Array(),
     processName: content.string(3) ?? "",
-    username: content.string(4) ?? ""
+    username: content.string(4) ?? "",
+    ...ageMs === void 0 ? {} : { ageMs: Number(ageMs) }
   };
 }
-function message(builder, method, uri, body, timeoutMs = 0) {
+function addMessage(builder, method, uri, body, timeoutMs) {
   const bytes = builder.createByteVector(
     typeof body === "string" ? new TextEncoder().encode(body) : body
   );
   const strings = [builder.createString(method), builder.createString(uri)];
-  return outgoing(
-    builder,
-    1 /* Message */,
-    Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs)
-  );
-}
-function subscribe(builder, list) {
-  const entries = list.map((entry) => {
-    const { uri, pubOnly } = typeof entry === "string" ? { uri: entry, pubOnly: false } : entry;
-    return Subscription.createSubscription(builder, builder.createString(uri), pubOnly);
-  });
-  const vector = Subscribe.createSubscriptionsVector(builder, entries);
-  return outgoing(builder, 2 /* Subscribe */, Subscribe.createSubscribe(builder, vector));
+  return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null);
 }
 function outgoing(builder, type, content) {
   return { builder, root: Bus.createBus(builder, type, content), identifier: IDENTIFIER };
@@ -1100,15 +1262,59 @@ function nowNs() {
 // src/bus.ts
 var GRACE_MS = 1e4;
 var TIMEOUT_MS_MAX2 = 6e4;
+var LOOK_INTERVAL_MS = 50;
 var Bus2 = class {
   #flow;
   #builder = new Builder();
+  /** The gateway serves one reading of last values at a time. */
+  #lastReading = Promise.resolve();
   constructor(transport) {
     this.#flow = new Flow(transport);
   }
   /** Replaces all subscriptions, and resolves when the new ones are live. */
   async subscribe(list) {
-    await this.#flow.call(subscribe(this.#builder, list), GRACE_MS);
+    const response = await this.#callWithList(2 /* Subscribe */, list);
+    const isNew = (one) => typeof one !== "string" && (one.lastValues === true || one.group !== void 0);
+    if (list.some(isNew) && response.message.length === 0) {
+      await this.subscribe([]);
+      const text = "this gateway has no last values and no groups, so nothing is subscribed to";
+      throw new FlowError("failed", text, { status: 2 /* BadRequest */ });
+    }
+  }
+  /** Reads once the last values that the broker keeps there, in the order of their URIs. */
+  lastValues(list) {
+    const read3 = async () => {
+      const pages = [];
+      do {
+        const asked = pages.length === 0 ? list : [];
+        pages.push(readCollected(await this.#callWithList(4 /* ReadLastValues */, asked)));
+      } while (pages.at(-1)?.more);
+      return pages.flatMap((page) => page.messages);
+    };
+    const reading = this.#lastReading.then(read3);
+    this.#lastReading = reading.then(() => void 0, () => void 0);
+    return reading;
+  }
+  /** Has the broker drop the last values there, and gives their number. They must be writable. */
+  async dropLastValues(list) {
+    const response = await this.#callWithList(5 /* DropLastValues */, list);
+    return Number(readCollected(response).dropped);
+  }
+  /** Resolves once a request to the URI would have a responder, or rejects with the status `TimedOut`. */
+  async waitForResponder(uri, timeoutMs = Infinity) {
+    const deadline = performance.now() + timeoutMs;
+    for (; ; ) {
+      try {
+        await this.#flow.call(findResponder(this.#builder, uri), GRACE_MS);
+        return;
+      } catch (error) {
+        const { status, message: message2 } = error;
+        if (status !== 4 /* NoResponders */) throw error;
+        const leftMs = deadline - performance.now();
+        if (!(leftMs > 0)) throw new FlowError("failed", message2, { status: 5 /* TimedOut */ });
+        await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
+      }
+    }
   }
   /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
   send(method, uri, body = "") {
@@ -1116,11 +1322,19 @@ var Bus2 = class {
   }
   /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
   async request(method, uri, body = "", timeoutMs = 5e3) {
-    const limit = Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX2);
+    const limit = timeLimit(timeoutMs);
     const request2 = message(this.#builder, method, uri, body, limit);
     const reply = read(await this.#flow.call(request2, limit + GRACE_MS));
     if (reply.kind === "message") return reply;
     throw new FlowError("invalid", "the response is no Message");
+  }
+  /** Sends a request, and gives every reply until the time-out or, if there is one, the count. */
+  async requestAll(method, uri, body = "", { timeoutMs = 5e3, count } = {}) {
+    if (count !== void 0 && !(Number.isInteger(count) && count > 0 && count < 2 ** 32))
+      throw new FlowError("invalid", `${count} is no count of replies`);
+    const limit = timeLimit(timeoutMs);
+    const request2 = requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
+    return readCollected(await this.#flow.call(request2, limit + GRACE_MS)).messages;
   }
   /** It gives `undefined` when the connection has closed and all that came has been received. */
   async receive() {
@@ -1138,6 +1352,9 @@ var Bus2 = class {
   close() {
     this.#flow.close();
   }
+  #callWithList(type, list) {
+    return this.#flow.call(withList(this.#builder, type, list), GRACE_MS);
+  }
   #interpret(received) {
     if (received.form === "notice") throw received.error;
     if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
@@ -1150,6 +1367,9 @@ var Bus2 = class {
     return { ...content, reply };
   }
 };
+function timeLimit(timeoutMs) {
+  return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX2);
+}
 
 // src/transports/transport.ts
 var HELD_BYTES_MAX = 16 << 20;
@@ -1278,7 +1498,8 @@ var snapshot = {
   shed: 0,
   lastNotice: "",
   rows: [],
-  detail: void 0
+  detail: void 0,
+  clients: []
 };
 function element(id2, kind) {
   const found = document.getElementById(id2);
@@ -1322,17 +1543,35 @@ function drawLine(row, line, fastest) {
   row.style.setProperty("--depth", String(line.depth));
   row.style.setProperty("--share", String(line.perSecond / fastest));
 }
-function drawTree() {
-  const all = lines(snapshot.rows, element("filter", HTMLInputElement).value, collapsed);
-  const [shown, body] = [all.slice(0, LINES_MAX), element("lines", HTMLTableSectionElement)];
-  const fastest = Math.max(1, ...shown.map((line) => line.perSecond));
-  while (body.rows.length < shown.length)
-    body.append(element("line", HTMLTemplateElement).content.cloneNode(true));
+function drawRows([bodyId, templateId], items, drawRow) {
+  const body = element(bodyId, HTMLTableSectionElement);
+  while (body.rows.length < items.length)
+    body.append(element(templateId, HTMLTemplateElement).content.cloneNode(true));
   Array.from(body.rows).forEach((row, index) => {
-    const line = shown[index];
-    if (line) drawLine(row, line, fastest);
+    const item = items[index];
+    if (item) drawRow(row, item);
     else row.remove();
   });
+}
+function time(ms) {
+  const date = new Date(ms);
+  const isToday = date.toDateString() === (/* @__PURE__ */ new Date()).toDateString();
+  return isToday ? date.toLocaleTimeString() : date.toLocaleString();
+}
+function drawClients(clients) {
+  const all = typeof clients === "string" ? [] : clients;
+  drawRows(["clients", "client"], all.slice(0, LINES_MAX), (row, { name, pid, uid, sinceMs }) => {
+    const texts = [name, String(pid), String(uid), time(sinceMs)];
+    Array.from(row.cells).forEach((cell, index) => show(cell, texts[index] ?? ""));
+  });
+  const more = all.length > LINES_MAX ? `${all.length - LINES_MAX} more are not shown.` : "";
+  show("clients-remark", typeof clients === "string" ? `They are not known: ${clients}.` : more);
+}
+function drawTree() {
+  const all = lines(snapshot.rows, element("filter", HTMLInputElement).value, collapsed);
+  const shown = all.slice(0, LINES_MAX);
+  const fastest = Math.max(1, ...shown.map((line) => line.perSecond));
+  drawRows(["lines", "line"], shown, (row, line) => drawLine(row, line, fastest));
   const nothing = snapshot.rows.length > 0 ? "No URI matches the filter." : "No message has come yet.";
   const more = all.length > shown.length ? `${all.length - shown.length} more; filter to see them.` : "";
   show("remark", all.length > 0 ? more : nothing);
@@ -1340,15 +1579,15 @@ function drawTree() {
 function drawDetail(detail) {
   show("detail-uri", detail ? selected : "Last value");
   const facts = detail && [
-    `${detail.method} from ${detail.from} at ${new Date(detail.seenAtMs).toLocaleTimeString()}`,
+    `${detail.method} from ${detail.from} at ${time(detail.seenAtMs)}`,
     `${detail.bytes.toLocaleString("en")} bytes`,
-    `${detail.count.toLocaleString("en")} seen`
+    detail.count > 0 ? `${detail.count.toLocaleString("en")} seen` : "kept by the broker"
   ];
   show("detail-facts", facts?.join(" \xB7 ") ?? "Choose a URI to follow it.");
   show("detail-value", indented(detail?.value ?? ""));
 }
 function draw() {
-  const { isConnected, rows, shed, lastNotice, detail } = snapshot;
+  const { isConnected, rows, shed, lastNotice, detail, clients } = snapshot;
   document.body.classList.toggle("connected", isConnected);
   show("state", isConnected ? "Connected" : "Not connected");
   const total = rate(rows.reduce((sum, row) => sum + row.perSecond, 0));
@@ -1359,6 +1598,7 @@ function draw() {
   );
   drawTree();
   drawDetail(detail);
+  drawClients(clients);
 }
 async function refresh() {
   const { body } = await worker.request("monitor:snapshot", selected);

@@ -8,8 +8,10 @@ mod generated;
 use std::time::Duration;
 
 use fims_client::flow::Outgoing;
-use fims_client::{Frame, Subscription};
-use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, VerifierOptions, WIPOffset};
+use fims_client::{ExtendedSubscription, OwnedFrame};
+use flatbuffers::{
+    FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, VerifierOptions, WIPOffset,
+};
 
 use self::generated::fims::bus as schema;
 
@@ -20,8 +22,28 @@ pub const TIMEOUT_MAX: Duration = Duration::from_secs(60);
 
 /// What a peer can ask for.
 pub enum Order<'a> {
-    Send { method: &'a str, uri: &'a str, body: &'a [u8], timeout: Duration },
-    Subscribe(Vec<Subscription<'a>>),
+    Send(Sent<'a>),
+    RequestAll(Sent<'a>, Option<usize>),
+    Subscribe(Vec<ExtendedSubscription<'a>>),
+    ReadLastValues(Vec<ExtendedSubscription<'a>>),
+    DropLastValues(Vec<ExtendedSubscription<'a>>),
+    FindResponder(&'a str),
+}
+
+/// A peer's message for the bus.
+pub struct Sent<'a> {
+    pub method: &'a str,
+    pub uri: &'a str,
+    pub body: &'a [u8],
+    pub timeout: Duration,
+}
+
+/// A response with any number of messages.
+#[derive(Default)]
+pub struct Collected {
+    pub messages: Vec<OwnedFrame>,
+    pub has_more: bool,
+    pub dropped: u64,
 }
 
 pub fn read(message: &[u8]) -> Result<Order<'_>, &'static str> {
@@ -32,41 +54,26 @@ pub fn read(message: &[u8]) -> Result<Order<'_>, &'static str> {
         .filter(|message| message.get(4..8) == Some(&IDENTIFIER))
         .and_then(|message| schema::root_as_bus_with_opts(&limits, message).ok())
         .ok_or("the message is no valid FBUS buffer")?;
-    if let Some(subscribe) = bus.content_as_subscribe() {
-        let list = subscribe.subscriptions().into_iter().flatten();
-        return Ok(Order::Subscribe(list.map(subscription).collect()));
-    }
-    let message = bus.content_as_message().ok_or("expected a Message or a Subscribe")?;
-    Ok(Order::Send {
-        method: message.method().unwrap_or_default(),
-        uri: message.uri().unwrap_or_default(),
-        body: message.body().map(|body| body.bytes()).unwrap_or_default(),
-        timeout: match message.timeoutMs() {
-            0 => TIMEOUT_DEFAULT,
-            milliseconds => Duration::from_millis(milliseconds.into()).min(TIMEOUT_MAX),
-        },
-    })
+    order(bus).ok_or("expected a Message, a Subscribe or another call that the gateway serves")
 }
 
-/// The replyto is left out: only the gateway replies. Strings that are not UTF-8 are made so.
 pub fn message<'a, 'b>(
     builder: &'a mut FlatBufferBuilder<'b>,
-    frame: &Frame<'_>,
+    message: &OwnedFrame,
 ) -> Outgoing<'a, 'b> {
-    let [method, uri, process_name, username] =
-        [frame.method, frame.uri, frame.process_name, frame.username]
-            .map(|text| Some(builder.create_string(&String::from_utf8_lossy(text))));
-    let body = Some(builder.create_vector(frame.body));
-    let parts = schema::MessageArgs {
-        method,
-        uri,
-        body,
-        processName: process_name,
-        username,
-        timeoutMs: 0,
-    };
-    let content = schema::Message::create(builder, &parts).as_union_value();
+    let content = add_message(builder, message).as_union_value();
     outgoing(builder, schema::Content::Message, content)
+}
+
+pub fn collected<'a, 'b>(
+    builder: &'a mut FlatBufferBuilder<'b>,
+    all: &Collected,
+) -> Outgoing<'a, 'b> {
+    let messages: Vec<_> = all.messages.iter().map(|one| add_message(builder, one)).collect();
+    let messages = Some(builder.create_vector(&messages));
+    let parts = schema::CollectedArgs { messages, more: all.has_more, dropped: all.dropped };
+    let content = schema::Collected::create(builder, &parts).as_union_value();
+    outgoing(builder, schema::Content::Collected, content)
 }
 
 pub fn notice<'a, 'b>(
@@ -80,8 +87,73 @@ pub fn notice<'a, 'b>(
     outgoing(builder, schema::Content::Notice, content)
 }
 
-fn subscription(entry: schema::Subscription<'_>) -> Subscription<'_> {
-    Subscription { uri: entry.uri().unwrap_or_default().as_bytes(), pub_only: entry.pubOnly() }
+fn order(bus: schema::Bus<'_>) -> Option<Order<'_>> {
+    Some(match bus.content_type() {
+        schema::Content::Message => Order::Send(sent(bus.content_as_message()?)),
+        schema::Content::Subscribe => {
+            Order::Subscribe(list(bus.content_as_subscribe()?.subscriptions()))
+        }
+        schema::Content::ReadLastValues => {
+            Order::ReadLastValues(list(bus.content_as_read_last_values()?.subscriptions()))
+        }
+        schema::Content::DropLastValues => {
+            Order::DropLastValues(list(bus.content_as_drop_last_values()?.subscriptions()))
+        }
+        schema::Content::FindResponder => {
+            Order::FindResponder(bus.content_as_find_responder()?.uri().unwrap_or_default())
+        }
+        schema::Content::RequestAll => {
+            let all = bus.content_as_request_all()?;
+            Order::RequestAll(sent(all.request()?), Some(all.count() as usize).filter(|&it| it > 0))
+        }
+        _ => return None,
+    })
+}
+
+fn sent(message: schema::Message<'_>) -> Sent<'_> {
+    Sent {
+        method: message.method().unwrap_or_default(),
+        uri: message.uri().unwrap_or_default(),
+        body: message.body().map(|body| body.bytes()).unwrap_or_default(),
+        timeout: match message.timeoutMs() {
+            0 => TIMEOUT_DEFAULT,
+            milliseconds => Duration::from_millis(milliseconds.into()).min(TIMEOUT_MAX),
+        },
+    }
+}
+
+fn list<'a>(
+    entries: Option<Vector<'a, ForwardsUOffset<schema::Subscription<'a>>>>,
+) -> Vec<ExtendedSubscription<'a>> {
+    let read = |entry: schema::Subscription<'a>| {
+        let mut one = ExtendedSubscription::from(entry.uri().unwrap_or_default());
+        (one.pub_only, one.is_passive) = (entry.pubOnly(), entry.passive());
+        (one.wants_last_values, one.group) = (entry.lastValues(), entry.group().map(str::as_bytes));
+        one
+    };
+    entries.into_iter().flatten().map(read).collect()
+}
+
+/// The replyto is left out: only the gateway replies. Strings that are not UTF-8 are made so.
+fn add_message<'b>(
+    builder: &mut FlatBufferBuilder<'b>,
+    message: &OwnedFrame,
+) -> WIPOffset<schema::Message<'b>> {
+    let frame = message.frame();
+    let [method, uri, process_name, username] =
+        [frame.method, frame.uri, frame.process_name, frame.username]
+            .map(|text| Some(builder.create_string(&String::from_utf8_lossy(text))));
+    let body = Some(builder.create_vector(frame.body));
+    let parts = schema::MessageArgs {
+        method,
+        uri,
+        body,
+        processName: process_name,
+        username,
+        timeoutMs: 0,
+        ageMs: message.last_value_age().map(|age| age.as_millis() as u64),
+    };
+    schema::Message::create(builder, &parts)
 }
 
 fn outgoing<'a, 'b>(

@@ -8,6 +8,7 @@ mod bus_schema;
 mod files;
 mod http;
 mod metrics;
+mod orders;
 mod outbox;
 mod permissions;
 mod queue;

@@ -68,6 +68,15 @@ pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
         "What may wait for one subscriber.",
         one(stats.backlog_bytes_max),
     );
+    let last_values = stats.last_values;
+    family("last_values", "Last values that the broker keeps.", one(last_values.kept));
+    family("last_values_bytes", "What they are charged.", one(last_values.bytes));
+    family("last_values_limit_bytes", "What they may take.", one(last_values.bytes_max));
+    family(
+        "last_values_no_room_total",
+        "Pubs that were not kept, for want of room.",
+        one(last_values.no_room),
+    );
     family("clients", "Open connections to the broker.", one(stats.clients.len() as u64));
     family("gateway_peers", "Open WebSockets of this gateway.", one(peers as u64));
 

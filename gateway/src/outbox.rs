@@ -1,9 +1,9 @@
-//! What waits for one peer. The bus is always read, so a slow peer costs it nothing: the loss
-//! happens here, and the peer is told.
+//! What waits for one peer. The bus is read however slow the peer is: the loss happens here, and
+//! the peer is told. Only last values, which must come whole, are left to wait on the bus.
 
 use fims_client::OwnedFrame;
 
-use crate::queue::{Queue, Queued};
+use crate::queue::{Queue, Queued, charge};
 
 const BYTES_MAX: usize = 4 << 20;
 
@@ -14,6 +14,7 @@ pub enum Entry {
 
 pub struct Outbox {
     queue: Queue<Entry>,
+    last_value_bytes: usize,
     /// Not yet told.
     shed: u64,
     pub shed_in_all: u64,
@@ -22,13 +23,25 @@ pub struct Outbox {
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self { queue: Queue::new(BYTES_MAX), shed: 0, shed_in_all: 0, is_closed: false }
+        Self {
+            queue: Queue::new(BYTES_MAX),
+            last_value_bytes: 0,
+            shed: 0,
+            shed_in_all: 0,
+            is_closed: false,
+        }
     }
 }
 
 impl Outbox {
+    pub fn is_full_of_last_values(&self) -> bool {
+        self.last_value_bytes > BYTES_MAX / 4
+    }
+
     pub fn push(&mut self, entry: Entry) {
+        self.last_value_bytes += entry.last_value_bytes();
         self.queue.push(entry, |oldest| {
+            self.last_value_bytes -= oldest.last_value_bytes();
             self.shed += if let Entry::Notice { shed, .. } = oldest { shed } else { 1 };
             self.shed_in_all += u64::from(matches!(oldest, Entry::Message(_)));
         });
@@ -37,7 +50,7 @@ impl Outbox {
     /// Any loss is told first.
     pub fn pop(&mut self) -> Option<Entry> {
         match std::mem::take(&mut self.shed) {
-            0 => self.queue.pop(),
+            0 => self.queue.pop().inspect(|it| self.last_value_bytes -= it.last_value_bytes()),
             shed => Some(Entry::Notice {
                 text: format!("this peer is too slow; shed here: {shed}"),
                 shed,
@@ -50,11 +63,17 @@ impl Entry {
     pub fn notice(text: impl Into<String>) -> Self {
         Self::Notice { text: text.into(), shed: 0 }
     }
+
+    fn last_value_bytes(&self) -> usize {
+        let is_last_value = matches!(self, Self::Message(it) if it.last_value_age().is_some());
+        if is_last_value { charge(self) } else { 0 }
+    }
 }
 
 impl Queued for Entry {
+    /// A last value outlives the live ones, as a command does.
     fn is_pub(&self) -> bool {
-        matches!(self, Self::Message(message) if message.frame().is_pub())
+        matches!(self, Self::Message(it) if it.frame().is_pub() && it.last_value_age().is_none())
     }
 
     fn bytes(&self) -> usize {

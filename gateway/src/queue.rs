@@ -56,6 +56,6 @@ impl<T: Queued> Queue<T> {
     }
 }
 
-fn charge(item: &impl Queued) -> usize {
+pub fn charge(item: &impl Queued) -> usize {
     item.bytes() + OVERHEAD_BYTES
 }

@@ -3,24 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fims_client::asynchronous::{Client, PendingReply, Subscriber};
-use fims_client::flow::{
-    self, Delivery, Flow, Limits, PendingCall, Received, Responder, Status, Transport,
-};
-use fims_client::{Error, Message, OwnedFrame, Subscription};
+use fims_client::asynchronous::Client;
+use fims_client::flow::{self, Flow, Limits, PendingCall, Received, Transport};
+use fims_client::{Error, Message, OwnedFrame};
 use flatbuffers::FlatBufferBuilder;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::bus_schema::{self, Order, TIMEOUT_MAX};
+use crate::bus_schema::{self, Order, Sent, TIMEOUT_MAX};
+use crate::orders::{CALLS_MAX, Orders, respond};
 use crate::outbox::{Entry, Outbox};
 use crate::permissions::Permissions;
 use crate::warnings::Warnings;
-
-/// Requests in progress for one peer, in each direction.
-const CALLS_MAX: usize = 64;
 
 /// What has been read from a peer and waits for its turn.
 const QUEUE_BYTES: usize = 1 << 20;
@@ -30,9 +26,6 @@ const BYTES_PER_TURN: usize = 16 << 10;
 
 /// How far a peer that has been quiet may run ahead of the rate.
 const BURST: Duration = Duration::from_millis(100);
-
-/// How a peer's order went: done, a request in flight, or refused.
-type Outcome = Result<Option<PendingReply>, (Status, String)>;
 
 /// What all sessions have in common.
 pub struct Shared {
@@ -47,6 +40,7 @@ struct Session {
     flow: Flow,
     outbox: Mutex<Outbox>,
     has_mail: Notify,
+    has_room: Notify,
 }
 
 /// Returns when the peer has gone, with the number of messages for it that were shed.
@@ -54,16 +48,24 @@ pub async fn run(shared: Arc<Shared>, bus: Client, transport: Transport) -> u64 
     let mut limits = Limits::default();
     (limits.calls, limits.queue_bytes) = (CALLS_MAX, QUEUE_BYTES);
     let flow = Flow::with_limits(transport, limits);
-    let session = Session { shared, bus, flow, outbox: Mutex::default(), has_mail: Notify::new() };
+    let session = Session {
+        shared,
+        bus,
+        flow,
+        outbox: Mutex::default(),
+        has_mail: Notify::new(),
+        has_room: Notify::new(),
+    };
     tokio::join!(session.read(), session.write());
     session.outbox.into_inner().shed_in_all
 }
 
 impl Session {
-    /// Reads both sides, and never waits for the peer.
+    /// Reads both sides, and waits for the peer only while it takes last values.
     async fn read(&self) {
-        let (mut subscriber, mut responses) = (None::<Subscriber>, JoinSet::new());
-        let mut next_turn = Instant::now();
+        let (bus, Shared { permissions, warnings, .. }) = (&self.bus, &*self.shared);
+        let mut orders = Orders { bus, permissions, warnings, subscriber: None, reading: None };
+        let (mut responses, mut next_turn) = (JoinSet::new(), Instant::now());
         loop {
             let from_peer = async {
                 if next_turn > Instant::now() + BURST {
@@ -71,8 +73,14 @@ impl Session {
                 }
                 self.flow.receive().await
             };
+            let from_bus = async {
+                while self.outbox.lock().is_full_of_last_values() {
+                    self.has_room.notified().await;
+                }
+                orders.subscriber.as_mut()?.receive().await
+            };
             tokio::select! {
-                Some(next) = async { subscriber.as_mut()?.receive().await } => {
+                Some(next) = from_bus => {
                     self.post(next.map_or_else(notice, |message| Entry::Message(message.into_frame())));
                 }
                 Some(_) = responses.join_next() => {}
@@ -84,7 +92,8 @@ impl Session {
                         Some(Ok(Received::Message(delivery, responder))) => {
                             turns += (delivery.message.len() / BYTES_PER_TURN) as u32;
                             let call = responder.as_ref().map(|_| responses.len());
-                            match (self.obey(&delivery, call, &mut subscriber).await, responder) {
+                            let on_skipped = |error| self.post(notice(error));
+                            match (orders.obey(&delivery.message, call, on_skipped).await, responder) {
                                 (outcome, Some(responder)) => drop(responses.spawn(respond(responder, outcome))),
                                 (Err((_, text)), None) => self.post(Entry::Notice { text, shed: 0 }),
                                 (Ok(_), None) => {}
@@ -98,47 +107,6 @@ impl Session {
                 }
             }
         }
-    }
-
-    /// `call` is given for a call, as the number of others in progress.
-    async fn obey(
-        &self,
-        delivery: &Delivery,
-        call: Option<usize>,
-        subscriber: &mut Option<Subscriber>,
-    ) -> Outcome {
-        let order =
-            bus_schema::read(&delivery.message).map_err(|why| (Status::BadRequest, why.into()))?;
-        let (method, uri, body, timeout) = match order {
-            Order::Subscribe(list) => {
-                return self.subscribe(list, subscriber).await.map(|()| None).map_err(refusal);
-            }
-            Order::Send { method, uri, body, timeout } => (method, uri, body, timeout),
-        };
-        if let Err(why) = self.shared.permissions.check_send(method, uri, body) {
-            let text = format!("{:.20} to {:.255} was refused: {why}", method, uri);
-            self.shared.warnings.warn(format_args!("a peer's {}", text.escape_debug()));
-            return Err((Status::Forbidden, text));
-        }
-        let message = Message::new(method, uri).body(body);
-        match call {
-            None => self.bus.send(&message).await.map(|()| None).map_err(refusal),
-            Some(CALLS_MAX..) => Err((Status::Busy, format!("{CALLS_MAX} calls are in progress"))),
-            Some(_) => self.bus.start_request(&message, timeout).await.map(Some).map_err(refusal),
-        }
-    }
-
-    async fn subscribe(
-        &self,
-        list: Vec<Subscription<'_>>,
-        subscriber: &mut Option<Subscriber>,
-    ) -> Result<(), Error> {
-        match subscriber {
-            _ if list.is_empty() => *subscriber = None,
-            Some(subscriber) => subscriber.resubscribe(list).await?,
-            None => *subscriber = Some(self.bus.subscribe_all(list).await?),
-        }
-        Ok(())
     }
 
     fn post(&self, entry: Entry) {
@@ -165,6 +133,9 @@ impl Session {
                     self.flow.send(bus_schema::notice(&mut builder, &text, shed)).await
                 }
                 Some(Entry::Message(message)) => {
+                    if message.last_value_age().is_some() {
+                        self.has_room.notify_one();
+                    }
                     self.pass_on(message, &mut builder, &mut replies).await
                 }
             };
@@ -184,8 +155,10 @@ impl Session {
         replies: &mut JoinSet<()>,
     ) -> Result<(), flow::Error> {
         let frame = message.frame();
-        let may_reply = !frame.replyto.is_empty() && self.shared.permissions.is_writable(frame.uri);
-        let outgoing = bus_schema::message(builder, &frame);
+        let may_reply = !frame.replyto.is_empty()
+            && message.last_value_age().is_none()
+            && self.shared.permissions.is_writable(frame.uri);
+        let outgoing = bus_schema::message(builder, &message);
         if !may_reply || replies.len() >= CALLS_MAX {
             return self.flow.send(outgoing).await;
         }
@@ -195,28 +168,11 @@ impl Session {
     }
 }
 
-async fn respond(responder: Responder, outcome: Outcome) {
-    let outcome = match outcome {
-        Ok(Some(request)) => request.wait().await.map_err(refusal),
-        Ok(None) => Err((Status::Ok, String::new())),
-        Err(refusal) => Err(refusal),
-    };
-    // It can only fail by the peer having gone.
-    let _ = match outcome {
-        Ok(reply) => {
-            responder
-                .respond(bus_schema::message(&mut FlatBufferBuilder::new(), &reply.frame()))
-                .await
-        }
-        Err((status, reason)) => responder.conclude(status, reason).await,
-    };
-}
-
 /// Only the body of the peer's response is used. Any status but `Ok` declines to reply.
 async fn reply(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: PendingCall) {
     let Ok(response) = call.wait().await else { return };
     let sent = async {
-        let Ok(Order::Send { body, .. }) = bus_schema::read(&response.message) else {
+        let Ok(Order::Send(Sent { body, .. })) = bus_schema::read(&response.message) else {
             anyhow::bail!("it is no Message")
         };
         Ok(bus.send(&Message::reply_to(&request.frame())?.body(body)).await?)
@@ -227,22 +183,6 @@ async fn reply(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: Pend
             request.uri().escape_ascii()
         ));
     }
-}
-
-fn refusal(error: Error) -> (Status, String) {
-    let status = match error {
-        Error::NoResponders { .. } => Status::NoResponders,
-        Error::TimedOut => Status::TimedOut,
-        Error::Denied { .. } => Status::Forbidden,
-        Error::FieldTooLong(_)
-        | Error::MissingField(_)
-        | Error::ReservedMethod
-        | Error::MessageTooLarge { .. }
-        | Error::Subscriptions(_)
-        | Error::Refused(_) => Status::BadRequest,
-        _ => Status::Failed,
-    };
-    (status, error.to_string())
 }
 
 fn notice(error: Error) -> Entry {

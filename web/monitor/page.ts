@@ -16,6 +16,7 @@ let snapshot: Snapshot = {
   lastNotice: "",
   rows: [],
   detail: undefined,
+  clients: [],
 };
 
 function element<Kind extends HTMLElement>(id: string, kind: new () => Kind): Kind {
@@ -66,17 +67,44 @@ function drawLine(row: HTMLTableRowElement, line: Line, fastest: number): void {
   row.style.setProperty("--share", String(line.perSecond / fastest));
 }
 
-function drawTree(): void {
-  const all = lines(snapshot.rows, element("filter", HTMLInputElement).value, collapsed);
-  const [shown, body] = [all.slice(0, LINES_MAX), element("lines", HTMLTableSectionElement)];
-  const fastest = Math.max(1, ...shown.map((line) => line.perSecond));
-  while (body.rows.length < shown.length)
-    body.append(element("line", HTMLTemplateElement).content.cloneNode(true));
+/** Keeps the rows that are there, so that their text can be selected. */
+function drawRows<Item>(
+  [bodyId, templateId]: [string, string],
+  items: readonly Item[],
+  drawRow: (row: HTMLTableRowElement, item: Item) => void,
+): void {
+  const body = element(bodyId, HTMLTableSectionElement);
+  while (body.rows.length < items.length)
+    body.append(element(templateId, HTMLTemplateElement).content.cloneNode(true));
   Array.from(body.rows).forEach((row, index) => {
-    const line = shown[index];
-    if (line) drawLine(row, line, fastest);
+    const item = items[index];
+    if (item) drawRow(row, item);
     else row.remove();
   });
+}
+
+/** With its day, unless that is today. */
+function time(ms: number): string {
+  const date = new Date(ms);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return isToday ? date.toLocaleTimeString() : date.toLocaleString();
+}
+
+function drawClients(clients: Snapshot["clients"]): void {
+  const all = typeof clients === "string" ? [] : clients;
+  drawRows(["clients", "client"], all.slice(0, LINES_MAX), (row, { name, pid, uid, sinceMs }) => {
+    const texts = [name, String(pid), String(uid), time(sinceMs)];
+    Array.from(row.cells).forEach((cell, index) => show(cell, texts[index] ?? ""));
+  });
+  const more = all.length > LINES_MAX ? `${all.length - LINES_MAX} more are not shown.` : "";
+  show("clients-remark", typeof clients === "string" ? `They are not known: ${clients}.` : more);
+}
+
+function drawTree(): void {
+  const all = lines(snapshot.rows, element("filter", HTMLInputElement).value, collapsed);
+  const shown = all.slice(0, LINES_MAX);
+  const fastest = Math.max(1, ...shown.map((line) => line.perSecond));
+  drawRows(["lines", "line"], shown, (row, line) => drawLine(row, line, fastest));
   const nothing =
     snapshot.rows.length > 0 ? "No URI matches the filter." : "No message has come yet.";
   const more =
@@ -87,16 +115,16 @@ function drawTree(): void {
 function drawDetail(detail: Detail | undefined): void {
   show("detail-uri", detail ? selected : "Last value");
   const facts = detail && [
-    `${detail.method} from ${detail.from} at ${new Date(detail.seenAtMs).toLocaleTimeString()}`,
+    `${detail.method} from ${detail.from} at ${time(detail.seenAtMs)}`,
     `${detail.bytes.toLocaleString("en")} bytes`,
-    `${detail.count.toLocaleString("en")} seen`,
+    detail.count > 0 ? `${detail.count.toLocaleString("en")} seen` : "kept by the broker",
   ];
   show("detail-facts", facts?.join(" · ") ?? "Choose a URI to follow it.");
   show("detail-value", indented(detail?.value ?? ""));
 }
 
 function draw(): void {
-  const { isConnected, rows, shed, lastNotice, detail } = snapshot;
+  const { isConnected, rows, shed, lastNotice, detail, clients } = snapshot;
   document.body.classList.toggle("connected", isConnected);
   show("state", isConnected ? "Connected" : "Not connected");
   const total = rate(rows.reduce((sum, row) => sum + row.perSecond, 0));
@@ -107,6 +135,7 @@ function draw(): void {
   );
   drawTree();
   drawDetail(detail);
+  drawClients(clients);
 }
 
 async function refresh(): Promise<void> {

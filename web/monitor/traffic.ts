@@ -1,6 +1,7 @@
 // What has been seen on the bus, by URI. No I/O.
 
 import type { BusMessage } from "../src/index.js";
+import type { Client } from "./clients.js";
 
 /** The URI that has been quiet for longest makes room for a new one. */
 const URIS_MAX = 2000;
@@ -33,6 +34,8 @@ export interface Snapshot {
   lastNotice: string;
   rows: Row[];
   detail: Detail | undefined;
+  /** Or why they are not known. */
+  clients: Client[] | string;
 }
 
 interface Entry {
@@ -65,8 +68,9 @@ export class Traffic {
       ...before,
       last,
       bytes: body.length,
-      seenAtMs: nowMs,
-      count: before.count + 1,
+      // A last value was sent earlier, and adds nothing to the rate.
+      seenAtMs: nowMs - (message.ageMs ?? 0),
+      count: before.count + (message.ageMs === undefined ? 1 : 0),
     });
     for (const [oldest] of this.#entries) {
       if (this.#entries.size <= URIS_MAX) break;

@@ -6,20 +6,26 @@ import { Builder } from "flatbuffers";
 import * as schema from "../src/bus-schema.js";
 import { Bus, connectWebSocket, Flow, FlowError, Status, workerTransport } from "../src/index.js";
 import type { BusMessage, Delivery, Responder } from "../src/index.js";
+import { clientsIn, PRESENCE_URI } from "./clients.js";
 import { type Snapshot, Traffic } from "./traffic.js";
 
 const RETRY_MS = 1000;
+const CLIENTS_REFRESH_MS = 1000;
 
 const traffic = new Traffic(Date.now());
 const losses = { shed: 0, lastNotice: "" };
 let token = "";
 let bus: Bus | undefined;
+let clients: Snapshot["clients"] = [];
 
 async function listen(): Promise<void> {
   const url = new URL("bus", self.location.href.replace(/^http/, "ws")).href;
   const connected = new Bus(await connectWebSocket(url, { token }));
   try {
-    await connected.subscribe(["/"]);
+    // An older broker has no last values.
+    await connected
+      .subscribe([{ uri: "/", passive: true, lastValues: true }])
+      .catch(() => connected.subscribe([{ uri: "/", passive: true }]));
     bus = connected;
     for await (const next of connected) {
       if (next.kind === "notice") {
@@ -44,6 +50,18 @@ async function keepListening(): Promise<never> {
   }
 }
 
+/** Reading the whole list each time keeps it right through gaps and restarts of the broker. */
+async function keepListingClients(): Promise<never> {
+  for (;;) {
+    try {
+      clients = clientsIn((await bus?.lastValues([PRESENCE_URI])) ?? [], Date.now());
+    } catch (error) {
+      clients = (error as Error).message;
+    }
+    await new Promise((resolve) => setTimeout(resolve, CLIENTS_REFRESH_MS));
+  }
+}
+
 async function answer({ method, uri, body }: BusMessage): Promise<schema.Body> {
   if (method === "monitor:token") {
     token = new TextDecoder().decode(body);
@@ -56,6 +74,7 @@ async function answer({ method, uri, body }: BusMessage): Promise<schema.Body> {
       ...losses,
       rows,
       detail,
+      clients,
     } satisfies Snapshot);
   }
   if (!bus) throw new FlowError("unreachable", "there is no connection to the gateway");
@@ -81,3 +100,4 @@ async function servePage(): Promise<void> {
 
 void servePage();
 void keepListening();
+void keepListingClients();

@@ -3,7 +3,8 @@ import { Builder } from "flatbuffers";
 import * as schema from "./bus-schema.js";
 import type { Body, BusMessage, BusNotice, BusSubscription } from "./bus-schema.js";
 import { FlowError } from "./error.js";
-import { Flow, type Received } from "./flow.js";
+import { type Delivery, Flow, type Received } from "./flow.js";
+import { Content } from "./generated/fims/bus/content.js";
 import { Status } from "./generated/fims/flow/status.js";
 import type { Transport } from "./transports/transport.js";
 
@@ -13,10 +14,15 @@ export type { BusMessage, BusNotice, BusSubscription };
 const GRACE_MS = 10_000;
 const TIMEOUT_MS_MAX = 60_000;
 
+/** How often a wait for a responder asks. */
+const LOOK_INTERVAL_MS = 50;
+
 /** A fims bus, through `fims-gateway`. Its methods throw, or reject with, a `FlowError`. */
 export class Bus {
   readonly #flow: Flow;
   readonly #builder = new Builder();
+  /** The gateway serves one reading of last values at a time. */
+  #lastReading: Promise<unknown> = Promise.resolve();
 
   constructor(transport: Transport) {
     this.#flow = new Flow(transport);
@@ -24,7 +30,53 @@ export class Bus {
 
   /** Replaces all subscriptions, and resolves when the new ones are live. */
   async subscribe(list: readonly BusSubscription[]): Promise<void> {
-    await this.#flow.call(schema.subscribe(this.#builder, list), GRACE_MS);
+    const response = await this.#callWithList(Content.Subscribe, list);
+    // An older gateway passes over the fields that it does not know.
+    const isNew = (one: BusSubscription): boolean =>
+      typeof one !== "string" && (one.lastValues === true || one.group !== undefined);
+    if (list.some(isNew) && response.message.length === 0) {
+      await this.subscribe([]);
+      const text = "this gateway has no last values and no groups, so nothing is subscribed to";
+      throw new FlowError("failed", text, { status: Status.BadRequest });
+    }
+  }
+
+  /** Reads once the last values that the broker keeps there, in the order of their URIs. */
+  lastValues(list: readonly BusSubscription[]): Promise<BusMessage[]> {
+    const read = async (): Promise<BusMessage[]> => {
+      const pages: schema.Collected[] = [];
+      do {
+        const asked = pages.length === 0 ? list : [];
+        pages.push(schema.readCollected(await this.#callWithList(Content.ReadLastValues, asked)));
+      } while (pages.at(-1)?.more);
+      return pages.flatMap((page) => page.messages);
+    };
+    const reading = this.#lastReading.then(read);
+    this.#lastReading = reading.then(() => undefined, () => undefined);
+    return reading;
+  }
+
+  /** Has the broker drop the last values there, and gives their number. They must be writable. */
+  async dropLastValues(list: readonly BusSubscription[]): Promise<number> {
+    const response = await this.#callWithList(Content.DropLastValues, list);
+    return Number(schema.readCollected(response).dropped);
+  }
+
+  /** Resolves once a request to the URI would have a responder, or rejects with the status `TimedOut`. */
+  async waitForResponder(uri: string, timeoutMs = Infinity): Promise<void> {
+    const deadline = performance.now() + timeoutMs;
+    for (;;) {
+      try {
+        await this.#flow.call(schema.findResponder(this.#builder, uri), GRACE_MS);
+        return;
+      } catch (error) {
+        const { status, message } = error as FlowError;
+        if (status !== Status.NoResponders) throw error;
+        const leftMs = deadline - performance.now();
+        if (!(leftMs > 0)) throw new FlowError("failed", message, { status: Status.TimedOut });
+        await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
+      }
+    }
   }
 
   /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
@@ -39,11 +91,25 @@ export class Bus {
     body: Body = "",
     timeoutMs = 5000,
   ): Promise<BusMessage> {
-    const limit = Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX);
+    const limit = timeLimit(timeoutMs);
     const request = schema.message(this.#builder, method, uri, body, limit);
     const reply = schema.read(await this.#flow.call(request, limit + GRACE_MS));
     if (reply.kind === "message") return reply;
     throw new FlowError("invalid", "the response is no Message");
+  }
+
+  /** Sends a request, and gives every reply until the time-out or, if there is one, the count. */
+  async requestAll(
+    method: string,
+    uri: string,
+    body: Body = "",
+    { timeoutMs = 5000, count }: { timeoutMs?: number; count?: number } = {},
+  ): Promise<BusMessage[]> {
+    if (count !== undefined && !(Number.isInteger(count) && count > 0 && count < 2 ** 32))
+      throw new FlowError("invalid", `${count} is no count of replies`);
+    const limit = timeLimit(timeoutMs);
+    const request = schema.requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
+    return schema.readCollected(await this.#flow.call(request, limit + GRACE_MS)).messages;
   }
 
   /** It gives `undefined` when the connection has closed and all that came has been received. */
@@ -65,6 +131,10 @@ export class Bus {
     this.#flow.close();
   }
 
+  #callWithList(type: schema.WithList, list: readonly BusSubscription[]): Promise<Delivery> {
+    return this.#flow.call(schema.withList(this.#builder, type, list), GRACE_MS);
+  }
+
   #interpret(received: Received): BusMessage | BusNotice {
     if (received.form === "notice") throw received.error;
     if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
@@ -76,4 +146,8 @@ export class Bus {
     };
     return { ...content, reply };
   }
+}
+
+function timeLimit(timeoutMs: number): number {
+  return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX);
 }

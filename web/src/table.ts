@@ -48,6 +48,15 @@ export class Table {
     return start === undefined ? undefined : new Table(this.#view, start);
   }
 
+  /** A vector of tables, which is empty if it is absent. */
+  tables(field: number): Table[] {
+    const [view, start] = [this.#view, this.#target(field)];
+    if (start === undefined) return [];
+    const length = view.getUint32(within(view, start, 4), true);
+    const first = within(view, start + 4, 4 * length);
+    return Array.from({ length }, (_, index) => new Table(view, follow(view, first + 4 * index)));
+  }
+
   /** A `[ubyte]`, as a view into the buffer. */
   bytes(field: number): Uint8Array | undefined {
     const [view, start] = [this.#view, this.#target(field)];

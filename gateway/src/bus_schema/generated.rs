@@ -13,14 +13,19 @@ pub mod bus {
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CONTENT: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CONTENT: u8 = 3;
+pub const ENUM_MAX_CONTENT: u8 = 8;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CONTENT: [Content; 4] = [
+pub const ENUM_VALUES_CONTENT: [Content; 9] = [
   Content::NONE,
   Content::Message,
   Content::Subscribe,
   Content::Notice,
+  Content::ReadLastValues,
+  Content::DropLastValues,
+  Content::FindResponder,
+  Content::RequestAll,
+  Content::Collected,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -32,14 +37,24 @@ impl Content {
   pub const Message: Self = Self(1);
   pub const Subscribe: Self = Self(2);
   pub const Notice: Self = Self(3);
+  pub const ReadLastValues: Self = Self(4);
+  pub const DropLastValues: Self = Self(5);
+  pub const FindResponder: Self = Self(6);
+  pub const RequestAll: Self = Self(7);
+  pub const Collected: Self = Self(8);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 3;
+  pub const ENUM_MAX: u8 = 8;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Message,
     Self::Subscribe,
     Self::Notice,
+    Self::ReadLastValues,
+    Self::DropLastValues,
+    Self::FindResponder,
+    Self::RequestAll,
+    Self::Collected,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -48,6 +63,11 @@ impl Content {
       Self::Message => Some("Message"),
       Self::Subscribe => Some("Subscribe"),
       Self::Notice => Some("Notice"),
+      Self::ReadLastValues => Some("ReadLastValues"),
+      Self::DropLastValues => Some("DropLastValues"),
+      Self::FindResponder => Some("FindResponder"),
+      Self::RequestAll => Some("RequestAll"),
+      Self::Collected => Some("Collected"),
       _ => None,
     }
   }
@@ -127,6 +147,7 @@ impl<'a> Message<'a> {
   pub const VT_PROCESSNAME: ::flatbuffers::VOffsetT = 10;
   pub const VT_USERNAME: ::flatbuffers::VOffsetT = 12;
   pub const VT_TIMEOUTMS: ::flatbuffers::VOffsetT = 14;
+  pub const VT_AGEMS: ::flatbuffers::VOffsetT = 16;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -138,6 +159,7 @@ impl<'a> Message<'a> {
     args: &'args MessageArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Message<'bldr>> {
     let mut builder = MessageBuilder::new(_fbb);
+    if let Some(x) = args.ageMs { builder.add_ageMs(x); }
     builder.add_timeoutMs(args.timeoutMs);
     if let Some(x) = args.username { builder.add_username(x); }
     if let Some(x) = args.processName { builder.add_processName(x); }
@@ -193,6 +215,14 @@ impl<'a> Message<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Message::VT_TIMEOUTMS, Some(0)).unwrap()}
   }
+  /// Only on a last value: how long the broker had kept it.
+  #[inline]
+  pub fn ageMs(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Message::VT_AGEMS, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Message<'_> {
@@ -207,6 +237,7 @@ impl ::flatbuffers::Verifiable for Message<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("processName", Self::VT_PROCESSNAME, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("username", Self::VT_USERNAME, false)?
      .visit_field::<u32>("timeoutMs", Self::VT_TIMEOUTMS, false)?
+     .visit_field::<u64>("ageMs", Self::VT_AGEMS, false)?
      .finish();
     Ok(())
   }
@@ -218,6 +249,7 @@ pub struct MessageArgs<'a> {
     pub processName: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub username: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub timeoutMs: u32,
+    pub ageMs: Option<u64>,
 }
 impl<'a> Default for MessageArgs<'a> {
   #[inline]
@@ -229,6 +261,7 @@ impl<'a> Default for MessageArgs<'a> {
       processName: None,
       username: None,
       timeoutMs: 0,
+      ageMs: None,
     }
   }
 }
@@ -263,6 +296,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MessageBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<u32>(Message::VT_TIMEOUTMS, timeoutMs, 0);
   }
   #[inline]
+  pub fn add_ageMs(&mut self, ageMs: u64) {
+    self.fbb_.push_slot_always::<u64>(Message::VT_AGEMS, ageMs);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MessageBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     MessageBuilder {
@@ -286,6 +323,7 @@ impl ::core::fmt::Debug for Message<'_> {
       ds.field("processName", &self.processName());
       ds.field("username", &self.username());
       ds.field("timeoutMs", &self.timeoutMs());
+      ds.field("ageMs", &self.ageMs());
       ds.finish()
   }
 }
@@ -307,6 +345,9 @@ impl<'a> ::flatbuffers::Follow<'a> for Subscription<'a> {
 impl<'a> Subscription<'a> {
   pub const VT_URI: ::flatbuffers::VOffsetT = 4;
   pub const VT_PUBONLY: ::flatbuffers::VOffsetT = 6;
+  pub const VT_PASSIVE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_LASTVALUES: ::flatbuffers::VOffsetT = 10;
+  pub const VT_GROUP: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -318,12 +359,16 @@ impl<'a> Subscription<'a> {
     args: &'args SubscriptionArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Subscription<'bldr>> {
     let mut builder = SubscriptionBuilder::new(_fbb);
+    if let Some(x) = args.group { builder.add_group(x); }
     if let Some(x) = args.uri { builder.add_uri(x); }
+    builder.add_lastValues(args.lastValues);
+    builder.add_passive(args.passive);
     builder.add_pubOnly(args.pubOnly);
     builder.finish()
   }
 
 
+  /// A segment `*` matches any one segment.
   #[inline]
   pub fn uri(&self) -> Option<&'a str> {
     // Safety:
@@ -338,6 +383,30 @@ impl<'a> Subscription<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<bool>(Subscription::VT_PUBONLY, Some(false)).unwrap()}
   }
+  /// It does not count as a responder.
+  #[inline]
+  pub fn passive(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Subscription::VT_PASSIVE, Some(false)).unwrap()}
+  }
+  /// The last values come ahead of the live messages.
+  #[inline]
+  pub fn lastValues(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Subscription::VT_LASTVALUES, Some(false)).unwrap()}
+  }
+  /// Of the connections in this queue group, one gets each message.
+  #[inline]
+  pub fn group(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Subscription::VT_GROUP, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Subscription<'_> {
@@ -348,6 +417,9 @@ impl ::flatbuffers::Verifiable for Subscription<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("uri", Self::VT_URI, false)?
      .visit_field::<bool>("pubOnly", Self::VT_PUBONLY, false)?
+     .visit_field::<bool>("passive", Self::VT_PASSIVE, false)?
+     .visit_field::<bool>("lastValues", Self::VT_LASTVALUES, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, false)?
      .finish();
     Ok(())
   }
@@ -355,6 +427,9 @@ impl ::flatbuffers::Verifiable for Subscription<'_> {
 pub struct SubscriptionArgs<'a> {
     pub uri: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub pubOnly: bool,
+    pub passive: bool,
+    pub lastValues: bool,
+    pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
 }
 impl<'a> Default for SubscriptionArgs<'a> {
   #[inline]
@@ -362,6 +437,9 @@ impl<'a> Default for SubscriptionArgs<'a> {
     SubscriptionArgs {
       uri: None,
       pubOnly: false,
+      passive: false,
+      lastValues: false,
+      group: None,
     }
   }
 }
@@ -378,6 +456,18 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SubscriptionBuilder<'a, 'b, A
   #[inline]
   pub fn add_pubOnly(&mut self, pubOnly: bool) {
     self.fbb_.push_slot::<bool>(Subscription::VT_PUBONLY, pubOnly, false);
+  }
+  #[inline]
+  pub fn add_passive(&mut self, passive: bool) {
+    self.fbb_.push_slot::<bool>(Subscription::VT_PASSIVE, passive, false);
+  }
+  #[inline]
+  pub fn add_lastValues(&mut self, lastValues: bool) {
+    self.fbb_.push_slot::<bool>(Subscription::VT_LASTVALUES, lastValues, false);
+  }
+  #[inline]
+  pub fn add_group(&mut self, group: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Subscription::VT_GROUP, group);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SubscriptionBuilder<'a, 'b, A> {
@@ -399,13 +489,17 @@ impl ::core::fmt::Debug for Subscription<'_> {
     let mut ds = f.debug_struct("Subscription");
       ds.field("uri", &self.uri());
       ds.field("pubOnly", &self.pubOnly());
+      ds.field("passive", &self.passive());
+      ds.field("lastValues", &self.lastValues());
+      ds.field("group", &self.group());
       ds.finish()
   }
 }
 pub enum SubscribeOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
-/// Replaces all of the peer's subscriptions.
+/// Replaces all of the peer's subscriptions. If any has `lastValues` or a `group`, the response is
+/// an empty `Collected`, which shows that the gateway knows of them.
 pub struct Subscribe<'a> {
   pub _tab: ::flatbuffers::Table<'a>,
 }
@@ -614,6 +708,544 @@ impl ::core::fmt::Debug for Notice<'_> {
       ds.finish()
   }
 }
+pub enum ReadLastValuesOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// A call that begins to read last values. With no subscriptions it reads on.
+pub struct ReadLastValues<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ReadLastValues<'a> {
+  type Inner = ReadLastValues<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ReadLastValues<'a> {
+  pub const VT_SUBSCRIPTIONS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ReadLastValues { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ReadLastValuesArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ReadLastValues<'bldr>> {
+    let mut builder = ReadLastValuesBuilder::new(_fbb);
+    if let Some(x) = args.subscriptions { builder.add_subscriptions(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn subscriptions(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Subscription<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Subscription>>>>(ReadLastValues::VT_SUBSCRIPTIONS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ReadLastValues<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Subscription>>>>("subscriptions", Self::VT_SUBSCRIPTIONS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ReadLastValuesArgs<'a> {
+    pub subscriptions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Subscription<'a>>>>>,
+}
+impl<'a> Default for ReadLastValuesArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ReadLastValuesArgs {
+      subscriptions: None,
+    }
+  }
+}
+
+pub struct ReadLastValuesBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ReadLastValuesBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_subscriptions(&mut self, subscriptions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Subscription<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ReadLastValues::VT_SUBSCRIPTIONS, subscriptions);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ReadLastValuesBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ReadLastValuesBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ReadLastValues<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ReadLastValues<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ReadLastValues");
+      ds.field("subscriptions", &self.subscriptions());
+      ds.finish()
+  }
+}
+pub enum DropLastValuesOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// A call that drops last values, under the writable prefixes alone.
+pub struct DropLastValues<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DropLastValues<'a> {
+  type Inner = DropLastValues<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DropLastValues<'a> {
+  pub const VT_SUBSCRIPTIONS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DropLastValues { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DropLastValuesArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<DropLastValues<'bldr>> {
+    let mut builder = DropLastValuesBuilder::new(_fbb);
+    if let Some(x) = args.subscriptions { builder.add_subscriptions(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn subscriptions(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Subscription<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Subscription>>>>(DropLastValues::VT_SUBSCRIPTIONS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for DropLastValues<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Subscription>>>>("subscriptions", Self::VT_SUBSCRIPTIONS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DropLastValuesArgs<'a> {
+    pub subscriptions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Subscription<'a>>>>>,
+}
+impl<'a> Default for DropLastValuesArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    DropLastValuesArgs {
+      subscriptions: None,
+    }
+  }
+}
+
+pub struct DropLastValuesBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DropLastValuesBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_subscriptions(&mut self, subscriptions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Subscription<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(DropLastValues::VT_SUBSCRIPTIONS, subscriptions);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DropLastValuesBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DropLastValuesBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DropLastValues<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DropLastValues<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DropLastValues");
+      ds.field("subscriptions", &self.subscriptions());
+      ds.finish()
+  }
+}
+pub enum FindResponderOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// A call that gives `Ok` if a request to the URI would have a responder now, or else `NoResponders`.
+pub struct FindResponder<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for FindResponder<'a> {
+  type Inner = FindResponder<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> FindResponder<'a> {
+  pub const VT_URI: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    FindResponder { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args FindResponderArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<FindResponder<'bldr>> {
+    let mut builder = FindResponderBuilder::new(_fbb);
+    if let Some(x) = args.uri { builder.add_uri(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn uri(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(FindResponder::VT_URI, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for FindResponder<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("uri", Self::VT_URI, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct FindResponderArgs<'a> {
+    pub uri: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for FindResponderArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    FindResponderArgs {
+      uri: None,
+    }
+  }
+}
+
+pub struct FindResponderBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> FindResponderBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_uri(&mut self, uri: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(FindResponder::VT_URI, uri);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> FindResponderBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    FindResponderBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<FindResponder<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for FindResponder<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("FindResponder");
+      ds.field("uri", &self.uri());
+      ds.finish()
+  }
+}
+pub enum RequestAllOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// A call that collects every reply until the request's time-out.
+pub struct RequestAll<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for RequestAll<'a> {
+  type Inner = RequestAll<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> RequestAll<'a> {
+  pub const VT_REQUEST: ::flatbuffers::VOffsetT = 4;
+  pub const VT_COUNT: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    RequestAll { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RequestAllArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<RequestAll<'bldr>> {
+    let mut builder = RequestAllBuilder::new(_fbb);
+    builder.add_count(args.count);
+    if let Some(x) = args.request { builder.add_request(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn request(&self) -> Option<Message<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Message>>(RequestAll::VT_REQUEST, None)}
+  }
+  /// Or until this many have come, unless it is 0.
+  #[inline]
+  pub fn count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(RequestAll::VT_COUNT, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for RequestAll<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Message>>("request", Self::VT_REQUEST, false)?
+     .visit_field::<u32>("count", Self::VT_COUNT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RequestAllArgs<'a> {
+    pub request: Option<::flatbuffers::WIPOffset<Message<'a>>>,
+    pub count: u32,
+}
+impl<'a> Default for RequestAllArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    RequestAllArgs {
+      request: None,
+      count: 0,
+    }
+  }
+}
+
+pub struct RequestAllBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RequestAllBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_request(&mut self, request: ::flatbuffers::WIPOffset<Message<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Message>>(RequestAll::VT_REQUEST, request);
+  }
+  #[inline]
+  pub fn add_count(&mut self, count: u32) {
+    self.fbb_.push_slot::<u32>(RequestAll::VT_COUNT, count, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RequestAllBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RequestAllBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<RequestAll<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for RequestAll<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("RequestAll");
+      ds.field("request", &self.request());
+      ds.field("count", &self.count());
+      ds.finish()
+  }
+}
+pub enum CollectedOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// The response to `ReadLastValues`, `DropLastValues` and `RequestAll`.
+pub struct Collected<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Collected<'a> {
+  type Inner = Collected<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Collected<'a> {
+  pub const VT_MESSAGES: ::flatbuffers::VOffsetT = 4;
+  pub const VT_MORE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_DROPPED: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Collected { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args CollectedArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Collected<'bldr>> {
+    let mut builder = CollectedBuilder::new(_fbb);
+    builder.add_dropped(args.dropped);
+    if let Some(x) = args.messages { builder.add_messages(x); }
+    builder.add_more(args.more);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn messages(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message>>>>(Collected::VT_MESSAGES, None)}
+  }
+  /// Further last values are to be read.
+  #[inline]
+  pub fn more(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Collected::VT_MORE, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn dropped(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Collected::VT_DROPPED, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Collected<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Message>>>>("messages", Self::VT_MESSAGES, false)?
+     .visit_field::<bool>("more", Self::VT_MORE, false)?
+     .visit_field::<u64>("dropped", Self::VT_DROPPED, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct CollectedArgs<'a> {
+    pub messages: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>>>,
+    pub more: bool,
+    pub dropped: u64,
+}
+impl<'a> Default for CollectedArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    CollectedArgs {
+      messages: None,
+      more: false,
+      dropped: 0,
+    }
+  }
+}
+
+pub struct CollectedBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CollectedBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_messages(&mut self, messages: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Message<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Collected::VT_MESSAGES, messages);
+  }
+  #[inline]
+  pub fn add_more(&mut self, more: bool) {
+    self.fbb_.push_slot::<bool>(Collected::VT_MORE, more, false);
+  }
+  #[inline]
+  pub fn add_dropped(&mut self, dropped: u64) {
+    self.fbb_.push_slot::<u64>(Collected::VT_DROPPED, dropped, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CollectedBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    CollectedBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Collected<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Collected<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Collected");
+      ds.field("messages", &self.messages());
+      ds.field("more", &self.more());
+      ds.field("dropped", &self.dropped());
+      ds.finish()
+  }
+}
 pub enum BusOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -708,6 +1340,81 @@ impl<'a> Bus<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn content_as_read_last_values(&self) -> Option<ReadLastValues<'a>> {
+    if self.content_type() == Content::ReadLastValues {
+      self.content().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ReadLastValues::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn content_as_drop_last_values(&self) -> Option<DropLastValues<'a>> {
+    if self.content_type() == Content::DropLastValues {
+      self.content().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DropLastValues::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn content_as_find_responder(&self) -> Option<FindResponder<'a>> {
+    if self.content_type() == Content::FindResponder {
+      self.content().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { FindResponder::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn content_as_request_all(&self) -> Option<RequestAll<'a>> {
+    if self.content_type() == Content::RequestAll {
+      self.content().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { RequestAll::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn content_as_collected(&self) -> Option<Collected<'a>> {
+    if self.content_type() == Content::Collected {
+      self.content().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Collected::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Bus<'_> {
@@ -721,6 +1428,11 @@ impl ::flatbuffers::Verifiable for Bus<'_> {
           Content::Message => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Message>>("Content::Message", pos),
           Content::Subscribe => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Subscribe>>("Content::Subscribe", pos),
           Content::Notice => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Notice>>("Content::Notice", pos),
+          Content::ReadLastValues => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ReadLastValues>>("Content::ReadLastValues", pos),
+          Content::DropLastValues => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DropLastValues>>("Content::DropLastValues", pos),
+          Content::FindResponder => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FindResponder>>("Content::FindResponder", pos),
+          Content::RequestAll => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RequestAll>>("Content::RequestAll", pos),
+          Content::Collected => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Collected>>("Content::Collected", pos),
           _ => Ok(()),
         }
      })?
@@ -791,6 +1503,41 @@ impl ::core::fmt::Debug for Bus<'_> {
         },
         Content::Notice => {
           if let Some(x) = self.content_as_notice() {
+            ds.field("content", &x)
+          } else {
+            ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Content::ReadLastValues => {
+          if let Some(x) = self.content_as_read_last_values() {
+            ds.field("content", &x)
+          } else {
+            ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Content::DropLastValues => {
+          if let Some(x) = self.content_as_drop_last_values() {
+            ds.field("content", &x)
+          } else {
+            ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Content::FindResponder => {
+          if let Some(x) = self.content_as_find_responder() {
+            ds.field("content", &x)
+          } else {
+            ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Content::RequestAll => {
+          if let Some(x) = self.content_as_request_all() {
+            ds.field("content", &x)
+          } else {
+            ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Content::Collected => {
+          if let Some(x) = self.content_as_collected() {
             ds.field("content", &x)
           } else {
             ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")

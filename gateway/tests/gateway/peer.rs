@@ -25,6 +25,7 @@ pub fn message<'a, 'b>(
         username,
         processName: username,
         timeoutMs: timeout_ms,
+        ageMs: None,
     };
     let content = Some(schema::Message::create(builder, &parts).as_union_value());
     let root = schema::Bus::create(
@@ -40,7 +41,10 @@ pub fn subscription<'a, 'b>(
 ) -> Outgoing<'a, 'b> {
     let entry = |uri: &&str| {
         let uri = Some(builder.create_string(uri));
-        schema::Subscription::create(builder, &schema::SubscriptionArgs { uri, pubOnly: false })
+        schema::Subscription::create(
+            builder,
+            &schema::SubscriptionArgs { uri, ..Default::default() },
+        )
     };
     let entries: Vec<_> = uris.iter().map(entry).collect();
     let subscriptions = Some(builder.create_vector(&entries));

@@ -2,8 +2,13 @@
 
 /* eslint-disable @typescript-eslint/no-unused-vars, @typescript-eslint/no-explicit-any, @typescript-eslint/no-non-null-assertion */
 
+import { Collected } from '../../fims/bus/collected.js';
+import { DropLastValues } from '../../fims/bus/drop-last-values.js';
+import { FindResponder } from '../../fims/bus/find-responder.js';
 import { Message } from '../../fims/bus/message.js';
 import { Notice } from '../../fims/bus/notice.js';
+import { ReadLastValues } from '../../fims/bus/read-last-values.js';
+import { RequestAll } from '../../fims/bus/request-all.js';
 import { Subscribe } from '../../fims/bus/subscribe.js';
 
 
@@ -11,32 +16,47 @@ export enum Content {
   NONE = 0,
   Message = 1,
   Subscribe = 2,
-  Notice = 3
+  Notice = 3,
+  ReadLastValues = 4,
+  DropLastValues = 5,
+  FindResponder = 6,
+  RequestAll = 7,
+  Collected = 8
 }
 
 export function unionToContent(
   type: Content,
-  accessor: (obj:Message|Notice|Subscribe) => Message|Notice|Subscribe|null
-): Message|Notice|Subscribe|null {
+  accessor: (obj:Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe) => Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null
+): Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null {
   switch(Content[type]) {
     case 'NONE': return null; 
     case 'Message': return accessor(new Message())! as Message;
     case 'Subscribe': return accessor(new Subscribe())! as Subscribe;
     case 'Notice': return accessor(new Notice())! as Notice;
+    case 'ReadLastValues': return accessor(new ReadLastValues())! as ReadLastValues;
+    case 'DropLastValues': return accessor(new DropLastValues())! as DropLastValues;
+    case 'FindResponder': return accessor(new FindResponder())! as FindResponder;
+    case 'RequestAll': return accessor(new RequestAll())! as RequestAll;
+    case 'Collected': return accessor(new Collected())! as Collected;
     default: return null;
   }
 }
 
 export function unionListToContent(
   type: Content, 
-  accessor: (index: number, obj:Message|Notice|Subscribe) => Message|Notice|Subscribe|null, 
+  accessor: (index: number, obj:Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe) => Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null, 
   index: number
-): Message|Notice|Subscribe|null {
+): Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null {
   switch(Content[type]) {
     case 'NONE': return null; 
     case 'Message': return accessor(index, new Message())! as Message;
     case 'Subscribe': return accessor(index, new Subscribe())! as Subscribe;
     case 'Notice': return accessor(index, new Notice())! as Notice;
+    case 'ReadLastValues': return accessor(index, new ReadLastValues())! as ReadLastValues;
+    case 'DropLastValues': return accessor(index, new DropLastValues())! as DropLastValues;
+    case 'FindResponder': return accessor(index, new FindResponder())! as FindResponder;
+    case 'RequestAll': return accessor(index, new RequestAll())! as RequestAll;
+    case 'Collected': return accessor(index, new Collected())! as Collected;
     default: return null;
   }
 }

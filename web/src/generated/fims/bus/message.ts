@@ -82,8 +82,16 @@ timeoutMs():number {
   return offset ? this.bb!.readUint32(this.bb_pos + offset) : 0;
 }
 
+/**
+ * Only on a last value: how long the broker had kept it.
+ */
+ageMs():bigint|null {
+  const offset = this.bb!.__offset(this.bb_pos, 16);
+  return offset ? this.bb!.readUint64(this.bb_pos + offset) : null;
+}
+
 static startMessage(builder:flatbuffers.Builder) {
-  builder.startObject(6);
+  builder.startObject(7);
 }
 
 static addMethod(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offset) {
@@ -122,12 +130,16 @@ static addTimeoutMs(builder:flatbuffers.Builder, timeoutMs:number) {
   builder.addFieldInt32(5, timeoutMs, 0);
 }
 
+static addAgeMs(builder:flatbuffers.Builder, ageMs:bigint) {
+  builder.addFieldInt64(6, ageMs, null);
+}
+
 static endMessage(builder:flatbuffers.Builder):flatbuffers.Offset {
   const offset = builder.endObject();
   return offset;
 }
 
-static createMessage(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offset, uriOffset:flatbuffers.Offset, bodyOffset:flatbuffers.Offset, processNameOffset:flatbuffers.Offset, usernameOffset:flatbuffers.Offset, timeoutMs:number):flatbuffers.Offset {
+static createMessage(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offset, uriOffset:flatbuffers.Offset, bodyOffset:flatbuffers.Offset, processNameOffset:flatbuffers.Offset, usernameOffset:flatbuffers.Offset, timeoutMs:number, ageMs:bigint|null):flatbuffers.Offset {
   Message.startMessage(builder);
   Message.addMethod(builder, methodOffset);
   Message.addUri(builder, uriOffset);
@@ -135,6 +147,8 @@ static createMessage(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offse
   Message.addProcessName(builder, processNameOffset);
   Message.addUsername(builder, usernameOffset);
   Message.addTimeoutMs(builder, timeoutMs);
+  if (ageMs !== null)
+    Message.addAgeMs(builder, ageMs);
   return Message.endMessage(builder);
 }
 }

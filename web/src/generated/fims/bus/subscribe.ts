@@ -8,7 +8,8 @@ import { Subscription } from '../../fims/bus/subscription.js';
 
 
 /**
- * Replaces all of the peer's subscriptions.
+ * Replaces all of the peer's subscriptions. If any has `lastValues` or a `group`, the response is
+ * an empty `Collected`, which shows that the gateway knows of them.
  */
 export class Subscribe {
   bb: flatbuffers.ByteBuffer|null = null;

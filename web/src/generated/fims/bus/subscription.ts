@@ -22,6 +22,9 @@ static getSizePrefixedRootAsSubscription(bb:flatbuffers.ByteBuffer, obj?:Subscri
   return (obj || new Subscription()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
 }
 
+/**
+ * A segment `*` matches any one segment.
+ */
 uri():string|null
 uri(optionalEncoding:flatbuffers.Encoding):string|Uint8Array|null
 uri(optionalEncoding?:any):string|Uint8Array|null {
@@ -34,8 +37,34 @@ pubOnly():boolean {
   return offset ? !!this.bb!.readInt8(this.bb_pos + offset) : false;
 }
 
+/**
+ * It does not count as a responder.
+ */
+passive():boolean {
+  const offset = this.bb!.__offset(this.bb_pos, 8);
+  return offset ? !!this.bb!.readInt8(this.bb_pos + offset) : false;
+}
+
+/**
+ * The last values come ahead of the live messages.
+ */
+lastValues():boolean {
+  const offset = this.bb!.__offset(this.bb_pos, 10);
+  return offset ? !!this.bb!.readInt8(this.bb_pos + offset) : false;
+}
+
+/**
+ * Of the connections in this queue group, one gets each message.
+ */
+group():string|null
+group(optionalEncoding:flatbuffers.Encoding):string|Uint8Array|null
+group(optionalEncoding?:any):string|Uint8Array|null {
+  const offset = this.bb!.__offset(this.bb_pos, 12);
+  return offset ? this.bb!.__string(this.bb_pos + offset, optionalEncoding) : null;
+}
+
 static startSubscription(builder:flatbuffers.Builder) {
-  builder.startObject(2);
+  builder.startObject(5);
 }
 
 static addUri(builder:flatbuffers.Builder, uriOffset:flatbuffers.Offset) {
@@ -46,15 +75,30 @@ static addPubOnly(builder:flatbuffers.Builder, pubOnly:boolean) {
   builder.addFieldInt8(1, +pubOnly, +false);
 }
 
+static addPassive(builder:flatbuffers.Builder, passive:boolean) {
+  builder.addFieldInt8(2, +passive, +false);
+}
+
+static addLastValues(builder:flatbuffers.Builder, lastValues:boolean) {
+  builder.addFieldInt8(3, +lastValues, +false);
+}
+
+static addGroup(builder:flatbuffers.Builder, groupOffset:flatbuffers.Offset) {
+  builder.addFieldOffset(4, groupOffset, 0);
+}
+
 static endSubscription(builder:flatbuffers.Builder):flatbuffers.Offset {
   const offset = builder.endObject();
   return offset;
 }
 
-static createSubscription(builder:flatbuffers.Builder, uriOffset:flatbuffers.Offset, pubOnly:boolean):flatbuffers.Offset {
+static createSubscription(builder:flatbuffers.Builder, uriOffset:flatbuffers.Offset, pubOnly:boolean, passive:boolean, lastValues:boolean, groupOffset:flatbuffers.Offset):flatbuffers.Offset {
   Subscription.startSubscription(builder);
   Subscription.addUri(builder, uriOffset);
   Subscription.addPubOnly(builder, pubOnly);
+  Subscription.addPassive(builder, passive);
+  Subscription.addLastValues(builder, lastValues);
+  Subscription.addGroup(builder, groupOffset);
   return Subscription.endSubscription(builder);
 }
 }

@@ -1,0 +1,201 @@
+//! Doing on the bus what a peer has asked for, and responding to its calls.
+
+use std::time::Duration;
+
+use fims_client::asynchronous::{Client, Messages, PendingReply, Subscriber};
+use fims_client::flow::{Responder, Status};
+use fims_client::{Error, ExtendedSubscription, Message, OwnedFrame};
+use fims_wire::Dialect;
+use flatbuffers::FlatBufferBuilder;
+
+use crate::bus_schema::{self, Collected, Order, Sent};
+use crate::permissions::Permissions;
+use crate::warnings::Warnings;
+
+/// Requests in progress for one peer, in each direction.
+pub const CALLS_MAX: usize = 64;
+
+/// A response with last values ends with the one that takes it past this size.
+const PAGE_BYTES: usize = 64 << 10;
+
+/// The replies to one `RequestAll`.
+const REPLIES_BYTES_MAX: usize = 4 << 20;
+
+/// What a message adds to a response beyond its frame.
+const ENTRY_BYTES: usize = 64;
+
+pub type Refusal = (Status, String);
+
+/// An order that has not been refused.
+pub enum Outcome {
+    Done,
+    Collected(Collected),
+    Reply(PendingReply),
+    Replies(Messages),
+}
+
+/// One peer's side of the bus.
+pub struct Orders<'a> {
+    pub bus: &'a Client,
+    pub permissions: &'a Permissions,
+    pub warnings: &'a Warnings,
+    pub subscriber: Option<Subscriber>,
+    /// The last values that it has begun to read.
+    pub reading: Option<Messages>,
+}
+
+impl Orders<'_> {
+    /// `call` is given for a call, as the number of others in progress. A message that could not be
+    /// opened goes to `on_skipped`.
+    pub async fn obey(
+        &mut self,
+        order: &[u8],
+        call: Option<usize>,
+        on_skipped: impl FnMut(Error),
+    ) -> Result<Outcome, Refusal> {
+        let order = bus_schema::read(order).map_err(|why| (Status::BadRequest, why.into()))?;
+        let busy = || Err((Status::Busy, format!("{CALLS_MAX} calls are in progress")));
+        let outcome = match (order, call) {
+            (Order::Subscribe(list), _) => self.subscribe(list).await,
+            (Order::Send(sent), _) => match (self.allow(&sent)?, call) {
+                (message, None) => self.bus.send(&message).await.map(|()| Outcome::Done),
+                (_, Some(CALLS_MAX..)) => return busy(),
+                (message, _) => {
+                    self.bus.start_request(&message, sent.timeout).await.map(Outcome::Reply)
+                }
+            },
+            (_, None) => return Err((Status::BadRequest, "that must be sent as a call".into())),
+            (_, Some(CALLS_MAX..)) => return busy(),
+            (Order::RequestAll(sent, count), _) => {
+                let request = self.allow(&sent)?;
+                self.bus.request_all(&request, sent.timeout, count).await.map(Outcome::Replies)
+            }
+            (Order::ReadLastValues(list), _) => self.read_last_values(list, on_skipped).await,
+            (Order::DropLastValues(list), _) => {
+                if !list.iter().all(|entry| self.permissions.is_writable(entry.uri)) {
+                    let why = "last values may be dropped only under a --writable prefix";
+                    return Err((Status::Forbidden, why.into()));
+                }
+                let dropped = self.bus.drop_last_values(list).await;
+                dropped.map(|dropped| {
+                    Outcome::Collected(Collected { dropped, ..Collected::default() })
+                })
+            }
+            (Order::FindResponder(uri), _) => {
+                match self.bus.wait_for_responder(uri, Duration::ZERO).await {
+                    Err(Error::TimedOut) => {
+                        return Err((Status::NoResponders, format!("{uri} has no responder")));
+                    }
+                    found => found.map(|()| Outcome::Done),
+                }
+            }
+        };
+        outcome.map_err(refusal)
+    }
+
+    fn allow<'m>(
+        &self,
+        &Sent { method, uri, body, .. }: &Sent<'m>,
+    ) -> Result<Message<'m>, Refusal> {
+        if let Err(why) = self.permissions.check_send(method, uri, body) {
+            let text = format!("{method:.20} to {uri:.255} was refused: {why}");
+            self.warnings.warn(format_args!("a peer's {}", text.escape_debug()));
+            return Err((Status::Forbidden, text));
+        }
+        Ok(Message::new(method, uri).body(body))
+    }
+
+    async fn subscribe(&mut self, list: Vec<ExtendedSubscription<'_>>) -> Result<Outcome, Error> {
+        let is_confirmed = list.iter().any(|one| one.wants_last_values || one.group.is_some());
+        match &mut self.subscriber {
+            _ if list.is_empty() => self.subscriber = None,
+            Some(subscriber) => subscriber.resubscribe(list).await?,
+            None => self.subscriber = Some(self.bus.subscribe_all(list).await?),
+        }
+        Ok(if is_confirmed { Outcome::Collected(Collected::default()) } else { Outcome::Done })
+    }
+
+    async fn read_last_values(
+        &mut self,
+        list: Vec<ExtendedSubscription<'_>>,
+        on_skipped: impl FnMut(Error),
+    ) -> Result<Outcome, Error> {
+        let mut values = match self.reading.take().filter(|_| list.is_empty()) {
+            Some(begun) => begun,
+            None => self.bus.last_values(list).await?,
+        };
+        let page = collect(&mut values, PAGE_BYTES, on_skipped).await?;
+        self.reading = page.has_more.then_some(values);
+        Ok(Outcome::Collected(page))
+    }
+}
+
+pub async fn respond(responder: Responder, outcome: Result<Outcome, Refusal>) {
+    let builder = &mut FlatBufferBuilder::new();
+    let response = match outcome {
+        Ok(Outcome::Done) => Err((Status::Ok, String::new())),
+        Ok(Outcome::Collected(all)) => Ok(bus_schema::collected(builder, &all)),
+        Ok(Outcome::Reply(request)) => match request.wait().await {
+            Ok(reply) => Ok(bus_schema::message(builder, &reply)),
+            Err(error) => Err(refusal(error)),
+        },
+        Ok(Outcome::Replies(replies)) => match collect_replies(replies).await {
+            Ok(all) => Ok(bus_schema::collected(builder, &all)),
+            Err(refusal) => Err(refusal),
+        },
+        Err(refusal) => Err(refusal),
+    };
+    // It can only fail by the peer having gone.
+    let _ = match response {
+        Ok(response) => responder.respond(response).await,
+        Err((status, reason)) => responder.conclude(status, reason).await,
+    };
+}
+
+/// As for one request, a reply that cannot be opened is an error only if no other comes.
+async fn collect_replies(mut replies: Messages) -> Result<Collected, Refusal> {
+    let mut skipped = None;
+    let all = collect(&mut replies, REPLIES_BYTES_MAX, |error| skipped = Some(error)).await;
+    match (all.map_err(refusal)?, skipped) {
+        (all, _) if all.has_more => Err((Status::Failed, "the replies take over 4 MiB".into())),
+        (all, Some(error)) if all.messages.is_empty() => Err(refusal(error)),
+        (all, _) => Ok(all),
+    }
+}
+
+async fn collect(
+    source: &mut Messages,
+    bytes_max: usize,
+    mut on_skipped: impl FnMut(Error),
+) -> Result<Collected, Error> {
+    let (mut messages, mut bytes) = (Vec::<OwnedFrame>::new(), 0);
+    while bytes <= bytes_max
+        && let Some(next) = source.receive().await
+    {
+        match next {
+            Ok(message) => {
+                bytes += message.frame().encoded_len(Dialect::Long) + ENTRY_BYTES;
+                messages.push(message);
+            }
+            Err(error @ (Error::BadSeal { .. } | Error::BadLegacyBody { .. })) => on_skipped(error),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Collected { messages, has_more: bytes > bytes_max, dropped: 0 })
+}
+
+fn refusal(error: Error) -> Refusal {
+    let status = match error {
+        Error::NoResponders { .. } => Status::NoResponders,
+        Error::TimedOut => Status::TimedOut,
+        Error::Denied { .. } => Status::Forbidden,
+        Error::FieldTooLong(_)
+        | Error::MissingField(_)
+        | Error::ReservedMethod
+        | Error::MessageTooLarge { .. }
+        | Error::Subscriptions(_)
+        | Error::Refused(_) => Status::BadRequest,
+        _ => Status::Failed,
+    };
+    (status, error.to_string())
+}
