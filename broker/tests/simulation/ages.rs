@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::client::Message;
 
 /// A message that one subscriber is owed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub message: Message,
     pub is_lossless: bool,
@@ -41,7 +41,7 @@ impl AgeLimits {
         let mut next_pubs: BTreeMap<&str, Instant> = BTreeMap::new();
         for &(one, written_at) in written.iter().rev() {
             let is_superseded = one.is_pub()
-                && (next_pubs.insert(one.message.uri, one.routed_at))
+                && (next_pubs.insert(&one.message.uri, one.routed_at))
                     .is_some_and(|routed_at| routed_at <= written_at);
             let since = self.restarted_at.unwrap_or(one.routed_at).max(one.routed_at);
             let is_too_old = self.limit_for(one).is_some_and(|limit| written_at >= since + limit);

@@ -7,9 +7,10 @@ use std::time::Instant;
 use fims_broker::logic::{Bus, Class, stats};
 use fims_wire::Frame;
 
+use crate::audit::frames_in;
 use crate::client::Client;
 use crate::driver::FakeSocket;
-use crate::model::{Model, frames_in};
+use crate::model::Model;
 
 /// As the manual has it.
 const OVERHEAD_BYTES: usize = 96;

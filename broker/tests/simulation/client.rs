@@ -5,19 +5,18 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use fims_wire::extension::{BELL, Features};
-use fims_wire::subscription::{self, Subscription};
-use fims_wire::{Dialect, Frame};
+use fims_wire::subscription::{self, extended};
+use fims_wire::{BROKER_NAME, Dialect, Frame};
 
 use crate::driver::Wire;
+use crate::interest::{Interest, Repertoire, URIS};
 
 pub const MESSAGE_BYTES_MAX: usize = 1024;
-
-const URIS: [&str; 7] = ["/", "/a", "/a/b", "/a/b/c", "/ab", "/b", "/b/a"];
 
 #[derive(Clone, Debug)]
 pub struct Message {
     pub method: &'static str,
-    pub uri: &'static str,
+    pub uri: String,
     pub is_request: bool,
     /// Unique in the run.
     pub body: Vec<u8>,
@@ -26,7 +25,10 @@ pub struct Message {
 #[derive(Clone, Debug)]
 pub enum Meaning {
     Negotiate(Features),
-    Subscribe(Vec<(&'static str, bool)>),
+    Subscribe(Vec<Interest>),
+    ReadLastValues(Vec<Interest>),
+    DropLastValues(Vec<Interest>),
+    LookForResponder(&'static str),
     /// A control frame that changes nothing.
     Ping,
     Message(Message),
@@ -51,11 +53,31 @@ pub struct Client {
     /// Out of 100 chances to read, how many it takes.
     pub diligence: u8,
     pub packets_sent: usize,
+    repertoire: Repertoire,
     features: Features,
     awaits_answer: bool,
 }
 
 impl Message {
+    /// Its body has only the start, since the reason for a `down` is not modelled.
+    pub fn presence(id: usize, state: &str) -> Self {
+        let body = format!(r#"{{"state":"{state}","name":"sim","id":{id},"#).into_bytes();
+        Self { method: "pub", uri: format!("/_bus/clients/sim/{id}"), is_request: false, body }
+    }
+
+    pub fn is_presence(&self) -> bool {
+        self.uri.starts_with("/_bus/clients")
+    }
+
+    pub fn is(&self, frame: Frame<'_>) -> bool {
+        let own = self.frame();
+        match self.is_presence() {
+            true if !frame.body.starts_with(own.body) => false,
+            true => frame == Frame { process_name: BROKER_NAME, body: frame.body, ..own },
+            false => frame == own,
+        }
+    }
+
     pub fn frame(&self) -> Frame<'_> {
         let replyto: &[u8] = if self.is_request { b"/me" } else { b"" };
         Frame {
@@ -70,7 +92,7 @@ impl Message {
 }
 
 impl Client {
-    pub fn new(index: usize, wants_lane: bool, rng: &mut Rng) -> Self {
+    pub fn new(index: usize, wants_lane: bool, repertoire: Repertoire, rng: &mut Rng) -> Self {
         let wire =
             Wire { client: index, capacity: [1, 2, 5, 100][rng.usize(..4)], ..Wire::default() };
         let dialect = if rng.usize(..5) == 0 { Dialect::Short } else { Dialect::Long };
@@ -81,6 +103,7 @@ impl Client {
             was_cut_off: false,
             diligence: [0, 10, 100, 100][rng.usize(..4)],
             packets_sent: 0,
+            repertoire,
             features: Features::empty(),
             awaits_answer: wants_lane,
         };
@@ -108,20 +131,12 @@ impl Client {
         }
         match rng.usize(..100) {
             14 if has_lane => self.meddle_with_lane(rng),
+            0..6 | 16..22 if self.repertoire > Repertoire::Plain => self.ask_extended(rng),
             0..12 => {
-                let list: Vec<_> = (0..rng.usize(1..4))
-                    .map(|_| (URIS[rng.usize(..URIS.len())], rng.usize(..4) == 0))
-                    .collect();
-                let entries: Vec<_> = list
-                    .iter()
-                    .map(|&(uri, pub_only)| Subscription { uri: uri.as_bytes(), pub_only })
-                    .collect();
-                self.send_control(
-                    "sub",
-                    "",
-                    &subscription::encode(&entries).unwrap(),
-                    Meaning::Subscribe(list),
-                );
+                let list: Vec<_> = (0..rng.usize(1..4)).map(|_| Interest::plain(rng)).collect();
+                let entries: Vec<_> = list.iter().map(|one| one.to_plain()).collect();
+                let body = subscription::encode(&entries).unwrap();
+                self.send_control("sub", "", &body, Meaning::Subscribe(list));
             }
             12..14 => self.send_control("sub+flush", "", b"", Meaning::Ping),
             14..16 if !has_lane => {
@@ -135,10 +150,29 @@ impl Client {
         self.wire.borrow().lane.as_ref().is_some_and(|lane| lane.has_failed)
     }
 
+    /// Whether it was there to the end, and then read all that came.
+    pub fn has_read_all(&self) -> bool {
+        !self.has_closed && !self.was_cut_off && self.diligence == 100
+    }
+
     pub fn close(&mut self) {
         self.has_closed = true;
         let mut wire = self.wire.borrow_mut();
         (wire.is_input_shut, wire.is_output_shut) = (true, true);
+    }
+
+    fn ask_extended(&mut self, rng: &mut Rng) {
+        let group = ["even", "odd"][self.wire.borrow().client % 2];
+        let list: Vec<_> =
+            (0..rng.usize(1..4)).map(|_| Interest::extended(rng, self.repertoire, group)).collect();
+        let entries: Vec<_> = list.iter().map(|one| one.to_extended()).collect();
+        let (body, uri) = (&extended::encode(&entries).unwrap(), rng.choice(URIS).unwrap());
+        match rng.usize(..12) {
+            0 => self.send_control("sub+drop", "", body, Meaning::DropLastValues(list)),
+            1..3 => self.send_control("sub+last", "tag", body, Meaning::ReadLastValues(list)),
+            3..5 => self.send_control("sub+responder", uri, b"", Meaning::LookForResponder(uri)),
+            _ => self.send_control("sub+list", "tag", body, Meaning::Subscribe(list)),
+        }
     }
 
     fn send_messages(&mut self, rng: &mut Rng, next_id: &mut u64) {
@@ -148,12 +182,19 @@ impl Client {
         for index in 0..if is_batch { rng.usize(1..12) } else { 1 } {
             *next_id += 1;
             if index == 0 || rng.bool() {
-                uri = URIS[rng.usize(..URIS.len())];
+                uri = if rng.usize(..50) == 0 { "/_bus/a" } else { rng.choice(URIS).unwrap() };
             }
             let (method, body) =
                 (["pub", "pub", "set"][rng.usize(..3)], format!("{next_id:08}").into_bytes());
-            let mut message = Message { method, uri, is_request: rng.usize(..8) == 0, body };
-            if !is_batch && rng.usize(..30) == 0 {
+            let is_request = rng.usize(..8) == 0;
+            let mut message = Message { method, uri: uri.into(), is_request, body };
+            // The gap for a last value that is too large has no certain place in the stream.
+            let may_be_shed = match self.repertoire {
+                Repertoire::Plain => true,
+                Repertoire::Extended => method != "pub",
+                Repertoire::All => false,
+            };
+            if may_be_shed && !is_batch && rng.usize(..30) == 0 {
                 let spare = MESSAGE_BYTES_MAX - message.frame().encoded_len(self.dialect);
                 message.body.extend(vec![b' '; spare - rng.usize(..6)]);
             }

@@ -4,12 +4,15 @@
 //! `FIMS_SIM_SEEDS=10000` runs more seeds, and `FIMS_SIM_SEED=123` replays one.
 
 mod ages;
+mod audit;
 mod backlogs;
 mod client;
 mod driver;
 mod handover;
+mod interest;
 mod lane;
 mod model;
+mod store;
 mod takeover;
 mod turns;
 mod world;

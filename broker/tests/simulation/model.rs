@@ -1,37 +1,47 @@
 //! What a broker owes each client, worked out in the plainest way.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use fims_wire::extension::{self, Features};
-use fims_wire::stats::Stats;
-use fims_wire::{Dialect, Frame};
+use fims_wire::Dialect;
+use fims_wire::extension::Features;
+use fims_wire::stats::Inbound;
 
 use crate::ages::{AgeLimits, Delivery};
-use crate::client::{Client, MESSAGE_BYTES_MAX, Meaning, Message, Sent};
+use crate::client::{Meaning, Message, Sent};
+use crate::interest::Interest;
+use crate::store::{Retention, Store};
+use crate::world::Coverage;
 
 #[derive(Debug)]
-enum Owed {
-    Answer,
+pub enum Owed {
+    /// With its body, if that matters.
+    Answer(Option<String>),
     Message(Delivery),
+    /// It is owed to this member of a group or to another, by their place in [`Model::shares`].
+    Share(Delivery, usize),
+    LastValue(Delivery),
 }
 
 impl Owed {
-    fn delivery(&self) -> Option<&Delivery> {
+    pub fn delivery(&self) -> Option<&Delivery> {
         match self {
-            Self::Answer => None,
             Self::Message(delivery) => Some(delivery),
+            _ => None,
         }
     }
 }
 
 #[derive(Default)]
-struct Account {
-    features: Features,
-    subscriptions: Vec<(&'static str, bool)>,
-    owed: Vec<Owed>,
-    no_responders: usize,
-    packets_handled: usize,
-    was_reset: bool,
+pub struct Account {
+    pub features: Features,
+    pub owed: Vec<Owed>,
+    /// Notices of a request with no responder, and of a denial.
+    pub notices: [usize; 2],
+    pub packets_handled: usize,
+    pub was_reset: bool,
+    is_short: bool,
+    subscriptions: Vec<Interest>,
     has_ended: bool,
     /// Clients that had closed before this one connected.
     predecessors: Vec<usize>,
@@ -46,20 +56,25 @@ pub struct Promises {
 }
 
 pub struct Model {
-    accounts: Vec<Account>,
-    promises: Promises,
+    pub accounts: Vec<Account>,
+    pub promises: Promises,
     pub ages: AgeLimits,
     pub now: Instant,
     pub stopping_since: Option<Instant>,
-    /// Routed, unrouted, control and malformed.
-    inbound: [u64; 4],
-    pub gap_notices: u64,
+    pub inbound: Inbound,
+    pub store: Store,
+    /// For each message to a group, its members.
+    pub shares: Vec<Vec<usize>>,
+    pub coverage: Coverage,
 }
 
 impl Model {
-    pub fn new(promises: Promises, ages: AgeLimits, now: Instant) -> Self {
-        let (accounts, stopping_since, inbound, gap_notices) = Default::default();
-        Self { accounts, promises, ages, now, stopping_since, inbound, gap_notices }
+    pub fn new(promises: Promises, ages: AgeLimits, retention: Retention, now: Instant) -> Self {
+        let (accounts, stopping_since, inbound, shares) = Default::default();
+        let events = ["heard only passively", "responder found", "last values dropped", "denied"];
+        let (mut store, coverage) = (Store::default(), events.map(|event| (event, 0)).into());
+        store.retention = retention;
+        Self { accounts, promises, ages, now, stopping_since, inbound, store, shares, coverage }
     }
 
     /// Whether the client has been owed a newer `pub` for the URI of the one with this id.
@@ -83,16 +98,32 @@ impl Model {
         (from.next().unwrap(), from)
     }
 
-    pub fn connect(&mut self, predecessors: Vec<usize>) {
-        self.accounts.push(Account { predecessors, ..Account::default() });
+    pub fn connect(&mut self, dialect: Dialect, predecessors: Vec<usize>) {
+        self.accounts.push(Account {
+            is_short: dialect == Dialect::Short,
+            predecessors,
+            ..Account::default()
+        });
     }
 
     pub fn end_input(&mut self, client: usize, was_reset: bool) {
         let account = &mut self.accounts[client];
-        (account.has_ended, account.was_reset) = (true, was_reset);
+        let had_ended = std::mem::replace(&mut account.has_ended, true);
+        account.was_reset = was_reset;
         if was_reset || self.stopping_since.is_none() {
             account.subscriptions.clear();
+            if !had_ended && account.packets_handled >= 2 {
+                self.publish_presence(client, "down");
+            }
         }
+    }
+
+    /// Version 1 of the hand-over carries no ages and no last values, and makes responders of all.
+    pub fn take_over_in_version_1(&mut self, at: Instant) {
+        self.ages.restarted_at = Some(at);
+        self.store.drop(&[Interest { uri: "/", ..Interest::default() }]);
+        let subscriptions = self.accounts.iter_mut().flat_map(|account| &mut account.subscriptions);
+        subscriptions.for_each(|one| one.is_passive = false);
     }
 
     /// Called as the broker is handed the packet.
@@ -114,167 +145,112 @@ impl Model {
                 "client {from} overtook one that had closed before it connected"
             );
         }
-        for meaning in &sent.meanings {
-            let account = &mut self.accounts[from];
-            match meaning {
-                Meaning::Negotiate(features) => account.features = *features,
-                Meaning::Subscribe(list) => account.subscriptions = list.clone(),
-                Meaning::Ping => {}
-                Meaning::Malformed => {
-                    self.inbound[3] += 1;
-                    continue;
-                }
-                Meaning::Message(message) => {
-                    self.route(from, message);
-                    continue;
-                }
-            }
-            account.owed.push(Owed::Answer);
-            self.inbound[2] += 1;
+        if sent.number == 1 {
+            self.publish_presence(from, "up");
         }
+        for meaning in &sent.meanings {
+            match meaning {
+                Meaning::Malformed => self.inbound.malformed += 1,
+                Meaning::Message(message) => self.route(from, message),
+                question => self.answer(from, question),
+            }
+        }
+    }
+
+    fn answer(&mut self, from: usize, question: &Meaning) {
+        let (mut body, mut snapshot) = (Some("SUCCESS".to_owned()), Vec::new());
+        match question {
+            Meaning::Subscribe(list) => {
+                self.accounts[from].subscriptions = list.clone();
+                snapshot.extend(list.iter().filter(|one| one.wants_last_values));
+            }
+            Meaning::ReadLastValues(list) => snapshot.extend(list),
+            Meaning::DropLastValues(list) => {
+                let count = self.store.drop(list);
+                self.note("last values dropped", count > 0);
+                body = Some(count.to_string());
+            }
+            Meaning::LookForResponder(uri) => {
+                let is_found = self.hearers(Some(from), "get", uri).any(|(_, one)| !one.is_passive);
+                self.note("responder found", is_found);
+                body = Some(u8::from(is_found).to_string());
+            }
+            &Meaning::Negotiate(features) => {
+                (self.accounts[from].features, body) = (features, None)
+            }
+            _ => body = None,
+        }
+        let owed = &mut self.accounts[from].owed;
+        owed.push(Owed::Answer(body));
+        if !snapshot.is_empty() {
+            owed.extend(self.store.heard_by(&snapshot).cloned().map(Owed::LastValue));
+            owed.push(Owed::Answer(Some(String::new())));
+        }
+        self.inbound.control += 1;
     }
 
     fn route(&mut self, from: usize, message: &Message) {
-        let features = self.accounts[from].features;
-        let hears = |&(prefix, pub_only): &(&str, bool)| {
-            let is_below =
-                prefix == "/" || format!("{}/", message.uri).starts_with(&format!("{prefix}/"));
-            is_below && (!pub_only || message.method == "pub")
-        };
-        let mut is_routed = false;
-        for (index, account) in self.accounts.iter_mut().enumerate() {
-            if index != from && account.subscriptions.iter().any(hears) {
-                account.owed.push(Owed::Message(Delivery {
-                    message: message.clone(),
-                    is_lossless: features.contains(Features::LOSSLESS),
-                    routed_at: self.now,
-                }));
-                is_routed = true;
+        let Account { features, is_short, .. } = self.accounts[from];
+        if message.uri.starts_with("/_bus") {
+            self.note("denied", true);
+            self.inbound.denied += 1;
+            self.accounts[from].notices[1] += usize::from(features.contains(Features::DENIED));
+            return;
+        }
+        let is_lossless = features.contains(Features::LOSSLESS);
+        let one = Delivery { message: message.clone(), is_lossless, routed_at: self.now };
+        self.store.offer(&one, if is_short { Dialect::Short } else { Dialect::Long });
+        let hearers = self.deliver(Some(from), &one);
+        let has_responder = hearers.iter().any(|(_, hearer)| !hearer.is_passive);
+        self.note("heard only passively", !hearers.is_empty() && !has_responder);
+        self.inbound.routed += u64::from(!hearers.is_empty());
+        self.inbound.unrouted += u64::from(hearers.is_empty());
+        if !has_responder && message.is_request && features.contains(Features::NO_RESPONDERS) {
+            self.accounts[from].notices[0] += 1;
+        }
+    }
+
+    fn publish_presence(&mut self, client: usize, state: &str) {
+        let message = Message::presence(client + 1, state);
+        let one = Delivery { message, is_lossless: false, routed_at: self.now };
+        self.store.set_presence(&one, state == "up");
+        self.deliver(None, &one);
+    }
+
+    /// Gives the subscriptions that hear it.
+    fn deliver(&mut self, from: Option<usize>, one: &Delivery) -> Vec<(usize, Interest)> {
+        let hearers: Vec<_> = self.hearers(from, one.message.method, &one.message.uri).collect();
+        let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        hearers.iter().for_each(|&(client, it)| groups.entry(it.group).or_default().push(client));
+        groups.values_mut().for_each(Vec::dedup);
+        let ungrouped = groups.remove(&None).unwrap_or_default();
+        for &client in &ungrouped {
+            self.accounts[client].owed.push(Owed::Message(one.clone()));
+        }
+        // A member that gets it anyway is the one.
+        for members in groups.into_values().filter(|it| !it.iter().any(|m| ungrouped.contains(m))) {
+            for &member in &members {
+                self.accounts[member].owed.push(Owed::Share(one.clone(), self.shares.len()));
             }
+            self.shares.push(members);
         }
-        self.inbound[usize::from(!is_routed)] += 1;
-        if !is_routed && message.is_request && features.contains(Features::NO_RESPONDERS) {
-            self.accounts[from].no_responders += 1;
-        }
+        hearers
     }
 
-    /// Compares all that was written, and the broker's counters, with what was owed.
-    pub fn audit(&mut self, clients: &[Client], stats: &Stats) {
-        let written: usize = clients
-            .iter()
-            .enumerate()
-            .map(|(index, client)| self.audit_stream(index, client))
-            .sum();
-        let owed =
-            self.accounts.iter().flat_map(|account| &account.owed).filter_map(Owed::delivery);
-        let is_unexplained = |(client, account): &(&Client, &Account)| {
-            client.was_cut_off && !account.was_reset && !client.has_lane_failed()
-        };
-        let cut_off = clients.iter().zip(&self.accounts).filter(is_unexplained).count() as u64;
-        assert!(
-            cut_off <= stats.disconnects.get("unread-answers").copied().unwrap_or(0),
-            "a client was cut off with no reason given"
-        );
-        let (inbound, outbound) = (stats.inbound, stats.outbound);
-        assert_eq!(
-            [inbound.routed, inbound.unrouted, inbound.control, inbound.malformed],
-            self.inbound
-        );
-        assert_eq!(
-            (outbound.deliveries, outbound.written, outbound.queued),
-            (owed.count() as u64, written as u64, 0)
-        );
-        assert!(inbound.adds_up() && outbound.adds_up());
+    fn hearers<'a>(
+        &'a self,
+        from: Option<usize>,
+        method: &'a str,
+        uri: &'a str,
+    ) -> impl Iterator<Item = (usize, Interest)> {
+        let others =
+            self.accounts.iter().enumerate().filter(move |&(index, _)| Some(index) != from);
+        others
+            .flat_map(|(index, account)| account.subscriptions.iter().map(move |&one| (index, one)))
+            .filter(|(_, one)| one.hears(method, uri))
     }
 
-    /// Gives the number of messages in the client's stream.
-    fn audit_stream(&mut self, index: usize, client: &Client) -> usize {
-        let account = &self.accounts[index];
-        let wire = client.wire.borrow();
-        let greeting = wire.written.first();
-        assert!(
-            greeting.is_none()
-                || account.was_reset
-                || client.has_lane_failed()
-                || account.packets_handled == client.packets_sent,
-            "input was left unread"
-        );
-        let reports_gaps = account.features.contains(Features::GAP);
-        let (promises, ages) = (self.promises, self.ages);
-        let assert_may_be_shed = |place: usize, shed_by: Instant| {
-            let Owed::Message(one) = &account.owed[place] else {
-                panic!("client {index} missed an answer")
-            };
-            let later = account.owed[place + 1..].iter().filter_map(Owed::delivery);
-            // Only a hold that has expired makes an ordinary message of a lossless one.
-            let is_spared = one.is_lossless && promises.holds_never_expire;
-            let may_be_too_old = !(one.is_lossless && promises.backlogs_never_fill)
-                && ages.allow_shedding(one, later, shed_by);
-            assert!(
-                one.message.frame().encoded_len(client.dialect) > MESSAGE_BYTES_MAX
-                    || !is_spared && (!promises.backlogs_never_fill || may_be_too_old),
-                "client {index} lost {one:?}"
-            );
-        };
-        let mut places = 0..account.owed.len();
-        let (mut messages, mut no_responders) = (Vec::new(), 0);
-        let packets = wire.written.iter().enumerate().skip(1);
-        for (at, frame) in packets.flat_map(|(number, (at, packet))| {
-            let frames = frames_in(packet, client.dialect);
-            let may_batch = account.features.contains(Features::BATCH);
-            assert!(frames.len() == 1 || may_batch || wire.lane_packets.contains(&number));
-            frames.into_iter().map(|frame| (*at, frame))
-        }) {
-            if frame.method == extension::NO_RESPONDERS {
-                no_responders += 1;
-            } else if frame.method == extension::GAP {
-                assert!(reports_gaps, "client {index} got a notice that it did not ask for");
-                self.gap_notices += 1;
-                (0..extension::parse_gap(frame.body).unwrap())
-                    .for_each(|_| assert_may_be_shed(places.next().unwrap(), at));
-            } else {
-                loop {
-                    let place = places.next().unwrap_or_else(|| {
-                        panic!("client {index} got {frame:?} unowed, twice or late")
-                    });
-                    match &account.owed[place] {
-                        Owed::Answer if frame.process_name == b"fims_server" => break,
-                        Owed::Message(one) if one.message.frame() == frame => {
-                            break messages.push((one, at));
-                        }
-                        passed_over => {
-                            assert!(
-                                !reports_gaps,
-                                "client {index} was not told that it missed {passed_over:?}"
-                            );
-                            assert_may_be_shed(place, at);
-                        }
-                    }
-                }
-            }
-        }
-        assert!(no_responders <= account.no_responders);
-        if !client.has_closed && !client.was_cut_off && client.diligence == 100 {
-            assert_eq!(no_responders, account.no_responders);
-            assert!(
-                !reports_gaps || places.is_empty(),
-                "client {index} was not told of a gap at the end"
-            );
-            places.for_each(|place| assert_may_be_shed(place, self.now));
-        }
-        ages.audit_written(&messages);
-        messages.len()
+    fn note(&mut self, event: &'static str, has_happened: bool) {
+        *self.coverage.entry(event).or_default() += u64::from(has_happened);
     }
-}
-
-pub fn frames_in(mut packet: &[u8], dialect: Dialect) -> Vec<Frame<'_>> {
-    assert!(packet.len() <= MESSAGE_BYTES_MAX);
-    let mut frames = Vec::new();
-    while !packet.is_empty() {
-        let frame;
-        (frame, packet) = Frame::split_first(packet, dialect).unwrap();
-        frames.push(frame);
-    }
-    assert!(frames.len() == 1 || frames.iter().all(|frame| frame.process_name == b"sim"));
-    frames
 }

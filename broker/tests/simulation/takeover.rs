@@ -10,7 +10,8 @@ use fims_broker::logic::record::{Record, Version};
 use fims_broker::logic::{Bus, Settings};
 
 use crate::driver::FakeSocket;
-use crate::world::Coverage;
+use crate::store::Retention;
+use crate::world::{Coverage, new_bus};
 
 struct Successor {
     bus: Arc<Bus<FakeSocket>>,
@@ -31,14 +32,15 @@ enum Attempt {
 pub enum Consequence {
     Nothing,
     WakeAll,
-    /// Start workers on this paused bus, and only then commit. If ages were not carried, none is
-    /// counted from later than this time.
+    /// Start workers on this paused bus, and only then commit. A hand-over in version 1 comes with
+    /// the time of its last round.
     Replace(Arc<Bus<FakeSocket>>, Settings, Import<FakeSocket>, Option<Instant>),
 }
 
 pub struct Takeovers {
     rng: Rng,
     settings: Settings,
+    retention: Retention,
     /// Those that the run's takeovers choose from.
     versions: &'static [Version],
     attempt: Attempt,
@@ -46,7 +48,7 @@ pub struct Takeovers {
 }
 
 impl Takeovers {
-    pub fn new(seed: u64, settings: Settings) -> Self {
+    pub fn new(seed: u64, settings: Settings, retention: Retention) -> Self {
         let events = [
             "takeovers",
             "takeovers undone",
@@ -59,13 +61,15 @@ impl Takeovers {
             "carried: hold",
             "carried: lane",
             "carried: ungreeted",
+            "carried: last values",
+            "carried: snapshot",
         ];
         let coverage = events.into_iter().map(|event| (event, 0)).collect();
         let versions: &[_] = if seed.is_multiple_of(2) { &Version::ALL } else { &[Version::TWO] };
-        Self { rng: Rng::with_seed(!seed), settings, versions, attempt: Attempt::None, coverage }
+        let (rng, attempt) = (Rng::with_seed(!seed), Attempt::None);
+        Self { rng, settings, retention, versions, attempt, coverage }
     }
 
-    #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
     pub fn step(&mut self, old: &Bus<FakeSocket>, now: Instant) -> Consequence {
         let luck = self.rng.usize(..100);
         let mut consequence = Consequence::Nothing;
@@ -74,7 +78,7 @@ impl Takeovers {
                 self.settings.workers = self.rng.usize(1..=4);
                 self.settings.placement =
                     if self.rng.bool() { Placement::Spread } else { Placement::Adaptive };
-                let bus = Arc::new(Bus::new(self.settings));
+                let bus = new_bus(self.settings, self.retention);
                 bus.lifecycle.pause();
                 let version = *self.rng.choice(self.versions).unwrap();
                 let import = Import::new(version, bus.clone());
@@ -134,9 +138,9 @@ impl Takeovers {
         consequence
     }
 
-    /// There are only two reasons that these buses can give.
+    /// Only version 1 has reasons to refuse these buses.
     fn refuse(&mut self, old: &Bus<FakeSocket>, version: Version, why: &str) -> Attempt {
-        let is_known = why.contains("only by sharing frames") || why.contains("uses lane");
+        let is_known = why.contains("only by sharing frames") || why.contains(" cannot carry");
         assert!(version.is_first() && is_known, "{why}");
         handover::carry_on(old);
         *self.coverage.entry("takeovers refused").or_default() += 1;
@@ -162,6 +166,8 @@ impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
             }
             Record::Drained { .. } => Some("carried: drained"),
             Record::Closed { .. } => Some("carried: closed"),
+            Record::Values { snapshot: None, .. } => Some("carried: last values"),
+            Record::Values { .. } => Some("carried: snapshot"),
             Record::Answer { .. } => Some("carried: answer"),
             Record::Connection(connection) if connection.hold.is_some() => Some("carried: hold"),
             Record::Connection(connection) if connection.stage.is_none() => {

@@ -9,11 +9,14 @@ use fims_broker::Placement;
 use fims_broker::logic::{ACCEPTING_WORKER, Bus, Credentials, Settings, Worker, stats};
 
 use crate::ages::AgeLimits;
+use crate::audit::audit;
 use crate::backlogs::{Backlogs, check_charge};
 use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::driver::{FakeDriver, FakeSocket};
+use crate::interest::Repertoire;
 use crate::lane::FakeLane;
 use crate::model::{Model, Promises};
+use crate::store::Retention;
 use crate::takeover::{Consequence, Takeovers};
 
 const STEPS: usize = 3000;
@@ -28,6 +31,7 @@ pub type Coverage = BTreeMap<&'static str, u64>;
 pub struct World {
     rng: Rng,
     settings: Settings,
+    repertoire: Repertoire,
     bus: Arc<Bus<FakeSocket>>,
     drivers: Vec<FakeDriver>,
     wakes: Vec<bool>,
@@ -46,21 +50,25 @@ pub struct World {
 }
 
 impl World {
-    #[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (never, plenty) = (Duration::from_secs(86_400), 1 << 30);
         // A slow clock never reaches the limit of a newcomer's wait; a fast one lets connections move.
         let (tick, is_slow) = [(100, true), (5000, false)][rng.usize(..2)];
         let tick = Duration::from_micros(tick);
-        let mut age_max = || [None, None, Some(tick * 5), Some(tick * 100)][rng.usize(..4)];
+        let repertoire =
+            [Repertoire::Plain, Repertoire::Plain, Repertoire::Extended, Repertoire::All]
+                [rng.usize(..4)];
+        // Each list below begins with a value under which nothing is shed.
+        let choices = |all| if repertoire == Repertoire::All { ..1 } else { ..all };
+        let mut age_max = || [None, None, Some(tick * 5), Some(tick * 100)][rng.usize(choices(4))];
         let ages = AgeLimits { pubs: age_max(), commands: age_max(), restarted_at: None };
         let settings = Settings {
             workers: rng.usize(1..=4),
             placement: if rng.bool() { Placement::Spread } else { Placement::Adaptive },
             message_bytes_max: MESSAGE_BYTES_MAX,
-            backlog_bytes: [0, 600, 3000, plenty][rng.usize(..4)],
-            total_backlog_bytes: [12_000, plenty, plenty][rng.usize(..3)],
+            backlog_bytes: [plenty, 0, 600, 3000][rng.usize(choices(4))],
+            total_backlog_bytes: [plenty, plenty, 12_000][rng.usize(choices(3))],
             connections_max: 1000,
             lanes_max: [0, 2, 100][rng.usize(..3)],
             handshake_timeout: if is_slow { STALL / 2 } else { never },
@@ -75,10 +83,14 @@ impl World {
                 && settings.total_backlog_bytes == plenty,
             admission_never_expires: is_slow,
         };
-        let (bus, now) = (Arc::new(Bus::new(settings)), Instant::now());
+        let retention = match repertoire {
+            Repertoire::Plain => Retention::default(),
+            _ => Retention::random(&mut rng),
+        };
+        let (bus, now) = (new_bus(settings, retention), Instant::now());
         Self {
             drivers: start_workers(&bus, settings, now, &mut rng),
-            model: Model::new(promises, ages, now),
+            model: Model::new(promises, ages, retention, now),
             backlogs: (!promises.backlogs_never_fill).then(Backlogs::default),
             stall_at: is_slow.then(|| rng.usize(..2 * STEPS)),
             takeovers: None,
@@ -89,6 +101,7 @@ impl World {
             next_id: 0,
             rng,
             settings,
+            repertoire,
             bus,
             now,
             tick,
@@ -97,7 +110,8 @@ impl World {
 
     pub fn with_takeovers(seed: u64) -> Self {
         let world = Self::new(seed);
-        Self { takeovers: Some(Takeovers::new(seed, world.settings)), ..world }
+        let takeovers = Takeovers::new(seed, world.settings, world.model.store.retention);
+        Self { takeovers: Some(takeovers), ..world }
     }
 
     pub fn run(mut self) -> Coverage {
@@ -120,7 +134,7 @@ impl World {
         let carried = self.takeovers.take().map(|takeovers| takeovers.coverage);
         self.shut_down();
         let stats = stats(&self.bus, Instant::now());
-        self.model.audit(&self.clients, &stats);
+        let audited = audit(&self.model, &self.clients, &stats);
         let shed = stats.outbound.shed;
         let is_adaptive = self.settings.placement == Placement::Adaptive;
         let lanes = |counts: fn(&FakeLane) -> bool| {
@@ -138,7 +152,6 @@ impl World {
             ("shed: oversized", shed.oversized),
             ("shed: disconnected", shed.disconnected),
             ("shed: shutdown", shed.shutdown),
-            ("gap notices", self.model.gap_notices),
             ("cut off", stats.disconnects.get("unread-answers").copied().unwrap_or(0)),
             ("resets", stats.disconnects.get("socket-error").copied().unwrap_or(0)),
             ("lanes", lanes(|_| true)),
@@ -152,7 +165,7 @@ impl World {
         drop(self.bus);
         let is_released = |client: &Client| client.wire.borrow().descriptors == 0;
         assert!(self.clients.iter().all(is_released), "a socket was leaked");
-        coverage.extend(carried.into_iter().flatten());
+        coverage.extend(carried.into_iter().flatten().chain(audited).chain(self.model.coverage));
         coverage
     }
 
@@ -161,8 +174,8 @@ impl World {
         match takeovers.step(&self.bus, self.now) {
             Consequence::Nothing => return,
             Consequence::WakeAll => {}
-            Consequence::Replace(bus, settings, import, ages_restarted_at) => {
-                self.model.ages.restarted_at = ages_restarted_at.or(self.model.ages.restarted_at);
+            Consequence::Replace(bus, settings, import, version_1_at) => {
+                version_1_at.into_iter().for_each(|at| self.model.take_over_in_version_1(at));
                 self.bus.request_stop();
                 for mut driver in self.drivers.drain(..) {
                     driver.worker.handle_wake(&mut driver.writer);
@@ -180,11 +193,14 @@ impl World {
 
     fn connect(&mut self) {
         if self.clients.iter().filter(|client| !client.has_closed).count() < CLIENTS_OPEN_MAX {
+            let (index, wants_lane) = (self.clients.len(), self.rng.bool());
+            let client = Client::new(index, wants_lane, self.repertoire, &mut self.rng);
             self.model.connect(
+                client.dialect,
                 (0..self.clients.len()).filter(|&index| self.clients[index].has_closed).collect(),
             );
-            self.unaccepted.push_back(self.clients.len());
-            self.clients.push(Client::new(self.clients.len(), self.rng.bool(), &mut self.rng));
+            self.unaccepted.push_back(index);
+            self.clients.push(client);
         }
     }
 
@@ -246,6 +262,7 @@ impl World {
     /// Gives the number of workers in use.
     fn check_counters(&self) -> usize {
         let stats = stats(&self.bus, Instant::now());
+        assert!(stats.last_values.adds_up());
         assert!(stats.clients.iter().filter(|one| one.has_lane).count() <= self.settings.lanes_max);
         assert!(
             stats
@@ -286,6 +303,11 @@ impl World {
                 .finish();
         }
     }
+}
+
+#[expect(clippy::arc_with_non_send_sync, reason = "one thread plays every worker")]
+pub fn new_bus(settings: Settings, retention: Retention) -> Arc<Bus<FakeSocket>> {
+    Arc::new(Bus { last_values: retention.for_broker(), ..Bus::new(settings) })
 }
 
 fn start_workers(
