@@ -617,7 +617,11 @@ function message(builder, method, uri, body, timeoutMs = 0) {
 }
 function requestAll(builder, [method, uri, body], timeoutMs, count) {
   const request2 = addMessage(builder, method, uri, body, timeoutMs);
-  return outgoing(builder, 7 /* RequestAll */, RequestAll.createRequestAll(builder, request2, count));
+  return outgoing(
+    builder,
+    7 /* RequestAll */,
+    RequestAll.createRequestAll(builder, request2, count)
+  );
 }
 function findResponder(builder, uri) {
   const content = FindResponder.createFindResponder(builder, builder.createString(uri));
@@ -1292,7 +1296,10 @@ var Bus2 = class {
       return pages.flatMap((page) => page.messages);
     };
     const reading = this.#lastReading.then(read3);
-    this.#lastReading = reading.then(() => void 0, () => void 0);
+    this.#lastReading = reading.then(
+      () => void 0,
+      () => void 0
+    );
     return reading;
   }
   /** Has the broker drop the last values there, and gives their number. They must be writable. */

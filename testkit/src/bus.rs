@@ -103,7 +103,8 @@ impl<B> Bus<B> {
         let client = options.lane(false).connect().unwrap();
         eventually(what, || {
             let stats = client.stats().unwrap();
-            assert!(stats.inbound.adds_up() && stats.outbound.adds_up(), "{stats:?}");
+            let Stats { inbound, outbound, last_values, .. } = &stats;
+            assert!(inbound.adds_up() && outbound.adds_up() && last_values.adds_up(), "{stats:?}");
             is_shown(&stats).then_some(stats)
         })
     }

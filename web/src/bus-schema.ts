@@ -104,7 +104,11 @@ export function requestAll(
   count: number,
 ): Outgoing {
   const request = addMessage(builder, method, uri, body, timeoutMs);
-  return outgoing(builder, Content.RequestAll, RequestAll.createRequestAll(builder, request, count));
+  return outgoing(
+    builder,
+    Content.RequestAll,
+    RequestAll.createRequestAll(builder, request, count),
+  );
 }
 
 export function findResponder(builder: Builder, uri: string): Outgoing {
@@ -149,7 +153,13 @@ function readMessage(content: Table): BusMessage {
   };
 }
 
-function addMessage(builder: Builder, method: string, uri: string, body: Body, timeoutMs: number): Offset {
+function addMessage(
+  builder: Builder,
+  method: string,
+  uri: string,
+  body: Body,
+  timeoutMs: number,
+): Offset {
   const bytes = builder.createByteVector(
     typeof body === "string" ? new TextEncoder().encode(body) : body,
   );

@@ -52,7 +52,10 @@ export class Bus {
       return pages.flatMap((page) => page.messages);
     };
     const reading = this.#lastReading.then(read);
-    this.#lastReading = reading.then(() => undefined, () => undefined);
+    this.#lastReading = reading.then(
+      () => undefined,
+      () => undefined,
+    );
     return reading;
   }
 

@@ -16,7 +16,7 @@ const MARKUP = "<img src=x onerror=alert(1)>";
 test("the monitor in Chromium", { timeout: 300_000 }, async (t) => {
   const { folder, run, gateway, broker } = programs(t);
   writeFileSync(join(folder, "token"), "0123456789abcdef/+=\n");
-  await broker();
+  await broker("--retain", "/kept");
   const { url, child } = await gateway("--token-file", "token");
   const { page, errors } = await openPage(t);
   const shows = (selector, text) =>
@@ -32,12 +32,29 @@ test("the monitor in Chromium", { timeout: 300_000 }, async (t) => {
   };
 
   await t.test("it asks for the token", async () => {
+    await publish("/kept/soc", "before the page");
     await page.goto(url);
     await shows("header", "Not connected");
     await page.fill("#token", "0123456789abcdef/+=");
     await page.click("#login button");
     await shows("header", "Connected");
   });
+
+  await t.test(
+    "it opens with the last values, lists the clients, and is no responder",
+    async () => {
+      await shows("#lines", "before the page");
+      const listener = run("fims_listen", "-u", "/other");
+      await shows("#clients", "fims_listen");
+      listener.kill();
+      await page.locator("#clients").getByText("fims_listen").waitFor({ state: "detached" });
+      const [code] = await once(
+        run("fims", "request", "get", "/nobody", "--timeout", "1h"),
+        "exit",
+      );
+      assert.equal(code, 1);
+    },
+  );
 
   await t.test(
     "it calls fims_echo through the Worker and the gateway, and shows the reply",

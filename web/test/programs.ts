@@ -29,7 +29,8 @@ export function programs(test) {
     );
     return { child, url: await line(child.stderr, /listening on (\S+)/) };
   };
-  const broker = () => line(run("fims_server", "--workers", "1").stderr, /(listening)/);
+  const broker = (...flags) =>
+    line(run("fims_server", "--workers", "1", ...flags).stderr, /(listening)/);
   return { folder, run, gateway, broker };
 }
 

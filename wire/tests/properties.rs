@@ -1,7 +1,7 @@
 //! What is true of any frame, list or URI.
 
 use fims_wire::extension::Features;
-use fims_wire::subscription::{self, EncodeError, Refusal, Subscription};
+use fims_wire::subscription::{self, EncodeError, Refusal, Subscription, extended};
 use fims_wire::{Dialect, Frame, Greeting, Malformed, uri};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -100,6 +100,23 @@ proptest! {
         prop_assert_eq!(subscription::parse(&body[..1 + cut.index(body.len() - 1)]).err(), Some(Refusal::Malformed));
         body.extend(after);
         prop_assert_eq!(subscription::parse(&body).unwrap().collect::<Vec<_>>(), list);
+    }
+
+    #[test]
+    fn an_extended_list_survives_encoding_and_no_part_of_it_passes(
+        entries in vec(("(/([a-c_]{1,3}|[*])){1,8}", "[a-z]{1,64}", 0..12u8), 1..6),
+        cut: prop::sample::Index,
+    ) {
+        let list: Vec<_> = entries.iter().map(|(uri, group, options)| {
+            let plain = Subscription { uri: uri.as_bytes(), pub_only: options % 2 == 0 };
+            let mut entry = [plain.into(), plain.passive(), plain.group(group)][usize::from(options / 4)];
+            entry.wants_last_values = options % 4 < 2;
+            entry
+        }).collect();
+        let body = extended::encode(&list).unwrap();
+        prop_assert_eq!(extended::parse(&body), Ok(list));
+        prop_assert_eq!(extended::parse(&body[..cut.index(body.len())]), Err(Refusal::Malformed));
+        prop_assert_eq!(subscription::parse(&body).err(), Some(Refusal::NoUris));
     }
 
     #[test]

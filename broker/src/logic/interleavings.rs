@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use fims_wire::subscription::{self, Subscription};
+use fims_wire::subscription::{self, Subscription, extended};
 use fims_wire::{Dialect, Frame};
 
 use super::*;
@@ -118,7 +118,8 @@ fn explore(
         Settings { workers: 2, backlog_bytes: 300, ..Settings::from(&Config::default()) };
     loom::model(move || {
         let scenario = on_a_large_stack(move || {
-            let bus = Arc::new(Bus::new(settings));
+            let last_values = LastValues::new(vec!["/kept".into()], 1 << 20);
+            let bus = Arc::new(Bus { last_values, ..Bus::new(settings) });
             let (mut zero, mut one) = (Side::new(&bus, 0), Side::new(&bus, 1));
             prepare(&mut zero, &mut one);
             let other = on_a_large_stack(move || {
@@ -147,6 +148,29 @@ fn a_changing_subscription_misses_nothing_and_its_answer_comes_first() {
                 ["SUCCESS new both", "SUCCESS both", "both SUCCESS"].contains(&&*heard),
                 "{heard}"
             );
+        },
+    );
+}
+
+#[test]
+fn a_pub_is_in_the_snapshot_or_after_it_and_never_both() {
+    explore(
+        |listener, sender| {
+            listener.subscribe(&["/kept"]);
+            sender.send("pub", "/kept", b"old");
+        },
+        |listener| {
+            let list = [Subscription::to("/kept").with_last_values()];
+            listener.send("sub+list", "", &extended::encode(&list).unwrap());
+        },
+        |sender| sender.send("pub", "/kept", b"new"),
+        |_, listener, sender| {
+            [&mut *listener, sender].into_iter().for_each(Side::drain);
+            // Only the ages are digits, and their end is empty.
+            let mut heard = listener.heard().split_off(2);
+            heard.retain(|body| body.parse::<u64>().is_err());
+            let heard = heard.join(",");
+            assert!(["SUCCESS,old,,new", "new,SUCCESS,new,"].contains(&&*heard), "{heard}");
         },
     );
 }

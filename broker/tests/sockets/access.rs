@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use fims_client::{Client, Error, Features, Message, Options};
+use fims_client::{Client, Error, Features, Message, Options, Subscription};
 use rustix::process::{Gid, Signal, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tempfile::NamedTempFile;
@@ -12,6 +12,7 @@ use crate::server::{PATIENCE, Server, eventually};
 on_each_driver!(
     sending_is_by_prefix_method_and_replyto,
     a_subscription_hears_only_what_is_allowed,
+    patterns_last_values_presence_and_waiting_keep_to_the_rules,
     member_of_sees_supplementary_groups_and_groups_does_not,
     a_reload_reaches_open_connections_and_a_bad_file_changes_nothing,
 );
@@ -54,7 +55,7 @@ fn start(driver: &str) -> Option<(Server, NamedTempFile)> {
     std::fs::write(&file, RULES).unwrap();
     let server = Server::with(
         driver,
-        &["--socket-mode=0666", "--access-file", file.path().to_str().unwrap()],
+        &["--socket-mode=0666", "--retain=/", "--access-file", file.path().to_str().unwrap()],
     );
     let open = std::os::unix::fs::PermissionsExt::from_mode(0o755);
     std::fs::set_permissions(server.socket.parent().unwrap(), open).unwrap();
@@ -177,6 +178,36 @@ fn a_subscription_hears_only_what_is_allowed(driver: &str) {
     responder.receive(Some(PATIENCE)).unwrap().reply("87").unwrap();
     assert_eq!(request.wait().unwrap().body(), b"87");
     server.logged("uid 2002 and gid 3000, was denied reading /secret");
+}
+
+fn patterns_last_values_presence_and_waiting_keep_to_the_rules(driver: &str) {
+    let Some((server, _rules)) = start(driver) else { return };
+    let (mut root, mut panel) = (server.raw(), connect(&server, PANEL));
+    let mut publish_all = || {
+        let uris = ["/_reply/a", "/meter/a", "/meter/b/a", "/secret/a", "/site/a", "/site/b"];
+        uris.iter().for_each(|uri| root.send("pub", uri, b""));
+        root.sync();
+    };
+    publish_all();
+    panel.subscribe([Subscription::to("/*/a").with_last_values().group("g")]).unwrap();
+    publish_all();
+    assert_eq!(so_far(&mut panel), ["/meter/a", "/site/a"].repeat(2));
+    assert_eq!(panel.last_values(["/"]).unwrap().count(), 3);
+    let is_refused = |outcome: Result<(), Error>| matches!(outcome, Err(Error::Refused(_)));
+    for uri in ["/secret/*", "/meter/b", "/_reply/*", "/_bus", "/_bus/*"] {
+        assert!(is_refused(panel.subscribe([Subscription::to(uri).passive()])), "{uri}");
+        assert!(is_refused(panel.last_values([uri]).map(drop)), "{uri}");
+    }
+    assert!(is_refused(panel.wait_for_responder("/secret", PATIENCE)));
+    let meter = connect(&server, METER);
+    meter.wait_for_responder("/meter/a", PATIENCE).unwrap();
+    assert!(is_refused(meter.last_values(["/meter"]).map(drop)));
+    // Dropping a value takes the right to replace it.
+    for uri in ["/", "/*/a", "/meter/a"] {
+        assert!(is_refused(panel.drop_last_values([uri]).map(drop)), "{uri}");
+    }
+    assert_eq!(meter.drop_last_values(["/meter/*"]).unwrap(), 2);
+    assert!(connect(&server, [0, 0]).last_values(["/_bus"]).unwrap().count() >= 4);
 }
 
 fn a_reload_reaches_open_connections_and_a_bad_file_changes_nothing(driver: &str) {

@@ -19,6 +19,7 @@ macro_rules! on_each_driver {
 
 mod access;
 mod crowds;
+mod extended;
 mod extensions;
 mod freshness;
 mod handshake;

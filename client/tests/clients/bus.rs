@@ -22,6 +22,7 @@ fn serve() {
     let mut config = Config::default();
     config.legacy_key_file = Some(socket.with_file_name(LEGACY_KEY_FILE)).filter(|it| it.exists());
     (config.socket, config.max_message_size) = (socket, MESSAGE_BYTES_MAX);
+    config.retain = vec!["/kept".into()];
     let _broker = Broker::start(&config).unwrap();
     eprintln!("listening on {}", config.socket.display());
     // The input ends with the test's process, however that ends.

@@ -22,6 +22,7 @@ macro_rules! on_each_client {
 mod blocking;
 mod bus;
 mod encryption;
+mod extended;
 mod fork;
 mod lanes;
 mod loops;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fims_client::asynchronous::{self, Subscriber};
-use fims_client::{Client, Error, Message, Options, OwnedFrame};
+use fims_client::{Client, Error, ExtendedSubscription, Message, Options, OwnedFrame};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::select_all;
@@ -68,6 +68,23 @@ macro_rules! either {
     };
 }
 pub(crate) use either;
+
+/// Calls a method that gives `Messages`, and gives all of them or the first error.
+macro_rules! gather {
+    ($subject:expr, $($call:tt)*) => {
+        match &$subject {
+            $crate::subject::Subject::Blocking(client) => client.$($call)*.and_then(Iterator::collect),
+            $crate::subject::Subject::Async { client, runtime, .. } => runtime.block_on(async {
+                let (mut messages, mut all) = (client.$($call)*.await?, Vec::new());
+                while let Some(next) = messages.receive().await {
+                    all.push(next?);
+                }
+                Ok(all)
+            }),
+        }
+    };
+}
+pub(crate) use gather;
 
 impl Kind {
     pub fn try_connect(self, options: &Options) -> Result<Subject, Error> {
@@ -183,11 +200,13 @@ impl Subject {
         }
     }
 
-    pub fn add(&mut self, uri: &str) -> Result<(), Error> {
+    pub fn add<'a>(&mut self, entry: impl Into<ExtendedSubscription<'a>>) -> Result<(), Error> {
+        let entry = entry.into();
         match self {
-            Self::Blocking(client) => client.add_subscription(uri),
+            Self::Blocking(client) => client.add_subscription(entry),
             Self::Async { client, streams, runtime } => {
-                streams.push((uri.to_owned(), runtime.block_on(client.subscribe(uri))?));
+                let uri = String::from_utf8_lossy(entry.uri).into_owned();
+                streams.push((uri, runtime.block_on(client.subscribe(entry))?));
                 Ok(())
             }
         }

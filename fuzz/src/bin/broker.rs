@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use fims_broker::Config;
 use fims_broker::logic::{
-    Action, Bus, Credentials, LastValues, Packets, Received, Settings, Stop, Transport, Worker, Writer, Written,
+    Action, Bus, Credentials, LastValues, Packets, Received, Settings, Stop, Transport, Worker,
+    Writer, Written,
 };
 use fims_wire::{Dialect, Frame};
 

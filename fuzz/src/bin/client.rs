@@ -7,7 +7,8 @@ use fims_client::Features;
 use fims_client::logic::{Core, Edit, Negotiated, OwnedSubscription, Question, Scheme};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let negotiated = Negotiated { asked: Features::all(), features: Features::all(), message_bytes_max: 1024 };
+    let negotiated =
+        Negotiated { asked: Features::all(), features: Features::all(), message_bytes_max: 1024 };
     let mut core = Core::new(b"fuzz", &Scheme::Plain, negotiated, 0);
     let queue = core.queues.open(None);
     let mut wait_ids = Vec::new();
@@ -23,7 +24,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 core.reconnected(negotiated, &core.restoration());
             }
             6 if choice & 8 != 0 => {
-                let (call, list) = (core.queues.open_for_call(), vec![OwnedSubscription::new("/*")]);
+                let (call, list) =
+                    (core.queues.open_for_call(), vec![OwnedSubscription::new("/*")]);
                 wait_ids.push(core.ask(Question::LastValues(call, list)));
             }
             7 if choice & 8 != 0 => drop(core.begin_request_to_all()),

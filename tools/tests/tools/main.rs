@@ -1,6 +1,7 @@
 //! The tools as site scripts use them.
 
 mod classic;
+mod extended;
 mod keys;
 mod operator;
 mod recordings;

@@ -1,0 +1,88 @@
+use std::time::Duration;
+
+use fims_client::{Error, ExtendedSubscription, Message, Subscription};
+
+use super::last_values::fill;
+use super::{connect, read, send_all, so_far};
+use crate::raw::number_in;
+use crate::server::{PATIENCE, Server};
+use crate::takeover::{relay_version_1, take_over};
+
+on_each_driver!(all_of_it_goes_on_in_the_successor);
+
+fn all_of_it_goes_on_in_the_successor(driver: &str) {
+    for has_lane in [false, true] {
+        let mut old = Server::with(driver, &["--retain", "/"]);
+        fill(&old, 5000, 1000);
+        old.stats_when("the filler has left", |stats| stats.clients.len() == 1);
+        let subscribed = |entry: ExtendedSubscription<'_>| {
+            let client = connect(&old, "test", has_lane);
+            client.subscribe([entry]).unwrap();
+            client
+        };
+        let sender = connect(&old, "sender", has_lane);
+        send_all(&sender, &["pub /a/kw 1", "pub /b 2"]);
+        let mut midway = subscribed(Subscription::to("/many").with_last_values());
+        let mut passive = subscribed(Subscription::to("/*/kw").passive());
+        let mut members = [(); 2].map(|()| subscribed(Subscription::to("/jobs").group("g")));
+        let mut watcher = subscribed(Subscription::to("/_bus/clients/test").into());
+        let age = || sender.last_values(["/a"]).unwrap().next()?.unwrap().last_value_age();
+        fims_testkit::until("it is 50 ms old", || age() >= Some(Duration::from_millis(50)));
+        let (there, age_before) = (read(&watcher, "/_bus/clients/test"), age());
+
+        let new = take_over(&mut old, &["--io", driver, "--retain", "/a", "--retain", "/many"]);
+        assert!(age() >= age_before);
+        assert_eq!(read(&watcher, "/_bus/clients/test"), there);
+        assert_eq!([read(&sender, "/a"), read(&sender, "/b")].concat(), ["last /a/kw 1"]);
+        let counts = new.stats().last_values;
+        assert!(counts.adds_up() && (counts.kept, counts.dropped) == (5001, 1), "{counts:?}");
+        send_all(&sender, &["pub /many/00000 5000", "set /jobs 1", "set /jobs 2"]);
+        for n in 0..=5000 {
+            let message = midway.receive(Some(PATIENCE)).unwrap();
+            assert_eq!(
+                (number_in(message.body), message.last_value_age().is_some()),
+                (n, n < 5000)
+            );
+        }
+        assert_eq!(members.each_mut().map(|member| so_far(member).len()), [1, 1]);
+        let outcome = sender.request(&Message::new("get", "/b/kw"), PATIENCE);
+        assert!(matches!(outcome, Err(Error::NoResponders { .. })), "{outcome:?}");
+        assert_eq!([so_far(&mut passive), so_far(&mut watcher)].concat(), ["/b/kw "]);
+        drop(passive);
+        assert!(watcher.receive(Some(PATIENCE)).unwrap().body.starts_with(br#"{"state":"down""#));
+    }
+}
+
+#[test]
+fn a_successor_that_would_serve_a_list_wrongly_is_refused() {
+    let old = Server::start("auto");
+    let client = connect(&old, "test", false);
+    for (entry, feature) in [
+        ("/*/kw".into(), "patterns"),
+        ("/_bus".into(), "presence"),
+        (Subscription::to("/jobs").group("g"), "groups"),
+    ] {
+        client.subscribe([entry]).unwrap();
+        let mut relay = relay_version_1(&old, &[]);
+        let refused = relay.until("refused");
+        relay.pass(refused);
+        relay.new.logged(&format!("uses {feature}, which version 1 of the hand-over cannot carry"));
+        relay.new.exit_status();
+    }
+}
+
+#[test]
+fn version_1_makes_a_responder_of_a_passive_listener_and_says_what_it_leaves() {
+    let old = Server::with("auto", &["--retain", "/"]);
+    let [mut passive, sender] = [(); 2].map(|()| connect(&old, "test", false));
+    passive.subscribe([Subscription::to("/a").passive()]).unwrap();
+    send_all(&sender, &["pub /b 1"]);
+    let mut relay = relay_version_1(&old, &["--retain", "/"]);
+    let commit = relay.until("commit");
+    relay.pass(commit);
+    relay.new.wait_until_listening();
+    old.logged("cannot carry last values; left behind: 1");
+    sender.wait_for_responder("/a", Duration::ZERO).unwrap();
+    send_all(&sender, &["pub /a 2"]);
+    assert_eq!([so_far(&mut passive), read(&sender, "/")], [["/a 2"], ["last /a 2"]]);
+}

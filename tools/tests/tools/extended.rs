@@ -1,0 +1,94 @@
+//! `fims last` and `fims wait`, and listening and asking beyond a plain subscription.
+
+use fims_client::Message;
+use serde_json::Value;
+
+use crate::*;
+
+fn retaining() -> Bus {
+    let bus = Bus::start_with(|config, _| config.retain = vec!["/".into()]);
+    let client = bus.client();
+    for (uri, body) in [("/ess/1/kw", "old"), ("/ess/1/kw", "5"), ("/ess/2/kw", "6"), ("/pv", "7")]
+    {
+        client.send(&Message::new("pub", uri).body(body)).unwrap();
+    }
+    client.flush().unwrap();
+    bus
+}
+
+#[test]
+fn last_prints_the_values_with_their_ages_or_drops_them() {
+    let bus = retaining();
+    let (code, text, _) = bus.run(FIMS, &["last"]);
+    assert_eq!((code, text.matches("(last value, ").count(), text.lines().count()), (0, 3, 3));
+    let (_, text, _) = bus.run(FIMS, &["last", "/ess/*/kw", "--json"]);
+    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.len() == 2 && lines[0]["body"] == "5" && lines[1]["age_ms"].is_u64(), "{text}");
+    assert_eq!(bus.run(FIMS, &["last", "--drop"]).0, 2);
+    assert_eq!(bus.run(FIMS, &["last", "--drop", "/ess"]).2, "fims: last values dropped: 2\n");
+    assert!(bus.run(FIMS, &["last", "/ess"]).2.contains("no last value there"));
+    assert!(bus.run(FIMS, &["stats"]).1.contains("4 = 1 kept + 1 replaced + 2 dropped"));
+    let (code, _, errors) = bus.run(FIMS, &["last", "/ess_*"]);
+    assert!(code == 1 && errors.contains("a * must be a whole segment"), "{errors}");
+}
+
+#[test]
+fn listen_begins_with_the_last_values_or_shares_the_work() {
+    let bus = retaining();
+    let listen =
+        |flags: &[&str]| bus.spawn_subscribed(bus.command(FIMS, &[&["listen"], flags].concat()));
+    let follower = listen(&["/pv", "--last", "-n2"]);
+    let members = [(); 2].map(|()| listen(&["/pv", "--group", "g", "-n1"]));
+    ["8", "9"]
+        .iter()
+        .for_each(|body| assert_eq!(bus.run(FIMS, &["send", "pub", "/pv", body]).0, 0));
+    let text = finish(follower).1;
+    assert_eq!(
+        text.lines().map(|line| line.contains("last value")).collect::<Vec<_>>(),
+        [true, false]
+    );
+    let mut ends = members.map(|member| finish(member).1.trim_end().chars().last());
+    ends.sort_unstable();
+    assert_eq!(ends, [Some('8'), Some('9')]);
+}
+
+#[test]
+fn watching_the_bus_does_not_hide_that_nobody_serves_a_request() {
+    let bus = Bus::start();
+    let commands = [&["listen"][..], &["listen", "/a", "--passive"], &["record", "file", "/a"]];
+    let watchers =
+        commands.map(|it| bus.spawn_subscribed(bus.command(FIMS, &[it, &["-n1"]].concat())));
+    let (code, _, errors) = bus.run(FIMS, &["request", "get", "/a", "--timeout", "1m"]);
+    assert!(code == 1 && errors.contains("nobody subscribes to /a"), "{errors}");
+    assert_eq!(watchers.map(|watcher| finish(watcher).0), [0; 3]);
+}
+
+#[test]
+fn wait_waits_for_the_broker_and_then_for_a_responder() {
+    let mut bus = Bus::start();
+    let briefly = ["wait", "/db", "--timeout", "50ms"];
+    let (code, _, errors) = bus.run(FIMS, &briefly);
+    assert!(code == 1 && errors.contains("/db has no responder"), "{errors}");
+    assert_eq!(bus.run(FIMS, &["wait", "/db/*"]).0, 2);
+    bus.stop();
+    let waiting = bus.command(FIMS, &["wait", "/db/a"]).spawn().unwrap();
+    assert_eq!(bus.run(FIMS, &briefly).0, 1);
+    bus.start_again();
+    until("it has connected", || bus.broker().stats().clients.len() == 1);
+    let _database = bus.listener("/db");
+    assert_eq!(finish(waiting).0, 0);
+}
+
+#[test]
+fn request_all_prints_every_reply() {
+    let mut bus = Bus::start();
+    let echoes =
+        ["1", "2"].map(|body| bus.spawn_subscribed(bus.command(ECHO, &["-u/v", "-b", body])));
+    let (code, text, _) =
+        bus.run(FIMS, &["request", "get", "/v", "--all", "--count=2", "--timeout=1m"]);
+    assert!(code == 0 && ["1\n2\n", "2\n1\n"].contains(&&*text), "{text}");
+    let _silent = bus.listener("/silent");
+    assert_eq!(bus.run(FIMS, &["request", "get", "/silent", "--all", "--timeout=20ms"]).0, 1);
+    bus.stop();
+    echoes.into_iter().for_each(|echo| drop(finish(echo)));
+}

@@ -1,0 +1,78 @@
+// Last values, groups, patterns, waiting and asking everyone, through the gateway.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { WebSocket } from "ws";
+
+import { Bus, connectWebSocket, Status } from "../src/index.js";
+import { programs } from "./programs.js";
+
+const options = { timeout: 120_000 };
+const text = ({ body }) => new TextDecoder().decode(body);
+
+async function site(t, count: number) {
+  const { gateway, broker } = programs(t);
+  await broker("--retain", "/");
+  const { url } = await gateway("--writable", "/mine", "--max-rate", "100000");
+  const connect = async () =>
+    new Bus(await connectWebSocket(`${url.replace("http", "ws")}bus`, { WebSocket }));
+  const buses = await Promise.all(Array.from({ length: count }, connect));
+  t.after(() => buses.forEach((bus) => bus.close()));
+  return buses;
+}
+
+test(
+  "last values far over a peer's limit arrive whole, once or ahead of the stream",
+  options,
+  async (t) => {
+    const [sender, reader] = await site(t, 2);
+    const uris = Array.from({ length: 1500 }, (_, n) => `/mine/${1000 + n}/kw`);
+    for (const [n, uri] of uris.entries()) {
+      sender.send("pub", uri, uri.padEnd(10_000));
+      // A call comes after the sends before it, and keeps them within the gateway's queue.
+      if (n % 50 === 49) await sender.subscribe([]);
+    }
+    await sender.lastValues([uris[0]]);
+    const values = await reader.lastValues(["/*/*/kw"]);
+    assert.deepEqual(
+      values.map((value) => text(value).trim()),
+      uris,
+    );
+    assert.ok(values.every((value) => value.ageMs >= 0));
+
+    await reader.subscribe([{ uri: "/mine", lastValues: true }]);
+    sender.send("pub", "/mine/live");
+    for (const uri of [...uris, "/mine/live"]) {
+      const next = await reader.receive();
+      assert.deepEqual([next.uri, next.ageMs === undefined], [uri, uri === "/mine/live"]);
+    }
+    await assert.rejects(reader.dropLastValues(["/"]), { status: Status.Forbidden });
+    await assert.rejects(reader.lastValues(["/mine*"]), {
+      status: Status.BadRequest,
+      message: /whole segment/,
+    });
+    assert.equal(await reader.dropLastValues(["/mine/*/kw"]), 1500);
+    assert.equal((await reader.lastValues(["/"])).length, 1);
+  },
+);
+
+test("peers wait for responders, share work and ask everyone", options, async (t) => {
+  const [asker, passive, ...workers] = await site(t, 4);
+  await passive.subscribe([{ uri: "/mine", passive: true }]);
+  await assert.rejects(asker.waitForResponder("/mine/job", 20), { status: Status.TimedOut });
+  await assert.rejects(asker.requestAll("get", "/mine/job"), { status: Status.NoResponders });
+  assert.equal((await passive.receive()).uri, "/mine/job");
+
+  const waiting = asker.waitForResponder("/mine/job");
+  for (const [n, worker] of workers.entries()) {
+    await worker.subscribe([{ uri: "/mine/job", group: "workers" }, "/mine/name"]);
+    void (async () => {
+      for await (const request of worker) request.reply(`${n}`);
+    })();
+  }
+  await waiting;
+  const shared = [await asker.request("get", "/mine/job"), await asker.request("get", "/mine/job")];
+  const all = await asker.requestAll("get", "/mine/name", "", { timeoutMs: 60_000, count: 2 });
+  for (const replies of [shared, all]) assert.deepEqual(replies.map(text).sort(), ["0", "1"]);
+});
