@@ -54,8 +54,10 @@ pub fn matches(pattern: &[u8], uri: &[u8]) -> bool {
 }
 
 /// Whether a URI is [`BUS_PREFIX`] or lies below it.
+#[inline]
 pub fn is_reserved(uri: &[u8]) -> bool {
-    covers(BUS_PREFIX.as_bytes(), uri)
+    // The usual URI is settled by its first two bytes.
+    !matches!(uri, [b'/', b'a'..=b'z', ..]) && covers(BUS_PREFIX.as_bytes(), uri)
 }
 
 /// Whether a URI lies strictly below [`REPLY_PREFIX`].

@@ -69,6 +69,7 @@ impl<T: Keyed> Table<T> {
     }
 
     /// `rest` is the end of `uri` that lies below this node.
+    #[inline(always)]
     fn search(&self, uri: &[u8], mut rest: &[u8], visit: &mut impl FnMut(&T)) -> Alike {
         let (mut node, mut alike) = (self, Alike { prefix_bytes: 0, is_exact: false });
         loop {
@@ -78,16 +79,24 @@ impl<T: Keyed> Table<T> {
                 return Alike { prefix_bytes: uri.len(), is_exact: true };
             };
             rest = after;
-            if node.has_wildcard
-                && segment != uri::WILDCARD
-                && let Some(child) = below.get(uri::WILDCARD)
-            {
-                alike = alike.max(child.search(uri, rest, visit));
+            if node.has_wildcard && segment != uri::WILDCARD {
+                alike = alike.max(Self::search_wildcard(below, uri, rest, visit));
             }
             let Some(child) = below.get(segment) else { break };
             node = child;
         }
         alike.max(Alike { prefix_bytes: uri.len() - rest.len(), is_exact: false })
+    }
+
+    /// The recursion is kept out of a search that meets no pattern.
+    #[inline(never)]
+    fn search_wildcard(
+        below: &Children<T>,
+        uri: &[u8],
+        rest: &[u8],
+        visit: &mut impl FnMut(&T),
+    ) -> Alike {
+        below.get(uri::WILDCARD).expect("its parent says so").search(uri, rest, visit)
     }
 
     pub fn insert(&mut self, uri: &[u8], entry: T) {

@@ -63,7 +63,7 @@ impl<T> RecentRoutes<T> {
 
     /// Gives a frame's subscribers and which URIs have the same, or why it may not be sent.
     /// `method_and_uri` are those two, as they lie in the frame.
-    #[inline]
+    #[inline(always)]
     pub fn find(
         &mut self,
         (edition, last_values): (&Edition<T>, &LastValues),

@@ -101,7 +101,13 @@ impl<T> Staging<T> {
     /// Says whether the peer is there. The table can still name one that has left.
     #[inline(always)]
     pub fn add(&mut self, target: &Target<T>, span: Span) -> bool {
-        let Some(index) = self.find(target).or_else(|| self.open(target)) else { return false };
+        let index = match self.find(target) {
+            Some(index) => index,
+            None => match self.open(target) {
+                Some(index) => index,
+                None => return false,
+            },
+        };
         let destination = &mut self.destinations[index];
         if std::mem::replace(&mut destination.last_frame, self.frame) == self.frame {
             return true;
@@ -165,6 +171,7 @@ impl<T> Staging<T> {
         self.hints.get(target.index).map(|&index| index as usize).filter(is_its_own)
     }
 
+    #[inline(never)]
     fn open(&mut self, target: &Target<T>) -> Option<usize> {
         let peer = target.peer.upgrade().filter(|peer| !peer.has_left())?;
         let index = self.in_use;
