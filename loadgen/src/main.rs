@@ -4,6 +4,7 @@
 mod client_process;
 mod cpus;
 mod freshness;
+mod last_values;
 mod plan;
 mod processes;
 mod programs;
@@ -45,6 +46,8 @@ enum Command {
     Takeover(takeover::Takeover),
     /// The site mix to a subscriber that is too slow for it; measures the age of what that reads
     Freshness(freshness::Freshness),
+    /// Reading many last values; measures that, and a bystander's round trips meanwhile
+    LastValues(last_values::LastValues),
     /// Each client in a process of its own and nothing pinned, with lanes and with FIMS_LANE=off
     Processes(processes::Processes),
     #[command(hide = true)]
@@ -72,6 +75,11 @@ fn main() -> ExitCode {
         Command::Freshness(freshness) => freshness
             .run(&common.setup())
             .and_then(|rows| print(&common, &rows, |rows| freshness::text(rows))),
+        Command::LastValues(last_values) => {
+            warn_of_debug_build();
+            (last_values.run(&common.setup(), common.rounds))
+                .and_then(|rows| print(&common, &rows, |rows| last_values::text(rows)))
+        }
         Command::Processes(processes) => {
             warn_of_debug_build();
             (common.method().and_then(|method| processes.run(common.rounds, method)))

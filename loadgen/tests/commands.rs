@@ -149,6 +149,16 @@ fn freshness_has_a_row_for_each_set_of_limits() {
     assert!(rows.iter().all(|row| row.contains(" s")), "{table}");
 }
 
+#[test]
+fn last_values_are_read_whole_by_each_kind_of_reader() {
+    let table = succeeding("last-values --values 1000 --duration 20ms");
+    let readers: Vec<_> = table.lines().filter_map(|row| row.split(' ').next()).collect();
+    assert!(
+        readers == ["Reader", "socket", "batched", "lane"] && !table.contains("NaN"),
+        "{table}"
+    );
+}
+
 /// Named for its drivers, so that `scripts/test` can skip it on a host that lacks one.
 mod uring {
     #[test]

@@ -44,9 +44,9 @@ fn panel(rows: &[Summary]) -> String {
         let colour = match row.system {
             System::Json | System::JsonEncrypted | System::Relay => "#9aa0a6",
             System::Nats | System::Redis | System::Iceoryx2 => "#e69f00",
-            System::Lane | System::LaneSealed | System::LaneBusyPoll => "#0b5394",
+            System::Lane | System::LaneSealed | System::LaneBusyPoll | System::LaneRetaining => "#0b5394",
             System::Batched | System::BatchedSealed | System::Bridged => "#3d85c6",
-            System::Broker | System::Sealed | System::Defaults | System::BusyPoll => "#9fc5e8",
+            System::Broker | System::Sealed | System::Defaults | System::BusyPoll | System::Retaining => "#9fc5e8",
         };
         format!(
             "<text x=\"{}\" y=\"{baseline}\" text-anchor=\"end\">{}</text>\

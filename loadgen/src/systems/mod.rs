@@ -45,6 +45,8 @@ pub enum System {
     Broker,
     /// The same with sealed bodies
     Sealed,
+    /// The same with --retain /
+    Retaining,
     /// Our broker with every flag at its default, free to use all CPUs
     Defaults,
     /// Our broker with busy polling in broker and clients
@@ -53,6 +55,8 @@ pub enum System {
     Lane,
     /// The same with sealed bodies
     LaneSealed,
+    /// The same with --retain /
+    LaneRetaining,
     /// The same with busy polling; in a round trip one thread plays both clients
     LaneBusyPoll,
     /// Our broker with the batch extension
@@ -192,6 +196,8 @@ impl System {
             Self::Lane => "fims-uring lane",
             Self::LaneSealed => "lane and sealed",
             Self::LaneBusyPoll => "lane and busy-poll",
+            Self::Retaining => "fims-uring retaining",
+            Self::LaneRetaining => "lane and retaining",
             Self::Iceoryx2 => "iceoryx2",
             Self::Batched => "fims-uring batched",
             Self::Nats => "NATS",
@@ -222,6 +228,9 @@ impl System {
         if let Self::BusyPoll | Self::LaneBusyPoll = self {
             config.busy_poll = BUSY_POLL;
         }
+        if let Self::Retaining | Self::LaneRetaining = self {
+            config.retain = vec!["/".into()];
+        }
         let broker = |features| fims::Fims::broker(config.clone(), setup, features);
         let lanes = || broker(Features::empty()).map(|broker| broker.with(Lanes::All));
         cpus::confined_to(&its_cpus, || {
@@ -233,10 +242,10 @@ impl System {
                 Self::Sealed => Box::new(broker(Features::empty())?.sealed()?),
                 Self::BatchedSealed => Box::new(broker(Features::BATCH)?.sealed()?),
                 Self::Relay => Box::new(fims::Fims::relay(setup)?),
-                Self::Broker | Self::Defaults | Self::BusyPoll => {
+                Self::Broker | Self::Defaults | Self::BusyPoll | Self::Retaining => {
                     Box::new(broker(Features::empty())?)
                 }
-                Self::Lane | Self::LaneBusyPoll => Box::new(lanes()?),
+                Self::Lane | Self::LaneBusyPoll | Self::LaneRetaining => Box::new(lanes()?),
                 Self::LaneSealed => Box::new(lanes()?.sealed()?),
                 Self::Iceoryx2 => Box::new(NoServer),
                 Self::Batched => Box::new(broker(Features::BATCH)?),
