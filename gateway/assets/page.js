@@ -843,8 +843,16 @@ var BTransportHdr = class _BTransportHdr {
     const offset = this.bb.__offset(this.bb_pos, 12);
     return offset ? this.bb.__string(this.bb_pos + offset, optionalEncoding) : null;
   }
+  /**
+   * The messages of this stream below this number have been answered, or were responses. A receiver
+   * that has not heard the stream before does not count them as missing.
+   */
+  settled() {
+    const offset = this.bb.__offset(this.bb_pos, 14);
+    return offset ? this.bb.readUint64(this.bb_pos + offset) : BigInt("0");
+  }
   static startBTransportHdr(builder) {
-    builder.startObject(5);
+    builder.startObject(6);
   }
   static addResponseRequested(builder, responseRequestedOffset) {
     builder.addFieldStruct(0, responseRequestedOffset, 0);
@@ -860,6 +868,9 @@ var BTransportHdr = class _BTransportHdr {
   }
   static addReason(builder, reasonOffset) {
     builder.addFieldOffset(4, reasonOffset, 0);
+  }
+  static addSettled(builder, settled) {
+    builder.addFieldInt64(5, settled, BigInt("0"));
   }
   static endBTransportHdr(builder) {
     const offset = builder.endObject();

@@ -14,6 +14,7 @@ use flatbuffers::{
 };
 
 use self::generated::fims::bus as schema;
+pub use self::generated::fims::bus::Reason;
 
 const IDENTIFIER: [u8; 4] = *b"FBUS";
 
@@ -28,6 +29,7 @@ pub enum Order<'a> {
     ReadLastValues(Vec<ExtendedSubscription<'a>>),
     DropLastValues(Vec<ExtendedSubscription<'a>>),
     FindResponder(&'a str),
+    Heartbeats,
 }
 
 /// A peer's message for the bus.
@@ -78,13 +80,23 @@ pub fn collected<'a, 'b>(
 
 pub fn notice<'a, 'b>(
     builder: &'a mut FlatBufferBuilder<'b>,
+    reason: Reason,
     text: &str,
     shed: u64,
 ) -> Outgoing<'a, 'b> {
     let text = Some(builder.create_string(text));
-    let content =
-        schema::Notice::create(builder, &schema::NoticeArgs { text, shed }).as_union_value();
+    let content = schema::Notice::create(builder, &schema::NoticeArgs { text, shed, reason })
+        .as_union_value();
     outgoing(builder, schema::Content::Notice, content)
+}
+
+pub fn heartbeat<'a, 'b>(
+    builder: &'a mut FlatBufferBuilder<'b>,
+    has_broker: bool,
+) -> Outgoing<'a, 'b> {
+    let content =
+        schema::Heartbeat::create(builder, &schema::HeartbeatArgs { hasBroker: has_broker });
+    outgoing(builder, schema::Content::Heartbeat, content.as_union_value())
 }
 
 fn order(bus: schema::Bus<'_>) -> Option<Order<'_>> {
@@ -106,6 +118,7 @@ fn order(bus: schema::Bus<'_>) -> Option<Order<'_>> {
             let all = bus.content_as_request_all()?;
             Order::RequestAll(sent(all.request()?), Some(all.count() as usize).filter(|&it| it > 0))
         }
+        schema::Content::Heartbeat => Order::Heartbeats,
         _ => return None,
     })
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use fims_client::Options;
 use fims_client::asynchronous::Client;
 use fims_client::flow::Transport;
-use fims_client::{Features, Options};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -32,6 +32,7 @@ use crate::arguments::Arguments;
 use crate::bridge::Ledger;
 use crate::permissions::Permissions;
 use crate::warnings::Warnings;
+use crate::watcher::Watcher;
 use crate::{metrics, session};
 
 const PAGE: [(&str, &str, &[u8]); 4] = [
@@ -54,15 +55,10 @@ const BUFFER_BYTES_MAX: usize = 1 << 20;
 /// A peer that acknowledges nothing for this long, or reads nothing, is taken for gone.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
-/// A broker that takes longer to answer is not healthy.
-const WATCH_TIMEOUT: Duration = Duration::from_secs(2);
-
 type Response = hyper::Response<Full<Bytes>>;
 
 pub struct Gateway {
     bus: Options,
-    /// For the metrics and the health route.
-    pub watcher: Client,
     pub bridge: Option<Arc<Ledger>>,
     peers_max: usize,
     pub admission: Admission,
@@ -91,10 +87,9 @@ impl Gateway {
                     .with_context(|| format!("cannot use the token file {}", path.display()))?
             }
         };
-        let watching = bus.clone().features(Features::STATS).answer_timeout(WATCH_TIMEOUT);
+        let watcher = Watcher::connect(&bus).await?;
         let warnings = Arc::<Warnings>::default();
         Ok(Self {
-            watcher: Client::connect(&watching).await?,
             peers_max: max_peers.get().into(),
             bridge: None,
             bus,
@@ -103,6 +98,7 @@ impl Gateway {
                 permissions: Permissions { writable },
                 messages_per_second: max_rate.get(),
                 warnings: warnings.clone(),
+                watcher,
             }),
             peers: Arc::new(Semaphore::new(max_peers.get().into())),
             warnings,
@@ -165,12 +161,7 @@ impl Gateway {
     }
 
     async fn health(&self) -> Response {
-        let outcome = match self.watcher.features().contains(Features::FLUSH) {
-            true => self.watcher.flush().await,
-            // The original cannot be asked.
-            false => self.watcher.wait_until_connected(Duration::ZERO).await,
-        };
-        match outcome {
+        match self.sessions.watcher.check_health().await {
             Ok(()) => plain(StatusCode::OK, "text/plain", "ok\n"),
             Err(error) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))
@@ -183,7 +174,7 @@ impl Gateway {
             return plain(status, "text/plain", why);
         }
         let peers = self.peers_max - self.peers.available_permits();
-        match self.watcher.stats().await {
+        match self.sessions.watcher.0.stats().await {
             Ok(stats) => plain(
                 StatusCode::OK,
                 metrics::CONTENT_TYPE,
@@ -200,12 +191,9 @@ impl Gateway {
         request: Request<Incoming>,
         address: SocketAddr,
     ) -> Result<Response, (StatusCode, &'static str)> {
-        self.admission.check(request.headers())?;
-        let mut response = create_response_with_body(&request, Full::default)
-            .map_err(|_| (StatusCode::BAD_REQUEST, "it did not ask for a WebSocket"))?;
-        if admission::protocols(request.headers()).any(|offered| offered == admission::PROTOCOL) {
-            let chosen = HeaderValue::from_static(admission::PROTOCOL);
-            response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, chosen);
+        match request.headers().contains_key(header::UPGRADE) {
+            true => self.admission.check(request.headers())?,
+            false => self.admission.check_reader(request.headers())?,
         }
         let unavailable = |why| (StatusCode::SERVICE_UNAVAILABLE, why);
         let place = self
@@ -216,6 +204,13 @@ impl Gateway {
         let bus = Client::connect(&self.bus)
             .await
             .map_err(|_| unavailable("the broker cannot be reached"))?;
+        // Last, so that a plain request shows a page why its WebSocket was turned away.
+        let mut response = create_response_with_body(&request, Full::default)
+            .map_err(|_| (StatusCode::BAD_REQUEST, "it did not ask for a WebSocket"))?;
+        if admission::protocols(request.headers()).any(|offered| offered == admission::PROTOCOL) {
+            let chosen = HeaderValue::from_static(admission::PROTOCOL);
+            response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, chosen);
+        }
         tokio::spawn(async move {
             let Ok(Ok(upgraded)) =
                 tokio::time::timeout(PLAIN_TIMEOUT, hyper::upgrade::on(request)).await

@@ -14,6 +14,7 @@ mod permissions;
 mod queue;
 mod session;
 mod warnings;
+mod watcher;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -59,7 +60,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let (address, mut gateway) = (arguments.listen, Gateway::new(arguments).await?);
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    if gateway.watcher.is_keyed() {
+    if gateway.sessions.watcher.0.is_keyed() {
         warn!(
             "this gateway has the key: it opens bodies for every peer that it admits, and encrypts what they send"
         );

@@ -7,6 +7,7 @@ use fims_client::flow::{Responder, Status};
 use fims_client::{Error, ExtendedSubscription, Message, OwnedFrame};
 use fims_wire::Dialect;
 use flatbuffers::FlatBufferBuilder;
+use tokio::sync::Notify;
 
 use crate::bus_schema::{self, Collected, Order, Sent};
 use crate::permissions::Permissions;
@@ -42,6 +43,8 @@ pub struct Orders<'a> {
     pub subscriber: Option<Subscriber>,
     /// The last values that it has begun to read.
     pub reading: Option<Messages>,
+    /// It is notified when the peer asks for heartbeats.
+    pub wants_heartbeats: &'a Notify,
 }
 
 impl Orders<'_> {
@@ -57,6 +60,10 @@ impl Orders<'_> {
         let busy = || Err((Status::Busy, format!("{CALLS_MAX} calls are in progress")));
         let outcome = match (order, call) {
             (Order::Subscribe(list), _) => self.subscribe(list).await,
+            (Order::Heartbeats, _) => {
+                self.wants_heartbeats.notify_one();
+                Ok(Outcome::Done)
+            }
             (Order::Send(sent), _) => match (self.allow(&sent)?, call) {
                 (message, None) => self.bus.send(&message).await.map(|()| Outcome::Done),
                 (_, Some(CALLS_MAX..)) => return busy(),

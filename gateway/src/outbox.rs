@@ -3,13 +3,15 @@
 
 use fims_client::OwnedFrame;
 
+use crate::bus_schema::Reason;
 use crate::queue::{Queue, Queued, charge};
 
 const BYTES_MAX: usize = 4 << 20;
 
 pub enum Entry {
     Message(OwnedFrame),
-    Notice { text: String, shed: u64 },
+    Notice { reason: Reason, text: String, shed: u64 },
+    Heartbeat { has_broker: bool },
 }
 
 pub struct Outbox {
@@ -42,7 +44,11 @@ impl Outbox {
         self.last_value_bytes += entry.last_value_bytes();
         self.queue.push(entry, |oldest| {
             self.last_value_bytes -= oldest.last_value_bytes();
-            self.shed += if let Entry::Notice { shed, .. } = oldest { shed } else { 1 };
+            self.shed += match oldest {
+                Entry::Message(_) => 1,
+                Entry::Notice { shed, .. } => shed,
+                Entry::Heartbeat { .. } => 0,
+            };
             self.shed_in_all += u64::from(matches!(oldest, Entry::Message(_)));
         });
     }
@@ -52,6 +58,7 @@ impl Outbox {
         match std::mem::take(&mut self.shed) {
             0 => self.queue.pop().inspect(|it| self.last_value_bytes -= it.last_value_bytes()),
             shed => Some(Entry::Notice {
+                reason: Reason::Shed,
                 text: format!("this peer is too slow; shed here: {shed}"),
                 shed,
             }),
@@ -60,8 +67,8 @@ impl Outbox {
 }
 
 impl Entry {
-    pub fn notice(text: impl Into<String>) -> Self {
-        Self::Notice { text: text.into(), shed: 0 }
+    pub fn notice(reason: Reason, text: impl Into<String>) -> Self {
+        Self::Notice { reason, text: text.into(), shed: 0 }
     }
 
     fn last_value_bytes(&self) -> usize {
@@ -80,6 +87,7 @@ impl Queued for Entry {
         match self {
             Self::Message(message) => message.frame().encoded_len(fims_wire::Dialect::Long),
             Self::Notice { text, .. } => text.len(),
+            Self::Heartbeat { .. } => 0,
         }
     }
 }

@@ -12,11 +12,12 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::bus_schema::{self, Order, Sent, TIMEOUT_MAX};
+use crate::bus_schema::{self, Order, Reason, Sent, TIMEOUT_MAX};
 use crate::orders::{CALLS_MAX, Orders, respond};
 use crate::outbox::{Entry, Outbox};
 use crate::permissions::Permissions;
 use crate::warnings::Warnings;
+use crate::watcher::Watcher;
 
 /// What has been read from a peer and waits for its turn.
 const QUEUE_BYTES: usize = 1 << 20;
@@ -27,11 +28,14 @@ const BYTES_PER_TURN: usize = 16 << 10;
 /// How far a peer that has been quiet may run ahead of the rate.
 const BURST: Duration = Duration::from_millis(100);
 
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
 /// What all sessions have in common.
 pub struct Shared {
     pub permissions: Permissions,
     pub messages_per_second: u32,
     pub warnings: Arc<Warnings>,
+    pub watcher: Watcher,
 }
 
 struct Session {
@@ -41,6 +45,7 @@ struct Session {
     outbox: Mutex<Outbox>,
     has_mail: Notify,
     has_room: Notify,
+    wants_heartbeats: Notify,
 }
 
 /// Returns when the peer has gone, with the number of messages for it that were shed.
@@ -55,8 +60,12 @@ pub async fn run(shared: Arc<Shared>, bus: Client, transport: Transport) -> u64 
         outbox: Mutex::default(),
         has_mail: Notify::new(),
         has_room: Notify::new(),
+        wants_heartbeats: Notify::new(),
     };
-    tokio::join!(session.read(), session.write());
+    tokio::select! {
+        _ = async { tokio::join!(session.read(), session.write()) } => {}
+        () = session.beat() => {}
+    }
     session.outbox.into_inner().shed_in_all
 }
 
@@ -64,7 +73,10 @@ impl Session {
     /// Reads both sides, and waits for the peer only while it takes last values.
     async fn read(&self) {
         let (bus, Shared { permissions, warnings, .. }) = (&self.bus, &*self.shared);
-        let mut orders = Orders { bus, permissions, warnings, subscriber: None, reading: None };
+        let (subscriber, reading, wants_heartbeats) = (None, None, &self.wants_heartbeats);
+        let mut orders =
+            Orders { bus, permissions, warnings, subscriber, reading, wants_heartbeats };
+        let Ok(mut notices) = bus.notices() else { return self.stop() };
         let (mut responses, mut next_turn) = (JoinSet::new(), Instant::now());
         loop {
             let from_peer = async {
@@ -83,6 +95,7 @@ impl Session {
                 Some(next) = from_bus => {
                     self.post(next.map_or_else(notice, |message| Entry::Message(message.into_frame())));
                 }
+                Some(Err(error)) = notices.receive() => self.post(notice(error)),
                 Some(_) = responses.join_next() => {}
                 // The second half is room for saying `Busy`.
                 next = from_peer, if responses.len() < 2 * CALLS_MAX => {
@@ -95,17 +108,29 @@ impl Session {
                             let on_skipped = |error| self.post(notice(error));
                             match (orders.obey(&delivery.message, call, on_skipped).await, responder) {
                                 (outcome, Some(responder)) => drop(responses.spawn(respond(responder, outcome))),
-                                (Err((_, text)), None) => self.post(Entry::Notice { text, shed: 0 }),
+                                (Err((_, text)), None) => self.post(Entry::notice(Reason::Refused, text)),
                                 (Ok(_), None) => {}
                             }
                         }
-                        Some(Ok(Received::Raw { .. })) => self.post(Entry::notice("a raw buffer was skipped")),
-                        Some(Err(error)) => self.post(Entry::notice(format!("of what this peer sent: {error}"))),
+                        Some(Ok(Received::Raw { .. })) => self.post(Entry::notice(Reason::Skipped, "a raw buffer was skipped")),
+                        Some(Err(error)) => self.post(Entry::notice(Reason::Refused, format!("of what this peer sent: {error}"))),
                     }
                     let interval = Duration::from_secs(1) / self.shared.messages_per_second;
                     next_turn = next_turn.max(Instant::now()) + turns * interval;
                 }
             }
+        }
+    }
+
+    /// Once asked to, it goes on for ever, whatever the reading side is waiting for.
+    async fn beat(&self) {
+        self.wants_heartbeats.notified().await;
+        loop {
+            let next = Instant::now() + HEARTBEAT_INTERVAL;
+            let has_broker = self.shared.watcher.check_health().await.is_ok()
+                && self.bus.wait_until_connected(Duration::ZERO).await.is_ok();
+            self.post(Entry::Heartbeat { has_broker });
+            sleep_until(next).await;
         }
     }
 
@@ -129,8 +154,11 @@ impl Session {
                     self.has_mail.notified().await;
                     continue;
                 }
-                Some(Entry::Notice { text, shed }) => {
-                    self.flow.send(bus_schema::notice(&mut builder, &text, shed)).await
+                Some(Entry::Notice { reason, text, shed }) => {
+                    self.flow.send(bus_schema::notice(&mut builder, reason, &text, shed)).await
+                }
+                Some(Entry::Heartbeat { has_broker }) => {
+                    self.flow.send(bus_schema::heartbeat(&mut builder, has_broker)).await
                 }
                 Some(Entry::Message(message)) => {
                     if message.last_value_age().is_some() {
@@ -186,6 +214,15 @@ async fn reply(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: Pend
 }
 
 fn notice(error: Error) -> Entry {
-    let shed = if let Error::Gap { shed } = error { shed } else { 0 };
-    Entry::Notice { text: error.to_string(), shed }
+    let (reason, shed) = match error {
+        Error::Gap { shed } => (Reason::Shed, shed),
+        Error::Disconnected => (Reason::BrokerAway, 0),
+        Error::Reconnected => (Reason::BrokerBack, 0),
+        Error::Denied { .. } | Error::NoResponders { .. } => (Reason::Refused, 0),
+        Error::BadSeal { .. } | Error::BadLegacyBody { .. } | Error::Malformed(_) => {
+            (Reason::Skipped, 0)
+        }
+        _ => (Reason::Other, 0),
+    };
+    Entry::Notice { reason, text: error.to_string(), shed }
 }

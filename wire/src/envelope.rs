@@ -158,6 +158,22 @@ pub fn finish<'a, 'b>(
     header: &Header,
     message: Option<Nested<'a>>,
 ) -> &'b [u8] {
+    finish_settled(builder, (header, 0), message)
+}
+
+/// The `settled` of an envelope's header. It is for the flow layer, and no promise covers it.
+#[doc(hidden)]
+pub fn settled(buffer: &[u8]) -> u64 {
+    schema::root_as_envelope(buffer).ok().and_then(|it| it.header()).map_or(0, |it| it.settled())
+}
+
+/// As [`finish`], with a `settled`. It is for the flow layer, and no promise covers it.
+#[doc(hidden)]
+pub fn finish_settled<'a, 'b>(
+    builder: &'b mut FlatBufferBuilder<'a>,
+    (header, settled): (&Header, u64),
+    message: Option<Nested<'a>>,
+) -> &'b [u8] {
     let reason = header.response.as_ref().filter(|response| !response.reason.is_empty());
     let reason = reason.map(|response| builder.create_string(&response.reason));
     let response = header.response.as_ref();
@@ -180,6 +196,7 @@ pub fn finish<'a, 'b>(
         seq: seq.as_ref(),
         trace: trace.as_ref(),
         reason,
+        settled,
     };
     let header = Some(schema::BTransportHdr::create(builder, &parts));
     let parts = schema::EnvelopeArgs { header, message: message.map(|nested| nested.0) };

@@ -1,7 +1,7 @@
 //! Takes setpoints from WebSocket peers, limits them, and asks the peer before it cuts one down.
 //! docs/flow.md walks through it.
 //!
-//! `cargo run -p fims-client --example flow 127.0.0.1:9000`
+//! `cargo run -p fims-client --example flow 127.0.0.1:9000 [ORIGIN…]`
 
 #[allow(warnings, unsafe_code, unsafe_op_in_unsafe_fn, missing_docs)]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -10,7 +10,7 @@ mod generated;
 
 use std::time::Duration;
 
-use fims_client::flow::{Error, Flow, Outgoing, Received, Status, Transport};
+use fims_client::flow::{Error, Flow, Listener, ListenerLimits, Outgoing, Received, Status};
 use flatbuffers::FlatBufferBuilder;
 use generated::site::{Setpoint, SetpointArgs, root_as_setpoint};
 
@@ -18,17 +18,19 @@ const KW_MAX: f64 = 500.0;
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let address = std::env::args().nth(1).ok_or("name an address to listen on")?;
-    let listener = tokio::net::TcpListener::bind(address).await?;
-    println!("ws://{}", listener.local_addr()?);
-    loop {
-        let (stream, _) = listener.accept().await?;
-        tokio::spawn(async move {
-            // A real server checks `Origin` here, or any page that its user visits can call it.
-            let socket = tokio_tungstenite::accept_async(stream).await.ok()?;
-            serve(Flow::new(Transport::websocket(socket))).await.ok()
-        });
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let (address, origins) = arguments.split_first().ok_or("name an address to listen on")?;
+    let origins: Vec<&str> = origins.iter().map(String::as_str).collect();
+    let socket = tokio::net::TcpListener::bind(address).await?;
+    println!("ws://{}", socket.local_addr()?);
+    let mut listener = Listener::websocket(socket, &origins, ListenerLimits::default());
+    while let Some(next) = listener.accept().await {
+        match next {
+            Ok(transport) => _ = tokio::spawn(serve(Flow::new(transport))),
+            Err(notice) => eprintln!("{notice}"),
+        }
     }
+    Ok(())
 }
 
 async fn serve(flow: Flow) -> Result<(), Error> {

@@ -55,6 +55,13 @@ impl Client {
         let subscriber = Subscriber { client: self.clone(), queue, has_reported_fork: false };
         self.ask(Question::Edit(Edit::replace(queue, list))).await.map(|_| subscriber)
     }
+
+    /// A stream of only the notices that no subscriber is there to get, so that a program which
+    /// just sends still learns of a denial or a lost connection.
+    pub fn notices(&self) -> Result<Subscriber, Error> {
+        let queue = self.shared().with_core(|core| core.queues.open_for_notices())?;
+        Ok(Subscriber { client: self.clone(), queue, has_reported_fork: false })
+    }
 }
 
 impl Subscriber {

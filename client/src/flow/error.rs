@@ -62,4 +62,7 @@ pub enum Error {
     /// The transport has closed. Waiting calls fail with this.
     #[error("the transport has closed")]
     Closed,
+    /// A [`Listener`](super::Listener) has turned a peer away, for this reason.
+    #[error("a peer was turned away: {0}")]
+    TurnedAway(String),
 }

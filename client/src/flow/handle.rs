@@ -40,9 +40,10 @@ pub enum Received {
     Message(Delivery, Option<Responder>),
 }
 
-/// All that is needed to respond to one call, at any later time.
+/// All that is needed to respond to one call, at any later time. If it is dropped instead, or its
+/// response cannot be sent, the call fails at once with [`Status::Failed`].
 #[derive(Debug)]
-#[must_use = "the caller waits until its time is up"]
+#[must_use = "dropping it fails the call"]
 pub struct Responder {
     flow: Weak<Shared>,
     key: u128,
@@ -66,6 +67,7 @@ struct Shared {
     bytes_max: usize,
     has_items: Notify,
     wants_input: Notify,
+    has_unanswered: Notify,
     closed: Notify,
 }
 
@@ -88,6 +90,7 @@ impl Flow {
             bytes_max,
             has_items: Notify::new(),
             wants_input: Notify::new(),
+            has_unanswered: Notify::new(),
             closed: Notify::new(),
         });
         tokio::spawn(Handle(shared.clone()).read(stream, must_be_drained));
@@ -194,13 +197,24 @@ impl Responder {
     }
 
     async fn send(
-        self,
+        mut self,
         message: Outgoing<'_, '_>,
         status: Status,
         reason: String,
     ) -> Result<(), Error> {
         let role = Role::Response(Response { key: self.key, status, reason }, self.trace);
-        self.flow.upgrade().ok_or(Error::Closed)?.send(message, role).await
+        self.flow.upgrade().ok_or(Error::Closed)?.send(message, role).await?;
+        self.flow = Weak::new();
+        Ok(())
+    }
+}
+
+impl Drop for Responder {
+    fn drop(&mut self) {
+        if let Some(shared) = self.flow.upgrade() {
+            shared.core.lock().note_unanswered(self.key, self.trace);
+            shared.has_unanswered.notify_one();
+        }
     }
 }
 
@@ -220,7 +234,13 @@ impl Handle {
                 }
             }
         };
-        let _: Result<(), Error> = shared.unless_closed(reading).await;
+        let working = async {
+            tokio::select! {
+                ended = reading => ended,
+                ended = shared.fail_unanswered() => ended,
+            }
+        };
+        let _: Result<(), Error> = shared.unless_closed(working).await;
         shared.close();
         let goodbye = async {
             let _ = shared.sink.lock().await.take()?.close().await;
@@ -253,6 +273,20 @@ impl Shared {
         let queued_ns = now_ns();
         self.send_buffer(|core| core.finish(message, role, [queued_ns, now_ns()], self.bytes_max))
             .await
+    }
+
+    /// Goes on for as long as it is polled.
+    async fn fail_unanswered(&self) -> Result<(), Error> {
+        loop {
+            let next = self.core.lock().next_unanswered();
+            match next {
+                // If that cannot be sent, the caller still has its time-out.
+                Some(role) => {
+                    _ = self.send(Outgoing::empty(&mut FlatBufferBuilder::new()), role).await
+                }
+                None => self.has_unanswered.notified().await,
+            }
+        }
     }
 
     /// The buffer is made only when the transport can take it, so numbers leave in order.

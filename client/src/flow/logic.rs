@@ -12,6 +12,9 @@ use super::{Delivery, Error, Header, Outgoing, Response, Seq, Status, Trace};
 /// Sequence numbers are followed for this many of the latest streams.
 const STREAMS_MAX: usize = 16;
 
+/// A peer that keeps calling and reads nothing waits for the further ones until their time is up.
+const UNANSWERED_MAX: usize = 4096;
+
 /// What a place in the queue costs beyond its buffer.
 const ITEM_OVERHEAD_BYTES: usize = 512;
 
@@ -47,7 +50,8 @@ pub enum Item {
 }
 
 enum Call {
-    Waiting(Option<Waker>),
+    /// With its sequence number, once it has been sent.
+    Waiting(Option<Waker>, u64),
     Finished(Result<Delivery, Error>),
 }
 
@@ -56,9 +60,13 @@ pub struct Core {
     random: Random,
     stream: u32,
     next_number: u64,
+    /// A peer that starts afresh has missed nothing below this number.
+    settled: u64,
     /// The number that is due in each stream, the latest stream first.
     due: VecDeque<(u32, u64)>,
     calls: BTreeMap<u128, Call>,
+    /// The peer's calls whose responders were dropped, and which have yet to be failed.
+    unanswered: VecDeque<(u128, Option<Trace>)>,
     queue: VecDeque<(Item, usize)>,
     queue_bytes: usize,
     /// Items that stood ahead of the first in the queue.
@@ -74,8 +82,10 @@ impl Core {
             stream: random.next() as u32,
             random,
             next_number: 0,
+            settled: 0,
             due: VecDeque::new(),
             calls: BTreeMap::new(),
+            unanswered: VecDeque::new(),
             queue: VecDeque::new(),
             queue_bytes: 0,
             shed: 0,
@@ -97,13 +107,13 @@ impl Core {
             return Err(Error::TooManyCalls);
         }
         let key = self.random.next();
-        self.calls.insert(key, Call::Waiting(None));
+        self.calls.insert(key, Call::Waiting(None, 0));
         Ok(key)
     }
 
     /// The outcome is given once, and that ends the call.
     pub fn poll_call(&mut self, key: u128, waker: &Waker) -> Poll<Result<Delivery, Error>> {
-        if let Some(Call::Waiting(waiting)) = self.calls.get_mut(&key) {
+        if let Some(Call::Waiting(waiting, _)) = self.calls.get_mut(&key) {
             *waiting = Some(waker.clone());
             return Poll::Pending;
         }
@@ -115,6 +125,19 @@ impl Core {
 
     pub fn abandon_call(&mut self, key: u128) {
         self.calls.remove(&key);
+    }
+
+    pub fn note_unanswered(&mut self, key: u128, trace: Option<Trace>) {
+        if !self.is_closed && self.unanswered.len() < UNANSWERED_MAX {
+            self.unanswered.push_back((key, trace));
+        }
+    }
+
+    /// The next response that fails such a call.
+    pub fn next_unanswered(&mut self) -> Option<Role> {
+        let (key, trace) = self.unanswered.pop_front()?;
+        let reason = "the callee dropped the call without responding".into();
+        Some(Role::Response(Response { key, status: Status::Failed, reason }, trace))
     }
 
     /// Fills in the header and finishes the buffer, which must be the next to be sent.
@@ -129,17 +152,23 @@ impl Core {
         let mut header = Header { seq, trace: outgoing.trace, ..Header::default() };
         match role {
             Role::OneWay => {}
-            Role::Call(key) => header.response_requested = Some(key),
+            Role::Call(key) => {
+                header.response_requested = Some(key);
+                if let Some(Call::Waiting(_, number)) = self.calls.get_mut(&key) {
+                    *number = self.next_number;
+                }
+            }
             Role::Response(response, of_request) => {
                 header.response = Some(response);
                 let continued = || Some(of_request?.child((self.random.next() as u64).max(1)));
                 header.trace = header.trace.or_else(continued);
             }
         }
-        let buffer = outgoing.finish(&header);
+        let buffer = outgoing.finish(&header, self.settled);
         if buffer.len() > bytes_max {
             return Err(Error::TooLarge { bytes: buffer.len(), bytes_max });
         }
+        self.settled += u64::from(header.response.is_some() && self.settled == self.next_number);
         self.next_number += 1;
         Ok(buffer)
     }
@@ -180,7 +209,7 @@ impl Core {
             }
             Form::Message(header, message) => (header, buffer.slice_ref(message)),
         };
-        header.seq.map(|seq| self.follow(seq)).transpose()?;
+        header.seq.map(|seq| self.follow(seq, &buffer)).transpose()?;
         let delivery = Delivery { header, message };
         match &delivery.header.response {
             None => self.enqueue(Item::Message(delivery), bytes),
@@ -195,10 +224,11 @@ impl Core {
         Ok(())
     }
 
-    fn follow(&mut self, Seq { stream, number, .. }: Seq) -> Result<(), Error> {
+    fn follow(&mut self, Seq { stream, number, .. }: Seq, buffer: &[u8]) -> Result<(), Error> {
         if self.due.front().is_none_or(|&(latest, _)| latest != stream) {
             let place = self.due.iter().position(|&(known, _)| known == stream);
-            let entry = place.and_then(|place| self.due.remove(place)).unwrap_or((stream, 0));
+            let known = place.and_then(|place| self.due.remove(place));
+            let entry = known.unwrap_or_else(|| (stream, envelope::settled(buffer).min(number)));
             self.due.truncate(STREAMS_MAX - 1);
             self.due.push_front(entry);
         }
@@ -212,7 +242,9 @@ impl Core {
 
     /// A response that nobody waits for is late, or forged.
     fn finish_call(&mut self, key: u128, outcome: Result<Delivery, Error>) {
-        if let Some(call) = self.calls.get_mut(&key) {
+        if let Some(call @ &mut Call::Waiting(_, number)) = self.calls.get_mut(&key) {
+            // Whoever responded has had all that came before, or has been told of the gap.
+            self.settled = self.settled.max(number + 1);
             call.finish(outcome);
         }
     }
@@ -242,7 +274,7 @@ impl Core {
 
 impl Call {
     fn finish(&mut self, outcome: Result<Delivery, Error>) {
-        if let Self::Waiting(waker) = self {
+        if let Self::Waiting(waker, _) = self {
             let waker = waker.take();
             *self = Self::Finished(outcome);
             waker.into_iter().for_each(Waker::wake);

@@ -1,7 +1,8 @@
 //! Typed messages and calls between two peers, over any [`Transport`].
 //!
 //! The application builds a FlatBuffer of its own schema and hands the builder to a [`Flow`], which
-//! adds a header where the message lies. Either peer may call the other.
+//! adds a header where the message lies. Either peer may call the other. A server for many
+//! callers gets a transport for each from a [`Listener`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -32,6 +33,7 @@
 
 mod error;
 mod handle;
+mod listener;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod logic;
@@ -45,6 +47,7 @@ pub use fims_wire::envelope::{Header, Invalid, Response, Seq, Status, Trace};
 
 pub use self::error::Error;
 pub use self::handle::{Flow, PendingCall, Received, Responder};
+pub use self::listener::{Listener, ListenerLimits};
 pub use self::logic::Limits;
 pub use self::message::{Delivery, Outgoing};
 pub use self::transport::Transport;

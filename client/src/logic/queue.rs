@@ -29,6 +29,9 @@ enum Filter {
     Matching(Vec<OwnedSubscription>),
     /// Only what one call has asked for, and no notice but the end of the connection.
     OneCall,
+    /// Only the notices that no other queue is there to take.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    Notices,
 }
 
 #[derive(Default)]
@@ -57,6 +60,12 @@ impl Queues {
     /// For the last values or the replies that one call asks for.
     pub fn open_for_call(&mut self) -> QueueId {
         self.open_with(Filter::OneCall)
+    }
+
+    /// For the notices of a client that has no subscriber.
+    #[cfg(feature = "tokio")]
+    pub fn open_for_notices(&mut self) -> QueueId {
+        self.open_with(Filter::Notices)
     }
 
     /// Has a call's queue take nothing more.
@@ -96,12 +105,19 @@ impl Queues {
 
     /// Whether there is no queue to fill, or one that is not full.
     pub fn has_room(&self) -> bool {
-        let mut live = self.open.values().filter(|queue| !queue.is_ended).peekable();
+        let mut live =
+            self.open.values().filter(|it| !it.is_ended && !it.is_for_notices()).peekable();
         live.peek().is_none() || live.any(|queue| queue.bytes < FULL_BYTES)
     }
 
     pub fn tell_all(&mut self, notice: &Error) {
-        let queues = self.open.values_mut().filter(|queue| !queue.is_for_call());
+        let is_subscriber = |it: &Queue| !it.is_ended && !it.is_for_call() && !it.is_for_notices();
+        let takes_it = if self.open.values().any(is_subscriber) {
+            is_subscriber
+        } else {
+            Queue::is_for_notices
+        };
+        let queues = self.open.values_mut().filter(|queue| takes_it(queue));
         queues.for_each(|queue| queue.push(Err(notice.clone())));
     }
 
@@ -132,11 +148,14 @@ impl Queues {
         let mut matching = self.open.values_mut().filter(|queue| match &queue.filter {
             Filter::All => true,
             Filter::Matching(list) => list.iter().any(&wants),
-            Filter::OneCall => false,
+            Filter::OneCall | Filter::Notices => false,
         });
         if let Some(first) = matching.next() {
             matching.for_each(|queue| queue.push(item.clone()));
             first.push(item);
+        } else if let Err(notice) = item {
+            let queues = self.open.values_mut().filter(|queue| queue.is_for_notices());
+            queues.for_each(|queue| queue.push(Err(notice.clone())));
         }
     }
 
@@ -170,6 +189,10 @@ impl Queues {
 impl Queue {
     fn is_for_call(&self) -> bool {
         matches!(self.filter, Filter::OneCall)
+    }
+
+    fn is_for_notices(&self) -> bool {
+        matches!(self.filter, Filter::Notices)
     }
 
     fn push(&mut self, item: Item) {

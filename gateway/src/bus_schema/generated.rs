@@ -11,12 +11,118 @@ pub mod bus {
 
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_CONTENT: u8 = 0;
+pub const ENUM_MIN_REASON: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CONTENT: u8 = 8;
+pub const ENUM_MAX_REASON: u8 = 5;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CONTENT: [Content; 9] = [
+pub const ENUM_VALUES_REASON: [Reason; 6] = [
+  Reason::Other,
+  Reason::Shed,
+  Reason::Refused,
+  Reason::Skipped,
+  Reason::BrokerAway,
+  Reason::BrokerBack,
+];
+
+/// What a notice tells of. A reader takes a number that it does not know for `Other`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Reason(pub u8);
+#[allow(non_upper_case_globals)]
+impl Reason {
+  pub const Other: Self = Self(0);
+  /// Messages for the peer were shed.
+  pub const Shed: Self = Self(1);
+  /// A message of the peer's was not sent, or not routed.
+  pub const Refused: Self = Self(2);
+  /// A message could not be read or opened.
+  pub const Skipped: Self = Self(3);
+  /// The gateway has lost the broker.
+  pub const BrokerAway: Self = Self(4);
+  /// The broker and the subscriptions are back.
+  pub const BrokerBack: Self = Self(5);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 5;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Other,
+    Self::Shed,
+    Self::Refused,
+    Self::Skipped,
+    Self::BrokerAway,
+    Self::BrokerBack,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Other => Some("Other"),
+      Self::Shed => Some("Shed"),
+      Self::Refused => Some("Refused"),
+      Self::Skipped => Some("Skipped"),
+      Self::BrokerAway => Some("BrokerAway"),
+      Self::BrokerBack => Some("BrokerBack"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Reason {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Reason {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Reason {
+    type Output = Reason;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Reason {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Reason {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Reason {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_CONTENT: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_CONTENT: u8 = 9;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_CONTENT: [Content; 10] = [
   Content::NONE,
   Content::Message,
   Content::Subscribe,
@@ -26,6 +132,7 @@ pub const ENUM_VALUES_CONTENT: [Content; 9] = [
   Content::FindResponder,
   Content::RequestAll,
   Content::Collected,
+  Content::Heartbeat,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -42,9 +149,10 @@ impl Content {
   pub const FindResponder: Self = Self(6);
   pub const RequestAll: Self = Self(7);
   pub const Collected: Self = Self(8);
+  pub const Heartbeat: Self = Self(9);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 8;
+  pub const ENUM_MAX: u8 = 9;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Message,
@@ -55,6 +163,7 @@ impl Content {
     Self::FindResponder,
     Self::RequestAll,
     Self::Collected,
+    Self::Heartbeat,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -68,6 +177,7 @@ impl Content {
       Self::FindResponder => Some("FindResponder"),
       Self::RequestAll => Some("RequestAll"),
       Self::Collected => Some("Collected"),
+      Self::Heartbeat => Some("Heartbeat"),
       _ => None,
     }
   }
@@ -612,6 +722,7 @@ impl<'a> ::flatbuffers::Follow<'a> for Notice<'a> {
 impl<'a> Notice<'a> {
   pub const VT_TEXT: ::flatbuffers::VOffsetT = 4;
   pub const VT_SHED: ::flatbuffers::VOffsetT = 6;
+  pub const VT_REASON: ::flatbuffers::VOffsetT = 8;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -625,6 +736,7 @@ impl<'a> Notice<'a> {
     let mut builder = NoticeBuilder::new(_fbb);
     builder.add_shed(args.shed);
     if let Some(x) = args.text { builder.add_text(x); }
+    builder.add_reason(args.reason);
     builder.finish()
   }
 
@@ -644,6 +756,13 @@ impl<'a> Notice<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u64>(Notice::VT_SHED, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn reason(&self) -> Reason {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Reason>(Notice::VT_REASON, Some(Reason::Other)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Notice<'_> {
@@ -654,6 +773,7 @@ impl ::flatbuffers::Verifiable for Notice<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("text", Self::VT_TEXT, false)?
      .visit_field::<u64>("shed", Self::VT_SHED, false)?
+     .visit_field::<Reason>("reason", Self::VT_REASON, false)?
      .finish();
     Ok(())
   }
@@ -661,6 +781,7 @@ impl ::flatbuffers::Verifiable for Notice<'_> {
 pub struct NoticeArgs<'a> {
     pub text: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub shed: u64,
+    pub reason: Reason,
 }
 impl<'a> Default for NoticeArgs<'a> {
   #[inline]
@@ -668,6 +789,7 @@ impl<'a> Default for NoticeArgs<'a> {
     NoticeArgs {
       text: None,
       shed: 0,
+      reason: Reason::Other,
     }
   }
 }
@@ -684,6 +806,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> NoticeBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_shed(&mut self, shed: u64) {
     self.fbb_.push_slot::<u64>(Notice::VT_SHED, shed, 0);
+  }
+  #[inline]
+  pub fn add_reason(&mut self, reason: Reason) {
+    self.fbb_.push_slot::<Reason>(Notice::VT_REASON, reason, Reason::Other);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> NoticeBuilder<'a, 'b, A> {
@@ -705,6 +831,105 @@ impl ::core::fmt::Debug for Notice<'_> {
     let mut ds = f.debug_struct("Notice");
       ds.field("text", &self.text());
       ds.field("shed", &self.shed());
+      ds.field("reason", &self.reason());
+      ds.finish()
+  }
+}
+pub enum HeartbeatOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// As a call, it has the gateway send one of these every second from then on.
+pub struct Heartbeat<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Heartbeat<'a> {
+  type Inner = Heartbeat<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Heartbeat<'a> {
+  pub const VT_HASBROKER: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Heartbeat { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args HeartbeatArgs
+  ) -> ::flatbuffers::WIPOffset<Heartbeat<'bldr>> {
+    let mut builder = HeartbeatBuilder::new(_fbb);
+    builder.add_hasBroker(args.hasBroker);
+    builder.finish()
+  }
+
+
+  /// Whether the broker answers.
+  #[inline]
+  pub fn hasBroker(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Heartbeat::VT_HASBROKER, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Heartbeat<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<bool>("hasBroker", Self::VT_HASBROKER, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct HeartbeatArgs {
+    pub hasBroker: bool,
+}
+impl<'a> Default for HeartbeatArgs {
+  #[inline]
+  fn default() -> Self {
+    HeartbeatArgs {
+      hasBroker: false,
+    }
+  }
+}
+
+pub struct HeartbeatBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> HeartbeatBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_hasBroker(&mut self, hasBroker: bool) {
+    self.fbb_.push_slot::<bool>(Heartbeat::VT_HASBROKER, hasBroker, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> HeartbeatBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    HeartbeatBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Heartbeat<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Heartbeat<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Heartbeat");
+      ds.field("hasBroker", &self.hasBroker());
       ds.finish()
   }
 }
@@ -1415,6 +1640,21 @@ impl<'a> Bus<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn content_as_heartbeat(&self) -> Option<Heartbeat<'a>> {
+    if self.content_type() == Content::Heartbeat {
+      self.content().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Heartbeat::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Bus<'_> {
@@ -1433,6 +1673,7 @@ impl ::flatbuffers::Verifiable for Bus<'_> {
           Content::FindResponder => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FindResponder>>("Content::FindResponder", pos),
           Content::RequestAll => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RequestAll>>("Content::RequestAll", pos),
           Content::Collected => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Collected>>("Content::Collected", pos),
+          Content::Heartbeat => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Heartbeat>>("Content::Heartbeat", pos),
           _ => Ok(()),
         }
      })?
@@ -1538,6 +1779,13 @@ impl ::core::fmt::Debug for Bus<'_> {
         },
         Content::Collected => {
           if let Some(x) = self.content_as_collected() {
+            ds.field("content", &x)
+          } else {
+            ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Content::Heartbeat => {
+          if let Some(x) = self.content_as_heartbeat() {
             ds.field("content", &x)
           } else {
             ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")

@@ -750,6 +750,7 @@ impl<'a> BTransportHdr<'a> {
   pub const VT_SEQ: ::flatbuffers::VOffsetT = 8;
   pub const VT_TRACE: ::flatbuffers::VOffsetT = 10;
   pub const VT_REASON: ::flatbuffers::VOffsetT = 12;
+  pub const VT_SETTLED: ::flatbuffers::VOffsetT = 14;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -761,6 +762,7 @@ impl<'a> BTransportHdr<'a> {
     args: &'args BTransportHdrArgs<'args>
   ) -> ::flatbuffers::WIPOffset<BTransportHdr<'bldr>> {
     let mut builder = BTransportHdrBuilder::new(_fbb);
+    builder.add_settled(args.settled);
     if let Some(x) = args.reason { builder.add_reason(x); }
     if let Some(x) = args.trace { builder.add_trace(x); }
     if let Some(x) = args.seq { builder.add_seq(x); }
@@ -807,6 +809,15 @@ impl<'a> BTransportHdr<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(BTransportHdr::VT_REASON, None)}
   }
+  /// The messages of this stream below this number have been answered, or were responses. A receiver
+  /// that has not heard the stream before does not count them as missing.
+  #[inline]
+  pub fn settled(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(BTransportHdr::VT_SETTLED, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for BTransportHdr<'_> {
@@ -820,6 +831,7 @@ impl ::flatbuffers::Verifiable for BTransportHdr<'_> {
      .visit_field::<Seq>("seq", Self::VT_SEQ, false)?
      .visit_field::<Trace>("trace", Self::VT_TRACE, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("reason", Self::VT_REASON, false)?
+     .visit_field::<u64>("settled", Self::VT_SETTLED, false)?
      .finish();
     Ok(())
   }
@@ -830,6 +842,7 @@ pub struct BTransportHdrArgs<'a> {
     pub seq: Option<&'a Seq>,
     pub trace: Option<&'a Trace>,
     pub reason: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub settled: u64,
 }
 impl<'a> Default for BTransportHdrArgs<'a> {
   #[inline]
@@ -840,6 +853,7 @@ impl<'a> Default for BTransportHdrArgs<'a> {
       seq: None,
       trace: None,
       reason: None,
+      settled: 0,
     }
   }
 }
@@ -870,6 +884,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BTransportHdrBuilder<'a, 'b, 
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(BTransportHdr::VT_REASON, reason);
   }
   #[inline]
+  pub fn add_settled(&mut self, settled: u64) {
+    self.fbb_.push_slot::<u64>(BTransportHdr::VT_SETTLED, settled, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BTransportHdrBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     BTransportHdrBuilder {
@@ -892,6 +910,7 @@ impl ::core::fmt::Debug for BTransportHdr<'_> {
       ds.field("seq", &self.seq());
       ds.field("trace", &self.trace());
       ds.field("reason", &self.reason());
+      ds.field("settled", &self.settled());
       ds.finish()
   }
 }

@@ -6,26 +6,30 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use fims_wire::{Dialect, FieldTooLong, Frame};
+use fims_wire::{Dialect, FieldTooLong, Frame, uri};
 use futures_util::future::{self, BoxFuture};
-use futures_util::{FutureExt, Sink, StreamExt};
+use futures_util::{FutureExt, Sink, Stream, StreamExt};
 
 use super::Transport;
-use crate::Message;
 use crate::asynchronous::{Client, Incoming};
 use crate::flow::Error;
+use crate::{Message, OwnedFrame};
 
-const BUFFER: &str = "post";
+pub const BUFFER: &str = "post";
 
 /// The sender has closed its end.
 const GOODBYE: &str = "del";
 
-struct Route {
+/// The body of a listener's goodbye, after which its peer may call again.
+pub const AWAY: &[u8] = b"away";
+
+pub struct Route {
     client: Client,
-    own_uri: String,
-    peer_uri: String,
+    own_uri: Vec<u8>,
+    peer_uri: Vec<u8>,
+    goodbye_body: &'static [u8],
     /// By either side. A goodbye in return could end the peer's next flow.
-    is_goodbye_said: AtomicBool,
+    pub is_goodbye_said: AtomicBool,
 }
 
 struct BusSink {
@@ -35,10 +39,11 @@ struct BusSink {
 
 impl Transport {
     /// Through the broker, sealed if the client has a key. The peer swaps the two URIs, and must be
-    /// on another connection.
+    /// on another connection. Or it is a [`Listener`](crate::flow::Listener) on `peer_uri`, and then
+    /// no other caller may have the same `own_uri`. What other peers send there is ignored.
     ///
-    /// The flow outlasts a restart of the broker, and of a peer that did not close its end. Calls
-    /// fail with [`Error::Unreachable`] meanwhile.
+    /// The flow outlasts a restart of the broker, of a listener, and of a peer that did not close
+    /// its end. Calls fail with [`Error::Unreachable`] meanwhile.
     pub async fn fims(
         client: &Client,
         own_uri: &str,
@@ -46,38 +51,76 @@ impl Transport {
     ) -> Result<Self, crate::Error> {
         FieldTooLong::check("uri", peer_uri.as_bytes())?;
         let messages = client.subscribe(own_uri).await?;
-        let process_name = client.process_name();
-        let (method, uri, replyto) = (BUFFER.as_bytes(), peer_uri.as_bytes(), own_uri.as_bytes());
-        let head = Frame { method, uri, replyto, process_name, ..Frame::default() };
-        let bytes_max = client.max_message_size().saturating_sub(head.encoded_len(Dialect::Long));
-
-        let (client, own_uri, peer_uri) = (client.clone(), own_uri.into(), peer_uri.into());
-        let route = Arc::new(Route { client, own_uri, peer_uri, is_goodbye_said: false.into() });
-        let watched = route.clone();
-        let is_open = move |next: &Result<Incoming, _>| {
-            let is_goodbye =
-                next.as_ref().is_ok_and(|message| message.method() == GOODBYE.as_bytes());
-            watched.is_goodbye_said.fetch_or(is_goodbye, Ordering::Relaxed);
-            future::ready(!is_goodbye)
+        let route = Route::new(client, own_uri.as_bytes(), peer_uri.as_bytes(), b"");
+        let (filtered, watched) = (route.clone(), route.clone());
+        let is_its_own = move |next: &Result<Incoming, _>| {
+            future::ready(match next {
+                // The peer is whoever hears what is sent to it.
+                Ok(message) => uri::covers(message.frame().replyto, &filtered.peer_uri),
+                Err(crate::Error::NoResponders { uri, .. }) => *uri == filtered.peer_uri,
+                Err(notice) => !matches!(notice, crate::Error::Reconnected),
+            })
         };
-        let stream = messages.take_while(is_open).filter_map(|next| future::ready(arrival(next)));
-        Ok(Self::new(BusSink { route, sending: None }, stream, bytes_max))
+        let is_open = move |next: &Result<Incoming, _>| {
+            let is_final = next.as_ref().is_ok_and(|it| is_goodbye(it) && it.body() != AWAY);
+            watched.is_goodbye_said.fetch_or(is_final, Ordering::Relaxed);
+            future::ready(!is_final)
+        };
+        let arrival = |next: Result<Incoming, _>| match next {
+            Ok(message) if is_goodbye(&message) => Err(Error::Unreachable),
+            other => other.map(body_of).map_err(failure),
+        };
+        Ok(route.transport(messages.filter(is_its_own).take_while(is_open).map(arrival)))
     }
 }
 
-fn arrival(next: Result<Incoming, crate::Error>) -> Option<Result<Bytes, Error>> {
-    match next {
-        Ok(message) => {
-            let body_bytes = message.body().len();
-            let frame = Bytes::from(message.into_frame().into_bytes());
-            Some(Ok(frame.slice(frame.len() - body_bytes..)))
+impl Route {
+    pub fn new(
+        client: &Client,
+        own_uri: &[u8],
+        peer_uri: &[u8],
+        goodbye_body: &'static [u8],
+    ) -> Arc<Self> {
+        let (client, own_uri, peer_uri) = (client.clone(), own_uri.into(), peer_uri.into());
+        Arc::new(Self { client, own_uri, peer_uri, goodbye_body, is_goodbye_said: false.into() })
+    }
+
+    pub fn transport(
+        self: Arc<Self>,
+        stream: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
+    ) -> Transport {
+        let (uri, replyto) = (&self.peer_uri, &self.own_uri);
+        let (method, process_name) = (BUFFER.as_bytes(), self.client.process_name());
+        let head = Frame { method, uri, replyto, process_name, ..Frame::default() };
+        let bytes_max =
+            self.client.max_message_size().saturating_sub(head.encoded_len(Dialect::Long));
+        Transport::new(BusSink { route: self, sending: None }, stream, bytes_max)
+    }
+
+    /// Does not wait for room. Without the goodbye, the peer's calls end at their time-outs.
+    pub fn try_to_say_goodbye(&self) {
+        if !self.is_goodbye_said.swap(true, Ordering::Relaxed) {
+            let _ = self.client.try_send(&self.message(GOODBYE, self.goodbye_body));
         }
-        Err(crate::Error::Reconnected) => None,
-        Err(error) => Some(Err(failure(error))),
+    }
+
+    /// The replyto tells peers apart, and has the broker say so if the peer is not there.
+    fn message<'a>(&'a self, method: &'a str, body: &'a [u8]) -> Message<'a> {
+        Message::new(method, &self.peer_uri).replyto(&self.own_uri).body(body)
     }
 }
 
-fn failure(error: crate::Error) -> Error {
+pub fn is_goodbye(message: &OwnedFrame) -> bool {
+    message.method() == GOODBYE.as_bytes()
+}
+
+pub fn body_of(message: Incoming) -> Bytes {
+    let body_bytes = message.body().len();
+    let frame = Bytes::from(message.into_frame().into_bytes());
+    frame.slice(frame.len() - body_bytes..)
+}
+
+pub fn failure(error: crate::Error) -> Error {
     match error {
         crate::Error::Disconnected | crate::Error::NoResponders { .. } => Error::Unreachable,
         other => Error::Transport(Arc::new(other)),
@@ -85,12 +128,10 @@ fn failure(error: crate::Error) -> Error {
 }
 
 impl BusSink {
-    /// The replyto has the broker say so if the peer is not there.
     fn begin(&mut self, method: &'static str, body: Bytes) {
         let route = self.route.clone();
         self.sending = Some(Box::pin(async move {
-            let message = Message::new(method, &route.peer_uri).replyto(&route.own_uri).body(&body);
-            route.client.send(&message).await.map_err(failure)
+            route.client.send(&route.message(method, &body)).await.map_err(failure)
         }));
     }
 }
@@ -119,7 +160,8 @@ impl Sink<Bytes> for BusSink {
         if !self.route.is_goodbye_said.load(Ordering::Relaxed) {
             ready!(self.as_mut().poll_ready(context))?;
             self.route.is_goodbye_said.store(true, Ordering::Relaxed);
-            self.begin(GOODBYE, Bytes::new());
+            let body = self.route.goodbye_body.into();
+            self.begin(GOODBYE, body);
         }
         self.poll_flush(context)
     }

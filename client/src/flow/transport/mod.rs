@@ -1,6 +1,6 @@
 //! Transports move whole buffers, in order, and know nothing of what is in them.
 
-mod bus;
+pub(super) mod bus;
 mod closing;
 #[cfg(feature = "websocket")]
 mod websocket;

@@ -5,6 +5,7 @@
 import { Collected } from '../../fims/bus/collected.js';
 import { DropLastValues } from '../../fims/bus/drop-last-values.js';
 import { FindResponder } from '../../fims/bus/find-responder.js';
+import { Heartbeat } from '../../fims/bus/heartbeat.js';
 import { Message } from '../../fims/bus/message.js';
 import { Notice } from '../../fims/bus/notice.js';
 import { ReadLastValues } from '../../fims/bus/read-last-values.js';
@@ -21,13 +22,14 @@ export enum Content {
   DropLastValues = 5,
   FindResponder = 6,
   RequestAll = 7,
-  Collected = 8
+  Collected = 8,
+  Heartbeat = 9
 }
 
 export function unionToContent(
   type: Content,
-  accessor: (obj:Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe) => Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null
-): Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null {
+  accessor: (obj:Collected|DropLastValues|FindResponder|Heartbeat|Message|Notice|ReadLastValues|RequestAll|Subscribe) => Collected|DropLastValues|FindResponder|Heartbeat|Message|Notice|ReadLastValues|RequestAll|Subscribe|null
+): Collected|DropLastValues|FindResponder|Heartbeat|Message|Notice|ReadLastValues|RequestAll|Subscribe|null {
   switch(Content[type]) {
     case 'NONE': return null; 
     case 'Message': return accessor(new Message())! as Message;
@@ -38,15 +40,16 @@ export function unionToContent(
     case 'FindResponder': return accessor(new FindResponder())! as FindResponder;
     case 'RequestAll': return accessor(new RequestAll())! as RequestAll;
     case 'Collected': return accessor(new Collected())! as Collected;
+    case 'Heartbeat': return accessor(new Heartbeat())! as Heartbeat;
     default: return null;
   }
 }
 
 export function unionListToContent(
   type: Content, 
-  accessor: (index: number, obj:Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe) => Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null, 
+  accessor: (index: number, obj:Collected|DropLastValues|FindResponder|Heartbeat|Message|Notice|ReadLastValues|RequestAll|Subscribe) => Collected|DropLastValues|FindResponder|Heartbeat|Message|Notice|ReadLastValues|RequestAll|Subscribe|null, 
   index: number
-): Collected|DropLastValues|FindResponder|Message|Notice|ReadLastValues|RequestAll|Subscribe|null {
+): Collected|DropLastValues|FindResponder|Heartbeat|Message|Notice|ReadLastValues|RequestAll|Subscribe|null {
   switch(Content[type]) {
     case 'NONE': return null; 
     case 'Message': return accessor(index, new Message())! as Message;
@@ -57,6 +60,7 @@ export function unionListToContent(
     case 'FindResponder': return accessor(index, new FindResponder())! as FindResponder;
     case 'RequestAll': return accessor(index, new RequestAll())! as RequestAll;
     case 'Collected': return accessor(index, new Collected())! as Collected;
+    case 'Heartbeat': return accessor(index, new Heartbeat())! as Heartbeat;
     default: return null;
   }
 }

@@ -4,6 +4,9 @@
 
 import * as flatbuffers from 'flatbuffers';
 
+import { Reason } from '../../fims/bus/reason.js';
+
+
 /**
  * From the gateway: something was lost or refused at this place in the stream.
  */
@@ -40,8 +43,13 @@ shed():bigint {
   return offset ? this.bb!.readUint64(this.bb_pos + offset) : BigInt('0');
 }
 
+reason():Reason {
+  const offset = this.bb!.__offset(this.bb_pos, 8);
+  return offset ? this.bb!.readUint8(this.bb_pos + offset) : Reason.Other;
+}
+
 static startNotice(builder:flatbuffers.Builder) {
-  builder.startObject(2);
+  builder.startObject(3);
 }
 
 static addText(builder:flatbuffers.Builder, textOffset:flatbuffers.Offset) {
@@ -52,15 +60,20 @@ static addShed(builder:flatbuffers.Builder, shed:bigint) {
   builder.addFieldInt64(1, shed, BigInt('0'));
 }
 
+static addReason(builder:flatbuffers.Builder, reason:Reason) {
+  builder.addFieldInt8(2, reason, Reason.Other);
+}
+
 static endNotice(builder:flatbuffers.Builder):flatbuffers.Offset {
   const offset = builder.endObject();
   return offset;
 }
 
-static createNotice(builder:flatbuffers.Builder, textOffset:flatbuffers.Offset, shed:bigint):flatbuffers.Offset {
+static createNotice(builder:flatbuffers.Builder, textOffset:flatbuffers.Offset, shed:bigint, reason:Reason):flatbuffers.Offset {
   Notice.startNotice(builder);
   Notice.addText(builder, textOffset);
   Notice.addShed(builder, shed);
+  Notice.addReason(builder, reason);
   return Notice.endNotice(builder);
 }
 }

@@ -61,8 +61,17 @@ reason(optionalEncoding?:any):string|Uint8Array|null {
   return offset ? this.bb!.__string(this.bb_pos + offset, optionalEncoding) : null;
 }
 
+/**
+ * The messages of this stream below this number have been answered, or were responses. A receiver
+ * that has not heard the stream before does not count them as missing.
+ */
+settled():bigint {
+  const offset = this.bb!.__offset(this.bb_pos, 14);
+  return offset ? this.bb!.readUint64(this.bb_pos + offset) : BigInt('0');
+}
+
 static startBTransportHdr(builder:flatbuffers.Builder) {
-  builder.startObject(5);
+  builder.startObject(6);
 }
 
 static addResponseRequested(builder:flatbuffers.Builder, responseRequestedOffset:flatbuffers.Offset) {
@@ -83,6 +92,10 @@ static addTrace(builder:flatbuffers.Builder, traceOffset:flatbuffers.Offset) {
 
 static addReason(builder:flatbuffers.Builder, reasonOffset:flatbuffers.Offset) {
   builder.addFieldOffset(4, reasonOffset, 0);
+}
+
+static addSettled(builder:flatbuffers.Builder, settled:bigint) {
+  builder.addFieldInt64(5, settled, BigInt('0'));
 }
 
 static endBTransportHdr(builder:flatbuffers.Builder):flatbuffers.Offset {

@@ -1,5 +1,7 @@
 //! One suite for the flow layer, over every transport.
 
+mod listeners;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,6 +48,7 @@ on_each_transport!(
     both_forms_share_one_queue_in_order,
     either_peer_calls_and_responses_come_in_any_order,
     a_failure_has_its_status_and_reason,
+    a_dropped_responder_fails_the_call_at_once,
     a_late_or_forged_response_is_discarded,
     waiting_calls_are_bounded,
     closing_fails_waiting_calls_and_ends_the_queue_after_what_came,
@@ -172,6 +175,16 @@ async fn a_failure_has_its_status_and_reason(pair: [Transport; 2]) {
             }
             other => assert!(other.unwrap().message.is_empty() && expected == Status::Ok),
         }
+    }
+}
+
+async fn a_dropped_responder_fails_the_call_at_once(pair: [Transport; 2]) {
+    let [near, far] = pair.map(Flow::new);
+    let (dropped, cancelled) = (start(&near, "").await.unwrap(), start(&near, "").await.unwrap());
+    drop(message(&far).await);
+    drop(message(&far).await.1.unwrap().conclude(Status::Ok, ""));
+    for call in [dropped, cancelled] {
+        assert!(matches!(call.wait().await, Err(Error::Failed { status: Status::Failed, .. })));
     }
 }
 
