@@ -33,6 +33,19 @@ need_web_packages() {
         npm --prefix web ci --no-audit --no-fund
 }
 
+# Installs the tools that python/requirements-dev.txt names, unless they are there, and puts them on PATH.
+need_python_tools() {
+    local tools=$target/python-tools
+    if [[ ! $tools/installed -nt python/requirements-dev.txt ]]; then
+        need python3:python3
+        python3 -c 'import ensurepip' 2>/dev/null || need python3-venv:python3-venv
+        python3 -m venv --clear "$tools"
+        "$tools/bin/pip" install --quiet --disable-pip-version-check -r python/requirements-dev.txt
+        touch "$tools/installed"
+    fi
+    export PATH="$tools/bin:$PATH"
+}
+
 # Any narrower selection would change the dependencies' features, and compile them again.
 build_debug() {
     cargo build --locked --workspace --all-targets

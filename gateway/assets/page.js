@@ -74,21 +74,26 @@ var Builder = class {
     this.#fields = new Array(fields).fill(0);
     this.#tableStart = this.#used;
   }
-  addFieldStruct(field) {
-    this.#fields[field] = this.#used;
+  addFieldStruct(field2) {
+    this.#fields[field2] = this.#used;
   }
-  addFieldInt8(field, value) {
+  addFieldInt8(field2, value) {
     this.addInt8(value);
-    this.addFieldStruct(field);
+    this.addFieldStruct(field2);
   }
-  addFieldInt32(field, value) {
+  addFieldInt32(field2, value) {
     this.addInt32(value);
-    this.addFieldStruct(field);
+    this.addFieldStruct(field2);
   }
-  addFieldOffset(field, target) {
+  addFieldInt64(field2, value) {
+    this.prep(8, 0);
+    this.writeInt64(value);
+    this.addFieldStruct(field2);
+  }
+  addFieldOffset(field2, target) {
     if (target === 0) return;
     this.addOffset(target);
-    this.addFieldStruct(field);
+    this.addFieldStruct(field2);
   }
   /** Each table has a vtable of its own, just before it. */
   endObject() {
@@ -121,18 +126,62 @@ var FlowError = class extends Error {
   constructor(kind, message2, details = {}) {
     super(message2);
     this.kind = kind;
-    this.status = details.status;
+    this.status = details.status ?? (kind === "timed-out" ? 5 /* TimedOut */ : void 0);
+    this.reason = details.reason;
     this.count = details.count;
   }
   kind;
   name = "FlowError";
-  /** For `failed`. */
+  /** For `failed`. It is `Status.TimedOut` for every time-out, whichever side noticed it. */
   status;
   /** For `gap` and `overflow`. */
   count;
+  /** For a connection that could not be made. */
+  reason;
 };
 function closed() {
   return new FlowError("closed", "the transport has closed");
+}
+
+// src/body.ts
+var utf8 = new TextDecoder("utf-8", { fatal: true });
+function encode(body2) {
+  if (typeof body2 === "string") return new TextEncoder().encode(body2);
+  const kind = kindOf(body2);
+  if (kind === "ArrayBuffer") return new Uint8Array(body2);
+  if (kind === "Uint8Array" || kind === "DataView") {
+    const { buffer, byteOffset, byteLength } = body2;
+    return new Uint8Array(buffer, byteOffset, byteLength);
+  }
+  try {
+    return new TextEncoder().encode(JSON.stringify(body2, refuseLosses));
+  } catch (error) {
+    throw new FlowError("invalid", `the body cannot be sent as JSON: ${error.message}`);
+  }
+}
+function withReaders(message2) {
+  const read3 = (form2, parse) => {
+    try {
+      return parse(utf8.decode(message2.body));
+    } catch {
+      throw new FlowError("invalid", `the body for ${JSON.stringify(message2.uri)} is not ${form2}`);
+    }
+  };
+  return Object.defineProperties(message2, {
+    text: { value: () => read3("UTF-8", String) },
+    json: { value: () => read3("JSON", JSON.parse) }
+  });
+}
+function refuseLosses(key, value) {
+  const kind = kindOf(ArrayBuffer.isView(this[key]) ? this[key] : value);
+  if (typeof value === "number" && !Number.isFinite(value)) throw new Error(`it holds ${value}`);
+  const isLeftOut = value === void 0 && !Array.isArray(this);
+  if (isLeftOut || ["Object", "Array", "String", "Number", "Boolean", "Null"].includes(kind))
+    return value;
+  throw new Error(`it holds a value of the type ${kind}`);
+}
+function kindOf(value) {
+  return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }
 
 // src/generated/fims/bus/message.ts
@@ -193,8 +242,23 @@ var Message = class _Message {
     const offset = this.bb.__offset(this.bb_pos, 16);
     return offset ? this.bb.readUint64(this.bb_pos + offset) : null;
   }
+  /**
+   * Only from the gateway, for a URI that is not UTF-8: its exact bytes.
+   */
+  uriBytes(index) {
+    const offset = this.bb.__offset(this.bb_pos, 18);
+    return offset ? this.bb.readUint8(this.bb.__vector(this.bb_pos + offset) + index) : 0;
+  }
+  uriBytesLength() {
+    const offset = this.bb.__offset(this.bb_pos, 18);
+    return offset ? this.bb.__vector_len(this.bb_pos + offset) : 0;
+  }
+  uriBytesArray() {
+    const offset = this.bb.__offset(this.bb_pos, 18);
+    return offset ? new Uint8Array(this.bb.bytes().buffer, this.bb.bytes().byteOffset + this.bb.__vector(this.bb_pos + offset), this.bb.__vector_len(this.bb_pos + offset)) : null;
+  }
   static startMessage(builder) {
-    builder.startObject(7);
+    builder.startObject(8);
   }
   static addMethod(builder, methodOffset) {
     builder.addFieldOffset(0, methodOffset, 0);
@@ -227,11 +291,24 @@ var Message = class _Message {
   static addAgeMs(builder, ageMs) {
     builder.addFieldInt64(6, ageMs, null);
   }
+  static addUriBytes(builder, uriBytesOffset) {
+    builder.addFieldOffset(7, uriBytesOffset, 0);
+  }
+  static createUriBytesVector(builder, data) {
+    builder.startVector(1, data.length, 1);
+    for (let i = data.length - 1; i >= 0; i--) {
+      builder.addInt8(data[i]);
+    }
+    return builder.endVector();
+  }
+  static startUriBytesVector(builder, numElems) {
+    builder.startVector(1, numElems, 1);
+  }
   static endMessage(builder) {
     const offset = builder.endObject();
     return offset;
   }
-  static createMessage(builder, methodOffset, uriOffset, bodyOffset, processNameOffset, usernameOffset, timeoutMs, ageMs) {
+  static createMessage(builder, methodOffset, uriOffset, bodyOffset, processNameOffset, usernameOffset, timeoutMs, ageMs, uriBytesOffset) {
     _Message.startMessage(builder);
     _Message.addMethod(builder, methodOffset);
     _Message.addUri(builder, uriOffset);
@@ -241,6 +318,7 @@ var Message = class _Message {
     _Message.addTimeoutMs(builder, timeoutMs);
     if (ageMs !== null)
       _Message.addAgeMs(builder, ageMs);
+    _Message.addUriBytes(builder, uriBytesOffset);
     return _Message.endMessage(builder);
   }
 };
@@ -354,6 +432,46 @@ var FindResponder = class _FindResponder {
     _FindResponder.startFindResponder(builder);
     _FindResponder.addUri(builder, uriOffset);
     return _FindResponder.endFindResponder(builder);
+  }
+};
+
+// src/generated/fims/bus/heartbeat.ts
+var Heartbeat = class _Heartbeat {
+  bb = null;
+  bb_pos = 0;
+  __init(i, bb) {
+    this.bb_pos = i;
+    this.bb = bb;
+    return this;
+  }
+  static getRootAsHeartbeat(bb, obj) {
+    return (obj || new _Heartbeat()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  static getSizePrefixedRootAsHeartbeat(bb, obj) {
+    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    return (obj || new _Heartbeat()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  /**
+   * Whether the broker answers.
+   */
+  hasBroker() {
+    const offset = this.bb.__offset(this.bb_pos, 4);
+    return offset ? !!this.bb.readInt8(this.bb_pos + offset) : false;
+  }
+  static startHeartbeat(builder) {
+    builder.startObject(1);
+  }
+  static addHasBroker(builder, hasBroker) {
+    builder.addFieldInt8(0, +hasBroker, 0);
+  }
+  static endHeartbeat(builder) {
+    const offset = builder.endObject();
+    return offset;
+  }
+  static createHeartbeat(builder, hasBroker) {
+    _Heartbeat.startHeartbeat(builder);
+    _Heartbeat.addHasBroker(builder, hasBroker);
+    return _Heartbeat.endHeartbeat(builder);
   }
 };
 
@@ -511,7 +629,7 @@ var Bus = class _Bus {
 };
 
 // src/table.ts
-var utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+var utf82 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 function damaged(why) {
   return new FlowError("invalid", `a buffer was refused: ${why}`);
 }
@@ -537,45 +655,45 @@ var Table = class _Table {
     within(view, this.#vtable, this.#vtableBytes);
   }
   /** A scalar or a struct of this size. */
-  fixed(field, bytes) {
-    const [view, place] = [this.#view, this.#place(field)];
+  fixed(field2, bytes) {
+    const [view, place] = [this.#view, this.#place(field2)];
     if (place === void 0) return void 0;
     return new DataView(view.buffer, view.byteOffset + within(view, place, bytes), bytes);
   }
-  table(field) {
-    const start = this.#target(field);
+  table(field2) {
+    const start = this.#target(field2);
     return start === void 0 ? void 0 : new _Table(this.#view, start);
   }
   /** A vector of tables, which is empty if it is absent. */
-  tables(field) {
-    const [view, start] = [this.#view, this.#target(field)];
+  tables(field2) {
+    const [view, start] = [this.#view, this.#target(field2)];
     if (start === void 0) return [];
     const length = view.getUint32(within(view, start, 4), true);
     const first = within(view, start + 4, 4 * length);
     return Array.from({ length }, (_, index) => new _Table(view, follow(view, first + 4 * index)));
   }
   /** A `[ubyte]`, as a view into the buffer. */
-  bytes(field) {
-    const [view, start] = [this.#view, this.#target(field)];
+  bytes(field2) {
+    const [view, start] = [this.#view, this.#target(field2)];
     if (start === void 0) return void 0;
     const length = view.getUint32(within(view, start, 4), true);
     return new Uint8Array(view.buffer, view.byteOffset + within(view, start + 4, length), length);
   }
-  string(field) {
-    const bytes = this.bytes(field);
+  string(field2) {
+    const bytes = this.bytes(field2);
     try {
-      return bytes && utf8.decode(bytes);
+      return bytes && utf82.decode(bytes);
     } catch {
       throw damaged("a string is not UTF-8");
     }
   }
-  #place(field) {
-    const slot = 4 + 2 * field;
+  #place(field2) {
+    const slot = 4 + 2 * field2;
     const offset = slot + 2 <= this.#vtableBytes ? this.#view.getUint16(this.#vtable + slot, true) : 0;
     return offset === 0 ? void 0 : this.#start + offset;
   }
-  #target(field) {
-    const place = this.#place(field);
+  #target(field2) {
+    const place = this.#place(field2);
     return place === void 0 ? void 0 : follow(this.#view, place);
   }
 };
@@ -589,14 +707,18 @@ function within(view, start, bytes) {
 
 // src/bus-schema.ts
 var IDENTIFIER = "FBUS";
+var REASONS = ["other", "shed", "refused", "skipped", "broker-away", "broker-back"];
+function notice(reason, text, shed = 0n) {
+  return { kind: "notice", reason, text, shed };
+}
 function read(delivery) {
   const [type, content] = contentOf(delivery);
+  if (content && type === 9 /* Heartbeat */)
+    return { kind: "heartbeat", hasBroker: Boolean(content.fixed(0, 1)?.getUint8(0)) };
   if (content && type === 3 /* Notice */) {
-    return {
-      kind: "notice",
-      text: content.string(0) ?? "",
-      shed: content.fixed(1, 8)?.getBigUint64(0, true) ?? 0n
-    };
+    const shed = content.fixed(1, 8)?.getBigUint64(0, true) ?? 0n;
+    const reason = shed > 0n ? "shed" : REASONS[content.fixed(2, 1)?.getUint8(0) ?? 0];
+    return notice(reason ?? "other", content.string(0) ?? "", shed);
   }
   if (!content || type !== 1 /* Message */)
     throw new FlowError("invalid", "expected a Message or a Notice");
@@ -612,28 +734,31 @@ function readCollected(delivery) {
     dropped: content.fixed(2, 8)?.getBigUint64(0, true) ?? 0n
   };
 }
-function message(builder, method, uri, body, timeoutMs = 0) {
-  return outgoing(builder, 1 /* Message */, addMessage(builder, method, uri, body, timeoutMs));
+function message(builder, method2, uri2, body2, timeoutMs = 0) {
+  return outgoing(builder, 1 /* Message */, addMessage(builder, method2, uri2, body2, timeoutMs));
 }
-function requestAll(builder, [method, uri, body], timeoutMs, count) {
-  const request2 = addMessage(builder, method, uri, body, timeoutMs);
+function requestAll(builder, [method2, uri2, body2], timeoutMs, count) {
+  const request = addMessage(builder, method2, uri2, body2, timeoutMs);
   return outgoing(
     builder,
     7 /* RequestAll */,
-    RequestAll.createRequestAll(builder, request2, count)
+    RequestAll.createRequestAll(builder, request, count)
   );
 }
-function findResponder(builder, uri) {
-  const content = FindResponder.createFindResponder(builder, builder.createString(uri));
+function heartbeat(builder) {
+  return outgoing(builder, 9 /* Heartbeat */, Heartbeat.createHeartbeat(builder, false));
+}
+function findResponder(builder, uri2) {
+  const content = FindResponder.createFindResponder(builder, addString(builder, uri2));
   return outgoing(builder, 6 /* FindResponder */, content);
 }
-function withList(builder, type, list) {
-  const entries = list.map((entry) => {
+function withList(builder, type, list2) {
+  const entries = list2.map((entry) => {
     const options = typeof entry === "string" ? { uri: entry } : entry;
     const { pubOnly = false, passive = false, lastValues = false, group } = options;
-    const uri = builder.createString(options.uri);
-    const name = group === void 0 ? 0 : builder.createString(group);
-    return Subscription.createSubscription(builder, uri, pubOnly, passive, lastValues, name);
+    const uri2 = addString(builder, options.uri);
+    const name = group === void 0 ? 0 : addString(builder, group);
+    return Subscription.createSubscription(builder, uri2, pubOnly, passive, lastValues, name);
   });
   const vector = Subscribe.createSubscriptionsVector(builder, entries);
   return outgoing(builder, type, Subscribe.createSubscribe(builder, vector));
@@ -644,22 +769,26 @@ function contentOf({ identifier, message: message2 }) {
 }
 function readMessage(content) {
   const ageMs = content.fixed(6, 8)?.getBigUint64(0, true);
-  return {
+  const uriBytes = content.bytes(7);
+  return withReaders({
     kind: "message",
     method: content.string(0) ?? "",
     uri: content.string(1) ?? "",
     body: content.bytes(2) ?? new Uint8Array(),
     processName: content.string(3) ?? "",
     username: content.string(4) ?? "",
-    ...ageMs === void 0 ? {} : { ageMs: Number(ageMs) }
-  };
+    ...ageMs === void 0 ? {} : { ageMs: Number(ageMs) },
+    ...uriBytes && { uriBytes }
+  });
 }
-function addMessage(builder, method, uri, body, timeoutMs) {
-  const bytes = builder.createByteVector(
-    typeof body === "string" ? new TextEncoder().encode(body) : body
-  );
-  const strings = [builder.createString(method), builder.createString(uri)];
-  return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null);
+function addMessage(builder, method2, uri2, body2, timeoutMs) {
+  const bytes = builder.createByteVector(encode(body2));
+  const strings = [addString(builder, method2), addString(builder, uri2)];
+  return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null, 0);
+}
+function addString(builder, text) {
+  if (typeof text === "string" || text instanceof Uint8Array) return builder.createString(text);
+  throw new FlowError("invalid", `a method, URI or group must be a string, not ${typeof text}`);
 }
 function outgoing(builder, type, content) {
   return { builder, root: Bus.createBus(builder, type, content), identifier: IDENTIFIER };
@@ -962,7 +1091,8 @@ function read2(buffer) {
   const envelope = Table.root(buffer);
   const header = envelope.table(0);
   const message2 = envelope.bytes(1) ?? buffer.subarray(0, 0);
-  return { form: "message", header: header ? readHeader(header) : {}, message: message2 };
+  const settled = header?.fixed(5, 8)?.getBigUint64(0, true) ?? 0n;
+  return { form: "message", header: header ? readHeader(header) : {}, message: message2, settled };
 }
 function requireIdentifier(buffer) {
   const identifier = identifierOf(buffer);
@@ -979,10 +1109,11 @@ function nest(builder, root, identifier) {
   builder.addInt32(builder.offset());
   return builder.offset();
 }
-function finish(builder, header, message2) {
+function finish(builder, header, message2, settled = 0n) {
   const { responseRequested, response, seq, trace } = header;
   const reason = response?.reason ? builder.createString(response.reason) : 0;
   BTransportHdr.startBTransportHdr(builder);
+  if (settled > 0n) BTransportHdr.addSettled(builder, settled);
   BTransportHdr.addReason(builder, reason);
   if (trace) {
     const [low, high] = halves(fromHex(trace.traceId, 32));
@@ -1053,18 +1184,6 @@ function fromHex(text, digits) {
   throw new FlowError("invalid", `a trace's id is up to ${digits} hex digits in lower case`);
 }
 
-// src/generated/fims/flow/status.ts
-var Status = /* @__PURE__ */ ((Status2) => {
-  Status2[Status2["Ok"] = 0] = "Ok";
-  Status2[Status2["Failed"] = 1] = "Failed";
-  Status2[Status2["BadRequest"] = 2] = "BadRequest";
-  Status2[Status2["Forbidden"] = 3] = "Forbidden";
-  Status2[Status2["NoResponders"] = 4] = "NoResponders";
-  Status2[Status2["TimedOut"] = 5] = "TimedOut";
-  Status2[Status2["Busy"] = 6] = "Busy";
-  return Status2;
-})(Status || {});
-
 // src/queue.ts
 var ITEM_OVERHEAD_BYTES = 512;
 var Queue = class {
@@ -1111,9 +1230,14 @@ var Queue = class {
   }
 };
 
+// src/timer.ts
+var DELAY_MS_MAX = 2 ** 31 - 1;
+function startTimer(action, delayMs) {
+  return setTimeout(action, Math.min(delayMs, DELAY_MS_MAX));
+}
+
 // src/flow.ts
 var STREAMS_MAX = 16;
-var TIMEOUT_MS_MAX = 2 ** 31 - 1;
 var Flow = class {
   #transport;
   #callsMax;
@@ -1121,6 +1245,8 @@ var Flow = class {
   #queue;
   #stream = Number(random(32));
   #nextNumber = 0n;
+  /** A peer that starts afresh has missed nothing below this number. */
+  #settled = 0n;
   /** The number that is due in each stream, the latest stream last. */
   #due = /* @__PURE__ */ new Map();
   constructor(transport, { calls = 1024, queueBytes = 32 << 20 } = {}) {
@@ -1128,7 +1254,7 @@ var Flow = class {
     this.#callsMax = calls;
     this.#queue = new Queue(
       queueBytes,
-      (count) => notice(new FlowError("overflow", `${count} messages were shed here`, { count }))
+      (count) => notice2(new FlowError("overflow", `${count} messages were shed here`, { count }))
     );
     transport.listen({
       buffer: (buffer) => this.#take(buffer),
@@ -1154,15 +1280,17 @@ var Flow = class {
         message2.builder.clear();
         throw new FlowError("too-many-calls", "too many calls are waiting");
       }
-      const key = random(128);
+      const [key, number] = [random(128), this.#nextNumber];
       const settle = (outcome) => {
+        const isResponse = !(outcome instanceof Error) || outcome.kind === "failed";
+        if (isResponse && number >= this.#settled) this.#settled = number + 1n;
         clearTimeout(timer);
         this.#calls.delete(key);
         if (outcome instanceof Error) reject(outcome);
         else resolve(outcome);
       };
       const timeOut = () => settle(new FlowError("timed-out", "timed out"));
-      const timer = setTimeout(timeOut, Math.min(timeoutMs, TIMEOUT_MS_MAX));
+      const timer = startTimer(timeOut, timeoutMs);
       this.#calls.set(key, settle);
       try {
         this.#sendMessage(message2, { responseRequested: key });
@@ -1197,26 +1325,27 @@ var Flow = class {
   #sendEnvelope(builder, header, message2, queuedNs) {
     const seq = { stream: this.#stream, number: this.#nextNumber++, queuedNs, sentNs: nowNs() };
     try {
-      this.#passDown(finish(builder, { ...header, seq }, message2));
+      this.#passDown(finish(builder, { ...header, seq }, message2, this.#settled));
     } catch (error) {
       this.#nextNumber--;
       throw error;
     }
+    if (header.response && this.#settled === seq.number) this.#settled++;
   }
   #passDown(buffer) {
     if (this.#queue.isEnded) throw closed();
     this.#transport.send(buffer);
   }
   #take(buffer) {
-    let form;
+    let form2;
     try {
-      form = read2(buffer);
-      if (form.form === "raw") return this.#queue.push({ ...form, buffer }, buffer.length);
-      if (form.header.seq) this.#follow(form.header.seq);
+      form2 = read2(buffer);
+      if (form2.form === "raw") return this.#queue.push({ ...form2, buffer }, buffer.length);
+      if (form2.header.seq) this.#follow(form2.header.seq, form2.settled);
     } catch (error) {
       return this.#tell(error);
     }
-    const { header, message: message2 } = form;
+    const { header, message: message2 } = form2;
     const delivery = { header, message: message2, identifier: identifierOf(message2) };
     if (header.response) {
       const { key, status, reason } = header.response;
@@ -1243,8 +1372,8 @@ var Flow = class {
       conclude: (status, reason = "") => this.#sendEnvelope(new Builder(256), header(status, reason), 0, nowNs())
     };
   }
-  #follow({ stream, number }) {
-    const count = number - (this.#due.get(stream) ?? 0n);
+  #follow({ stream, number }, settled) {
+    const count = number - (this.#due.get(stream) ?? (settled < number ? settled : number));
     if (count < 0n) throw new FlowError("repeat", `message ${number} came again, and was skipped`);
     this.#due.delete(stream);
     this.#due.set(stream, number + 1n);
@@ -1257,13 +1386,13 @@ var Flow = class {
   }
   #tell(error) {
     if (error.kind === "unreachable") this.#failCalls(error);
-    this.#queue.push(notice(error), 0);
+    this.#queue.push(notice2(error), 0);
   }
   #failCalls(error) {
     for (const settle of this.#calls.values()) settle(error);
   }
 };
-function notice(error) {
+function notice2(error) {
   return { form: "notice", error };
 }
 function random(bits) {
@@ -1274,123 +1403,202 @@ function nowNs() {
   return BigInt(Date.now()) * 1000000n;
 }
 
-// src/bus.ts
-var GRACE_MS = 1e4;
-var TIMEOUT_MS_MAX2 = 6e4;
-var LOOK_INTERVAL_MS = 50;
-var Bus2 = class {
+// src/connection.ts
+var CALL_TIMEOUT_MS = 1e4;
+var QUEUE_BYTES = 32 << 20;
+var RETRY_MS_FIRST = 50;
+var RETRY_MS_MAX = 1e3;
+var TICK_MS = 1e3;
+var SILENT_TICKS_UNTIL_AWAY = 4;
+var SILENT_TICKS_UNTIL_CLOSED = 30;
+var Connection = class {
+  state = "live";
+  /** What a new connection subscribes to. */
+  subscriptions = [];
+  /** Makes the next connection, if there is to be one. */
+  reopen;
+  arrivals = new Queue(
+    QUEUE_BYTES,
+    (count) => notice("shed", `${count} messages were shed here`, count)
+  );
   #flow;
-  #builder = new Builder();
-  /** The gateway serves one reading of last values at a time. */
-  #lastReading = Promise.resolve();
+  #ticker;
+  #silentTicks = 0;
+  #endPause;
   constructor(transport) {
     this.#flow = new Flow(transport);
+    void this.#run();
   }
-  /** Replaces all subscriptions, and resolves when the new ones are live. */
-  async subscribe(list) {
-    const response = await this.#callWithList(2 /* Subscribe */, list);
-    const isNew = (one) => typeof one !== "string" && (one.lastValues === true || one.group !== void 0);
-    if (list.some(isNew) && response.message.length === 0) {
-      await this.subscribe([]);
-      const text = "this gateway has no last values and no groups, so nothing is subscribed to";
-      throw new FlowError("failed", text, { status: 2 /* BadRequest */ });
-    }
-  }
-  /** Reads once the last values that the broker keeps there, in the order of their URIs. */
-  lastValues(list) {
-    const read3 = async () => {
-      const pages = [];
-      do {
-        const asked = pages.length === 0 ? list : [];
-        pages.push(readCollected(await this.#callWithList(4 /* ReadLastValues */, asked)));
-      } while (pages.at(-1)?.more);
-      return pages.flatMap((page) => page.messages);
-    };
-    const reading = this.#lastReading.then(read3);
-    this.#lastReading = reading.then(
-      () => void 0,
-      () => void 0
-    );
-    return reading;
-  }
-  /** Has the broker drop the last values there, and gives their number. They must be writable. */
-  async dropLastValues(list) {
-    const response = await this.#callWithList(5 /* DropLastValues */, list);
-    return Number(readCollected(response).dropped);
-  }
-  /** Resolves once a request to the URI would have a responder, or rejects with the status `TimedOut`. */
-  async waitForResponder(uri, timeoutMs = Infinity) {
-    const deadline = performance.now() + timeoutMs;
-    for (; ; ) {
-      try {
-        await this.#flow.call(findResponder(this.#builder, uri), GRACE_MS);
-        return;
-      } catch (error) {
-        const { status, message: message2 } = error;
-        if (status !== 4 /* NoResponders */) throw error;
-        const leftMs = deadline - performance.now();
-        if (!(leftMs > 0)) throw new FlowError("failed", message2, { status: 5 /* TimedOut */ });
-        await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
-      }
-    }
-  }
-  /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
-  send(method, uri, body = "") {
-    this.#flow.send(message(this.#builder, method, uri, body));
-  }
-  /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
-  async request(method, uri, body = "", timeoutMs = 5e3) {
-    const limit = timeLimit(timeoutMs);
-    const request2 = message(this.#builder, method, uri, body, limit);
-    const reply = read(await this.#flow.call(request2, limit + GRACE_MS));
-    if (reply.kind === "message") return reply;
-    throw new FlowError("invalid", "the response is no Message");
-  }
-  /** Sends a request, and gives every reply until the time-out or, if there is one, the count. */
-  async requestAll(method, uri, body = "", { timeoutMs = 5e3, count } = {}) {
-    if (count !== void 0 && !(Number.isInteger(count) && count > 0 && count < 2 ** 32))
-      throw new FlowError("invalid", `${count} is no count of replies`);
-    const limit = timeLimit(timeoutMs);
-    const request2 = requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
-    return readCollected(await this.#flow.call(request2, limit + GRACE_MS)).messages;
-  }
-  /** It gives `undefined` when the connection has closed and all that came has been received. */
-  async receive() {
-    const received = await this.#flow.receive();
+  send(message2) {
     try {
-      return received && this.#interpret(received);
+      this.#usableFlow(message2).send(message2);
     } catch (error) {
-      const { kind, message: message2, count = 0n } = error;
-      return { kind: "notice", text: message2, shed: kind === "invalid" ? 1n : count };
+      throw this.#explained(error);
     }
   }
-  async *[Symbol.asyncIterator]() {
-    for (let next; next = await this.receive(); ) yield next;
+  async call(message2, timeoutMs = CALL_TIMEOUT_MS) {
+    try {
+      return await this.#usableFlow(message2).call(message2, timeoutMs);
+    } catch (error) {
+      throw this.#explained(error);
+    }
+  }
+  /** Asks for heartbeats, and takes the gateway for away when they stop. An older one has none. */
+  watch() {
+    const ticker = setInterval(() => this.#tick(), TICK_MS);
+    [this.#ticker, this.#silentTicks] = [ticker, 0];
+    this.#flow.call(heartbeat(new Builder()), Infinity).catch(() => clearInterval(ticker));
   }
   close() {
+    this.state = "closed";
+    this.#endPause?.();
     this.#flow.close();
   }
-  #callWithList(type, list) {
-    return this.#flow.call(withList(this.#builder, type, list), GRACE_MS);
+  get #isClosed() {
+    return this.state === "closed";
   }
-  #interpret(received) {
-    if (received.form === "notice") throw received.error;
-    if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
-    const [content, { responder }] = [read(received), received];
-    if (content.kind === "notice" || !responder) return content;
-    const reply = (body) => {
-      if (body === void 0) responder.conclude(4 /* NoResponders */);
-      else responder.respond(message(this.#builder, "set", "", body));
+  /** What was sent to a gateway that does not answer could be carried out at any later time. */
+  #usableFlow({ builder }) {
+    if (this.state !== "gateway-away") return this.#flow;
+    builder.clear();
+    throw new FlowError("unreachable", "the gateway is away, so nothing was sent");
+  }
+  #explained(error) {
+    if (error.kind !== "closed" || this.#isClosed || !this.reopen) return error;
+    return new FlowError("unreachable", "the connection to the gateway was lost");
+  }
+  async #run() {
+    do {
+      for await (const received of this.#flow) this.#take(received);
+      clearInterval(this.#ticker);
+      this.#enter("gateway-away", "the connection to the gateway has been lost");
+    } while (await this.#reconnect());
+    this.state = "closed";
+    this.arrivals.end();
+  }
+  /** Tells of each new cause of failure once. It gives false if there is to be no connection. */
+  async #reconnect() {
+    let told = "";
+    for (let delayMs = RETRY_MS_FIRST; this.reopen && !this.#isClosed; delayMs *= 2) {
+      await this.#pause(Math.min(delayMs, RETRY_MS_MAX));
+      try {
+        await this.#resume(this.reopen);
+        return true;
+      } catch (error) {
+        this.#flow.close();
+        const { message: message2 } = error;
+        if (message2 !== told) this.#tell(notice("gateway-away", told = message2));
+      }
+    }
+    return false;
+  }
+  async #resume(reopen) {
+    if (this.state !== "closed") this.#flow = new Flow(await reopen());
+    if (this.#isClosed) throw closed();
+    const list2 = withList(new Builder(), 2 /* Subscribe */, this.subscriptions);
+    await this.#flow.call(list2, CALL_TIMEOUT_MS);
+    this.#enter("live", "the gateway is back, and what was sent meanwhile was missed");
+    this.watch();
+  }
+  #pause(delayMs) {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, delayMs);
+      this.#endPause = () => {
+        clearTimeout(timer);
+        resolve();
+      };
+    });
+  }
+  #tick() {
+    this.#silentTicks++;
+    if (this.#silentTicks >= SILENT_TICKS_UNTIL_CLOSED) this.#flow.close();
+    else if (this.#silentTicks >= SILENT_TICKS_UNTIL_AWAY)
+      this.#enter("gateway-away", "the gateway does not answer");
+  }
+  /** Each change is told by a notice. */
+  #enter(state, text) {
+    if (this.state === state || this.#isClosed) return;
+    const back = this.state === "gateway-away" ? "gateway-back" : "broker-back";
+    this.state = state;
+    this.#tell(notice(state === "live" ? back : state, text));
+  }
+  #tell(notice3) {
+    if (!this.#isClosed) this.arrivals.push(notice3, notice3.text.length);
+  }
+  #take(received) {
+    this.#silentTicks = 0;
+    if (this.state === "gateway-away") this.#enter("live", "the gateway answers again");
+    try {
+      if (received.form === "notice") throw received.error;
+      if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
+      const content = read(received);
+      if (content.kind === "message") {
+        if (received.responder) content.reply = this.#replier(received.responder);
+        this.arrivals.push(content, received.message.length);
+      } else if (content.kind === "heartbeat") {
+        if (content.hasBroker) this.#enter("live", "the broker answers again");
+        else this.#enter("broker-away", "the broker does not answer");
+      } else if (content.reason === "broker-away") this.#enter("broker-away", content.text);
+      else if (content.reason === "broker-back") this.#enter("live", content.text);
+      else this.#tell(content);
+    } catch (error) {
+      const { kind, message: message2, count = 0n } = error;
+      const reason = count > 0n ? "shed" : kind === "unreachable" ? "other" : "skipped";
+      this.arrivals.push(notice(reason, message2, kind === "invalid" ? 1n : count), 0);
+    }
+  }
+  #replier(responder) {
+    return (body2) => {
+      try {
+        if (body2 === void 0) responder.conclude(4 /* NoResponders */);
+        else responder.respond(message(new Builder(), "set", "", body2));
+      } catch (error) {
+        if (this.#explained(error) === error) throw error;
+        this.#tell(notice("refused", "a reply was not sent, as its connection had gone"));
+      }
     };
-    return { ...content, reply };
   }
 };
-function timeLimit(timeoutMs) {
-  return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX2);
+
+// src/transports/diagnosis.ts
+async function diagnose(socketUrl, token2, signal) {
+  const url = socketUrl.replace(/^ws/i, "http");
+  const headers = token2 && /^[!-~]+$/.test(token2) ? { authorization: `Bearer ${token2}` } : {};
+  try {
+    return await interpret(await fetch(url, { headers, signal, redirect: "manual" }), token2);
+  } catch (error) {
+    const opaque = await fetch(url, { mode: "no-cors", signal }).catch(() => void 0);
+    if (opaque?.type === "opaque")
+      return ["unknown", "it was turned away; check the path, the token and --allow-origin"];
+    const { cause } = error;
+    return [
+      "gateway-away",
+      `the gateway cannot be reached${cause?.code ? ` (${cause.code})` : ""}`
+    ];
+  }
+}
+async function interpret(response, token2) {
+  const { status } = response;
+  const reader = response.body?.getReader();
+  const text = new TextDecoder().decode((await reader?.read())?.value);
+  await reader?.cancel();
+  if (status === 401) return ["token", token2 ? "the token is wrong" : "the gateway wants a token"];
+  if (status === 403) return ["origin", "the gateway does not admit this origin or host name"];
+  if (status === 404 || status === 200)
+    return ["path", "there is no WebSocket at this path; the gateway's is /bus"];
+  if (status === 503 && text.includes("--max-peers"))
+    return ["too-many-peers", "the gateway has too many peers"];
+  if (status === 503 && text.includes("broker"))
+    return ["broker-away", "the gateway cannot reach the broker"];
+  if (status >= 502) return ["gateway-away", `a proxy answers with the status ${status}`];
+  return ["unknown", `it was turned away, and a plain request gets the status ${status}`];
 }
 
 // src/transports/transport.ts
 var HELD_BYTES_MAX = 16 << 20;
+function full() {
+  return new FlowError("full", "the transport holds too much that has not left yet");
+}
 var Arrivals = class {
   #listener;
   #early = [];
@@ -1429,6 +1637,178 @@ function transferable(buffer) {
   return (buffer.length === buffer.buffer.byteLength ? buffer : new Uint8Array(buffer)).buffer;
 }
 
+// src/transports/websocket.ts
+var OPEN = 1;
+var CONNECT_TIMEOUT_MS = 5e3;
+var platform = {};
+function webSocketTransport(socket) {
+  const arrivals = new Arrivals();
+  socket.binaryType = "arraybuffer";
+  socket.addEventListener("message", ({ data }) => arrivals.data(data));
+  socket.addEventListener("close", () => arrivals.closed());
+  socket.addEventListener("error", () => arrivals.closed());
+  if (socket.readyState > OPEN) arrivals.closed();
+  return {
+    send(buffer) {
+      if (socket.readyState !== OPEN) throw closed();
+      if (socket.bufferedAmount > HELD_BYTES_MAX) throw full();
+      socket.send(buffer);
+    },
+    listen: (listener) => arrivals.listen(listener),
+    close: () => socket.close()
+  };
+}
+function connectWebSocket(url, options = {}) {
+  return new Promise((resolve, reject) => {
+    const { token: token2, timeoutMs = CONNECT_TIMEOUT_MS } = options;
+    const hex2 = Array.from(
+      new TextEncoder().encode(token2),
+      (byte) => byte.toString(16).padStart(2, "0")
+    );
+    const protocols = hex2.length > 0 ? ["fims.flow.1", `fims.token.${hex2.join("")}`] : [];
+    const Chosen = options.WebSocket ?? platform.WebSocket ?? WebSocket;
+    const socket = new Chosen(url, protocols);
+    const [transport, patience] = [webSocketTransport(socket), new AbortController()];
+    let isOpen = false;
+    const timer = startTimer(() => {
+      const text = `cannot connect to ${url}: there was no answer in ${timeoutMs} ms`;
+      reject(new FlowError("timed-out", text, { reason: "gateway-away" }));
+      patience.abort();
+      socket.close();
+    }, timeoutMs);
+    socket.addEventListener("open", () => {
+      isOpen = true;
+      clearTimeout(timer);
+      resolve(transport);
+    });
+    socket.addEventListener("close", () => {
+      if (isOpen) return;
+      void diagnose(url, token2, patience.signal).then(([reason, why]) => {
+        clearTimeout(timer);
+        reject(new FlowError("unreachable", `cannot connect to ${url}: ${why}`, { reason }));
+      });
+    });
+  });
+}
+
+// src/bus.ts
+var GRACE_MS = 500;
+var TIMEOUT_MS_MAX = 6e4;
+var LOOK_INTERVAL_MS = 50;
+var Bus2 = class _Bus {
+  #connection;
+  #builder = new Builder();
+  /** The gateway serves one reading of last values at a time. */
+  #lastReading = Promise.resolve();
+  /** Over one transport, with which it ends. */
+  constructor(transport) {
+    this.#connection = new Connection(transport);
+  }
+  /**
+   * Connects to a gateway, such as `ws://127.0.0.1:8765/bus`. The first connection is tried once.
+   * After that the bus watches the gateway and reconnects, and notices tell of each change.
+   */
+  static async connect(url, options = {}) {
+    const open = () => connectWebSocket(url, options);
+    const bus = new _Bus(await open());
+    if (options.reconnect !== false) bus.#connection.reopen = open;
+    bus.#connection.watch();
+    return bus;
+  }
+  /** While it is `gateway-away`, every call fails at once with the kind `unreachable`. */
+  get state() {
+    return this.#connection.state;
+  }
+  /** Replaces all subscriptions, and resolves when the new ones are live. */
+  async subscribe(list2) {
+    const response = await this.#callWithList(2 /* Subscribe */, list2);
+    this.#connection.subscriptions = [...list2];
+    const isNew = (one) => typeof one !== "string" && (one.lastValues === true || one.group !== void 0);
+    if (list2.some(isNew) && response.message.length === 0) {
+      await this.subscribe([]);
+      const text = "this gateway has no last values and no groups, so nothing is subscribed to";
+      throw new FlowError("failed", text, { status: 2 /* BadRequest */ });
+    }
+  }
+  /** Reads once the last values that the broker keeps there, in the order of their URIs. */
+  lastValues(list2) {
+    const read3 = async () => {
+      const pages = [];
+      do {
+        const asked = pages.length === 0 ? list2 : [];
+        pages.push(readCollected(await this.#callWithList(4 /* ReadLastValues */, asked)));
+      } while (pages.at(-1)?.more);
+      return pages.flatMap((page) => page.messages);
+    };
+    const reading = this.#lastReading.then(read3);
+    this.#lastReading = reading.then(
+      () => void 0,
+      () => void 0
+    );
+    return reading;
+  }
+  /** Has the broker drop the last values there, and gives their number. They must be writable. */
+  async dropLastValues(list2) {
+    const response = await this.#callWithList(5 /* DropLastValues */, list2);
+    return Number(readCollected(response).dropped);
+  }
+  /** Resolves once a request to the URI would have a responder, or rejects with the status `TimedOut`. */
+  async waitForResponder(uri2, timeoutMs = Infinity) {
+    const deadline = performance.now() + timeoutMs;
+    for (; ; ) {
+      try {
+        const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
+        await this.#connection.call(findResponder(this.#builder, uri2), limit);
+        return;
+      } catch (error) {
+        const { status, message: message2 } = error;
+        const isAway = this.state === "gateway-away" || this.state === "broker-away";
+        if (status !== 4 /* NoResponders */ && !isAway) throw error;
+        const leftMs = deadline - performance.now();
+        if (!(leftMs > 0)) throw new FlowError("failed", message2, { status: 5 /* TimedOut */ });
+        await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
+      }
+    }
+  }
+  /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
+  send(method2, uri2, body2 = "") {
+    this.#connection.send(message(this.#builder, method2, uri2, body2));
+  }
+  /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
+  async request(method2, uri2, body2 = "", timeoutMs = 5e3) {
+    const limit = timeLimit(timeoutMs);
+    const request = message(this.#builder, method2, uri2, body2, limit);
+    const reply = read(await this.#connection.call(request, limit + GRACE_MS));
+    if (reply.kind === "message") return reply;
+    throw new FlowError("invalid", "the response is no Message");
+  }
+  /** Sends a request, and gives every reply until the time-out or, if there is one, the count. */
+  async requestAll(method2, uri2, body2 = "", { timeoutMs = 5e3, count } = {}) {
+    if (count !== void 0 && !(Number.isInteger(count) && count > 0 && count < 2 ** 32))
+      throw new FlowError("invalid", `${count} is no count of replies`);
+    const limit = timeLimit(timeoutMs);
+    const request = requestAll(this.#builder, [method2, uri2, body2], limit, count ?? 0);
+    return readCollected(await this.#connection.call(request, limit + GRACE_MS)).messages;
+  }
+  /** It gives `undefined` when the bus has closed and all that came has been received. */
+  receive() {
+    return this.#connection.arrivals.next();
+  }
+  async *[Symbol.asyncIterator]() {
+    for (let next; next = await this.receive(); ) yield next;
+  }
+  close() {
+    this.#connection.close();
+  }
+  #callWithList(type, list2) {
+    if (typeof list2 === "string") throw new FlowError("invalid", "expected an array of URIs");
+    return this.#connection.call(withList(this.#builder, type, list2));
+  }
+};
+function timeLimit(timeoutMs) {
+  return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX);
+}
+
 // src/transports/port.ts
 var GOODBYE = "fims: closed";
 function workerTransport(worker2) {
@@ -1458,79 +1838,26 @@ function postingTransport(target, release) {
   };
 }
 
-// monitor/traffic.ts
-var KEPT_BYTES = 32 << 10;
-function asText(body) {
-  if (String.fromCharCode(...body.subarray(0, 4)) === "\xF5FIM") return "(sealed)";
-  try {
-    const text = new TextDecoder("utf-8", { fatal: true }).decode(body, { stream: true });
-    if (!/[^\P{Cc}\t\r\n]/u.test(text)) return text;
-  } catch {
-  }
-  return Array.from(body, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
-}
-
-// monitor/tree.ts
-var order = new Intl.Collator("en", { numeric: true });
-function lines(rows, filter, collapsed2) {
-  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
-  const root = { children: /* @__PURE__ */ new Map(), perSecond: 0 };
-  for (const row of rows.filter(
-    ({ uri }) => words.every((word) => uri.toLowerCase().includes(word))
-  )) {
-    let node = root;
-    for (const name of row.uri.slice(1).split("/")) {
-      const child = node.children.get(name) ?? { children: /* @__PURE__ */ new Map(), perSecond: 0 };
-      node.children.set(name, child);
-      node = child;
-      node.perSecond += row.perSecond;
-    }
-    node.row = row;
-  }
-  const below = (parent, prefix, depth) => [...parent.children].sort(([a], [b]) => order.compare(a, b)).flatMap(([name, node]) => {
-    const [uri, { perSecond, row, children }] = [`${prefix}/${name}`, node];
-    const line = {
-      uri,
-      name: name || "/",
-      depth,
-      hasChildren: children.size > 0,
-      perSecond,
-      row
-    };
-    return [
-      line,
-      ...collapsed2.has(uri) && words.length === 0 ? [] : below(node, uri, depth + 1)
-    ];
-  });
-  return below(root, "", 0);
-}
-
-// monitor/page.ts
-var REFRESH_MS = 500;
-var LINES_MAX = 500;
+// monitor/page/ask.ts
+var TIMEOUT_MS = 1e4;
 var worker = new Bus2(workerTransport(new Worker("worker.js", { type: "module" })));
-var collapsed = /* @__PURE__ */ new Set();
-var selected = "";
-var snapshot = {
-  isConnected: false,
-  shed: 0,
-  lastNotice: "",
-  rows: [],
-  detail: void 0,
-  clients: []
-};
-function element(id2, kind) {
-  const found = document.getElementById(id2);
-  if (found instanceof kind) return found;
-  throw new Error(`the page has no #${id2}`);
+async function ask(name, argument) {
+  const answer = await worker.request(name, "", JSON.stringify(argument), TIMEOUT_MS);
+  return answer.json();
 }
-function show(target, text) {
-  const found = typeof target === "string" ? element(target, HTMLElement) : target;
-  if (found.textContent !== text) found.textContent = text;
+
+// monitor/text.ts
+var HIDDEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+var hex = (value) => value.toString(16).padStart(2, "0");
+function asName(name) {
+  if (typeof name === "string") return asLine(name.replaceAll("\\", "\\\\"));
+  return Array.from(
+    name,
+    (byte) => byte < 128 ? asName(String.fromCharCode(byte)) : `\\x${hex(byte)}`
+  ).join("");
 }
-function rate(perSecond) {
-  if (perSecond < 0.05) return "\u2013";
-  return perSecond.toLocaleString("en", { maximumFractionDigits: perSecond < 10 ? 1 : 0 });
+function asLine(text) {
+  return text.replace(HIDDEN, (character) => `\\u{${hex(character.codePointAt(0) ?? 0)}}`);
 }
 function indented(text) {
   try {
@@ -1539,133 +1866,337 @@ function indented(text) {
     return text;
   }
   let depth = 0;
-  const newline = (step) => `
-${"  ".repeat(Math.min(depth += step, 20))}`;
-  return text.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
-    if (token === "{" || token === "[") return token + newline(1);
-    if (token === "}" || token === "]") return newline(-1) + token;
-    if (token === ",") return token + newline(0);
-    return token === ":" ? ": " : token.trim();
+  const newline = (step2) => `
+${"  ".repeat(Math.min(depth += step2, 20))}`;
+  return text.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token2) => {
+    if (token2 === "{" || token2 === "[") return token2 + newline(1);
+    if (token2 === "}" || token2 === "]") return newline(-1) + token2;
+    if (token2 === ",") return token2 + newline(0);
+    return token2 === ":" ? ": " : token2.trim();
   });
 }
-function drawLine(row, line, fastest) {
-  const [button, ...cells] = row.querySelectorAll("button, .rate, .method, .value");
-  const texts = [rate(line.perSecond), line.row?.method ?? "", line.row?.preview ?? ""];
-  cells.forEach((cell, index) => show(cell, texts[index] ?? ""));
-  if (button) {
-    show(button, line.name);
-    button.ariaExpanded = line.hasChildren ? String(!collapsed.has(line.uri)) : null;
-  }
-  row.dataset.uri = line.uri;
-  row.classList.toggle("selected", line.uri === selected);
-  row.style.setProperty("--depth", String(line.depth));
-  row.style.setProperty("--share", String(line.perSecond / fastest));
+function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
-function drawRows([bodyId, templateId], items, drawRow) {
-  const body = element(bodyId, HTMLTableSectionElement);
-  while (body.rows.length < items.length)
-    body.append(element(templateId, HTMLTemplateElement).content.cloneNode(true));
-  Array.from(body.rows).forEach((row, index) => {
-    const item = items[index];
-    if (item) drawRow(row, item);
-    else row.remove();
-  });
+function rate(perSecond) {
+  return perSecond.toLocaleString("en", { maximumFractionDigits: perSecond < 10 ? 1 : 0 });
 }
 function time(ms) {
   const date = new Date(ms);
   const isToday = date.toDateString() === (/* @__PURE__ */ new Date()).toDateString();
   return isToday ? date.toLocaleTimeString() : date.toLocaleString();
 }
-function drawClients(clients) {
-  const all = typeof clients === "string" ? [] : clients;
-  drawRows(["clients", "client"], all.slice(0, LINES_MAX), (row, { name, pid, uid, sinceMs }) => {
-    const texts = [name, String(pid), String(uid), time(sinceMs)];
-    Array.from(row.cells).forEach((cell, index) => show(cell, texts[index] ?? ""));
+
+// monitor/page/elements.ts
+function element(id2, kind) {
+  const found = document.getElementById(id2);
+  if (found instanceof kind) return found;
+  throw new Error(`the page has no #${id2}`);
+}
+function show(target, text) {
+  const found = typeof target === "string" ? element(target, Element) : target;
+  if (found.textContent !== text) found.textContent = text;
+}
+function drawChildren([parentId, templateId], items, drawChild) {
+  const parent = element(parentId, HTMLElement);
+  for (let count = parent.childElementCount; count < items.length; count++)
+    parent.append(
+      ...document.importNode(element(templateId, HTMLTemplateElement).content, true).children
+    );
+  Array.from(parent.children).forEach((child, index) => {
+    const item = items[index];
+    if (item === void 0) child.remove();
+    else drawChild(child, item, index);
   });
-  const more = all.length > LINES_MAX ? `${all.length - LINES_MAX} more are not shown.` : "";
-  show("clients-remark", typeof clients === "string" ? `They are not known: ${clients}.` : more);
 }
-function drawTree() {
-  const all = lines(snapshot.rows, element("filter", HTMLInputElement).value, collapsed);
-  const shown = all.slice(0, LINES_MAX);
-  const fastest = Math.max(1, ...shown.map((line) => line.perSecond));
-  drawRows(["lines", "line"], shown, (row, line) => drawLine(row, line, fastest));
-  const nothing = snapshot.rows.length > 0 ? "No URI matches the filter." : "No message has come yet.";
-  const more = all.length > shown.length ? `${all.length - shown.length} more; filter to see them.` : "";
-  show("remark", all.length > 0 ? more : nothing);
+
+// monitor/page/clients.ts
+function drawClients({ clients, state }) {
+  const known = state.name === "live" ? clients : "the bus is away";
+  const all = typeof known === "string" ? [] : known;
+  drawChildren(["clients", "client"], all, (row, { name, pid, uid, sinceMs }) => {
+    const texts = [name, String(pid), String(uid), time(sinceMs)];
+    Array.from(row.children).forEach((cell, index) => show(cell, texts[index] ?? ""));
+  });
+  show("clients-remark", typeof known === "string" ? `They are not known: ${known}.` : "");
 }
-function drawDetail(detail) {
-  show("detail-uri", detail ? selected : "Last value");
+
+// monitor/page/detail.ts
+var [WIDTH, HEIGHT] = [300, 60];
+function drawDetail({ followed: followed2, detail, plot, state }) {
+  show("detail-uri", followed2 || "Last value");
+  element("use-uri", HTMLElement).hidden = followed2 === "" || followed2.includes("\\");
   const facts = detail && [
+    detail.isStale && "Stale",
     `${detail.method} from ${detail.from} at ${time(detail.seenAtMs)}`,
-    `${detail.bytes.toLocaleString("en")} bytes`,
-    detail.count > 0 ? `${detail.count.toLocaleString("en")} seen` : "kept by the broker"
+    counted(detail.bytes, "byte"),
+    detail.shownBytes < detail.bytes && `only the first ${counted(detail.shownBytes, "byte")} are shown`,
+    detail.count > 0 ? `${counted(detail.count, "message")} seen` : "kept by the broker"
   ];
-  show("detail-facts", facts?.join(" \xB7 ") ?? "Choose a URI to follow it.");
-  show("detail-value", indented(detail?.value ?? ""));
+  const none = followed2 ? "No message has come for this URI itself." : "Choose a URI to follow it.";
+  show("detail-facts", facts?.filter(Boolean).join(" \xB7 ") ?? none);
+  show("detail-value", indented(detail?.text ?? ""));
+  element("detail", HTMLElement).classList.toggle("stale", detail?.isStale === true);
+  element("plot", HTMLElement).hidden = !plot;
+  if (plot) drawPlot(plot, state.name === "live" && !detail?.isStale);
 }
-function draw() {
-  const { isConnected, rows, shed, lastNotice, detail, clients } = snapshot;
-  document.body.classList.toggle("connected", isConnected);
-  show("state", isConnected ? "Connected" : "Not connected");
-  const total = rate(rows.reduce((sum, row) => sum + row.perSecond, 0));
-  show("totals", `${total} messages/s \xB7 ${rows.length} URIs`);
-  show(
-    "notice",
-    shed > 0 ? `${shed.toLocaleString("en")} missed in all. Latest: ${lastNotice}` : lastNotice
+function drawPlot({ fields, field: field2, points, fromMs, toMs }, isCurrent) {
+  drawChildren(["field", "option"], fields, (option, name) => {
+    show(option, asName(name));
+    option.setAttribute("value", name);
+  });
+  const select = element("field", HTMLSelectElement);
+  if (select.value !== field2) select.value = field2;
+  const lowest = Math.min(...points.map((point) => point[1]));
+  const highest = Math.max(...points.map((point) => point[2]));
+  const x = (atMs) => (WIDTH * Math.max(0, (atMs - fromMs) / (toMs - fromMs))).toFixed(1);
+  const y = (value) => (HEIGHT * (highest > lowest ? (highest - value) / (highest - lowest) : 0.5)).toFixed(1);
+  const steps = points.map(
+    ([atMs, low, high, last], index) => `${index === 0 ? `M${x(atMs)} ` : `H${x(atMs)}V`}${y(low)}V${y(high)}V${y(last)}`
   );
-  drawTree();
-  drawDetail(detail);
-  drawClients(clients);
+  element("curve", SVGPathElement).setAttribute(
+    "d",
+    steps.join("") + (isCurrent ? `H${WIDTH}` : "")
+  );
+  const figure = (value = 0) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
+  const span = counted(Math.round((toMs - fromMs) / 1e3), "second");
+  show(
+    "plot-facts",
+    `${figure(points.at(-1)?.[3])}, from ${figure(lowest)} to ${figure(highest)} in ${span}`
+  );
+}
+
+// monitor/page/form.ts
+var REPEAT_GUARD_MS = 2e3;
+var [form, button] = [element("request", HTMLFormElement), element("send", HTMLButtonElement)];
+var [method, uri] = [element("method", HTMLInputElement), element("uri", HTMLInputElement)];
+var body = element("body", HTMLTextAreaElement);
+var latest;
+var suggested = "";
+function suggestUri(followed2) {
+  if (method.value.trim() === "get" && body.value === "" && uri.value === suggested)
+    useUri(followed2);
+}
+function useUri(followed2) {
+  if (!followed2.includes("\\")) uri.value = suggested = followed2;
+}
+function drawOutcome(command, { kind, words, reply = "" }) {
+  if (command !== latest) return;
+  element("outcome", HTMLElement).dataset.kind = kind;
+  show("command", asLine(`${command.method} ${command.uri}`));
+  show("reply-facts", words);
+  show("reply", indented(reply));
+}
+async function send(command) {
+  const guardMs = command.method === "get" ? 0 : REPEAT_GUARD_MS;
+  const guard = new Promise((resolve) => setTimeout(resolve, guardMs));
+  [latest, button.ariaDisabled] = [command, "true"];
+  drawOutcome(command, { kind: "waiting", words: "Sending\u2026" });
+  const unknown = { kind: "unknown", words: "Outcome unknown. Reload this page." };
+  const first = await ask("send", command).catch(() => unknown);
+  drawOutcome(command, first);
+  void guard.then(() => command === latest && (button.ariaDisabled = null));
+  if (first.kind === "waiting" && command === latest)
+    drawOutcome(command, await ask("finish", null).catch(() => unknown));
+}
+form.addEventListener("input", () => button.ariaDisabled = null);
+form.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.repeat && event.target !== body) event.preventDefault();
+});
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (!button.ariaDisabled)
+    void send({ method: method.value.trim(), uri: uri.value.trim(), body: body.value });
+});
+
+// monitor/page/header.ts
+var TITLES = {
+  connecting: "Connecting",
+  live: "Live",
+  "broker-away": "Broker away",
+  "gateway-away": "Gateway away",
+  "no-token": "Token needed",
+  "wrong-token": "Wrong token",
+  "turned-away": "Turned away"
+};
+var CAUSES = {
+  "broker-away": "The gateway answers, but the broker does not.",
+  "gateway-away": "The gateway does not answer, so nothing is known of the broker."
+};
+var [login, token] = [element("login", HTMLFormElement), element("token", HTMLInputElement)];
+function drawState({ name, sinceMs, why }, hasValues) {
+  document.body.dataset.state = name;
+  document.title = name === "live" ? "fims monitor" : `${TITLES[name]} \xB7 fims monitor`;
+  show("state", TITLES[name]);
+  const stale = hasValues ? `The values below are stale; this began at ${time(sinceMs)}.` : "";
+  show("outage", name === "live" ? "" : `${CAUSES[name] ?? why} ${stale}`.trim());
+  const wasHidden = login.hidden;
+  login.hidden = name !== "no-token" && name !== "wrong-token";
+  if (wasHidden && !login.hidden) token.select();
+  const isWrong = name === "wrong-token";
+  show(
+    "token-label",
+    isWrong ? "That token is wrong. Try again:" : "This gateway needs its token:"
+  );
+}
+function drawHeader({ state, uris, perSecond, missed, notice: notice3 }) {
+  drawState(state, uris > 0);
+  const totals = [
+    counted(uris, "URI"),
+    state.name === "live" && `${rate(perSecond)} message${rate(perSecond) === "1" ? "" : "s"} a second`,
+    missed > 0 && `${counted(missed, "message")} missed since this page was opened`
+  ];
+  show("totals", totals.filter(Boolean).join(" \xB7 "));
+  show("notice", notice3 ? `${time(notice3.atMs)}: ${notice3.text}` : "");
+}
+login.addEventListener("submit", (event) => {
+  event.preventDefault();
+  void ask("token", token.value.trim());
+});
+
+// monitor/page/list.ts
+var MARGIN_LINES = 20;
+var NAME_END = /.{0,8}$/su;
+var list = element("list", HTMLElement);
+function lineHeight() {
+  return parseFloat(getComputedStyle(list).getPropertyValue("--line-height"));
+}
+function linesPerScreen() {
+  return Math.max(1, Math.floor(list.clientHeight / lineHeight()));
+}
+function linesInSight() {
+  const first = Math.max(0, Math.floor(list.scrollTop / lineHeight()) - MARGIN_LINES);
+  return { first, count: linesPerScreen() + 2 * MARGIN_LINES };
+}
+function scrollToLine(index) {
+  const top = index * lineHeight();
+  list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + lineHeight() - list.clientHeight));
+}
+function drawList(snapshot, collapsed2) {
+  const { lines, lineCount, first, followed: followed2, followedIndex, uris, forgotten, state } = snapshot;
+  const fastest = Math.max(1, ...lines.map((line) => line.perSecond));
+  list.style.setProperty("--lines", String(lineCount));
+  list.style.setProperty("--first", String(first));
+  drawChildren(
+    ["lines", "line"],
+    lines,
+    (row, { uri: uri2, name, depth, hasChildren, perSecond, value }, index) => {
+      const end = name.search(NAME_END);
+      const hasRate = state.name === "live" && perSecond >= 0.05;
+      const texts = [
+        name.slice(0, end),
+        name.slice(end),
+        hasRate ? rate(perSecond) : "\u2013",
+        value?.method,
+        value?.text
+      ];
+      row.querySelectorAll(".name > bdi, .rate, .method, .value").forEach((cell, place) => show(cell, texts[place] ?? ""));
+      row.id = `line-${first + index}`;
+      row.title = row.dataset.uri = uri2;
+      row.ariaLevel = String(depth + 1);
+      row.ariaExpanded = hasChildren ? String(!collapsed2.has(uri2)) : null;
+      row.ariaSelected = String(uri2 === followed2);
+      row.classList.toggle("stale", value?.isStale === true);
+      row.style.setProperty("--depth", String(depth));
+      row.style.setProperty("--share", String(hasRate ? perSecond / fastest : 0));
+    }
+  );
+  list.setAttribute("aria-activedescendant", followedIndex < 0 ? "" : `line-${followedIndex}`);
+  const nothing = uris > 0 ? "No URI matches the filter." : "No message has come yet.";
+  const lack = `For want of room, the quietest URI has been forgotten ${counted(forgotten, "time")}.`;
+  show("remark", lineCount === 0 ? nothing : forgotten > 0 ? lack : "");
+}
+
+// monitor/page.ts
+var REFRESH_MS = 500;
+var [filter, field] = [element("filter", HTMLInputElement), element("field", HTMLSelectElement)];
+var collapsed = /* @__PURE__ */ new Set();
+var followed = "";
+var step = 0;
+var isPressed = false;
+var isRefreshing = false;
+var wantsRefresh = false;
+function hasSelection(part) {
+  const selection = getSelection();
+  return selection?.isCollapsed === false && selection.containsNode(part, true);
+}
+async function draw() {
+  const view = {
+    filter: filter.value,
+    collapsed: [...collapsed],
+    field: field.value,
+    followed,
+    step
+  };
+  step = 0;
+  const snapshot = await ask("snapshot", { ...view, ...linesInSight() });
+  drawHeader(snapshot);
+  if (view.step !== 0 && followed === view.followed) {
+    suggestUri(followed = snapshot.followed);
+    scrollToLine(snapshot.followedIndex);
+  }
+  const parts = {
+    tree: () => drawList(snapshot, collapsed),
+    detail: () => drawDetail(snapshot),
+    presence: () => drawClients(snapshot)
+  };
+  for (const [id2, drawPart] of Object.entries(parts)) {
+    const part = element(id2, HTMLElement);
+    const isPaused = part.classList.toggle("paused", hasSelection(part));
+    if (!isPaused && !isPressed) drawPart();
+  }
 }
 async function refresh() {
-  const { body } = await worker.request("monitor:snapshot", selected);
-  snapshot = JSON.parse(new TextDecoder().decode(body));
-  draw();
-}
-async function keepRefreshing() {
-  for (; ; ) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-    await refresh().catch(() => show("state", "The worker does not answer"));
-    document.body.classList.add("started");
+  wantsRefresh = true;
+  if (isRefreshing) return;
+  isRefreshing = true;
+  while (wantsRefresh) {
+    wantsRefresh = false;
+    const why = "This page has stopped working. Reload it.";
+    await draw().catch(() => drawState({ name: "connecting", sinceMs: Date.now(), why }, false));
   }
+  isRefreshing = false;
 }
-async function request() {
-  const value = (id2) => element(id2, HTMLInputElement).value.trim();
-  const [output, started] = [element("reply", HTMLElement), performance.now()];
-  output.classList.remove("failed");
-  show("reply-facts", "Waiting\u2026");
-  show(output, "");
-  try {
-    const { body } = await worker.request(
-      value("method"),
-      value("uri"),
-      element("body", HTMLTextAreaElement).value
-    );
-    show("reply-facts", `Reply after ${(performance.now() - started).toFixed(1)} ms`);
-    show(output, indented(asText(body)) || "(no body)");
-  } catch (error) {
-    const { status, message: message2 } = error;
-    output.classList.add("failed");
-    show("reply-facts", (status === void 0 ? void 0 : Status[status]) ?? "Failed");
-    show(output, message2);
-  }
+function toggle(uri2) {
+  if (!collapsed.delete(uri2)) collapsed.add(uri2);
 }
-element("filter", HTMLInputElement).addEventListener("input", drawTree);
-element("lines", HTMLTableSectionElement).addEventListener("click", ({ target }) => {
-  const uri = target instanceof Element ? target.closest("tr")?.dataset.uri : void 0;
-  if (uri === void 0) return;
-  if (target instanceof HTMLButtonElement && target.ariaExpanded && !collapsed.delete(uri))
-    collapsed.add(uri);
-  element("uri", HTMLInputElement).value = selected = uri;
+list.addEventListener("click", ({ target }) => {
+  const row = target instanceof Element ? target.closest("[data-uri]") : null;
+  if (row?.dataset.uri === void 0 || hasSelection(list)) return;
+  if (row.ariaExpanded && target.closest(".name")) toggle(row.dataset.uri);
+  suggestUri(followed = row.dataset.uri);
   void refresh();
 });
-element("request", HTMLFormElement).addEventListener("submit", (event) => {
+list.addEventListener("keydown", (event) => {
+  const [screen, all] = [linesPerScreen(), 2 ** 30];
+  const steps = {
+    ArrowDown: 1,
+    ArrowUp: -1,
+    PageDown: screen,
+    PageUp: -screen,
+    End: all,
+    Home: -all
+  };
+  const distance = steps[event.key];
+  if (event.altKey || event.ctrlKey || event.metaKey) return;
+  if (distance !== void 0) step = Math.abs(distance) === all ? distance : step + distance;
+  else if (event.key === "ArrowRight") collapsed.delete(followed);
+  else if (event.key === "ArrowLeft") collapsed.add(followed);
+  else if (event.key === "Enter" || event.key === " ") toggle(followed);
+  else return;
   event.preventDefault();
-  void request();
+  getSelection()?.removeAllRanges();
+  void refresh();
 });
-element("login", HTMLFormElement).addEventListener("submit", (event) => {
-  event.preventDefault();
-  void worker.request("monitor:token", "", element("token", HTMLInputElement).value.trim());
+list.addEventListener("scroll", () => void refresh());
+filter.addEventListener("input", () => void refresh());
+field.addEventListener("input", () => void refresh());
+element("use-uri", HTMLButtonElement).addEventListener("click", () => useUri(followed));
+addEventListener("pointerdown", ({ button: button2, target }) => {
+  isPressed = button2 === 0 && target instanceof Element && target.closest("#lines, pre, td") !== null;
 });
-void keepRefreshing();
+for (const type of ["pointerup", "pointercancel", "blur"]) {
+  addEventListener(type, () => isPressed = false);
+}
+setInterval(() => void refresh(), REFRESH_MS);
+void refresh();

@@ -85,6 +85,11 @@ var Builder = class {
     this.addInt32(value);
     this.addFieldStruct(field);
   }
+  addFieldInt64(field, value) {
+    this.prep(8, 0);
+    this.writeInt64(value);
+    this.addFieldStruct(field);
+  }
   addFieldOffset(field, target) {
     if (target === 0) return;
     this.addOffset(target);
@@ -121,18 +126,62 @@ var FlowError = class extends Error {
   constructor(kind, message2, details = {}) {
     super(message2);
     this.kind = kind;
-    this.status = details.status;
+    this.status = details.status ?? (kind === "timed-out" ? 5 /* TimedOut */ : void 0);
+    this.reason = details.reason;
     this.count = details.count;
   }
   kind;
   name = "FlowError";
-  /** For `failed`. */
+  /** For `failed`. It is `Status.TimedOut` for every time-out, whichever side noticed it. */
   status;
   /** For `gap` and `overflow`. */
   count;
+  /** For a connection that could not be made. */
+  reason;
 };
 function closed() {
   return new FlowError("closed", "the transport has closed");
+}
+
+// src/body.ts
+var utf8 = new TextDecoder("utf-8", { fatal: true });
+function encode(body) {
+  if (typeof body === "string") return new TextEncoder().encode(body);
+  const kind = kindOf(body);
+  if (kind === "ArrayBuffer") return new Uint8Array(body);
+  if (kind === "Uint8Array" || kind === "DataView") {
+    const { buffer, byteOffset, byteLength } = body;
+    return new Uint8Array(buffer, byteOffset, byteLength);
+  }
+  try {
+    return new TextEncoder().encode(JSON.stringify(body, refuseLosses));
+  } catch (error) {
+    throw new FlowError("invalid", `the body cannot be sent as JSON: ${error.message}`);
+  }
+}
+function withReaders(message2) {
+  const read3 = (form, parse) => {
+    try {
+      return parse(utf8.decode(message2.body));
+    } catch {
+      throw new FlowError("invalid", `the body for ${JSON.stringify(message2.uri)} is not ${form}`);
+    }
+  };
+  return Object.defineProperties(message2, {
+    text: { value: () => read3("UTF-8", String) },
+    json: { value: () => read3("JSON", JSON.parse) }
+  });
+}
+function refuseLosses(key, value) {
+  const kind = kindOf(ArrayBuffer.isView(this[key]) ? this[key] : value);
+  if (typeof value === "number" && !Number.isFinite(value)) throw new Error(`it holds ${value}`);
+  const isLeftOut = value === void 0 && !Array.isArray(this);
+  if (isLeftOut || ["Object", "Array", "String", "Number", "Boolean", "Null"].includes(kind))
+    return value;
+  throw new Error(`it holds a value of the type ${kind}`);
+}
+function kindOf(value) {
+  return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }
 
 // src/generated/fims/bus/message.ts
@@ -193,8 +242,23 @@ var Message = class _Message {
     const offset = this.bb.__offset(this.bb_pos, 16);
     return offset ? this.bb.readUint64(this.bb_pos + offset) : null;
   }
+  /**
+   * Only from the gateway, for a URI that is not UTF-8: its exact bytes.
+   */
+  uriBytes(index) {
+    const offset = this.bb.__offset(this.bb_pos, 18);
+    return offset ? this.bb.readUint8(this.bb.__vector(this.bb_pos + offset) + index) : 0;
+  }
+  uriBytesLength() {
+    const offset = this.bb.__offset(this.bb_pos, 18);
+    return offset ? this.bb.__vector_len(this.bb_pos + offset) : 0;
+  }
+  uriBytesArray() {
+    const offset = this.bb.__offset(this.bb_pos, 18);
+    return offset ? new Uint8Array(this.bb.bytes().buffer, this.bb.bytes().byteOffset + this.bb.__vector(this.bb_pos + offset), this.bb.__vector_len(this.bb_pos + offset)) : null;
+  }
   static startMessage(builder) {
-    builder.startObject(7);
+    builder.startObject(8);
   }
   static addMethod(builder, methodOffset) {
     builder.addFieldOffset(0, methodOffset, 0);
@@ -227,11 +291,24 @@ var Message = class _Message {
   static addAgeMs(builder, ageMs) {
     builder.addFieldInt64(6, ageMs, null);
   }
+  static addUriBytes(builder, uriBytesOffset) {
+    builder.addFieldOffset(7, uriBytesOffset, 0);
+  }
+  static createUriBytesVector(builder, data) {
+    builder.startVector(1, data.length, 1);
+    for (let i = data.length - 1; i >= 0; i--) {
+      builder.addInt8(data[i]);
+    }
+    return builder.endVector();
+  }
+  static startUriBytesVector(builder, numElems) {
+    builder.startVector(1, numElems, 1);
+  }
   static endMessage(builder) {
     const offset = builder.endObject();
     return offset;
   }
-  static createMessage(builder, methodOffset, uriOffset, bodyOffset, processNameOffset, usernameOffset, timeoutMs, ageMs) {
+  static createMessage(builder, methodOffset, uriOffset, bodyOffset, processNameOffset, usernameOffset, timeoutMs, ageMs, uriBytesOffset) {
     _Message.startMessage(builder);
     _Message.addMethod(builder, methodOffset);
     _Message.addUri(builder, uriOffset);
@@ -241,6 +318,7 @@ var Message = class _Message {
     _Message.addTimeoutMs(builder, timeoutMs);
     if (ageMs !== null)
       _Message.addAgeMs(builder, ageMs);
+    _Message.addUriBytes(builder, uriBytesOffset);
     return _Message.endMessage(builder);
   }
 };
@@ -354,6 +432,46 @@ var FindResponder = class _FindResponder {
     _FindResponder.startFindResponder(builder);
     _FindResponder.addUri(builder, uriOffset);
     return _FindResponder.endFindResponder(builder);
+  }
+};
+
+// src/generated/fims/bus/heartbeat.ts
+var Heartbeat = class _Heartbeat {
+  bb = null;
+  bb_pos = 0;
+  __init(i, bb) {
+    this.bb_pos = i;
+    this.bb = bb;
+    return this;
+  }
+  static getRootAsHeartbeat(bb, obj) {
+    return (obj || new _Heartbeat()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  static getSizePrefixedRootAsHeartbeat(bb, obj) {
+    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    return (obj || new _Heartbeat()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
+  }
+  /**
+   * Whether the broker answers.
+   */
+  hasBroker() {
+    const offset = this.bb.__offset(this.bb_pos, 4);
+    return offset ? !!this.bb.readInt8(this.bb_pos + offset) : false;
+  }
+  static startHeartbeat(builder) {
+    builder.startObject(1);
+  }
+  static addHasBroker(builder, hasBroker) {
+    builder.addFieldInt8(0, +hasBroker, 0);
+  }
+  static endHeartbeat(builder) {
+    const offset = builder.endObject();
+    return offset;
+  }
+  static createHeartbeat(builder, hasBroker) {
+    _Heartbeat.startHeartbeat(builder);
+    _Heartbeat.addHasBroker(builder, hasBroker);
+    return _Heartbeat.endHeartbeat(builder);
   }
 };
 
@@ -511,7 +629,7 @@ var Bus = class _Bus {
 };
 
 // src/table.ts
-var utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+var utf82 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 function damaged(why) {
   return new FlowError("invalid", `a buffer was refused: ${why}`);
 }
@@ -564,7 +682,7 @@ var Table = class _Table {
   string(field) {
     const bytes = this.bytes(field);
     try {
-      return bytes && utf8.decode(bytes);
+      return bytes && utf82.decode(bytes);
     } catch {
       throw damaged("a string is not UTF-8");
     }
@@ -589,14 +707,18 @@ function within(view, start, bytes) {
 
 // src/bus-schema.ts
 var IDENTIFIER = "FBUS";
+var REASONS = ["other", "shed", "refused", "skipped", "broker-away", "broker-back"];
+function notice(reason, text, shed = 0n) {
+  return { kind: "notice", reason, text, shed };
+}
 function read(delivery) {
   const [type, content] = contentOf(delivery);
+  if (content && type === 9 /* Heartbeat */)
+    return { kind: "heartbeat", hasBroker: Boolean(content.fixed(0, 1)?.getUint8(0)) };
   if (content && type === 3 /* Notice */) {
-    return {
-      kind: "notice",
-      text: content.string(0) ?? "",
-      shed: content.fixed(1, 8)?.getBigUint64(0, true) ?? 0n
-    };
+    const shed = content.fixed(1, 8)?.getBigUint64(0, true) ?? 0n;
+    const reason = shed > 0n ? "shed" : REASONS[content.fixed(2, 1)?.getUint8(0) ?? 0];
+    return notice(reason ?? "other", content.string(0) ?? "", shed);
   }
   if (!content || type !== 1 /* Message */)
     throw new FlowError("invalid", "expected a Message or a Notice");
@@ -623,43 +745,50 @@ function requestAll(builder, [method, uri, body], timeoutMs, count) {
     RequestAll.createRequestAll(builder, request, count)
   );
 }
+function heartbeat(builder) {
+  return outgoing(builder, 9 /* Heartbeat */, Heartbeat.createHeartbeat(builder, false));
+}
 function findResponder(builder, uri) {
-  const content = FindResponder.createFindResponder(builder, builder.createString(uri));
+  const content = FindResponder.createFindResponder(builder, addString(builder, uri));
   return outgoing(builder, 6 /* FindResponder */, content);
 }
 function withList(builder, type, list) {
   const entries = list.map((entry) => {
     const options = typeof entry === "string" ? { uri: entry } : entry;
     const { pubOnly = false, passive = false, lastValues = false, group } = options;
-    const uri = builder.createString(options.uri);
-    const name = group === void 0 ? 0 : builder.createString(group);
+    const uri = addString(builder, options.uri);
+    const name = group === void 0 ? 0 : addString(builder, group);
     return Subscription.createSubscription(builder, uri, pubOnly, passive, lastValues, name);
   });
   const vector = Subscribe.createSubscriptionsVector(builder, entries);
   return outgoing(builder, type, Subscribe.createSubscribe(builder, vector));
 }
 function contentOf({ identifier, message: message2 }) {
-  const bus2 = identifier === IDENTIFIER ? Table.root(message2) : void 0;
-  return [bus2?.fixed(0, 1)?.getUint8(0), bus2?.table(1)];
+  const bus = identifier === IDENTIFIER ? Table.root(message2) : void 0;
+  return [bus?.fixed(0, 1)?.getUint8(0), bus?.table(1)];
 }
 function readMessage(content) {
   const ageMs = content.fixed(6, 8)?.getBigUint64(0, true);
-  return {
+  const uriBytes = content.bytes(7);
+  return withReaders({
     kind: "message",
     method: content.string(0) ?? "",
     uri: content.string(1) ?? "",
     body: content.bytes(2) ?? new Uint8Array(),
     processName: content.string(3) ?? "",
     username: content.string(4) ?? "",
-    ...ageMs === void 0 ? {} : { ageMs: Number(ageMs) }
-  };
+    ...ageMs === void 0 ? {} : { ageMs: Number(ageMs) },
+    ...uriBytes && { uriBytes }
+  });
 }
 function addMessage(builder, method, uri, body, timeoutMs) {
-  const bytes = builder.createByteVector(
-    typeof body === "string" ? new TextEncoder().encode(body) : body
-  );
-  const strings = [builder.createString(method), builder.createString(uri)];
-  return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null);
+  const bytes = builder.createByteVector(encode(body));
+  const strings = [addString(builder, method), addString(builder, uri)];
+  return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null, 0);
+}
+function addString(builder, text) {
+  if (typeof text === "string" || text instanceof Uint8Array) return builder.createString(text);
+  throw new FlowError("invalid", `a method, URI or group must be a string, not ${typeof text}`);
 }
 function outgoing(builder, type, content) {
   return { builder, root: Bus.createBus(builder, type, content), identifier: IDENTIFIER };
@@ -962,7 +1091,8 @@ function read2(buffer) {
   const envelope = Table.root(buffer);
   const header = envelope.table(0);
   const message2 = envelope.bytes(1) ?? buffer.subarray(0, 0);
-  return { form: "message", header: header ? readHeader(header) : {}, message: message2 };
+  const settled = header?.fixed(5, 8)?.getBigUint64(0, true) ?? 0n;
+  return { form: "message", header: header ? readHeader(header) : {}, message: message2, settled };
 }
 function requireIdentifier(buffer) {
   const identifier = identifierOf(buffer);
@@ -979,10 +1109,11 @@ function nest(builder, root, identifier) {
   builder.addInt32(builder.offset());
   return builder.offset();
 }
-function finish(builder, header, message2) {
+function finish(builder, header, message2, settled = 0n) {
   const { responseRequested, response, seq, trace } = header;
   const reason = response?.reason ? builder.createString(response.reason) : 0;
   BTransportHdr.startBTransportHdr(builder);
+  if (settled > 0n) BTransportHdr.addSettled(builder, settled);
   BTransportHdr.addReason(builder, reason);
   if (trace) {
     const [low, high] = halves(fromHex(trace.traceId, 32));
@@ -1099,9 +1230,14 @@ var Queue = class {
   }
 };
 
+// src/timer.ts
+var DELAY_MS_MAX = 2 ** 31 - 1;
+function startTimer(action, delayMs) {
+  return setTimeout(action, Math.min(delayMs, DELAY_MS_MAX));
+}
+
 // src/flow.ts
 var STREAMS_MAX = 16;
-var TIMEOUT_MS_MAX = 2 ** 31 - 1;
 var Flow = class {
   #transport;
   #callsMax;
@@ -1109,6 +1245,8 @@ var Flow = class {
   #queue;
   #stream = Number(random(32));
   #nextNumber = 0n;
+  /** A peer that starts afresh has missed nothing below this number. */
+  #settled = 0n;
   /** The number that is due in each stream, the latest stream last. */
   #due = /* @__PURE__ */ new Map();
   constructor(transport, { calls = 1024, queueBytes = 32 << 20 } = {}) {
@@ -1116,7 +1254,7 @@ var Flow = class {
     this.#callsMax = calls;
     this.#queue = new Queue(
       queueBytes,
-      (count) => notice(new FlowError("overflow", `${count} messages were shed here`, { count }))
+      (count) => notice2(new FlowError("overflow", `${count} messages were shed here`, { count }))
     );
     transport.listen({
       buffer: (buffer) => this.#take(buffer),
@@ -1142,15 +1280,17 @@ var Flow = class {
         message2.builder.clear();
         throw new FlowError("too-many-calls", "too many calls are waiting");
       }
-      const key = random(128);
+      const [key, number] = [random(128), this.#nextNumber];
       const settle = (outcome) => {
+        const isResponse = !(outcome instanceof Error) || outcome.kind === "failed";
+        if (isResponse && number >= this.#settled) this.#settled = number + 1n;
         clearTimeout(timer);
         this.#calls.delete(key);
         if (outcome instanceof Error) reject(outcome);
         else resolve(outcome);
       };
       const timeOut = () => settle(new FlowError("timed-out", "timed out"));
-      const timer = setTimeout(timeOut, Math.min(timeoutMs, TIMEOUT_MS_MAX));
+      const timer = startTimer(timeOut, timeoutMs);
       this.#calls.set(key, settle);
       try {
         this.#sendMessage(message2, { responseRequested: key });
@@ -1185,11 +1325,12 @@ var Flow = class {
   #sendEnvelope(builder, header, message2, queuedNs) {
     const seq = { stream: this.#stream, number: this.#nextNumber++, queuedNs, sentNs: nowNs() };
     try {
-      this.#passDown(finish(builder, { ...header, seq }, message2));
+      this.#passDown(finish(builder, { ...header, seq }, message2, this.#settled));
     } catch (error) {
       this.#nextNumber--;
       throw error;
     }
+    if (header.response && this.#settled === seq.number) this.#settled++;
   }
   #passDown(buffer) {
     if (this.#queue.isEnded) throw closed();
@@ -1200,7 +1341,7 @@ var Flow = class {
     try {
       form = read2(buffer);
       if (form.form === "raw") return this.#queue.push({ ...form, buffer }, buffer.length);
-      if (form.header.seq) this.#follow(form.header.seq);
+      if (form.header.seq) this.#follow(form.header.seq, form.settled);
     } catch (error) {
       return this.#tell(error);
     }
@@ -1231,8 +1372,8 @@ var Flow = class {
       conclude: (status, reason = "") => this.#sendEnvelope(new Builder(256), header(status, reason), 0, nowNs())
     };
   }
-  #follow({ stream, number }) {
-    const count = number - (this.#due.get(stream) ?? 0n);
+  #follow({ stream, number }, settled) {
+    const count = number - (this.#due.get(stream) ?? (settled < number ? settled : number));
     if (count < 0n) throw new FlowError("repeat", `message ${number} came again, and was skipped`);
     this.#due.delete(stream);
     this.#due.set(stream, number + 1n);
@@ -1245,13 +1386,13 @@ var Flow = class {
   }
   #tell(error) {
     if (error.kind === "unreachable") this.#failCalls(error);
-    this.#queue.push(notice(error), 0);
+    this.#queue.push(notice2(error), 0);
   }
   #failCalls(error) {
     for (const settle of this.#calls.values()) settle(error);
   }
 };
-function notice(error) {
+function notice2(error) {
   return { form: "notice", error };
 }
 function random(bits) {
@@ -1262,21 +1403,326 @@ function nowNs() {
   return BigInt(Date.now()) * 1000000n;
 }
 
-// src/bus.ts
-var GRACE_MS = 1e4;
-var TIMEOUT_MS_MAX2 = 6e4;
-var LOOK_INTERVAL_MS = 50;
-var Bus2 = class {
+// src/connection.ts
+var CALL_TIMEOUT_MS = 1e4;
+var QUEUE_BYTES = 32 << 20;
+var RETRY_MS_FIRST = 50;
+var RETRY_MS_MAX = 1e3;
+var TICK_MS = 1e3;
+var SILENT_TICKS_UNTIL_AWAY = 4;
+var SILENT_TICKS_UNTIL_CLOSED = 30;
+var Connection = class {
+  state = "live";
+  /** What a new connection subscribes to. */
+  subscriptions = [];
+  /** Makes the next connection, if there is to be one. */
+  reopen;
+  arrivals = new Queue(
+    QUEUE_BYTES,
+    (count) => notice("shed", `${count} messages were shed here`, count)
+  );
   #flow;
+  #ticker;
+  #silentTicks = 0;
+  #endPause;
+  constructor(transport) {
+    this.#flow = new Flow(transport);
+    void this.#run();
+  }
+  send(message2) {
+    try {
+      this.#usableFlow(message2).send(message2);
+    } catch (error) {
+      throw this.#explained(error);
+    }
+  }
+  async call(message2, timeoutMs = CALL_TIMEOUT_MS) {
+    try {
+      return await this.#usableFlow(message2).call(message2, timeoutMs);
+    } catch (error) {
+      throw this.#explained(error);
+    }
+  }
+  /** Asks for heartbeats, and takes the gateway for away when they stop. An older one has none. */
+  watch() {
+    const ticker = setInterval(() => this.#tick(), TICK_MS);
+    [this.#ticker, this.#silentTicks] = [ticker, 0];
+    this.#flow.call(heartbeat(new Builder()), Infinity).catch(() => clearInterval(ticker));
+  }
+  close() {
+    this.state = "closed";
+    this.#endPause?.();
+    this.#flow.close();
+  }
+  get #isClosed() {
+    return this.state === "closed";
+  }
+  /** What was sent to a gateway that does not answer could be carried out at any later time. */
+  #usableFlow({ builder }) {
+    if (this.state !== "gateway-away") return this.#flow;
+    builder.clear();
+    throw new FlowError("unreachable", "the gateway is away, so nothing was sent");
+  }
+  #explained(error) {
+    if (error.kind !== "closed" || this.#isClosed || !this.reopen) return error;
+    return new FlowError("unreachable", "the connection to the gateway was lost");
+  }
+  async #run() {
+    do {
+      for await (const received of this.#flow) this.#take(received);
+      clearInterval(this.#ticker);
+      this.#enter("gateway-away", "the connection to the gateway has been lost");
+    } while (await this.#reconnect());
+    this.state = "closed";
+    this.arrivals.end();
+  }
+  /** Tells of each new cause of failure once. It gives false if there is to be no connection. */
+  async #reconnect() {
+    let told = "";
+    for (let delayMs = RETRY_MS_FIRST; this.reopen && !this.#isClosed; delayMs *= 2) {
+      await this.#pause(Math.min(delayMs, RETRY_MS_MAX));
+      try {
+        await this.#resume(this.reopen);
+        return true;
+      } catch (error) {
+        this.#flow.close();
+        const { message: message2 } = error;
+        if (message2 !== told) this.#tell(notice("gateway-away", told = message2));
+      }
+    }
+    return false;
+  }
+  async #resume(reopen) {
+    if (this.state !== "closed") this.#flow = new Flow(await reopen());
+    if (this.#isClosed) throw closed();
+    const list = withList(new Builder(), 2 /* Subscribe */, this.subscriptions);
+    await this.#flow.call(list, CALL_TIMEOUT_MS);
+    this.#enter("live", "the gateway is back, and what was sent meanwhile was missed");
+    this.watch();
+  }
+  #pause(delayMs) {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, delayMs);
+      this.#endPause = () => {
+        clearTimeout(timer);
+        resolve();
+      };
+    });
+  }
+  #tick() {
+    this.#silentTicks++;
+    if (this.#silentTicks >= SILENT_TICKS_UNTIL_CLOSED) this.#flow.close();
+    else if (this.#silentTicks >= SILENT_TICKS_UNTIL_AWAY)
+      this.#enter("gateway-away", "the gateway does not answer");
+  }
+  /** Each change is told by a notice. */
+  #enter(state, text) {
+    if (this.state === state || this.#isClosed) return;
+    const back = this.state === "gateway-away" ? "gateway-back" : "broker-back";
+    this.state = state;
+    this.#tell(notice(state === "live" ? back : state, text));
+  }
+  #tell(notice3) {
+    if (!this.#isClosed) this.arrivals.push(notice3, notice3.text.length);
+  }
+  #take(received) {
+    this.#silentTicks = 0;
+    if (this.state === "gateway-away") this.#enter("live", "the gateway answers again");
+    try {
+      if (received.form === "notice") throw received.error;
+      if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
+      const content = read(received);
+      if (content.kind === "message") {
+        if (received.responder) content.reply = this.#replier(received.responder);
+        this.arrivals.push(content, received.message.length);
+      } else if (content.kind === "heartbeat") {
+        if (content.hasBroker) this.#enter("live", "the broker answers again");
+        else this.#enter("broker-away", "the broker does not answer");
+      } else if (content.reason === "broker-away") this.#enter("broker-away", content.text);
+      else if (content.reason === "broker-back") this.#enter("live", content.text);
+      else this.#tell(content);
+    } catch (error) {
+      const { kind, message: message2, count = 0n } = error;
+      const reason = count > 0n ? "shed" : kind === "unreachable" ? "other" : "skipped";
+      this.arrivals.push(notice(reason, message2, kind === "invalid" ? 1n : count), 0);
+    }
+  }
+  #replier(responder) {
+    return (body) => {
+      try {
+        if (body === void 0) responder.conclude(4 /* NoResponders */);
+        else responder.respond(message(new Builder(), "set", "", body));
+      } catch (error) {
+        if (this.#explained(error) === error) throw error;
+        this.#tell(notice("refused", "a reply was not sent, as its connection had gone"));
+      }
+    };
+  }
+};
+
+// src/transports/diagnosis.ts
+async function diagnose(socketUrl, token, signal) {
+  const url = socketUrl.replace(/^ws/i, "http");
+  const headers = token && /^[!-~]+$/.test(token) ? { authorization: `Bearer ${token}` } : {};
+  try {
+    return await interpret(await fetch(url, { headers, signal, redirect: "manual" }), token);
+  } catch (error) {
+    const opaque = await fetch(url, { mode: "no-cors", signal }).catch(() => void 0);
+    if (opaque?.type === "opaque")
+      return ["unknown", "it was turned away; check the path, the token and --allow-origin"];
+    const { cause } = error;
+    return [
+      "gateway-away",
+      `the gateway cannot be reached${cause?.code ? ` (${cause.code})` : ""}`
+    ];
+  }
+}
+async function interpret(response, token) {
+  const { status } = response;
+  const reader = response.body?.getReader();
+  const text = new TextDecoder().decode((await reader?.read())?.value);
+  await reader?.cancel();
+  if (status === 401) return ["token", token ? "the token is wrong" : "the gateway wants a token"];
+  if (status === 403) return ["origin", "the gateway does not admit this origin or host name"];
+  if (status === 404 || status === 200)
+    return ["path", "there is no WebSocket at this path; the gateway's is /bus"];
+  if (status === 503 && text.includes("--max-peers"))
+    return ["too-many-peers", "the gateway has too many peers"];
+  if (status === 503 && text.includes("broker"))
+    return ["broker-away", "the gateway cannot reach the broker"];
+  if (status >= 502) return ["gateway-away", `a proxy answers with the status ${status}`];
+  return ["unknown", `it was turned away, and a plain request gets the status ${status}`];
+}
+
+// src/transports/transport.ts
+var HELD_BYTES_MAX = 16 << 20;
+function full() {
+  return new FlowError("full", "the transport holds too much that has not left yet");
+}
+var Arrivals = class {
+  #listener;
+  #early = [];
+  #earlyBytes = 0;
+  listen(listener2) {
+    this.#listener = listener2;
+    for (const event of this.#early.splice(0)) event(listener2);
+  }
+  buffer(buffer) {
+    this.#pass(buffer.length, (listener2) => listener2.buffer(buffer));
+  }
+  error(error) {
+    this.#pass(0, (listener2) => listener2.error(error));
+  }
+  closed() {
+    if (this.#listener) this.#listener.closed();
+    else this.#early.push((listener2) => listener2.closed());
+  }
+  /** Passes on whatever a socket or a port gave, if it is a buffer. */
+  data(data) {
+    if (Object.prototype.toString.call(data) === "[object ArrayBuffer]") {
+      this.buffer(new Uint8Array(data));
+    } else {
+      this.error(new FlowError("invalid", "a message that is no buffer was skipped"));
+    }
+  }
+  #pass(bytes, event) {
+    if (this.#listener) return event(this.#listener);
+    if (this.#earlyBytes > HELD_BYTES_MAX) return;
+    this.#earlyBytes += bytes + 512;
+    const loss = (listener2) => listener2.error(new FlowError("overflow", "messages were shed before anything listened"));
+    this.#early.push(this.#earlyBytes > HELD_BYTES_MAX ? loss : event);
+  }
+};
+function transferable(buffer) {
+  return (buffer.length === buffer.buffer.byteLength ? buffer : new Uint8Array(buffer)).buffer;
+}
+
+// src/transports/websocket.ts
+var OPEN = 1;
+var CONNECT_TIMEOUT_MS = 5e3;
+var platform = {};
+function webSocketTransport(socket) {
+  const arrivals = new Arrivals();
+  socket.binaryType = "arraybuffer";
+  socket.addEventListener("message", ({ data }) => arrivals.data(data));
+  socket.addEventListener("close", () => arrivals.closed());
+  socket.addEventListener("error", () => arrivals.closed());
+  if (socket.readyState > OPEN) arrivals.closed();
+  return {
+    send(buffer) {
+      if (socket.readyState !== OPEN) throw closed();
+      if (socket.bufferedAmount > HELD_BYTES_MAX) throw full();
+      socket.send(buffer);
+    },
+    listen: (listener2) => arrivals.listen(listener2),
+    close: () => socket.close()
+  };
+}
+function connectWebSocket(url, options = {}) {
+  return new Promise((resolve, reject) => {
+    const { token, timeoutMs = CONNECT_TIMEOUT_MS } = options;
+    const hex2 = Array.from(
+      new TextEncoder().encode(token),
+      (byte) => byte.toString(16).padStart(2, "0")
+    );
+    const protocols = hex2.length > 0 ? ["fims.flow.1", `fims.token.${hex2.join("")}`] : [];
+    const Chosen = options.WebSocket ?? platform.WebSocket ?? WebSocket;
+    const socket = new Chosen(url, protocols);
+    const [transport, patience] = [webSocketTransport(socket), new AbortController()];
+    let isOpen = false;
+    const timer = startTimer(() => {
+      const text = `cannot connect to ${url}: there was no answer in ${timeoutMs} ms`;
+      reject(new FlowError("timed-out", text, { reason: "gateway-away" }));
+      patience.abort();
+      socket.close();
+    }, timeoutMs);
+    socket.addEventListener("open", () => {
+      isOpen = true;
+      clearTimeout(timer);
+      resolve(transport);
+    });
+    socket.addEventListener("close", () => {
+      if (isOpen) return;
+      void diagnose(url, token, patience.signal).then(([reason, why]) => {
+        clearTimeout(timer);
+        reject(new FlowError("unreachable", `cannot connect to ${url}: ${why}`, { reason }));
+      });
+    });
+  });
+}
+
+// src/bus.ts
+var GRACE_MS = 500;
+var TIMEOUT_MS_MAX = 6e4;
+var LOOK_INTERVAL_MS = 50;
+var Bus2 = class _Bus {
+  #connection;
   #builder = new Builder();
   /** The gateway serves one reading of last values at a time. */
   #lastReading = Promise.resolve();
+  /** Over one transport, with which it ends. */
   constructor(transport) {
-    this.#flow = new Flow(transport);
+    this.#connection = new Connection(transport);
+  }
+  /**
+   * Connects to a gateway, such as `ws://127.0.0.1:8765/bus`. The first connection is tried once.
+   * After that the bus watches the gateway and reconnects, and notices tell of each change.
+   */
+  static async connect(url, options = {}) {
+    const open = () => connectWebSocket(url, options);
+    const bus = new _Bus(await open());
+    if (options.reconnect !== false) bus.#connection.reopen = open;
+    bus.#connection.watch();
+    return bus;
+  }
+  /** While it is `gateway-away`, every call fails at once with the kind `unreachable`. */
+  get state() {
+    return this.#connection.state;
   }
   /** Replaces all subscriptions, and resolves when the new ones are live. */
   async subscribe(list) {
     const response = await this.#callWithList(2 /* Subscribe */, list);
+    this.#connection.subscriptions = [...list];
     const isNew = (one) => typeof one !== "string" && (one.lastValues === true || one.group !== void 0);
     if (list.some(isNew) && response.message.length === 0) {
       await this.subscribe([]);
@@ -1311,11 +1757,13 @@ var Bus2 = class {
     const deadline = performance.now() + timeoutMs;
     for (; ; ) {
       try {
-        await this.#flow.call(findResponder(this.#builder, uri), GRACE_MS);
+        const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
+        await this.#connection.call(findResponder(this.#builder, uri), limit);
         return;
       } catch (error) {
         const { status, message: message2 } = error;
-        if (status !== 4 /* NoResponders */) throw error;
+        const isAway = this.state === "gateway-away" || this.state === "broker-away";
+        if (status !== 4 /* NoResponders */ && !isAway) throw error;
         const leftMs = deadline - performance.now();
         if (!(leftMs > 0)) throw new FlowError("failed", message2, { status: 5 /* TimedOut */ });
         await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
@@ -1324,13 +1772,13 @@ var Bus2 = class {
   }
   /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
   send(method, uri, body = "") {
-    this.#flow.send(message(this.#builder, method, uri, body));
+    this.#connection.send(message(this.#builder, method, uri, body));
   }
   /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
   async request(method, uri, body = "", timeoutMs = 5e3) {
     const limit = timeLimit(timeoutMs);
     const request = message(this.#builder, method, uri, body, limit);
-    const reply = read(await this.#flow.call(request, limit + GRACE_MS));
+    const reply = read(await this.#connection.call(request, limit + GRACE_MS));
     if (reply.kind === "message") return reply;
     throw new FlowError("invalid", "the response is no Message");
   }
@@ -1340,84 +1788,25 @@ var Bus2 = class {
       throw new FlowError("invalid", `${count} is no count of replies`);
     const limit = timeLimit(timeoutMs);
     const request = requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
-    return readCollected(await this.#flow.call(request, limit + GRACE_MS)).messages;
+    return readCollected(await this.#connection.call(request, limit + GRACE_MS)).messages;
   }
-  /** It gives `undefined` when the connection has closed and all that came has been received. */
-  async receive() {
-    const received = await this.#flow.receive();
-    try {
-      return received && this.#interpret(received);
-    } catch (error) {
-      const { kind, message: message2, count = 0n } = error;
-      return { kind: "notice", text: message2, shed: kind === "invalid" ? 1n : count };
-    }
+  /** It gives `undefined` when the bus has closed and all that came has been received. */
+  receive() {
+    return this.#connection.arrivals.next();
   }
   async *[Symbol.asyncIterator]() {
     for (let next; next = await this.receive(); ) yield next;
   }
   close() {
-    this.#flow.close();
+    this.#connection.close();
   }
   #callWithList(type, list) {
-    return this.#flow.call(withList(this.#builder, type, list), GRACE_MS);
-  }
-  #interpret(received) {
-    if (received.form === "notice") throw received.error;
-    if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
-    const [content, { responder }] = [read(received), received];
-    if (content.kind === "notice" || !responder) return content;
-    const reply = (body) => {
-      if (body === void 0) responder.conclude(4 /* NoResponders */);
-      else responder.respond(message(this.#builder, "set", "", body));
-    };
-    return { ...content, reply };
+    if (typeof list === "string") throw new FlowError("invalid", "expected an array of URIs");
+    return this.#connection.call(withList(this.#builder, type, list));
   }
 };
 function timeLimit(timeoutMs) {
-  return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX2);
-}
-
-// src/transports/transport.ts
-var HELD_BYTES_MAX = 16 << 20;
-function full() {
-  return new FlowError("full", "the transport holds too much that has not left yet");
-}
-var Arrivals = class {
-  #listener;
-  #early = [];
-  #earlyBytes = 0;
-  listen(listener) {
-    this.#listener = listener;
-    for (const event of this.#early.splice(0)) event(listener);
-  }
-  buffer(buffer) {
-    this.#pass(buffer.length, (listener) => listener.buffer(buffer));
-  }
-  error(error) {
-    this.#pass(0, (listener) => listener.error(error));
-  }
-  closed() {
-    if (this.#listener) this.#listener.closed();
-    else this.#early.push((listener) => listener.closed());
-  }
-  /** Passes on whatever a socket or a port gave, if it is a buffer. */
-  data(data) {
-    if (Object.prototype.toString.call(data) === "[object ArrayBuffer]") {
-      this.buffer(new Uint8Array(data));
-    } else {
-      this.error(new FlowError("invalid", "a message that is no buffer was skipped"));
-    }
-  }
-  #pass(bytes, event) {
-    if (this.#listener) return event(this.#listener);
-    if (this.#earlyBytes > HELD_BYTES_MAX) return;
-    this.#earlyBytes += bytes + 512;
-    const loss = (listener) => listener.error(new FlowError("overflow", "messages were shed before anything listened"));
-    this.#early.push(this.#earlyBytes > HELD_BYTES_MAX ? loss : event);
-  }
-};
-function transferable(buffer) {
-  return (buffer.length === buffer.buffer.byteLength ? buffer : new Uint8Array(buffer)).buffer;
+  return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX);
 }
 
 // src/transports/port.ts
@@ -1440,7 +1829,7 @@ function postingTransport(target, release) {
       const memory = transferable(buffer);
       target.postMessage(memory, { transfer: [memory] });
     },
-    listen: (listener) => arrivals.listen(listener),
+    listen: (listener2) => arrivals.listen(listener2),
     close() {
       for (const type of events) target.removeEventListener(type, handle);
       target.postMessage(GOODBYE, { transfer: [] });
@@ -1449,81 +1838,182 @@ function postingTransport(target, release) {
   };
 }
 
-// src/transports/websocket.ts
-var OPEN = 1;
-function webSocketTransport(socket) {
-  const arrivals = new Arrivals();
-  socket.binaryType = "arraybuffer";
-  socket.addEventListener("message", ({ data }) => arrivals.data(data));
-  socket.addEventListener("close", () => arrivals.closed());
-  socket.addEventListener("error", () => arrivals.closed());
-  if (socket.readyState > OPEN) arrivals.closed();
-  return {
-    send(buffer) {
-      if (socket.readyState !== OPEN) throw closed();
-      if (socket.bufferedAmount > HELD_BYTES_MAX) throw full();
-      socket.send(buffer);
-    },
-    listen: (listener) => arrivals.listen(listener),
-    close: () => socket.close()
-  };
+// monitor/text.ts
+var HIDDEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+var hex = (value) => value.toString(16).padStart(2, "0");
+function asName(name) {
+  if (typeof name === "string") return asLine(name.replaceAll("\\", "\\\\"));
+  return Array.from(
+    name,
+    (byte) => byte < 128 ? asName(String.fromCharCode(byte)) : `\\x${hex(byte)}`
+  ).join("");
 }
-function connectWebSocket(url, options = {}) {
-  return new Promise((resolve, reject) => {
-    const token2 = Array.from(
-      new TextEncoder().encode(options.token),
-      (byte) => byte.toString(16).padStart(2, "0")
-    );
-    const protocols = token2.length > 0 ? ["fims.flow.1", `fims.token.${token2.join("")}`] : [];
-    const socket = new (options.WebSocket ?? WebSocket)(url, protocols);
-    const transport = webSocketTransport(socket);
-    socket.addEventListener("open", () => resolve(transport));
-    socket.addEventListener(
-      "close",
-      () => reject(new FlowError("unreachable", `cannot connect to ${url}`))
-    );
-  });
+function asLine(text) {
+  return text.replace(HIDDEN, (character) => `\\u{${hex(character.codePointAt(0) ?? 0)}}`);
+}
+function asText(body, isCut = false) {
+  if (String.fromCharCode(...body.subarray(0, 4)) === "\xF5FIM") return "(sealed)";
+  try {
+    const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+    const text = decoder.decode(body, { stream: isCut });
+    if (!/[^\P{Cc}\t\r\n]/u.test(text)) return text.replace(/[^\t\r\n]+/g, asLine);
+  } catch {
+  }
+  return Array.from(body, hex).join(" ");
+}
+
+// monitor/command.ts
+var REPLY_TIMEOUT_MS = 5e3;
+var UNKNOWN = {
+  kind: "unknown",
+  words: "Outcome unknown. The bus stopped answering, so this may have been carried out, or may be later."
+};
+function send(bus, command, onRouted) {
+  if (bus?.state !== "live") {
+    const outcome = Promise.resolve(notSent("the bus is away"));
+    return { first: outcome, last: outcome };
+  }
+  const [{ method, uri, body }, startedMs] = [command, performance.now()];
+  let isRouted = false;
+  const noteRouted = () => {
+    if (!isRouted) onRouted();
+    isRouted = true;
+  };
+  const last = bus.request(method, uri, body, REPLY_TIMEOUT_MS).then(
+    (reply) => {
+      noteRouted();
+      const words = `Reply after ${(performance.now() - startedMs).toFixed(1)} ms`;
+      return { kind: "done", words, reply: asText(reply.body) || "(no body)" };
+    },
+    (error) => withoutReply(error, method, isRouted)
+  );
+  let hasEnded = false;
+  void last.then(() => hasEnded = true);
+  const routed = bus.waitForResponder(uri, REPLY_TIMEOUT_MS).then(
+    () => {
+      if (hasEnded) return last;
+      noteRouted();
+      return { kind: "waiting", words: "Delivered. Waiting for a reply\u2026" };
+    },
+    () => last
+  );
+  return { first: Promise.race([last, routed]), last };
+}
+function withoutReply({ kind, status, message: message2 }, method, isRouted) {
+  if (status === 4 /* NoResponders */)
+    return { kind: "failed", words: `Not delivered: ${asLine(message2)}.` };
+  const isRefusal = [3 /* Forbidden */, 2 /* BadRequest */, 6 /* Busy */].some((it) => it === status);
+  if (isRefusal || kind === "invalid" || kind === "full") return notSent(message2);
+  if (!isRouted) return UNKNOWN;
+  if (status !== 5 /* TimedOut */)
+    return { kind: "unknown", words: `Delivered, but no reply could be had: ${asLine(message2)}.` };
+  return method === "get" ? {
+    kind: "failed",
+    words: `Delivered, but nobody replied in ${REPLY_TIMEOUT_MS / 1e3} seconds.`
+  } : { kind: "done", words: `Delivered. No reply came, and a ${asLine(method)} needs none.` };
+}
+function notSent(why) {
+  return { kind: "failed", words: `Not sent: ${asLine(why)}.` };
 }
 
 // monitor/clients.ts
 var PRESENCE_URI = "/_bus/clients";
 function clientsIn(ups, nowMs) {
-  return ups.map(({ body, ageMs = 0 }) => {
-    const { name, pid, uid } = JSON.parse(new TextDecoder().decode(body));
-    return { name, pid, uid, sinceMs: nowMs - ageMs };
+  return ups.map((up) => {
+    const { name, pid, uid } = up.json();
+    return { name: asName(name), pid, uid, sinceMs: nowMs - (up.ageMs ?? 0) };
   });
 }
 
+// monitor/history.ts
+var SPAN_MS = 6e4;
+var FIELDS_MAX = 256;
+var DEPTH_MAX = 8;
+var STEP_MS = 250;
+var History = class {
+  #series = /* @__PURE__ */ new Map();
+  note(text, atMs) {
+    try {
+      this.#walk(JSON.parse(text), [], atMs);
+    } catch {
+    }
+  }
+  /** Of the wanted field if there is one by that name, and else of the first. */
+  plot(wanted, nowMs) {
+    const fields = [...this.#series.keys()];
+    const field = this.#series.has(wanted) ? wanted : fields[0];
+    if (field === void 0) return void 0;
+    const points = this.#series.get(field) ?? [];
+    const fromMs = Math.max(nowMs - SPAN_MS, Math.min(points[0]?.[0] ?? nowMs, nowMs - 5e3));
+    return { fields, field, points, fromMs, toMs: nowMs };
+  }
+  #walk(value, path, atMs) {
+    if (typeof value === "number" && Number.isFinite(value)) {
+      this.#add(path.join(".") || "value", value, atMs);
+    } else if (typeof value === "object" && value !== null && path.length < DEPTH_MAX) {
+      for (const [key, part] of Object.entries(value)) this.#walk(part, [...path, key], atMs);
+    }
+  }
+  #add(field, value, atMs) {
+    if (!this.#series.has(field) && this.#series.size < FIELDS_MAX) this.#series.set(field, []);
+    const points = this.#series.get(field) ?? [];
+    const last = points.at(-1);
+    if (last && atMs - last[0] < STEP_MS)
+      last.splice(1, 3, Math.min(last[1], value), Math.max(last[2], value), value);
+    else points.push([atMs, value, value, value]);
+    while ((points[1]?.[0] ?? atMs) < atMs - SPAN_MS) points.shift();
+  }
+};
+
 // monitor/traffic.ts
-var URIS_MAX = 2e3;
+var URIS_MAX = 1e4;
+var BODIES_BYTES_MAX = 64 << 20;
 var KEPT_BYTES = 32 << 10;
-var PREVIEW_BYTES = 160;
+var PREVIEW_CHARACTERS = 160;
 var RATE_WINDOW_MS = 1500;
 var Traffic = class {
+  /** The numbers of the followed URI. */
+  history = new History();
+  forgotten = 0;
   #entries = /* @__PURE__ */ new Map();
+  #followed = "";
+  #bodiesBytes = 0;
+  #outages = 0;
   #lastLookMs;
   constructor(nowMs) {
     this.#lastLookMs = nowMs;
   }
   note(message2, nowMs) {
-    const segments = message2.uri.split("/").filter(Boolean);
+    const segments = asName(message2.uriBytes ?? message2.uri).split("/").filter(Boolean);
     const uri = segments[0] === "_reply" ? "/_reply" : `/${segments.join("/")}`;
-    const { body } = message2;
-    const last = body.length > KEPT_BYTES ? { ...message2, body: body.slice(0, KEPT_BYTES) } : message2;
-    const before = this.#entries.get(uri) ?? { count: 0, countAtLastLook: 0, perSecond: void 0 };
-    this.#entries.delete(uri);
-    this.#entries.set(uri, {
-      ...before,
-      last,
-      bytes: body.length,
-      // A last value was sent earlier, and adds nothing to the rate.
-      seenAtMs: nowMs - (message2.ageMs ?? 0),
-      count: before.count + (message2.ageMs === void 0 ? 1 : 0)
-    });
-    for (const [oldest] of this.#entries) {
-      if (this.#entries.size <= URIS_MAX) break;
-      this.#entries.delete(oldest);
+    let entry = this.#entries.get(uri);
+    this.#forget(uri);
+    if (!entry || isValue(message2) || !isValue(entry.last)) {
+      const { body } = message2;
+      entry = {
+        ...entry ?? { count: 0, countAtLastLook: 0 },
+        last: body.length > KEPT_BYTES ? { ...message2, body: body.slice(0, KEPT_BYTES) } : message2,
+        preview: void 0,
+        bytes: body.length,
+        seenAtMs: nowMs - (message2.ageMs ?? 0),
+        outages: this.#outages
+      };
+      if (uri === this.#followed) this.#noteNumbers(message2, nowMs);
     }
+    if (message2.ageMs === void 0) entry.count++;
+    this.#entries.set(uri, entry);
+    this.#bodiesBytes += entry.last.body.length;
+    this.#makeRoom();
+  }
+  noteOutage() {
+    this.#outages++;
+  }
+  /** The URI is never forgotten, and its numbers are kept. */
+  follow(uri, nowMs) {
+    if (uri === this.#followed) return;
+    [this.#followed, this.history] = [uri, new History()];
+    const entry = this.#entries.get(uri);
+    if (entry?.outages === this.#outages) this.#noteNumbers(entry.last, nowMs);
   }
   rows(nowMs) {
     const elapsedMs = Math.max(1, nowMs - this.#lastLookMs);
@@ -1534,98 +2024,234 @@ var Traffic = class {
       const usual = entry.perSecond ?? (entry.count > 2 ? lately : 0);
       entry.perSecond = usual + weight * (lately - usual);
       entry.countAtLastLook = entry.count;
-      const preview = asText(entry.last.body.subarray(0, PREVIEW_BYTES));
-      return { uri, perSecond: entry.perSecond, method: entry.last.method, preview };
+      return { uri, perSecond: entry.perSecond };
     });
+  }
+  preview(uri) {
+    const entry = this.#entries.get(uri);
+    if (!entry) return void 0;
+    entry.preview ??= textOf(entry).replace(PREVIEW, "$1\u2026");
+    return this.#value(entry, entry.preview);
   }
   detail(uri) {
     const entry = this.#entries.get(uri);
     if (!entry) return void 0;
     const { last, count, bytes, seenAtMs } = entry;
-    const from = last.username ? `${last.processName} (${last.username})` : last.processName;
-    const value = asText(last.body) + (bytes > last.body.length ? "\u2026" : "");
-    return { method: last.method, from, count, bytes, seenAtMs, value };
+    const from = asName(
+      last.username ? `${last.processName} (${last.username})` : last.processName
+    );
+    const shownBytes = last.body.length;
+    return { ...this.#value(entry, textOf(entry)), from, count, bytes, shownBytes, seenAtMs };
+  }
+  #value({ last, outages }, text) {
+    return { method: asName(last.method), text, isStale: outages < this.#outages };
+  }
+  #noteNumbers(message2, nowMs) {
+    if (isValue(message2)) this.history.note(new TextDecoder().decode(message2.body), nowMs);
+  }
+  #forget(uri) {
+    this.#bodiesBytes -= this.#entries.get(uri)?.last.body.length ?? 0;
+    this.#entries.delete(uri);
+  }
+  #makeRoom() {
+    const isFull = () => this.#entries.size > URIS_MAX || this.#bodiesBytes > BODIES_BYTES_MAX;
+    if (!isFull()) return;
+    for (const oldest of this.#entries.keys()) {
+      if (oldest === this.#followed) continue;
+      this.#forget(oldest);
+      this.forgotten++;
+      if (!isFull()) return;
+    }
   }
 };
-function asText(body) {
-  if (String.fromCharCode(...body.subarray(0, 4)) === "\xF5FIM") return "(sealed)";
-  try {
-    const text = new TextDecoder("utf-8", { fatal: true }).decode(body, { stream: true });
-    if (!/[^\P{Cc}\t\r\n]/u.test(text)) return text;
-  } catch {
+var PREVIEW = new RegExp(`^([^]{${PREVIEW_CHARACTERS}})[^]+`, "u");
+function isValue({ method, body }) {
+  return method === "pub" || method !== "get" && body.length > 0;
+}
+function textOf({ last, bytes }) {
+  return asText(last.body, bytes > last.body.length);
+}
+
+// monitor/listener.ts
+var RETRY_MS = 1e3;
+var CLIENTS_REFRESH_MS = 1e3;
+var NOTICE_SHOWN_MS = 15e3;
+var pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+var Listener = class {
+  traffic = new Traffic(Date.now());
+  bus;
+  state = { name: "connecting", sinceMs: Date.now(), why: "" };
+  missed = 0;
+  clients = [];
+  #notice;
+  #token = "";
+  constructor(url) {
+    void this.#keepListening(url);
+    void this.#keepListingClients();
   }
-  return Array.from(body, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
+  get notice() {
+    return Date.now() - (this.#notice?.atMs ?? 0) < NOTICE_SHOWN_MS ? this.#notice : void 0;
+  }
+  useToken(token) {
+    this.#token = token;
+    this.#enter("connecting");
+  }
+  #enter(name, why = "") {
+    if (name === this.state.name) return;
+    if (this.state.name === "live") this.traffic.noteOutage();
+    this.state = { name, sinceMs: Date.now(), why };
+    this.#notice = void 0;
+  }
+  /** It does the reconnecting itself, since the token may change and each failure has its words. */
+  async #keepListening(url) {
+    for (; ; ) {
+      const token = this.#token;
+      try {
+        await this.#listen(await Bus2.connect(url, { token, reconnect: false }));
+      } catch (error) {
+        if (token !== this.#token) continue;
+        const { kind, reason, message: message2 } = error;
+        if (reason === "token") this.#enter(token ? "wrong-token" : "no-token");
+        else if (reason === "broker-away" || reason === "gateway-away") this.#enter(reason);
+        else if (kind === "closed" || kind === "timed-out") this.#enter("gateway-away");
+        else this.#enter("turned-away", asLine(message2));
+      }
+      await pause(RETRY_MS);
+    }
+  }
+  async #listen(bus) {
+    try {
+      await bus.subscribe([{ uri: "/", passive: true, lastValues: true }]).catch(() => bus.subscribe([{ uri: "/", passive: true }]));
+      this.bus = bus;
+      this.#enter("live");
+      for await (const next of bus) {
+        if (next.kind === "notice") {
+          this.#noteNotice(next);
+        } else {
+          this.traffic.note(next, Date.now());
+          if (bus.state === "live") next.reply?.();
+        }
+      }
+    } finally {
+      this.bus = void 0;
+      bus.close();
+    }
+  }
+  #noteNotice({ reason, text, shed }) {
+    this.missed += Number(shed);
+    if (reason === "broker-away" || reason === "gateway-away") this.#enter(reason);
+    else if (reason === "broker-back" || reason === "gateway-back") this.#enter("live");
+    else this.#notice = { text: asLine(text), atMs: Date.now() };
+  }
+  /** Reading the whole list each time keeps it right through gaps and restarts of the broker. */
+  async #keepListingClients() {
+    for (; ; ) {
+      try {
+        const bus = this.state.name === "live" ? this.bus : void 0;
+        if (bus) this.clients = clientsIn(await bus.lastValues([PRESENCE_URI]), Date.now());
+      } catch (error) {
+        this.clients = asLine(error.message);
+      }
+      await pause(CLIENTS_REFRESH_MS);
+    }
+  }
+};
+
+// monitor/tree.ts
+var order = new Intl.Collator("en", { numeric: true });
+function lines(rows, filter, collapsed) {
+  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
+  const root = { children: /* @__PURE__ */ new Map(), perSecond: 0 };
+  for (const row of rows.filter(
+    ({ uri }) => words.every((word) => uri.toLowerCase().includes(word))
+  )) {
+    let node = root;
+    for (const name of row.uri.slice(1).split("/")) {
+      const child = node.children.get(name) ?? { children: /* @__PURE__ */ new Map(), perSecond: 0 };
+      node.children.set(name, child);
+      node = child;
+      node.perSecond += row.perSecond;
+    }
+  }
+  const below = (parent, prefix, depth) => [...parent.children].sort(([a], [b]) => order.compare(a, b)).flatMap(([name, node]) => {
+    const [uri, { perSecond, children }] = [`${prefix}/${name}`, node];
+    const line = {
+      uri,
+      name: name || "/",
+      depth,
+      hasChildren: children.size > 0,
+      perSecond
+    };
+    return [
+      line,
+      ...collapsed.has(uri) && words.length === 0 ? [] : below(node, uri, depth + 1)
+    ];
+  });
+  return below(root, "", 0);
 }
 
 // monitor/worker.ts
-var RETRY_MS = 1e3;
-var CLIENTS_REFRESH_MS = 1e3;
-var traffic = new Traffic(Date.now());
-var losses = { shed: 0, lastNotice: "" };
-var token = "";
-var bus;
-var clients = [];
-async function listen() {
-  const url = new URL("bus", self.location.href.replace(/^http/, "ws")).href;
-  const connected = new Bus2(await connectWebSocket(url, { token }));
-  try {
-    await connected.subscribe([{ uri: "/", passive: true, lastValues: true }]).catch(() => connected.subscribe([{ uri: "/", passive: true }]));
-    bus = connected;
-    for await (const next of connected) {
-      if (next.kind === "notice") {
-        losses.shed += Number(next.shed);
-        losses.lastNotice = next.text;
-      } else {
-        traffic.note(next, Date.now());
-        next.reply?.();
-      }
+var TREE_KEPT_MS = 300;
+var listener = new Listener(new URL("bus", self.location.href.replace(/^http/, "ws")).href);
+var { traffic } = listener;
+var tree = { key: "", atMs: 0, rows: [], lines: [] };
+var progress;
+function snapshot(view) {
+  const [nowMs, key] = [Date.now(), JSON.stringify([view.filter, view.collapsed])];
+  if (key !== tree.key || Math.abs(nowMs - tree.atMs) > TREE_KEPT_MS) {
+    const rows = traffic.rows(nowMs);
+    tree = { key, atMs: nowMs, rows, lines: lines(rows, view.filter, new Set(view.collapsed)) };
+  }
+  let followedIndex = tree.lines.findIndex(({ uri }) => uri === view.followed);
+  if (view.step !== 0)
+    followedIndex = Math.min(Math.max(0, followedIndex + view.step), tree.lines.length - 1);
+  const followed = tree.lines[followedIndex]?.uri ?? view.followed;
+  traffic.follow(followed, nowMs);
+  const first = Math.max(0, Math.min(view.first, tree.lines.length - view.count));
+  const { state, missed, notice: notice3, clients } = listener;
+  return {
+    state,
+    missed,
+    notice: notice3,
+    clients,
+    uris: tree.rows.length,
+    forgotten: traffic.forgotten,
+    perSecond: tree.rows.reduce((sum, row) => sum + row.perSecond, 0),
+    lineCount: tree.lines.length,
+    first,
+    lines: tree.lines.slice(first, first + view.count).map((line) => ({ ...line, value: traffic.preview(line.uri) })),
+    followed,
+    followedIndex,
+    detail: traffic.detail(followed),
+    plot: traffic.history.plot(view.field, nowMs)
+  };
+}
+function noteOwn({ method, uri, body }) {
+  const bytes = new TextEncoder().encode(body);
+  traffic.note({ method, uri, body: bytes, processName: "this page", username: "" }, Date.now());
+}
+async function answer(request) {
+  switch (request.method) {
+    case "token":
+      listener.useToken(request.json());
+      return null;
+    case "snapshot":
+      return snapshot(request.json());
+    case "send": {
+      const command = request.json();
+      progress = send(listener.bus, command, () => noteOwn(command));
+      return progress.first;
     }
-  } finally {
-    bus = void 0;
-    connected.close();
+    case "finish":
+      return progress?.last;
   }
-}
-async function keepListening() {
-  for (; ; ) {
-    await listen().catch(() => void 0);
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-  }
-}
-async function keepListingClients() {
-  for (; ; ) {
-    try {
-      clients = clientsIn(await bus?.lastValues([PRESENCE_URI]) ?? [], Date.now());
-    } catch (error) {
-      clients = error.message;
-    }
-    await new Promise((resolve) => setTimeout(resolve, CLIENTS_REFRESH_MS));
-  }
-}
-async function answer({ method, uri, body }) {
-  if (method === "monitor:token") {
-    token = new TextDecoder().decode(body);
-    return "";
-  }
-  if (method === "monitor:snapshot") {
-    const [rows, detail] = [traffic.rows(Date.now()), traffic.detail(uri)];
-    return JSON.stringify({
-      isConnected: bus !== void 0,
-      ...losses,
-      rows,
-      detail,
-      clients
-    });
-  }
-  if (!bus) throw new FlowError("unreachable", "there is no connection to the gateway");
-  return (await bus.request(method, uri, body)).body;
 }
 async function respond(delivery, responder) {
   try {
-    const body = await answer(read(delivery));
+    const body = JSON.stringify(await answer(read(delivery)));
     responder.respond(message(new Builder(), "set", "", body));
   } catch (error) {
-    const { status = 1 /* Failed */, message: message2 } = error;
-    responder.conclude(status, message2);
+    responder.conclude(1 /* Failed */, error.message);
   }
 }
 async function servePage() {
@@ -1635,5 +2261,3 @@ async function servePage() {
   }
 }
 void servePage();
-void keepListening();
-void keepListingClients();

@@ -157,6 +157,7 @@ fn add_message<'b>(
         [frame.method, frame.uri, frame.process_name, frame.username]
             .map(|text| Some(builder.create_string(&String::from_utf8_lossy(text))));
     let body = Some(builder.create_vector(frame.body));
+    let uri_bytes = str::from_utf8(frame.uri).is_err().then(|| builder.create_vector(frame.uri));
     let parts = schema::MessageArgs {
         method,
         uri,
@@ -165,6 +166,7 @@ fn add_message<'b>(
         username,
         timeoutMs: 0,
         ageMs: message.last_value_age().map(|age| age.as_millis() as u64),
+        uriBytes: uri_bytes,
     };
     schema::Message::create(builder, &parts)
 }

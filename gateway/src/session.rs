@@ -127,8 +127,10 @@ impl Session {
         self.wants_heartbeats.notified().await;
         loop {
             let next = Instant::now() + HEARTBEAT_INTERVAL;
-            let has_broker = self.shared.watcher.check_health().await.is_ok()
-                && self.bus.wait_until_connected(Duration::ZERO).await.is_ok();
+            // The watcher may be the last to reconnect, so only its time-out counts.
+            let has_broker =
+                !matches!(self.shared.watcher.check_health().await, Err(Error::TimedOut))
+                    && self.bus.wait_until_connected(Duration::ZERO).await.is_ok();
             self.post(Entry::Heartbeat { has_broker });
             sleep_until(next).await;
         }

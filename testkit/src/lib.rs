@@ -1,6 +1,7 @@
 //! What the workspace's tests share: a broker on a socket of its own, child processes that end with
 //! the test, and bounded waits. Everything here panics on failure.
 
+mod built;
 mod bus;
 mod embedded;
 mod folder;
@@ -9,6 +10,7 @@ mod script;
 mod usage;
 mod wait;
 
+pub use built::built;
 pub use bus::{Bus, subscribed};
 pub use embedded::Embedded;
 pub use folder::Folder;

@@ -125,8 +125,9 @@ impl Drop for Process {
 }
 
 /// Waits for a program whose streams are piped, and gives its exit code, output and errors.
+/// The code is -1 if a signal ended it.
 pub fn finish(child: Child) -> (i32, String, String) {
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    (output.status.code().unwrap_or(-1), text(output.stdout), text(output.stderr))
 }

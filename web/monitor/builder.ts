@@ -108,6 +108,12 @@ export class Builder {
     this.addFieldStruct(field);
   }
 
+  addFieldInt64(field: number, value: bigint): void {
+    this.prep(8, 0);
+    this.writeInt64(value);
+    this.addFieldStruct(field);
+  }
+
   addFieldOffset(field: number, target: number): void {
     if (target === 0) return;
     this.addOffset(target);

@@ -1,6 +1,7 @@
 // Who is connected to the broker, from the last values of its presence. No I/O.
 
 import type { BusMessage } from "../src/index.js";
+import { asName } from "./text.js";
 
 export const PRESENCE_URI = "/_bus/clients";
 
@@ -13,8 +14,8 @@ export interface Client {
 
 /** In the order of their names. */
 export function clientsIn(ups: readonly BusMessage[], nowMs: number): Client[] {
-  return ups.map(({ body, ageMs = 0 }) => {
-    const { name, pid, uid } = JSON.parse(new TextDecoder().decode(body)) as Client;
-    return { name, pid, uid, sinceMs: nowMs - ageMs };
+  return ups.map((up) => {
+    const { name, pid, uid } = up.json() as Client;
+    return { name: asName(name), pid, uid, sinceMs: nowMs - (up.ageMs ?? 0) };
   });
 }

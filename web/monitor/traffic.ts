@@ -1,81 +1,108 @@
 // What has been seen on the bus, by URI. No I/O.
 
 import type { BusMessage } from "../src/index.js";
-import type { Client } from "./clients.js";
+import { History } from "./history.js";
+import { asName, asText } from "./text.js";
 
-/** The URI that has been quiet for longest makes room for a new one. */
-const URIS_MAX = 2000;
+/** Beyond either, the URI that has been quiet for longest is forgotten. */
+const URIS_MAX = 10_000;
+const BODIES_BYTES_MAX = 64 << 20;
+
 const KEPT_BYTES = 32 << 10;
-const PREVIEW_BYTES = 160;
+const PREVIEW_CHARACTERS = 160;
 
 /** A rate mostly reflects this much of the past. */
 const RATE_WINDOW_MS = 1500;
 
+export type Seen = Pick<
+  BusMessage,
+  "method" | "uri" | "uriBytes" | "body" | "processName" | "username" | "ageMs"
+>;
+
 export interface Row {
+  /** As it is shown. */
   uri: string;
   perSecond: number;
-  method: string;
-  preview: string;
 }
 
-export interface Detail {
+export interface Value {
   method: string;
+  text: string;
+  /** It came before an outage, so a newer one may have been missed. */
+  isStale: boolean;
+}
+
+export interface Detail extends Value {
   from: string;
   count: number;
   bytes: number;
+  shownBytes: number;
   seenAtMs: number;
-  value: string;
-}
-
-/** What the worker tells the page. */
-export interface Snapshot {
-  isConnected: boolean;
-  shed: number;
-  lastNotice: string;
-  rows: Row[];
-  detail: Detail | undefined;
-  /** Or why they are not known. */
-  clients: Client[] | string;
 }
 
 interface Entry {
-  last: BusMessage;
+  last: Seen;
+  /** Of `last`, once it has been asked for. */
+  preview?: string | undefined;
   bytes: number;
   seenAtMs: number;
+  outages: number;
   count: number;
   countAtLastLook: number;
-  perSecond: number | undefined;
+  perSecond?: number;
 }
 
 export class Traffic {
+  /** The numbers of the followed URI. */
+  history = new History();
+  forgotten = 0;
   readonly #entries = new Map<string, Entry>();
+  #followed = "";
+  #bodiesBytes = 0;
+  #outages = 0;
   #lastLookMs: number;
 
   constructor(nowMs: number) {
     this.#lastLookMs = nowMs;
   }
 
-  note(message: BusMessage, nowMs: number): void {
-    const segments = message.uri.split("/").filter(Boolean);
+  note(message: Seen, nowMs: number): void {
+    const segments = asName(message.uriBytes ?? message.uri)
+      .split("/")
+      .filter(Boolean);
     // Every reply has a URI of its own.
     const uri = segments[0] === "_reply" ? "/_reply" : `/${segments.join("/")}`;
-    const { body } = message;
-    const last =
-      body.length > KEPT_BYTES ? { ...message, body: body.slice(0, KEPT_BYTES) } : message;
-    const before = this.#entries.get(uri) ?? { count: 0, countAtLastLook: 0, perSecond: undefined };
-    this.#entries.delete(uri);
-    this.#entries.set(uri, {
-      ...before,
-      last,
-      bytes: body.length,
-      // A last value was sent earlier, and adds nothing to the rate.
-      seenAtMs: nowMs - (message.ageMs ?? 0),
-      count: before.count + (message.ageMs === undefined ? 1 : 0),
-    });
-    for (const [oldest] of this.#entries) {
-      if (this.#entries.size <= URIS_MAX) break;
-      this.#entries.delete(oldest);
+    let entry = this.#entries.get(uri);
+    this.#forget(uri);
+    if (!entry || isValue(message) || !isValue(entry.last)) {
+      const { body } = message;
+      entry = {
+        ...(entry ?? { count: 0, countAtLastLook: 0 }),
+        last: body.length > KEPT_BYTES ? { ...message, body: body.slice(0, KEPT_BYTES) } : message,
+        preview: undefined,
+        bytes: body.length,
+        seenAtMs: nowMs - (message.ageMs ?? 0),
+        outages: this.#outages,
+      };
+      if (uri === this.#followed) this.#noteNumbers(message, nowMs);
     }
+    // A last value was sent earlier, and adds nothing to the rate.
+    if (message.ageMs === undefined) entry.count++;
+    this.#entries.set(uri, entry);
+    this.#bodiesBytes += entry.last.body.length;
+    this.#makeRoom();
+  }
+
+  noteOutage(): void {
+    this.#outages++;
+  }
+
+  /** The URI is never forgotten, and its numbers are kept. */
+  follow(uri: string, nowMs: number): void {
+    if (uri === this.#followed) return;
+    [this.#followed, this.history] = [uri, new History()];
+    const entry = this.#entries.get(uri);
+    if (entry?.outages === this.#outages) this.#noteNumbers(entry.last, nowMs);
   }
 
   rows(nowMs: number): Row[] {
@@ -87,30 +114,61 @@ export class Traffic {
       const usual = entry.perSecond ?? (entry.count > 2 ? lately : 0);
       entry.perSecond = usual + weight * (lately - usual);
       entry.countAtLastLook = entry.count;
-      const preview = asText(entry.last.body.subarray(0, PREVIEW_BYTES));
-      return { uri, perSecond: entry.perSecond, method: entry.last.method, preview };
+      return { uri, perSecond: entry.perSecond };
     });
+  }
+
+  preview(uri: string): Value | undefined {
+    const entry = this.#entries.get(uri);
+    if (!entry) return undefined;
+    entry.preview ??= textOf(entry).replace(PREVIEW, "$1…");
+    return this.#value(entry, entry.preview);
   }
 
   detail(uri: string): Detail | undefined {
     const entry = this.#entries.get(uri);
     if (!entry) return undefined;
     const { last, count, bytes, seenAtMs } = entry;
-    const from = last.username ? `${last.processName} (${last.username})` : last.processName;
-    const value = asText(last.body) + (bytes > last.body.length ? "…" : "");
-    return { method: last.method, from, count, bytes, seenAtMs, value };
+    const from = asName(
+      last.username ? `${last.processName} (${last.username})` : last.processName,
+    );
+    const shownBytes = last.body.length;
+    return { ...this.#value(entry, textOf(entry)), from, count, bytes, shownBytes, seenAtMs };
+  }
+
+  #value({ last, outages }: Entry, text: string): Value {
+    return { method: asName(last.method), text, isStale: outages < this.#outages };
+  }
+
+  #noteNumbers(message: Seen, nowMs: number): void {
+    if (isValue(message)) this.history.note(new TextDecoder().decode(message.body), nowMs);
+  }
+
+  #forget(uri: string): void {
+    this.#bodiesBytes -= this.#entries.get(uri)?.last.body.length ?? 0;
+    this.#entries.delete(uri);
+  }
+
+  #makeRoom(): void {
+    const isFull = (): boolean =>
+      this.#entries.size > URIS_MAX || this.#bodiesBytes > BODIES_BYTES_MAX;
+    if (!isFull()) return;
+    for (const oldest of this.#entries.keys()) {
+      if (oldest === this.#followed) continue;
+      this.#forget(oldest);
+      this.forgotten++;
+      if (!isFull()) return;
+    }
   }
 }
 
-/** Text as it is, and anything else in hex. */
-export function asText(body: Uint8Array): string {
-  if (String.fromCharCode(...body.subarray(0, 4)) === "\xf5FIM") return "(sealed)";
-  try {
-    // As a stream, so that a character which was cut in two is no error.
-    const text = new TextDecoder("utf-8", { fatal: true }).decode(body, { stream: true });
-    if (!/[^\P{Cc}\t\r\n]/u.test(text)) return text;
-  } catch {
-    // It is not text.
-  }
-  return Array.from(body, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
+const PREVIEW = new RegExp(`^([^]{${PREVIEW_CHARACTERS}})[^]+`, "u");
+
+/** A question about a URI, or a command with no body, says nothing of its value. */
+function isValue({ method, body }: Seen): boolean {
+  return method === "pub" || (method !== "get" && body.length > 0);
+}
+
+function textOf({ last, bytes }: Entry): string {
+  return asText(last.body, bytes > last.body.length);
 }

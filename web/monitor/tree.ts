@@ -9,14 +9,11 @@ export interface Line {
   hasChildren: boolean;
   /** With all below it. */
   perSecond: number;
-  /** Absent where only URIs below it have had messages. */
-  row: Row | undefined;
 }
 
 interface Node {
   children: Map<string, Node>;
   perSecond: number;
-  row?: Row;
 }
 
 const order = new Intl.Collator("en", { numeric: true });
@@ -35,20 +32,18 @@ export function lines(rows: Row[], filter: string, collapsed: ReadonlySet<string
       node = child;
       node.perSecond += row.perSecond;
     }
-    node.row = row;
   }
   const below = (parent: Node, prefix: string, depth: number): Line[] =>
     [...parent.children]
       .sort(([a], [b]) => order.compare(a, b))
       .flatMap(([name, node]) => {
-        const [uri, { perSecond, row, children }] = [`${prefix}/${name}`, node];
+        const [uri, { perSecond, children }] = [`${prefix}/${name}`, node];
         const line = {
           uri,
           name: name || "/",
           depth,
           hasChildren: children.size > 0,
           perSecond,
-          row,
         };
         return [
           line,

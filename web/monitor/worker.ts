@@ -1,93 +1,87 @@
 // Holds the WebSocket and tallies the traffic, so that a busy bus never slows the page. To the page
-// it looks like a gateway with two methods of its own.
+// it looks like a gateway with methods of its own.
 
 import { Builder } from "flatbuffers";
 
 import * as schema from "../src/bus-schema.js";
-import { Bus, connectWebSocket, Flow, FlowError, Status, workerTransport } from "../src/index.js";
+import { Flow, Status, workerTransport } from "../src/index.js";
 import type { BusMessage, Delivery, Responder } from "../src/index.js";
-import { clientsIn, PRESENCE_URI } from "./clients.js";
-import { type Snapshot, Traffic } from "./traffic.js";
+import { type Progress, send } from "./command.js";
+import { Listener } from "./listener.js";
+import type { Command, Methods, Snapshot, View } from "./protocol.js";
+import type { Row } from "./traffic.js";
+import { type Line, lines } from "./tree.js";
 
-const RETRY_MS = 1000;
-const CLIENTS_REFRESH_MS = 1000;
+/** Scrolling asks more often than this, and gets the same tree. */
+const TREE_KEPT_MS = 300;
 
-const traffic = new Traffic(Date.now());
-const losses = { shed: 0, lastNotice: "" };
-let token = "";
-let bus: Bus | undefined;
-let clients: Snapshot["clients"] = [];
+const listener = new Listener(new URL("bus", self.location.href.replace(/^http/, "ws")).href);
+const { traffic } = listener;
+let tree = { key: "", atMs: 0, rows: [] as Row[], lines: [] as Line[] };
+let progress: Progress | undefined;
 
-async function listen(): Promise<void> {
-  const url = new URL("bus", self.location.href.replace(/^http/, "ws")).href;
-  const connected = new Bus(await connectWebSocket(url, { token }));
-  try {
-    // An older broker has no last values.
-    await connected
-      .subscribe([{ uri: "/", passive: true, lastValues: true }])
-      .catch(() => connected.subscribe([{ uri: "/", passive: true }]));
-    bus = connected;
-    for await (const next of connected) {
-      if (next.kind === "notice") {
-        losses.shed += Number(next.shed);
-        losses.lastNotice = next.text;
-      } else {
-        traffic.note(next, Date.now());
-        next.reply?.();
-      }
+function snapshot(view: View): Snapshot {
+  const [nowMs, key] = [Date.now(), JSON.stringify([view.filter, view.collapsed])];
+  if (key !== tree.key || Math.abs(nowMs - tree.atMs) > TREE_KEPT_MS) {
+    const rows = traffic.rows(nowMs);
+    tree = { key, atMs: nowMs, rows, lines: lines(rows, view.filter, new Set(view.collapsed)) };
+  }
+  let followedIndex = tree.lines.findIndex(({ uri }) => uri === view.followed);
+  if (view.step !== 0)
+    followedIndex = Math.min(Math.max(0, followedIndex + view.step), tree.lines.length - 1);
+  const followed = tree.lines[followedIndex]?.uri ?? view.followed;
+  traffic.follow(followed, nowMs);
+  const first = Math.max(0, Math.min(view.first, tree.lines.length - view.count));
+  const { state, missed, notice, clients } = listener;
+  return {
+    state,
+    missed,
+    notice,
+    clients,
+    uris: tree.rows.length,
+    forgotten: traffic.forgotten,
+    perSecond: tree.rows.reduce((sum, row) => sum + row.perSecond, 0),
+    lineCount: tree.lines.length,
+    first,
+    lines: tree.lines
+      .slice(first, first + view.count)
+      .map((line) => ({ ...line, value: traffic.preview(line.uri) })),
+    followed,
+    followedIndex,
+    detail: traffic.detail(followed),
+    plot: traffic.history.plot(view.field, nowMs),
+  };
+}
+
+/** The broker gives no connection its own messages back. */
+function noteOwn({ method, uri, body }: Command): void {
+  const bytes = new TextEncoder().encode(body);
+  traffic.note({ method, uri, body: bytes, processName: "this page", username: "" }, Date.now());
+}
+
+async function answer(request: BusMessage): Promise<Methods[keyof Methods][1] | undefined> {
+  switch (request.method as keyof Methods) {
+    case "token":
+      listener.useToken(request.json() as string);
+      return null;
+    case "snapshot":
+      return snapshot(request.json() as View);
+    case "send": {
+      const command = request.json() as Command;
+      progress = send(listener.bus, command, () => noteOwn(command));
+      return progress.first;
     }
-  } finally {
-    bus = undefined;
-    connected.close();
+    case "finish":
+      return progress?.last;
   }
-}
-
-async function keepListening(): Promise<never> {
-  for (;;) {
-    // The page shows that there is no connection, and a browser tells no more than that.
-    await listen().catch(() => undefined);
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-  }
-}
-
-/** Reading the whole list each time keeps it right through gaps and restarts of the broker. */
-async function keepListingClients(): Promise<never> {
-  for (;;) {
-    try {
-      clients = clientsIn((await bus?.lastValues([PRESENCE_URI])) ?? [], Date.now());
-    } catch (error) {
-      clients = (error as Error).message;
-    }
-    await new Promise((resolve) => setTimeout(resolve, CLIENTS_REFRESH_MS));
-  }
-}
-
-async function answer({ method, uri, body }: BusMessage): Promise<schema.Body> {
-  if (method === "monitor:token") {
-    token = new TextDecoder().decode(body);
-    return "";
-  }
-  if (method === "monitor:snapshot") {
-    const [rows, detail] = [traffic.rows(Date.now()), traffic.detail(uri)];
-    return JSON.stringify({
-      isConnected: bus !== undefined,
-      ...losses,
-      rows,
-      detail,
-      clients,
-    } satisfies Snapshot);
-  }
-  if (!bus) throw new FlowError("unreachable", "there is no connection to the gateway");
-  return (await bus.request(method, uri, body)).body;
 }
 
 async function respond(delivery: Delivery, responder: Responder): Promise<void> {
   try {
-    const body = await answer(schema.read(delivery) as BusMessage);
+    const body = JSON.stringify(await answer(schema.read(delivery) as BusMessage));
     responder.respond(schema.message(new Builder(), "set", "", body));
   } catch (error) {
-    const { status = Status.Failed, message } = error as FlowError;
-    responder.conclude(status, message);
+    responder.conclude(Status.Failed, (error as Error).message);
   }
 }
 
@@ -99,5 +93,3 @@ async function servePage(): Promise<void> {
 }
 
 void servePage();
-void keepListening();
-void keepListingClients();

@@ -2,11 +2,13 @@
 
 import type { Builder, Offset } from "flatbuffers";
 
+import { type Body, encode, type Readers, withReaders } from "./body.js";
 import { FlowError } from "./error.js";
 import type { Delivery, Outgoing } from "./flow.js";
 import { Bus } from "./generated/fims/bus/bus.js";
 import { Content } from "./generated/fims/bus/content.js";
 import { FindResponder } from "./generated/fims/bus/find-responder.js";
+import { Heartbeat } from "./generated/fims/bus/heartbeat.js";
 import { Message } from "./generated/fims/bus/message.js";
 import { RequestAll } from "./generated/fims/bus/request-all.js";
 import { Subscribe } from "./generated/fims/bus/subscribe.js";
@@ -15,13 +17,15 @@ import { Table } from "./table.js";
 
 const IDENTIFIER = "FBUS";
 
-/** Text is sent as UTF-8. */
-export type Body = string | Uint8Array;
+/** By their numbers in the schema. */
+const REASONS = ["other", "shed", "refused", "skipped", "broker-away", "broker-back"] as const;
 
-export interface BusMessage {
+export interface BusMessage extends Readers {
   kind: "message";
   method: string;
   uri: string;
+  /** Present if the URI is not UTF-8, and `uri` is therefore only its likeness. */
+  uriBytes?: Uint8Array;
   /** A view into the received buffer. */
   body: Uint8Array;
   processName: string;
@@ -32,9 +36,28 @@ export interface BusMessage {
   reply?: ((body?: Body) => void) | undefined;
 }
 
-/** Something was lost or refused at this place in the stream. */
+export type NoticeReason =
+  /** Messages for this peer were shed, as it was too slow. */
+  | "shed"
+  /** A message of this peer's was not sent, or not routed. */
+  | "refused"
+  /** A message could not be read or opened. */
+  | "skipped"
+  /** The gateway has lost the broker, or the broker does not answer. */
+  | "broker-away"
+  /** The broker and the subscriptions are back. What was sent meanwhile may have been missed. */
+  | "broker-back"
+  /** The connection to the gateway has been lost, or the gateway does not answer. */
+  | "gateway-away"
+  /** The gateway and the subscriptions are back. What was sent meanwhile may have been missed. */
+  | "gateway-back"
+  /** Anything else, and all that an older gateway tells. */
+  | "other";
+
+/** Something was lost, refused or restored at this place in the stream. */
 export interface BusNotice {
   kind: "notice";
+  reason: NoticeReason;
   text: string;
   /** How many messages were shed, if that is what happened. */
   shed: bigint;
@@ -62,14 +85,20 @@ export interface Collected {
   dropped: bigint;
 }
 
-export function read(delivery: Delivery): BusMessage | BusNotice {
+export function notice(reason: NoticeReason, text: string, shed = 0n): BusNotice {
+  return { kind: "notice", reason, text, shed };
+}
+
+export function read(
+  delivery: Delivery,
+): BusMessage | BusNotice | { kind: "heartbeat"; hasBroker: boolean } {
   const [type, content] = contentOf(delivery);
+  if (content && type === Content.Heartbeat)
+    return { kind: "heartbeat", hasBroker: Boolean(content.fixed(0, 1)?.getUint8(0)) };
   if (content && type === Content.Notice) {
-    return {
-      kind: "notice",
-      text: content.string(0) ?? "",
-      shed: content.fixed(1, 8)?.getBigUint64(0, true) ?? 0n,
-    };
+    const shed = content.fixed(1, 8)?.getBigUint64(0, true) ?? 0n;
+    const reason = shed > 0n ? "shed" : REASONS[content.fixed(2, 1)?.getUint8(0) ?? 0];
+    return notice(reason ?? "other", content.string(0) ?? "", shed);
   }
   if (!content || type !== Content.Message)
     throw new FlowError("invalid", "expected a Message or a Notice");
@@ -111,8 +140,12 @@ export function requestAll(
   );
 }
 
+export function heartbeat(builder: Builder): Outgoing {
+  return outgoing(builder, Content.Heartbeat, Heartbeat.createHeartbeat(builder, false));
+}
+
 export function findResponder(builder: Builder, uri: string): Outgoing {
-  const content = FindResponder.createFindResponder(builder, builder.createString(uri));
+  const content = FindResponder.createFindResponder(builder, addString(builder, uri));
   return outgoing(builder, Content.FindResponder, content);
 }
 
@@ -127,8 +160,8 @@ export function withList(
   const entries = list.map((entry) => {
     const options = typeof entry === "string" ? { uri: entry } : entry;
     const { pubOnly = false, passive = false, lastValues = false, group } = options;
-    const uri = builder.createString(options.uri);
-    const name = group === undefined ? 0 : builder.createString(group);
+    const uri = addString(builder, options.uri);
+    const name = group === undefined ? 0 : addString(builder, group);
     return Subscription.createSubscription(builder, uri, pubOnly, passive, lastValues, name);
   });
   const vector = Subscribe.createSubscriptionsVector(builder, entries);
@@ -142,15 +175,17 @@ function contentOf({ identifier, message }: Delivery): [Content | undefined, Tab
 
 function readMessage(content: Table): BusMessage {
   const ageMs = content.fixed(6, 8)?.getBigUint64(0, true);
-  return {
-    kind: "message",
+  const uriBytes = content.bytes(7);
+  return withReaders({
+    kind: "message" as const,
     method: content.string(0) ?? "",
     uri: content.string(1) ?? "",
     body: content.bytes(2) ?? new Uint8Array(),
     processName: content.string(3) ?? "",
     username: content.string(4) ?? "",
     ...(ageMs === undefined ? {} : { ageMs: Number(ageMs) }),
-  };
+    ...(uriBytes && { uriBytes }),
+  });
 }
 
 function addMessage(
@@ -160,11 +195,15 @@ function addMessage(
   body: Body,
   timeoutMs: number,
 ): Offset {
-  const bytes = builder.createByteVector(
-    typeof body === "string" ? new TextEncoder().encode(body) : body,
-  );
-  const strings = [builder.createString(method), builder.createString(uri)] as const;
-  return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null);
+  const bytes = builder.createByteVector(encode(body));
+  const strings = [addString(builder, method), addString(builder, uri)] as const;
+  return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null, 0);
+}
+
+/** A program without types may pass anything, and the builder would make an empty string of it. */
+function addString(builder: Builder, text: unknown): Offset {
+  if (typeof text === "string" || text instanceof Uint8Array) return builder.createString(text);
+  throw new FlowError("invalid", `a method, URI or group must be a string, not ${typeof text}`);
 }
 
 function outgoing(builder: Builder, type: Content, content: Offset): Outgoing {

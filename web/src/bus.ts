@@ -1,17 +1,23 @@
 import { Builder } from "flatbuffers";
 
+import type { Body } from "./body.js";
 import * as schema from "./bus-schema.js";
-import type { Body, BusMessage, BusNotice, BusSubscription } from "./bus-schema.js";
+import type { BusMessage, BusNotice, BusSubscription } from "./bus-schema.js";
+import { type BusState, CALL_TIMEOUT_MS, Connection } from "./connection.js";
 import { FlowError } from "./error.js";
-import { type Delivery, Flow, type Received } from "./flow.js";
+import type { Delivery } from "./flow.js";
 import { Content } from "./generated/fims/bus/content.js";
 import { Status } from "./generated/fims/flow/status.js";
 import type { Transport } from "./transports/transport.js";
+import { type ConnectOptions, connectWebSocket } from "./transports/websocket.js";
 
-export type { BusMessage, BusNotice, BusSubscription };
+export interface BusOptions extends ConnectOptions {
+  /** Whether a lost connection is made again, with its subscriptions. It is by default. */
+  reconnect?: boolean | undefined;
+}
 
 /** How much longer than the gateway a call waits, so that the gateway's own verdict comes first. */
-const GRACE_MS = 10_000;
+const GRACE_MS = 500;
 const TIMEOUT_MS_MAX = 60_000;
 
 /** How often a wait for a responder asks. */
@@ -19,18 +25,37 @@ const LOOK_INTERVAL_MS = 50;
 
 /** A fims bus, through `fims-gateway`. Its methods throw, or reject with, a `FlowError`. */
 export class Bus {
-  readonly #flow: Flow;
+  readonly #connection: Connection;
   readonly #builder = new Builder();
   /** The gateway serves one reading of last values at a time. */
   #lastReading: Promise<unknown> = Promise.resolve();
 
+  /** Over one transport, with which it ends. */
   constructor(transport: Transport) {
-    this.#flow = new Flow(transport);
+    this.#connection = new Connection(transport);
+  }
+
+  /**
+   * Connects to a gateway, such as `ws://127.0.0.1:8765/bus`. The first connection is tried once.
+   * After that the bus watches the gateway and reconnects, and notices tell of each change.
+   */
+  static async connect(url: string, options: BusOptions = {}): Promise<Bus> {
+    const open = (): Promise<Transport> => connectWebSocket(url, options);
+    const bus = new Bus(await open());
+    if (options.reconnect !== false) bus.#connection.reopen = open;
+    bus.#connection.watch();
+    return bus;
+  }
+
+  /** While it is `gateway-away`, every call fails at once with the kind `unreachable`. */
+  get state(): BusState {
+    return this.#connection.state;
   }
 
   /** Replaces all subscriptions, and resolves when the new ones are live. */
   async subscribe(list: readonly BusSubscription[]): Promise<void> {
     const response = await this.#callWithList(Content.Subscribe, list);
+    this.#connection.subscriptions = [...list];
     // An older gateway passes over the fields that it does not know.
     const isNew = (one: BusSubscription): boolean =>
       typeof one !== "string" && (one.lastValues === true || one.group !== undefined);
@@ -70,11 +95,13 @@ export class Bus {
     const deadline = performance.now() + timeoutMs;
     for (;;) {
       try {
-        await this.#flow.call(schema.findResponder(this.#builder, uri), GRACE_MS);
+        const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
+        await this.#connection.call(schema.findResponder(this.#builder, uri), limit);
         return;
       } catch (error) {
         const { status, message } = error as FlowError;
-        if (status !== Status.NoResponders) throw error;
+        const isAway = this.state === "gateway-away" || this.state === "broker-away";
+        if (status !== Status.NoResponders && !isAway) throw error;
         const leftMs = deadline - performance.now();
         if (!(leftMs > 0)) throw new FlowError("failed", message, { status: Status.TimedOut });
         await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
@@ -84,7 +111,7 @@ export class Bus {
 
   /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
   send(method: string, uri: string, body: Body = ""): void {
-    this.#flow.send(schema.message(this.#builder, method, uri, body));
+    this.#connection.send(schema.message(this.#builder, method, uri, body));
   }
 
   /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
@@ -96,7 +123,7 @@ export class Bus {
   ): Promise<BusMessage> {
     const limit = timeLimit(timeoutMs);
     const request = schema.message(this.#builder, method, uri, body, limit);
-    const reply = schema.read(await this.#flow.call(request, limit + GRACE_MS));
+    const reply = schema.read(await this.#connection.call(request, limit + GRACE_MS));
     if (reply.kind === "message") return reply;
     throw new FlowError("invalid", "the response is no Message");
   }
@@ -112,18 +139,12 @@ export class Bus {
       throw new FlowError("invalid", `${count} is no count of replies`);
     const limit = timeLimit(timeoutMs);
     const request = schema.requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
-    return schema.readCollected(await this.#flow.call(request, limit + GRACE_MS)).messages;
+    return schema.readCollected(await this.#connection.call(request, limit + GRACE_MS)).messages;
   }
 
-  /** It gives `undefined` when the connection has closed and all that came has been received. */
-  async receive(): Promise<BusMessage | BusNotice | undefined> {
-    const received = await this.#flow.receive();
-    try {
-      return received && this.#interpret(received);
-    } catch (error) {
-      const { kind, message, count = 0n } = error as FlowError;
-      return { kind: "notice", text: message, shed: kind === "invalid" ? 1n : count };
-    }
+  /** It gives `undefined` when the bus has closed and all that came has been received. */
+  receive(): Promise<BusMessage | BusNotice | undefined> {
+    return this.#connection.arrivals.next();
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<BusMessage | BusNotice> {
@@ -131,23 +152,12 @@ export class Bus {
   }
 
   close(): void {
-    this.#flow.close();
+    this.#connection.close();
   }
 
   #callWithList(type: schema.WithList, list: readonly BusSubscription[]): Promise<Delivery> {
-    return this.#flow.call(schema.withList(this.#builder, type, list), GRACE_MS);
-  }
-
-  #interpret(received: Received): BusMessage | BusNotice {
-    if (received.form === "notice") throw received.error;
-    if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
-    const [content, { responder }] = [schema.read(received), received];
-    if (content.kind === "notice" || !responder) return content;
-    const reply = (body?: Body): void => {
-      if (body === undefined) responder.conclude(Status.NoResponders);
-      else responder.respond(schema.message(this.#builder, "set", "", body));
-    };
-    return { ...content, reply };
+    if (typeof list === "string") throw new FlowError("invalid", "expected an array of URIs");
+    return this.#connection.call(schema.withList(this.#builder, type, list));
   }
 }
 

@@ -46,7 +46,8 @@ export interface Seq {
 }
 
 export type Form =
-  { form: "raw"; identifier: string } | { form: "message"; header: Header; message: Uint8Array };
+  | { form: "raw"; identifier: string }
+  | { form: "message"; header: Header; message: Uint8Array; settled: bigint };
 
 /** Tells the forms apart, and verifies an envelope. It throws nothing but an `invalid` error. */
 export function read(buffer: Uint8Array): Form {
@@ -55,7 +56,8 @@ export function read(buffer: Uint8Array): Form {
   const envelope = Table.root(buffer);
   const header = envelope.table(0);
   const message = envelope.bytes(1) ?? buffer.subarray(0, 0);
-  return { form: "message", header: header ? readHeader(header) : {}, message };
+  const settled = header?.fixed(5, 8)?.getBigUint64(0, true) ?? 0n;
+  return { form: "message", header: header ? readHeader(header) : {}, message, settled };
 }
 
 export function requireIdentifier(buffer: Uint8Array): string {
@@ -78,10 +80,16 @@ export function nest(builder: Builder, root: Offset, identifier: string): Offset
 }
 
 /** Finishes the builder as an envelope, and gives a buffer of its own. 0 stands for no message. */
-export function finish(builder: Builder, header: Header, message: Offset): Uint8Array<ArrayBuffer> {
+export function finish(
+  builder: Builder,
+  header: Header,
+  message: Offset,
+  settled = 0n,
+): Uint8Array<ArrayBuffer> {
   const { responseRequested, response, seq, trace } = header;
   const reason = response?.reason ? builder.createString(response.reason) : 0;
   BTransportHdr.startBTransportHdr(builder);
+  if (settled > 0n) BTransportHdr.addSettled(builder, settled);
   BTransportHdr.addReason(builder, reason);
   if (trace) {
     const [low, high] = halves(fromHex(trace.traceId, 32));

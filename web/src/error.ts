@@ -1,4 +1,4 @@
-import type { Status } from "./generated/fims/flow/status.js";
+import { Status } from "./generated/fims/flow/status.js";
 
 /** What went wrong. Only `closed` ends a flow. */
 export type FlowErrorKind =
@@ -23,20 +23,40 @@ export type FlowErrorKind =
   /** The transport has closed. Waiting calls fail with this. */
   | "closed";
 
+/** Why no connection could be made. */
+export type ConnectFailure =
+  /** Nothing listens there, or it does not answer. */
+  | "gateway-away"
+  /** The gateway runs, but cannot reach the broker. */
+  | "broker-away"
+  /** The token is missing or wrong. */
+  | "token"
+  /** The gateway does not admit this page's origin, or this name for itself. */
+  | "origin"
+  /** The gateway has nothing at this path. */
+  | "path"
+  /** The gateway has as many peers as it allows. */
+  | "too-many-peers"
+  /** Something answers there, but the platform does not tell what it says. */
+  | "unknown";
+
 export class FlowError extends Error {
   override readonly name = "FlowError";
-  /** For `failed`. */
+  /** For `failed`. It is `Status.TimedOut` for every time-out, whichever side noticed it. */
   readonly status: Status | undefined;
   /** For `gap` and `overflow`. */
   readonly count: bigint | undefined;
+  /** For a connection that could not be made. */
+  readonly reason: ConnectFailure | undefined;
 
   constructor(
     readonly kind: FlowErrorKind,
     message: string,
-    details: { status?: Status; count?: bigint } = {},
+    details: { status?: Status; count?: bigint; reason?: ConnectFailure } = {},
   ) {
     super(message);
-    this.status = details.status;
+    this.status = details.status ?? (kind === "timed-out" ? Status.TimedOut : undefined);
+    this.reason = details.reason;
     this.count = details.count;
   }
 }

@@ -5,14 +5,12 @@ import { closed, FlowError } from "./error.js";
 import { Status } from "./generated/fims/flow/status.js";
 import { Queue } from "./queue.js";
 import { identifierOf } from "./table.js";
+import { startTimer } from "./timer.js";
 import type { Trace } from "./trace.js";
 import type { Transport } from "./transports/transport.js";
 
 /** Sequence numbers are followed for this many of the latest streams. */
 const STREAMS_MAX = 16;
-
-/** A timer that is set for longer fires at once. */
-const TIMEOUT_MS_MAX = 2 ** 31 - 1;
 
 /** A message in its builder. Do not `finish` the builder: the flow does, and then clears it. */
 export interface Outgoing {
@@ -63,6 +61,8 @@ export class Flow {
   readonly #queue: Queue<Received>;
   readonly #stream = Number(random(32));
   #nextNumber = 0n;
+  /** A peer that starts afresh has missed nothing below this number. */
+  #settled = 0n;
   /** The number that is due in each stream, the latest stream last. */
   readonly #due = new Map<number, bigint>();
 
@@ -99,15 +99,18 @@ export class Flow {
         message.builder.clear();
         throw new FlowError("too-many-calls", "too many calls are waiting");
       }
-      const key = random(128);
+      const [key, number] = [random(128), this.#nextNumber];
       const settle: Settle = (outcome) => {
+        // Whoever responded has had all that came before, or has been told of the gap.
+        const isResponse = !(outcome instanceof Error) || outcome.kind === "failed";
+        if (isResponse && number >= this.#settled) this.#settled = number + 1n;
         clearTimeout(timer);
         this.#calls.delete(key);
         if (outcome instanceof Error) reject(outcome);
         else resolve(outcome);
       };
       const timeOut = (): void => settle(new FlowError("timed-out", "timed out"));
-      const timer = setTimeout(timeOut, Math.min(timeoutMs, TIMEOUT_MS_MAX));
+      const timer = startTimer(timeOut, timeoutMs);
       this.#calls.set(key, settle);
       try {
         this.#sendMessage(message, { responseRequested: key });
@@ -152,11 +155,12 @@ export class Flow {
   ): void {
     const seq = { stream: this.#stream, number: this.#nextNumber++, queuedNs, sentNs: nowNs() };
     try {
-      this.#passDown(envelope.finish(builder, { ...header, seq }, message));
+      this.#passDown(envelope.finish(builder, { ...header, seq }, message, this.#settled));
     } catch (error) {
       this.#nextNumber--;
       throw error;
     }
+    if (header.response && this.#settled === seq.number) this.#settled++;
   }
 
   #passDown(buffer: Uint8Array<ArrayBuffer>): void {
@@ -169,7 +173,7 @@ export class Flow {
     try {
       form = envelope.read(buffer);
       if (form.form === "raw") return this.#queue.push({ ...form, buffer }, buffer.length);
-      if (form.header.seq) this.#follow(form.header.seq);
+      if (form.header.seq) this.#follow(form.header.seq, form.settled);
     } catch (error) {
       return this.#tell(error as FlowError);
     }
@@ -204,8 +208,8 @@ export class Flow {
     };
   }
 
-  #follow({ stream, number }: envelope.Seq): void {
-    const count = number - (this.#due.get(stream) ?? 0n);
+  #follow({ stream, number }: envelope.Seq, settled: bigint): void {
+    const count = number - (this.#due.get(stream) ?? (settled < number ? settled : number));
     if (count < 0n) throw new FlowError("repeat", `message ${number} came again, and was skipped`);
     this.#due.delete(stream);
     this.#due.set(stream, number + 1n);

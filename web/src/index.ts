@@ -1,6 +1,9 @@
-export { Bus, type BusMessage, type BusNotice, type BusSubscription } from "./bus.js";
+export type { Body } from "./body.js";
+export { Bus, type BusOptions } from "./bus.js";
+export type { BusMessage, BusNotice, BusSubscription, NoticeReason } from "./bus-schema.js";
+export type { BusState } from "./connection.js";
 export type { Header, Response, Seq } from "./envelope.js";
-export { FlowError, type FlowErrorKind } from "./error.js";
+export { type ConnectFailure, FlowError, type FlowErrorKind } from "./error.js";
 export {
   Flow,
   type Delivery,
@@ -21,5 +24,9 @@ export {
 } from "./trace.js";
 export { portTransport, workerTransport } from "./transports/port.js";
 export type { Listener, Transport } from "./transports/transport.js";
-export { connectWebSocket, webSocketTransport } from "./transports/websocket.js";
+export {
+  type ConnectOptions,
+  connectWebSocket,
+  webSocketTransport,
+} from "./transports/websocket.js";
 export { receivePort, windowTransport } from "./transports/window.js";

@@ -1,6 +1,7 @@
 // The Rust programs, as `scripts/test` has built them.
 
 import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -11,14 +12,18 @@ const built = resolve("..", process.env.CARGO_TARGET_DIR ?? "target", "debug");
 /** Starts programs that share a socket, and ends them with the test. */
 export function programs(test) {
   const folder = mkdtempSync(join(tmpdir(), "fims-"));
-  const env = { ...process.env, FIMS_SOCKET: join(folder, "fims.socket") };
+  const env = {
+    ...process.env,
+    FIMS_SOCKET: join(folder, "fims.socket"),
+    PATH: `${built}:${process.env.PATH}`,
+  };
   const children = [];
   test.after(() => {
     for (const child of children) child.kill("SIGKILL");
     rmSync(folder, { recursive: true });
   });
   const run = (program, ...args) => {
-    children.push(spawn(join(built, program), args, { env, cwd: folder }));
+    children.push(spawn(resolve(built, program), args, { env, cwd: folder }));
     return children.at(-1);
   };
   const gateway = async (...flags) => {
@@ -27,11 +32,25 @@ export function programs(test) {
       ...(flags.includes("--listen") ? [] : ["--listen", "127.0.0.1:0"]),
       ...flags,
     );
-    return { child, url: await line(child.stderr, /listening on (\S+)/) };
+    const url = await line(child.stderr, /listening on (\S+)/);
+    return { child, url, busUrl: `${url.replace("http", "ws")}bus`, address: new URL(url).host };
   };
-  const broker = (...flags) =>
-    line(run("fims_server", "--workers", "1", ...flags).stderr, /(listening)/);
-  return { folder, run, gateway, broker };
+  const broker = async (...flags) => {
+    const child = run("fims_server", "--workers", "1", ...flags);
+    await line(child.stderr, /(listening)/);
+    return child;
+  };
+  const finish = async (...command) => (await once(run(...command), "exit"))[0];
+  const echo = async (uri, body) => {
+    run("fims_echo", "-u", uri, "-b", body);
+    await finish("fims", "wait", uri);
+  };
+  return { folder, run, finish, gateway, broker, echo };
+}
+
+export async function kill(child) {
+  child.kill("SIGKILL");
+  await once(child, "exit");
 }
 
 /** Gives the first group of the first line that matches. */

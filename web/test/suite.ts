@@ -180,6 +180,26 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
     same(await Promise.all(expected.map(() => next(flow))), expected);
   },
 
+  async "a peer that starts afresh reports no gap for answered calls"([near, far]) {
+    let listener;
+    far.listen({ buffer: (buffer) => listener.buffer(buffer), error() {}, closed() {} });
+    const start = () => new Flow({ ...far, listen: (latest) => (listener = latest) });
+    const caller = new Flow(near);
+    for (const name of ["first", "second"]) {
+      const [server, call] = [start(), caller.call(setpoint(name), PATIENCE_MS)];
+      const received = await server.receive();
+      same(unit(received), name);
+      received.responder.conclude(Status.Ok);
+      await call;
+    }
+    const unanswered = start();
+    caller.send(setpoint("one way"));
+    await unanswered.receive();
+    const last = start();
+    caller.send(setpoint("after"));
+    same([await next(last), await next(last)], ["gap 1", "after"]);
+  },
+
   async "a bad buffer costs only itself"([near, far]) {
     const flow = new Flow(near);
     for (const bad of [

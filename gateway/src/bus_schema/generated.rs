@@ -258,6 +258,7 @@ impl<'a> Message<'a> {
   pub const VT_USERNAME: ::flatbuffers::VOffsetT = 12;
   pub const VT_TIMEOUTMS: ::flatbuffers::VOffsetT = 14;
   pub const VT_AGEMS: ::flatbuffers::VOffsetT = 16;
+  pub const VT_URIBYTES: ::flatbuffers::VOffsetT = 18;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -270,6 +271,7 @@ impl<'a> Message<'a> {
   ) -> ::flatbuffers::WIPOffset<Message<'bldr>> {
     let mut builder = MessageBuilder::new(_fbb);
     if let Some(x) = args.ageMs { builder.add_ageMs(x); }
+    if let Some(x) = args.uriBytes { builder.add_uriBytes(x); }
     builder.add_timeoutMs(args.timeoutMs);
     if let Some(x) = args.username { builder.add_username(x); }
     if let Some(x) = args.processName { builder.add_processName(x); }
@@ -333,6 +335,14 @@ impl<'a> Message<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u64>(Message::VT_AGEMS, None)}
   }
+  /// Only from the gateway, for a URI that is not UTF-8: its exact bytes.
+  #[inline]
+  pub fn uriBytes(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Message::VT_URIBYTES, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Message<'_> {
@@ -348,6 +358,7 @@ impl ::flatbuffers::Verifiable for Message<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("username", Self::VT_USERNAME, false)?
      .visit_field::<u32>("timeoutMs", Self::VT_TIMEOUTMS, false)?
      .visit_field::<u64>("ageMs", Self::VT_AGEMS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("uriBytes", Self::VT_URIBYTES, false)?
      .finish();
     Ok(())
   }
@@ -360,6 +371,7 @@ pub struct MessageArgs<'a> {
     pub username: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub timeoutMs: u32,
     pub ageMs: Option<u64>,
+    pub uriBytes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
 }
 impl<'a> Default for MessageArgs<'a> {
   #[inline]
@@ -372,6 +384,7 @@ impl<'a> Default for MessageArgs<'a> {
       username: None,
       timeoutMs: 0,
       ageMs: None,
+      uriBytes: None,
     }
   }
 }
@@ -410,6 +423,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MessageBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<u64>(Message::VT_AGEMS, ageMs);
   }
   #[inline]
+  pub fn add_uriBytes(&mut self, uriBytes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Message::VT_URIBYTES, uriBytes);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MessageBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     MessageBuilder {
@@ -434,6 +451,7 @@ impl ::core::fmt::Debug for Message<'_> {
       ds.field("username", &self.username());
       ds.field("timeoutMs", &self.timeoutMs());
       ds.field("ageMs", &self.ageMs());
+      ds.field("uriBytes", &self.uriBytes());
       ds.finish()
   }
 }

@@ -19,6 +19,7 @@ pub fn message<'a, 'b>(
         [method, uri, "root"].map(|text| Some(builder.create_string(text)));
     let body = Some(builder.create_vector(body.as_bytes()));
     let parts = schema::MessageArgs {
+        uriBytes: None,
         method,
         uri,
         body,

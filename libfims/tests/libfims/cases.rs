@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use crate::built::{self, Abi};
+use crate::compiled::{self, Abi};
 use crate::rig::{Key, LANE_OFF, Setup, USUAL};
 
 fn run_all(setup: Setup<'_>) {
-    let names = built::output_of(&mut Command::new(built::cases(setup.abi)));
+    let names = compiled::output_of(&mut Command::new(compiled::cases(setup.abi)));
     assert!(names.lines().count() > 30);
     for name in names.lines() {
         let errors = setup.run(name);

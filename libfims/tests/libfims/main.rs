@@ -1,8 +1,8 @@
 //! `libfims.so` as C++ programs use it. The programs are in `../cpp` and `../site`.
 
 mod bench;
-mod built;
 mod cases;
+mod compiled;
 mod interface;
 mod outages;
 mod rig;

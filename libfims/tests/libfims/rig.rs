@@ -9,7 +9,9 @@ use fims_client::Message;
 use fims_testkit::{Bus, Folder, Process};
 use rustix::process::Signal;
 
-use crate::built::{self, Abi, FOLDER};
+use fims_testkit::built;
+
+use crate::compiled::{self, Abi};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Key {
@@ -76,7 +78,7 @@ impl Setup<'_> {
         mut act: impl FnMut(&str),
     ) -> String {
         let ((input, mut answers), (actions, output)) = (io::pipe().unwrap(), io::pipe().unwrap());
-        let mut command = Command::new(built::cases(self.abi));
+        let mut command = Command::new(compiled::cases(self.abi));
         command.arg(case).env("FIMS_SOCKET", socket).envs(self.key_variables(keys));
         command
             .env_remove("FIMS_LANE")
@@ -95,7 +97,7 @@ impl Setup<'_> {
     }
 
     fn broker(&self, socket: &Path, keys: &Folder) -> Command {
-        let mut command = Command::new(FOLDER.join("fims_server"));
+        let mut command = Command::new(built().join("fims_server"));
         command.args(["--workers", "2", "--socket"]).arg(socket).args(self.flags);
         command.envs(self.key_variables(keys)).stderr(Stdio::piped());
         command

@@ -8,7 +8,9 @@ use std::process::Command;
 
 use fims_testkit::{Bus, Embedded, finish};
 
-use crate::built::{self, FOLDER, SOURCE, compiler, output_of};
+use fims_testkit::built;
+
+use crate::compiled::{self, SOURCE, compiler, output_of};
 
 /// Its folder holds the original's library in `lib`.
 struct Site(Bus<Embedded>);
@@ -38,7 +40,7 @@ impl Site {
 
     fn fims(&self, arguments: &[&str]) -> (i32, String, String) {
         // Cargo puts our library's folder on it.
-        let mut command = self.0.command(FOLDER.join("fims"), arguments);
+        let mut command = self.0.command(built().join("fims"), arguments);
         finish(command.env_remove("LD_LIBRARY_PATH").spawn().unwrap())
     }
 
@@ -60,7 +62,7 @@ impl Site {
 
 #[test]
 fn run_puts_our_library_ahead_of_the_rpath() {
-    let (site, fims) = (Site::new(), &FOLDER.join("fims"));
+    let (site, fims) = (Site::new(), &built().join("fims"));
     site.link_service("service", &[]);
     assert_eq!(site.0.run(site.path("service"), &["87"]).0, 3);
     site.assert_publishes(fims, &["run", "--", "./service"]);
@@ -78,14 +80,14 @@ fn run_finds_the_installed_library_whatever_its_folder_is_called() {
     let site = Site::new();
     site.link_service("service", &[]);
     for prefix in ["usr", "my site: $LIB"] {
-        let fims = site.install(&FOLDER.join("fims"), &format!("{prefix}/bin/fims"));
+        let fims = site.install(&built().join("fims"), &format!("{prefix}/bin/fims"));
         let (code, _, errors) = site.0.run(&fims, &["run", "--", "./service", "87"]);
         assert!(code == 1 && errors.contains("there is no libfims.so at"), "{errors}");
         site.assert_publishes(
             &fims,
-            &["run", "--library", built::library().to_str().unwrap(), "./service"],
+            &["run", "--library", compiled::library().to_str().unwrap(), "./service"],
         );
-        site.install(&built::library(), &format!("{prefix}/lib/fims-uring/libfims.so"));
+        site.install(&compiled::library(), &format!("{prefix}/lib/fims-uring/libfims.so"));
         site.assert_publishes(&fims, &["run", "--", "./service"]);
         assert!(site.0.run(&fims, &["doctor", "./service"]).1.contains("has all that it needs"));
     }
@@ -95,7 +97,7 @@ fn run_finds_the_installed_library_whatever_its_folder_is_called() {
 
 #[test]
 fn run_keeps_the_pid_the_signals_and_the_exit_status() {
-    let (bus, fims) = (Bus::start(), FOLDER.join("fims"));
+    let (bus, fims) = (Bus::start(), built().join("fims"));
     let in_shell = |script| bus.command(&fims, &["run", "--", "sh", "-c", script]).spawn().unwrap();
     let child = in_shell("echo $$; exit 42");
     let pid = format!("{}\n", child.id());
@@ -132,7 +134,7 @@ fn doctor_says_which_library_a_program_loads() {
     says(&format!("it loads {original:?}, which is not ours"));
     fs::remove_file(&original).unwrap();
     says("the loader finds no libfims.so");
-    site.install(&built::library(), "lib/libfims.so");
+    site.install(&compiled::library(), "lib/libfims.so");
     says(&format!("it loads {original:?}, which is ours"));
     site.assert_publishes(&site.path("service"), &[]);
 

@@ -6,8 +6,8 @@ const GOODBYE = "fims: closed";
 /** What a `MessagePort`, a `Worker` and a worker's own `self` have in common. */
 interface Postable {
   postMessage(message: unknown, options: { transfer: ArrayBuffer[] }): void;
-  addEventListener(type: string, listener: (event: Event) => void): void;
-  removeEventListener(type: string, listener: (event: Event) => void): void;
+  addEventListener(type: string, listener: (event: { type: string }) => void): void;
+  removeEventListener(type: string, listener: (event: { type: string }) => void): void;
 }
 
 /**
@@ -27,7 +27,7 @@ export function workerTransport(worker: Postable): Transport {
 
 function postingTransport(target: Postable, release: () => void): Transport {
   const arrivals = new Arrivals();
-  const handle = (event: Event): void => {
+  const handle = (event: { type: string }): void => {
     const { data } = event as MessageEvent<unknown>;
     // An exception in a worker has a message and is survived. A script that did not load has none.
     if (event.type === "error" && "message" in event) return;

@@ -1,7 +1,10 @@
 import { closed, FlowError } from "../error.js";
+import { startTimer } from "../timer.js";
+import { diagnose } from "./diagnosis.js";
 import { Arrivals, full, HELD_BYTES_MAX, type Transport } from "./transport.js";
 
 const OPEN = 1;
+const CONNECT_TIMEOUT_MS = 5000;
 
 /** What a browser's `WebSocket` and that of the `ws` package have in common. */
 interface Socket {
@@ -17,9 +20,14 @@ interface Socket {
 export interface ConnectOptions {
   /** The gateway's token. It travels as a subprotocol, so that it is in no URL and no log. */
   token?: string | undefined;
-  /** For a runtime that has none of its own, as Node.js before 22: that of the `ws` package. */
+  /** How long connecting may take; 5,000 by default. */
+  timeoutMs?: number | undefined;
+  /** By default it is the browser's, or in Node.js that of the `ws` package. */
   WebSocket?: new (url: string, protocols: string[]) => Socket;
 }
+
+/** What the entry point for Node.js fills in. */
+export const platform: Pick<ConnectOptions, "WebSocket"> = {};
 
 /** Over a WebSocket that is open, on either side. */
 export function webSocketTransport(socket: Socket): Transport {
@@ -41,18 +49,35 @@ export function webSocketTransport(socket: Socket): Transport {
   };
 }
 
-/** Opens a WebSocket. A browser never says why that failed. */
+/** Opens a WebSocket. If that fails, the error's `reason` says why. */
 export function connectWebSocket(url: string, options: ConnectOptions = {}): Promise<Transport> {
   return new Promise((resolve, reject) => {
-    const token = Array.from(new TextEncoder().encode(options.token), (byte) =>
+    const { token, timeoutMs = CONNECT_TIMEOUT_MS } = options;
+    const hex = Array.from(new TextEncoder().encode(token), (byte) =>
       byte.toString(16).padStart(2, "0"),
     );
-    const protocols = token.length > 0 ? ["fims.flow.1", `fims.token.${token.join("")}`] : [];
-    const socket: Socket = new (options.WebSocket ?? WebSocket)(url, protocols);
-    const transport = webSocketTransport(socket);
-    socket.addEventListener("open", () => resolve(transport));
-    socket.addEventListener("close", () =>
-      reject(new FlowError("unreachable", `cannot connect to ${url}`)),
-    );
+    const protocols = hex.length > 0 ? ["fims.flow.1", `fims.token.${hex.join("")}`] : [];
+    const Chosen = options.WebSocket ?? platform.WebSocket ?? WebSocket;
+    const socket: Socket = new Chosen(url, protocols);
+    const [transport, patience] = [webSocketTransport(socket), new AbortController()];
+    let isOpen = false;
+    const timer = startTimer(() => {
+      const text = `cannot connect to ${url}: there was no answer in ${timeoutMs} ms`;
+      reject(new FlowError("timed-out", text, { reason: "gateway-away" }));
+      patience.abort();
+      socket.close();
+    }, timeoutMs);
+    socket.addEventListener("open", () => {
+      isOpen = true;
+      clearTimeout(timer);
+      resolve(transport);
+    });
+    socket.addEventListener("close", () => {
+      if (isOpen) return;
+      void diagnose(url, token, patience.signal).then(([reason, why]) => {
+        clearTimeout(timer);
+        reject(new FlowError("unreachable", `cannot connect to ${url}: ${why}`, { reason }));
+      });
+    });
   });
 }

@@ -1,12 +1,16 @@
 import { FlowError } from "../error.js";
 import { Arrivals, full, HELD_BYTES_MAX, transferable, type Transport } from "./transport.js";
 
+/** A type of the DOM's, named so that a program without the DOM library still checks. */
+type Dom<Name extends string> =
+  typeof globalThis extends Record<Name, { prototype: infer Type }> ? Type : never;
+
 /**
  * To another window or an iframe, with `postMessage`. It speaks only to that window while it shows
  * a page of this origin, and hears nothing else. Either side may start first: what is sent waits
  * until the other has. Two transports between the same windows need different `channel` names.
  */
-export function windowTransport(peer: Window, origin: string, channel = "fims"): Transport {
+export function windowTransport(peer: Dom<"Window">, origin: string, channel = "fims"): Transport {
   const isFromPeer = senderCheck(peer, origin);
   const arrivals = new Arrivals();
   let held: ArrayBuffer[] | undefined = [];
@@ -43,7 +47,7 @@ export function windowTransport(peer: Window, origin: string, channel = "fims"):
 }
 
 /** Awaits the first `MessagePort` that this window posts from a page of this origin. */
-export function receivePort(peer: Window, origin: string): Promise<MessagePort> {
+export function receivePort(peer: Dom<"Window">, origin: string): Promise<Dom<"MessagePort">> {
   const isFromPeer = senderCheck(peer, origin);
   return new Promise((resolve) => {
     window.addEventListener("message", function handle(event) {

@@ -90,8 +90,26 @@ ageMs():bigint|null {
   return offset ? this.bb!.readUint64(this.bb_pos + offset) : null;
 }
 
+/**
+ * Only from the gateway, for a URI that is not UTF-8: its exact bytes.
+ */
+uriBytes(index: number):number|null {
+  const offset = this.bb!.__offset(this.bb_pos, 18);
+  return offset ? this.bb!.readUint8(this.bb!.__vector(this.bb_pos + offset) + index) : 0;
+}
+
+uriBytesLength():number {
+  const offset = this.bb!.__offset(this.bb_pos, 18);
+  return offset ? this.bb!.__vector_len(this.bb_pos + offset) : 0;
+}
+
+uriBytesArray():Uint8Array|null {
+  const offset = this.bb!.__offset(this.bb_pos, 18);
+  return offset ? new Uint8Array(this.bb!.bytes().buffer, this.bb!.bytes().byteOffset + this.bb!.__vector(this.bb_pos + offset), this.bb!.__vector_len(this.bb_pos + offset)) : null;
+}
+
 static startMessage(builder:flatbuffers.Builder) {
-  builder.startObject(7);
+  builder.startObject(8);
 }
 
 static addMethod(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offset) {
@@ -134,12 +152,28 @@ static addAgeMs(builder:flatbuffers.Builder, ageMs:bigint) {
   builder.addFieldInt64(6, ageMs, null);
 }
 
+static addUriBytes(builder:flatbuffers.Builder, uriBytesOffset:flatbuffers.Offset) {
+  builder.addFieldOffset(7, uriBytesOffset, 0);
+}
+
+static createUriBytesVector(builder:flatbuffers.Builder, data:number[]|Uint8Array):flatbuffers.Offset {
+  builder.startVector(1, data.length, 1);
+  for (let i = data.length - 1; i >= 0; i--) {
+    builder.addInt8(data[i]!);
+  }
+  return builder.endVector();
+}
+
+static startUriBytesVector(builder:flatbuffers.Builder, numElems:number) {
+  builder.startVector(1, numElems, 1);
+}
+
 static endMessage(builder:flatbuffers.Builder):flatbuffers.Offset {
   const offset = builder.endObject();
   return offset;
 }
 
-static createMessage(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offset, uriOffset:flatbuffers.Offset, bodyOffset:flatbuffers.Offset, processNameOffset:flatbuffers.Offset, usernameOffset:flatbuffers.Offset, timeoutMs:number, ageMs:bigint|null):flatbuffers.Offset {
+static createMessage(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offset, uriOffset:flatbuffers.Offset, bodyOffset:flatbuffers.Offset, processNameOffset:flatbuffers.Offset, usernameOffset:flatbuffers.Offset, timeoutMs:number, ageMs:bigint|null, uriBytesOffset:flatbuffers.Offset):flatbuffers.Offset {
   Message.startMessage(builder);
   Message.addMethod(builder, methodOffset);
   Message.addUri(builder, uriOffset);
@@ -149,6 +183,7 @@ static createMessage(builder:flatbuffers.Builder, methodOffset:flatbuffers.Offse
   Message.addTimeoutMs(builder, timeoutMs);
   if (ageMs !== null)
     Message.addAgeMs(builder, ageMs);
+  Message.addUriBytes(builder, uriBytesOffset);
   return Message.endMessage(builder);
 }
 }

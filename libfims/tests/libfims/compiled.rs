@@ -2,25 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
+
+use fims_testkit::built;
 
 pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
-
-/// Where the library and the workspace's programs are. `cargo test` alone does not build it.
-pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-    let mut cargo = Command::new(env!("CARGO"));
-    // Any narrower selection would change the dependencies' features, and compile them again.
-    cargo.args(["build", "--workspace", "--all-targets", "--target-dir"]).arg(folder.join(".."));
-    // Some build scripts watch the variables that cargo gives a test.
-    for (name, _) in std::env::vars() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|own| name.starts_with(own)) {
-            cargo.env_remove(name);
-        }
-    }
-    output_of(cargo.args(folder.ends_with("release").then_some("--release")));
-    folder
-});
 
 /// libstdc++'s two kinds of `std::string`.
 #[derive(Clone, Copy)]
@@ -30,7 +16,7 @@ pub enum Abi {
 }
 
 pub fn library() -> PathBuf {
-    FOLDER.join("libfims.so")
+    built().join("libfims.so")
 }
 
 /// The program with all the cases, under AddressSanitizer.
@@ -45,7 +31,7 @@ pub fn cases(abi: Abi) -> &'static Path {
         command.args(["-g", "-fsanitize=address", "-pthread", "-o"]).arg(folder.join("cases"));
         command.arg(format!("-D_GLIBCXX_USE_CXX11_ABI={}", abi as u8));
         command.args(files.filter(|file| file.extension().is_some_and(|ending| ending == "cpp")));
-        output_of(command.arg(library()).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(&*FOLDER));
+        output_of(command.arg(library()).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(built()));
         folder.join("cases")
     })
 }

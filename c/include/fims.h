@@ -1,0 +1,108 @@
+/* A C interface to the fims message bus. Compile with `pkg-config --cflags --libs fims`.
+ *
+ * Any thread may call any function, but only one at a time may receive from a client. A time-out is
+ * in microseconds: zero does not wait, and a negative one has no limit. */
+
+#ifndef FIMS_H
+#define FIMS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A negative status is an error. A positive one is a notice: fims_receive gives it at its place
+ * among the messages, and can be called again. Later versions may add to both. */
+typedef enum fims_status {
+    FIMS_OK = 0,
+    FIMS_TIMED_OUT = -1,     /* A request may still be carried out. */
+    FIMS_NO_RESPONDERS = -2, /* Nobody subscribes to the request's URI. */
+    FIMS_DENIED = -3,        /* The broker turned a request or a subscription down. */
+    FIMS_DISCONNECTED = -4,  /* There is no broker now. A client reconnects by itself. */
+    FIMS_FULL = -5,          /* fims_try_send would have had to wait, and sent nothing. */
+    FIMS_INVALID = -6,       /* An argument is null, empty or too long. */
+    FIMS_FORKED = -7,        /* The client belongs to the parent process. */
+    FIMS_FAILED = -8,        /* Anything else, such as a key file that cannot be read. */
+    FIMS_SHED = 1,           /* Messages were lost here, as this client was too slow. */
+    FIMS_BROKER_AWAY = 2,    /* The connection has been lost. */
+    FIMS_BROKER_BACK = 3,    /* It is back, with its subscriptions. */
+    FIMS_REFUSED = 4,        /* A message or subscription of this client's was turned down. */
+    FIMS_SKIPPED = 5         /* A message could not be read or opened. */
+} fims_status;
+
+/* The flags of fims_subscribe. */
+enum {
+    FIMS_PUB_ONLY = 1,   /* Hear only methods that begin with "pub". */
+    FIMS_PASSIVE = 2,    /* Do not count as a responder. */
+    FIMS_LAST_VALUES = 4 /* The last values come ahead of the live messages. */
+};
+
+typedef struct fims_client fims_client;
+
+/* A received message. Only the library makes these, and later versions may add fields at the end.
+ * No pointer is null, and an absent string is empty. */
+typedef struct fims_frame {
+    const char *method;
+    const char *uri;
+    const char *replyto;
+    const char *process_name;
+    const char *username;
+    const void *body; /* It does not end in a zero. */
+    size_t body_length;
+    int64_t age_ms; /* How long the broker had kept a last value, or -1 for a live message. */
+} fims_frame;
+
+/* A null socket means FIMS_SOCKET, or else the usual path. It keeps trying for the time-out if
+ * there is no broker yet. Keys come from FIMS_KEY_FILE or FIMS_LEGACY_KEY_FILE. */
+fims_status fims_connect(const char *process_name, const char *socket, int64_t timeout_us,
+                         fims_client **client);
+
+/* Frees the client, which may be null. No other thread may be using it. */
+void fims_close(fims_client *client);
+
+/* Waits while the broker is not taking messages. The body may be null if its length is zero. */
+fims_status fims_send(fims_client *client, const char *method, const char *uri, const void *body,
+                      size_t body_length);
+
+/* As fims_send, but gives FIMS_FULL instead of waiting. */
+fims_status fims_try_send(fims_client *client, const char *method, const char *uri,
+                          const void *body, size_t body_length);
+
+/* Adds a subscription to a URI and all below it, and returns when that is live. A segment "*"
+ * matches any one segment. Of the clients in a group, one gets each message; null means none. */
+fims_status fims_subscribe(fims_client *client, const char *uri, unsigned flags, const char *group);
+
+fims_status fims_unsubscribe(fims_client *client, const char *uri);
+
+/* Lends out the next message, until the next fims_receive or fims_close on this client. */
+fims_status fims_receive(fims_client *client, int64_t timeout_us, const fims_frame **message);
+
+/* Sends a request and waits for the first reply, which must be given to fims_free_reply. */
+fims_status fims_request(fims_client *client, const char *method, const char *uri, const void *body,
+                         size_t body_length, int64_t timeout_us, const fims_frame **reply);
+
+/* The reply may be null. */
+void fims_free_reply(const fims_frame *reply);
+
+/* Answers a request that fims_receive has lent out. */
+fims_status fims_reply(fims_client *client, const fims_frame *request, const void *body,
+                       size_t body_length);
+
+/* For poll and epoll, or -1 for a null client. When it is readable, receive with a zero time-out
+ * until FIMS_TIMED_OUT. It stays the same through reconnections, and the client closes it. Ask for
+ * it before any thread waits in fims_receive. */
+int fims_descriptor(fims_client *client);
+
+/* Such as "FIMS_TIMED_OUT". */
+const char *fims_status_name(fims_status status);
+
+/* This thread's latest error or notice in words. It is valid until the next one. */
+const char *fims_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,149 @@
+// A Bus as a new user meets it: bodies, failures to connect, time-outs and restarts.
+
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { Bus, connectWebSocket, Status } from "../src/node.js";
+import { kill, programs } from "./programs.js";
+
+const options = { timeout: 120_000 };
+
+async function site(t) {
+  const all = programs(t);
+  const server = await all.broker();
+  const { child, busUrl, address } = await all.gateway("--writable", "/mine");
+  const connect = async () => {
+    const bus = await Bus.connect(busUrl);
+    t.after(() => bus.close());
+    return bus;
+  };
+  return { ...all, server, child, busUrl, address, connect };
+}
+
+async function nextNotice(bus, reason) {
+  for await (const next of bus) if (next.reason === reason) return next;
+  assert.fail(`the bus ended before ${reason}`);
+}
+
+test("a body is sent as it is meant, or refused", options, async (t) => {
+  const { connect } = await site(t);
+  const [sender, receiver] = [await connect(), await connect()];
+  await receiver.subscribe(["/mine"]);
+  const circle = { name: "loop" };
+  circle.self = circle;
+  const refused = [NaN, { kw: Infinity }, 1n, new Map(), new Float32Array(1), [undefined], circle];
+  for (const body of [...refused, () => 1, { raw: Buffer.of(1) }, Promise.resolve(1)])
+    assert.throws(() => sender.send("pub", "/mine", body), { kind: "invalid", message: /JSON/ });
+  assert.throws(() => sender.send("pub", undefined), { kind: "invalid" });
+  await assert.rejects(sender.subscribe("/mine"), { kind: "invalid" });
+
+  const bytes = new TextEncoder().encode("abcd");
+  for (const [body, text] of [
+    [{ kw: 500, unit: undefined }, '{"kw":500}'],
+    [0, "0"],
+    [false, "false"],
+    [null, "null"],
+    [[1, 2, 300], "[1,2,300]"],
+    [new Date(0), '"1970-01-01T00:00:00.000Z"'],
+    ["grün", "grün"],
+    [bytes.buffer, "abcd"],
+    [Buffer.from("abcd").subarray(1), "bcd"],
+    [new DataView(bytes.buffer, 1, 2), "bc"],
+  ]) {
+    sender.send("pub", "/mine", body);
+    assert.equal((await receiver.receive()).text(), text);
+  }
+
+  const reply = sender.request("get", "/mine", Uint8Array.of(0x50, 0xc3));
+  const request = await receiver.receive();
+  assert.throws(request.text, { kind: "invalid", message: /not UTF-8/ });
+  assert.throws(request.json, { kind: "invalid", message: /not JSON/ });
+  request.reply({ soc: 87 });
+  assert.deepEqual((await reply).json(), { soc: 87 });
+  assert.equal(structuredClone(await reply).method, "set");
+});
+
+test("a failure to connect says why", options, async (t) => {
+  const { folder, gateway, broker } = programs(t);
+  const token = "0123456789abcdef";
+  writeFileSync(join(folder, "token"), token);
+  const server = await broker();
+  const { child, busUrl } = await gateway("--token-file", "token");
+  const fails = (url, given, expected) => assert.rejects(Bus.connect(url, given), expected);
+
+  await fails(busUrl, {}, { kind: "unreachable", reason: "token", message: /wants a token/ });
+  await fails(busUrl, { token: "grün" }, { reason: "token", message: /is wrong/ });
+  for (const path of ["/", "/buss"])
+    await fails(busUrl.replace("/bus", path), { token }, { reason: "path" });
+  const small = await gateway("--max-peers", "1");
+  const only = await Bus.connect(small.busUrl);
+  await fails(small.busUrl, {}, { reason: "too-many-peers" });
+  only.close();
+  await kill(server);
+  await fails(busUrl, { token }, { reason: "broker-away" });
+  child.kill("SIGSTOP");
+  await fails(
+    busUrl,
+    { token, timeoutMs: 50 },
+    { reason: "gateway-away", status: Status.TimedOut },
+  );
+  await kill(child);
+  await fails(busUrl, { token }, { reason: "gateway-away", message: /ECONNREFUSED/ });
+});
+
+test("every time-out has one status, and a frozen gateway is noticed", options, async (t) => {
+  const { connect, child } = await site(t);
+  const [bus, silent] = [await connect(), await connect()];
+  await silent.subscribe(["/mine"]);
+  const timedOut = { status: Status.TimedOut };
+  await assert.rejects(bus.request("get", "/mine", "", 20), timedOut);
+
+  child.kill("SIGSTOP");
+  // Timers fire in the order of their times, however slow the host is.
+  const late = new Promise((resolve) => setTimeout(resolve, 1100));
+  const calls = [
+    bus.request("get", "/mine", "", 100),
+    bus.requestAll("get", "/mine", "", { timeoutMs: 100 }),
+    bus.waitForResponder("/mine", 100),
+  ];
+  await Promise.all(calls.map((call) => assert.rejects(Promise.race([call, late]), timedOut)));
+  await nextNotice(bus, "gateway-away");
+  assert.throws(() => bus.send("set", "/mine", 1), { kind: "unreachable" });
+  child.kill("SIGCONT");
+  await nextNotice(bus, "gateway-back");
+  assert.equal(bus.state, "live");
+});
+
+test("a frozen broker is noticed", options, async (t) => {
+  const { connect, server } = await site(t);
+  const bus = await connect();
+  server.kill("SIGSTOP");
+  await nextNotice(bus, "broker-away");
+  assert.equal(bus.state, "broker-away");
+  server.kill("SIGCONT");
+  await nextNotice(bus, "broker-back");
+});
+
+test("a restart is told, and a late reply or a close is safe in it", options, async (t) => {
+  const { connect, child, busUrl, address, gateway, run } = await site(t);
+  const [bus, closing] = [await connect(), await connect()];
+  const single = new Bus(await connectWebSocket(busUrl));
+  await bus.subscribe(["/mine"]);
+  run("fims", "request", "get", "/mine");
+  const request = await bus.receive();
+  const pending = assert.rejects(closing.request("get", "/mine"), { kind: "unreachable" });
+  await bus.receive();
+  await kill(child);
+  await pending;
+  assert.equal((await single.receive()).reason, "gateway-away");
+  assert.equal(await single.receive(), undefined);
+  closing.close();
+  for await (const next of closing) assert.equal(next.reason, "gateway-away");
+
+  await gateway("--listen", address);
+  await nextNotice(bus, "gateway-back");
+  request.reply("late");
+  assert.equal((await bus.receive()).reason, "refused");
+});
