@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use fims_host::uri::doubt_about_prefix;
 use fims_wire::uri::is_subscribable;
 use serde::Deserialize;
 use toml::Spanned;
@@ -52,8 +53,10 @@ impl AccessRules {
             .and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| failed(error.to_string()))?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        Self::parse(bytes).map_err(|(place, what)| {
-            let line = |place| 1 + bytes.iter().take(place).filter(|&&byte| byte == b'\n').count();
+        let line = |place| 1 + bytes.iter().take(place).filter(|&&byte| byte == b'\n').count();
+        let warn =
+            |place, doubt| tracing::warn!("{}, line {}: {doubt}", path.display(), line(place));
+        Self::parse(bytes, warn).map_err(|(place, what)| {
             let what = what.replace(char::is_control, " ");
             failed(
                 place.map_or_else(|| what.clone(), |place| format!("line {}: {what}", line(place))),
@@ -61,7 +64,7 @@ impl AccessRules {
         })
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, Flaw> {
+    fn parse(bytes: &[u8], warn: impl Fn(usize, String)) -> Result<Self, Flaw> {
         if bytes.len() > FILE_BYTES_MAX - 3 {
             return Err((None, "it is larger than 1 MiB".into()));
         }
@@ -72,7 +75,14 @@ impl AccessRules {
         if document.allow.is_empty() {
             return Err((None, "it has no [[allow]] rule, and would shut everybody out".into()));
         }
-        document.allow.into_iter().map(rule).collect::<Result<_, _>>().map(Self)
+        let entries = document.allow.iter().map(Spanned::get_ref);
+        let prefixes = entries.flat_map(|it| [&it.subscribe, &it.send, &it.replyto]).flatten();
+        let doubts: Vec<_> = prefixes
+            .filter_map(|prefix| Some((prefix.span().start, doubt_about_prefix(prefix.get_ref())?)))
+            .collect();
+        let rules = document.allow.into_iter().map(rule).collect::<Result<_, _>>()?;
+        doubts.into_iter().for_each(|(place, doubt)| warn(place, doubt));
+        Ok(Self(rules))
     }
 }
 

@@ -16,3 +16,10 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let text = str::from_utf8(&bytes).ok().context("the text is not UTF-8")?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
+
+/// Without the white space round it. No error quotes it.
+pub fn read_secret(path: &Path) -> anyhow::Result<String> {
+    let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!text.trim().is_empty(), "{} is empty", path.display());
+    Ok(text.trim().to_owned())
+}

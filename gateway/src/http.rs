@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -20,7 +22,9 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use log::info;
+use parking_lot::Mutex;
 use rustix::net::sockopt;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_tungstenite::WebSocketStream;
@@ -30,10 +34,11 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use crate::admission::{self, Admission};
 use crate::arguments::Arguments;
 use crate::bridge::Ledger;
+use crate::metrics::{self, Metrics};
 use crate::permissions::Permissions;
+use crate::session;
 use crate::warnings::Warnings;
 use crate::watcher::Watcher;
-use crate::{metrics, session};
 
 const PAGE: [(&str, &str, &[u8]); 4] = [
     ("/", "text/html; charset=utf-8", include_bytes!("../assets/index.html")),
@@ -47,6 +52,10 @@ const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'
 /// Connections that have not become WebSockets, and how long each may last.
 const PLAIN_CONNECTIONS_MAX: usize = 256;
 const PLAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Closing with a request unread would reset the connection, and could destroy the response.
+const LINGER: Duration = Duration::from_secs(1);
+
 const HEAD_BYTES_MAX: usize = 16 << 10;
 
 /// The largest fims message, with room for its envelope.
@@ -65,6 +74,7 @@ pub struct Gateway {
     pub sessions: Arc<session::Shared>,
     peers: Arc<Semaphore>,
     warnings: Arc<Warnings>,
+    metrics: Mutex<Metrics>,
 }
 
 impl Gateway {
@@ -102,6 +112,7 @@ impl Gateway {
             }),
             peers: Arc::new(Semaphore::new(max_peers.get().into())),
             warnings,
+            metrics: Mutex::default(),
         })
     }
 
@@ -128,35 +139,45 @@ impl Gateway {
         sockopt::set_tcp_keepidle(&stream, SILENCE_MAX / 2)?;
         sockopt::set_tcp_keepintvl(&stream, SILENCE_MAX / 6)?;
         sockopt::set_tcp_user_timeout(&stream, SILENCE_MAX.as_millis() as u32)?;
-        let service = service_fn(|request| {
-            let gateway = self.clone();
-            async move { Ok::<_, Infallible>(gateway.respond(request, address).await) }
+        let (duplicate, is_upgraded) =
+            (stream.as_fd().try_clone_to_owned()?, AtomicBool::new(false));
+        let service = service_fn(|request| async {
+            let response = self.clone().respond(request, address).await;
+            is_upgraded.store(response.status().is_informational(), Ordering::Relaxed);
+            Ok::<_, Infallible>(response)
         });
         let connection = http1::Builder::new()
             .max_buf_size(HEAD_BYTES_MAX)
+            .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
-        Ok(connection.with_upgrades().await?)
+        let outcome = connection.with_upgrades().await;
+        if !is_upgraded.load(Ordering::Relaxed) {
+            let mut rest = TcpStream::from_std(duplicate.into())?;
+            rest.shutdown().await?;
+            tokio::time::timeout(LINGER, tokio::io::copy(&mut rest, &mut tokio::io::sink()))
+                .await??;
+        }
+        Ok(outcome?)
     }
 
+    /// For `HEAD`, hyper leaves the body out.
     async fn respond(self: Arc<Self>, request: Request<Incoming>, address: SocketAddr) -> Response {
-        let file = PAGE.iter().find(|(path, ..)| *path == request.uri().path());
-        match (request.method(), file) {
-            _ if request.uri().path() == "/bus" => {
-                self.clone().upgrade(request, address).await.unwrap_or_else(|(status, why)| {
-                    self.warnings.warn(format_args!("{address} was turned away: {why}"));
-                    plain(status, "text/plain", why.as_bytes())
-                })
+        let path = request.uri().path();
+        let file = PAGE.iter().find(|(known, ..)| *known == path);
+        match (path, file) {
+            (_, None) if !["/bus", "/health", "/metrics"].contains(&path) => {
+                plain(StatusCode::NOT_FOUND, "text/plain", "there is no such page")
             }
-            (&Method::GET | &Method::HEAD, _) if request.uri().path() == "/health" => {
-                self.health().await
+            _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
+                plain(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "only GET and HEAD are served")
             }
-            (&Method::GET, _) if request.uri().path() == "/metrics" => {
-                self.metrics(request.headers()).await
-            }
-            (&Method::GET | &Method::HEAD, Some(&(_, kind, contents))) => {
-                plain(StatusCode::OK, kind, contents)
-            }
-            _ => plain(StatusCode::NOT_FOUND, "text/plain", "there is no such page"),
+            (_, Some(&(_, kind, contents))) => plain(StatusCode::OK, kind, contents),
+            ("/health", _) => self.health().await,
+            ("/metrics", _) => self.metrics(request.headers()).await,
+            _ => self.clone().upgrade(request, address).await.unwrap_or_else(|(status, why)| {
+                self.warnings.warn(format_args!("{address} was turned away: {why}"));
+                plain(status, "text/plain", why.as_bytes())
+            }),
         }
     }
 
@@ -174,16 +195,11 @@ impl Gateway {
             return plain(status, "text/plain", why);
         }
         let peers = self.peers_max - self.peers.available_permits();
-        match self.sessions.watcher.0.stats().await {
-            Ok(stats) => plain(
-                StatusCode::OK,
-                metrics::CONTENT_TYPE,
-                metrics::render(&stats, peers, self.bridge.as_deref()),
-            ),
-            Err(error) => {
-                plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))
-            }
-        }
+        let stats = self.sessions.watcher.0.stats().await.inspect_err(|error| {
+            self.warnings.warn(format_args!("the broker's counters cannot be had: {error}"));
+        });
+        let text = self.metrics.lock().render(stats.ok().as_ref(), peers, self.bridge.as_deref());
+        plain(StatusCode::OK, metrics::CONTENT_TYPE, text)
     }
 
     async fn upgrade(
@@ -245,7 +261,17 @@ fn plain(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Resp
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-cache"),
+        // So no request can meet the end of a connection's time.
+        (header::CONNECTION, "close"),
     ];
+    let explanation = match status {
+        StatusCode::UNAUTHORIZED => {
+            Some((header::WWW_AUTHENTICATE, "Bearer realm=\"fims-gateway\""))
+        }
+        StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "GET, HEAD")),
+        _ => None,
+    };
+    let headers = headers.into_iter().chain(explanation);
     response
         .headers_mut()
         .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));

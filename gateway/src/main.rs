@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Parser;
-
+use fims_host::LogQueue;
 use log::{info, warn};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -30,31 +30,43 @@ use self::arguments::Arguments;
 use self::bridge::Bridge;
 use self::http::Gateway;
 
-/// NATS's headers take a score of small allocations for each message.
+/// Each message is allocated on one of the bridge's threads and freed on the other.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    let log = LogQueue::start();
     // The libraries' own lines could contain a peer's text unescaped.
     env_logger::Builder::new()
         .filter_module("fims", arguments.log_level)
         .format_target(false)
+        .target(env_logger::Target::Pipe(Box::new(log.clone())))
         .init();
-    match serve(arguments).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("fims-gateway: {error:#}");
-            ExitCode::FAILURE
-        }
+    let outcome = serve(arguments).await;
+    if let Err(error) = &outcome {
+        log.offer(format!("fims-gateway: {error:#}\n").as_bytes());
     }
+    log.finish();
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let config = arguments.bridge.as_deref().map(bridge::Config::load).transpose()?;
     if arguments.check {
-        return Ok(());
+        return config.iter().try_for_each(bridge::Config::check_dates);
+    }
+    let mut hangups = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            info!(
+                "SIGHUP changes nothing; a change of flags or of the bridge's file needs a restart"
+            );
+        }
+    });
+    for doubt in arguments.writable.iter().filter_map(|it| fims_host::uri::doubt_about_prefix(it)) {
+        warn!("--writable: {doubt}");
     }
     let (bus, socket) = (arguments.bus_options("fims-gateway bridge"), arguments.bus.socket());
     let (address, mut gateway) = (arguments.listen, Gateway::new(arguments).await?);

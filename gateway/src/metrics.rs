@@ -5,27 +5,118 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering;
 
 use fims_client::Stats;
-use fims_wire::stats::{Inbound, Outbound};
+use fims_wire::stats::DISCONNECT_REASONS;
 
 use crate::bridge::Ledger;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Over one process's open connections.
+/// What must be remembered between two scrapes, so that no counter falls.
+#[derive(Default)]
+pub struct Metrics {
+    /// By their labels.
+    processes: BTreeMap<String, Process>,
+}
+
+/// Frames read, deliveries written and deliveries shed.
+type Counts = [u64; 3];
+
 #[derive(Default)]
 struct Process {
-    inbound: Inbound,
-    outbound: Outbound,
+    /// With its connections that have closed.
+    totals: Counts,
+    /// Those that were open at the last scrape, by their ids.
+    connections: BTreeMap<u64, Counts>,
+    backlog_bytes: u64,
     lag_ms: u64,
 }
 
-pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
+impl Metrics {
+    /// The gateway's own series are there whether or not the broker's could be had.
+    pub fn render(
+        &mut self,
+        stats: Option<&Stats>,
+        peers: usize,
+        bridge: Option<&Ledger>,
+    ) -> String {
+        let mut text = String::new();
+        let is_up = one(stats.is_some().into());
+        write_family(&mut text, "broker_up", "Whether the broker gave its counters.", is_up);
+        write_family(
+            &mut text,
+            "gateway_peers",
+            "Open WebSockets of this gateway.",
+            one(peers as u64),
+        );
+        if let Some(bridge) = bridge {
+            write_bridge(&mut text, bridge);
+        }
+        if let Some(stats) = stats {
+            write_broker(&mut text, stats);
+            self.count(stats);
+            self.write_processes(&mut text);
+        }
+        text
+    }
+
+    fn count(&mut self, stats: &Stats) {
+        let before = std::mem::take(&mut self.processes);
+        for client in &stats.clients {
+            let labels = format!("{{name=\"{}\",pid=\"{}\"}}", escaped(&client.name), client.pid);
+            let old = before.get(&labels);
+            let totals = old.map_or([0; 3], |old| old.totals);
+            let process =
+                self.processes.entry(labels).or_insert(Process { totals, ..Process::default() });
+            let counts =
+                [client.inbound.received, client.outbound.written, client.outbound.shed.total()];
+            let last = old.and_then(|old| old.connections.get(&client.id)).unwrap_or(&[0; 3]);
+            for ((total, count), last) in process.totals.iter_mut().zip(counts).zip(last) {
+                // A broker that has restarted gives the same ids again.
+                *total += count.checked_sub(*last).unwrap_or(count);
+            }
+            process.connections.insert(client.id, counts);
+            process.backlog_bytes += client.outbound.queued_bytes;
+            process.lag_ms = process.lag_ms.max(client.lag_ms);
+        }
+    }
+
+    fn write_processes(&self, text: &mut String) {
+        let each = |figure: fn(&Process) -> f64| {
+            self.processes
+                .iter()
+                .map(|(labels, process)| (labels.clone(), figure(process)))
+                .collect()
+        };
+        let mut family =
+            |name, help, samples: Vec<(String, f64)>| write_family(text, name, help, samples);
+        family(
+            "client_frames_total",
+            "Frames from a process's connections.",
+            each(|it| it.totals[0] as f64),
+        );
+        family(
+            "client_written_total",
+            "Deliveries written to them.",
+            each(|it| it.totals[1] as f64),
+        );
+        family(
+            "client_shed_total",
+            "Deliveries to them that were given up.",
+            each(|it| it.totals[2] as f64),
+        );
+        family("client_backlog_bytes", "What waits for them.", each(|it| it.backlog_bytes as f64));
+        family(
+            "client_lag_seconds",
+            "The age of the oldest message that waits for any of them.",
+            each(|it| it.lag_ms as f64 / 1000.0),
+        );
+    }
+}
+
+fn write_broker(text: &mut String, stats: &Stats) {
     let (inbound, outbound, shed) = (stats.inbound, stats.outbound, stats.outbound.shed);
-    let mut text = String::new();
-    let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
-        write_family(&mut text, name, help, samples)
-    };
-    let one = |value: u64| vec![(String::new(), value)];
+    let mut family =
+        |name, help, samples: Vec<(String, u64)>| write_family(text, name, help, samples);
     let outcomes = [
         ("routed", inbound.routed),
         ("unrouted", inbound.unrouted),
@@ -42,7 +133,8 @@ pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
         ("disconnected", shed.disconnected),
         ("shutdown", shed.shutdown),
     ];
-    let disconnects = stats.disconnects.iter().map(|(reason, &count)| (reason.as_str(), count));
+    let mut disconnects = BTreeMap::from(DISCONNECT_REASONS.map(|reason| (reason, 0)));
+    disconnects.extend(stats.disconnects.iter().map(|(reason, &count)| (reason.as_str(), count)));
     family("frames_total", "Frames that the broker has read.", by("outcome", outcomes));
     family(
         "control_denied_total",
@@ -78,68 +170,43 @@ pub fn render(stats: &Stats, peers: usize, bridge: Option<&Ledger>) -> String {
         one(last_values.no_room),
     );
     family("clients", "Open connections to the broker.", one(stats.clients.len() as u64));
-    family("gateway_peers", "Open WebSockets of this gateway.", one(peers as u64));
+}
 
-    if let Some(bridge) = bridge {
-        let lost = bridge.lost().into_iter().map(|(direction, reason, count)| {
-            (format!("{{direction=\"{direction}\",reason=\"{reason}\"}}"), count)
-        });
-        let is_connected = bridge.is_connected.load(Ordering::Relaxed);
-        let connections = bridge.connections.load(Ordering::Relaxed);
-        family(
-            "bridge_connected",
-            "Whether the bridge has a NATS server.",
-            one(is_connected.into()),
-        );
-        family("bridge_connections_total", "Connections made to NATS.", one(connections));
-        family(
-            "bridge_messages_total",
-            "Messages handed to NATS or to the broker.",
-            by("direction", bridge.passed()),
-        );
-        family("bridge_lost_total", "Messages that are known not to have crossed.", lost.collect());
-        family(
-            "bridge_unanswered_total",
-            "Requests that crossed when no reply did.",
-            by("direction", bridge.unanswered()),
-        );
-    }
+fn write_bridge(text: &mut String, bridge: &Ledger) {
+    let mut family =
+        |name, help, samples: Vec<(String, u64)>| write_family(text, name, help, samples);
+    let lost = bridge.lost().into_iter().map(|(direction, reason, count)| {
+        (format!("{{direction=\"{direction}\",reason=\"{reason}\"}}"), count)
+    });
+    let is_connected = bridge.is_connected.load(Ordering::Relaxed);
+    let connections = bridge.connections.load(Ordering::Relaxed);
+    family("bridge_connected", "Whether the bridge has a NATS server.", one(is_connected.into()));
+    family("bridge_connections_total", "Connections made to NATS.", one(connections));
+    family(
+        "bridge_messages_total",
+        "Messages that NATS or the broker has been given, and has not refused.",
+        by("direction", bridge.passed()),
+    );
+    family("bridge_lost_total", "Messages that are known not to have crossed.", lost.collect());
+    family(
+        "bridge_unanswered_total",
+        "Requests that crossed when no reply did.",
+        by("direction", bridge.unanswered()),
+    );
+    family(
+        "bridge_unconfirmed_total",
+        "Exports whose connection ended before NATS confirmed them.",
+        one(bridge.unconfirmed()),
+    );
+    family(
+        "bridge_returned_total",
+        "Messages that came back to this bus, and were not imported.",
+        one(bridge.returned()),
+    );
+}
 
-    let mut processes = BTreeMap::<_, Process>::new();
-    for client in &stats.clients {
-        let sums = processes
-            .entry(format!("{{name=\"{}\",pid=\"{}\"}}", escaped(&client.name), client.pid))
-            .or_default();
-        sums.inbound += client.inbound;
-        sums.outbound += client.outbound;
-        sums.lag_ms = sums.lag_ms.max(client.lag_ms);
-    }
-    let each = |figure: fn(&Process) -> u64| {
-        processes.iter().map(|(labels, sums)| (labels.clone(), figure(sums))).collect()
-    };
-    family(
-        "client_frames_total",
-        "Frames from a process's open connections.",
-        each(|sums| sums.inbound.received),
-    );
-    family(
-        "client_written_total",
-        "Deliveries written to them.",
-        each(|sums| sums.outbound.written),
-    );
-    family(
-        "client_shed_total",
-        "Deliveries to them that were given up.",
-        each(|sums| sums.outbound.shed.total()),
-    );
-    family("client_backlog_bytes", "What waits for them.", each(|sums| sums.outbound.queued_bytes));
-    write_family(
-        &mut text,
-        "client_lag_seconds",
-        "The age of the oldest message that waits for any of them.",
-        processes.into_iter().map(|(labels, sums)| (labels, sums.lag_ms as f64 / 1000.0)).collect(),
-    );
-    text
+fn one(value: u64) -> Vec<(String, u64)> {
+    vec![(String::new(), value)]
 }
 
 fn write_family(text: &mut String, name: &str, help: &str, samples: Vec<(String, impl Display)>) {
@@ -175,6 +242,6 @@ mod tests {
             stats.clients.push(client);
         }
         let line = "\nfims_client_lag_seconds{name=\"\",pid=\"0\"} 2.5\n";
-        assert!(render(&stats, 0, None).contains(line));
+        assert!(Metrics::default().render(Some(&stats), 0, None).contains(line));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use fims_host::uri::is_safe_for_existing_clients;
+use fims_wire::FIELD_BYTES_MAX;
 use fims_wire::uri::{REPLY_PREFIX, covers};
 
 pub struct Permissions {
@@ -11,6 +13,10 @@ pub struct Permissions {
 impl Permissions {
     pub fn check_send(&self, method: &str, uri: &str, body: &[u8]) -> Result<(), &'static str> {
         match (method, body) {
+            // One that is empty or too long is refused later, as a bad request.
+            _ if (1..=FIELD_BYTES_MAX).contains(&uri.len()) && !is_safe_for_existing_clients(uri.as_bytes()) => {
+                Err("a URI must have 1 to 63 slashes, or existing programs would crash")
+            }
             // A peer that listens can learn where clients await their replies.
             _ if covers(REPLY_PREFIX.as_bytes(), uri.as_bytes()) => {
                 Err("only replies go to /_reply")

@@ -10,11 +10,22 @@ use fims_wire::legacy;
 use zeroize::Zeroizing;
 
 /// The legacy key file to use, given what a flag or `FIMS_LEGACY_KEY_FILE` has named. An empty name
-/// means none. With no name it is the original's file, if that exists.
+/// means none. With no name it is the original's file, unless there is known to be none.
 pub fn find_legacy(named: Option<OsString>) -> Option<PathBuf> {
     match named {
         Some(named) => (!named.is_empty()).then(|| named.into()),
-        None => Some(PathBuf::from(legacy::DEFAULT_KEY_FILE)).filter(|path| path.exists()),
+        None => Some(PathBuf::from(legacy::DEFAULT_KEY_FILE)).filter(|path| may_exist(path)),
+    }
+}
+
+/// A file that cannot be reached, or a link to nowhere, must fail when it is read. Taking it for
+/// absent would turn encryption off in silence.
+pub fn may_exist(path: &Path) -> bool {
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            path.ancestors().any(|folder| folder.is_symlink() && !folder.exists())
+        }
+        _ => true,
     }
 }
 

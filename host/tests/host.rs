@@ -40,3 +40,37 @@ fn a_legacy_key_file_tells_whether_it_is_short_or_world_readable() {
         assert_eq!(read.key.encrypt(b"body"), Key::from_file_contents(&contents).encrypt(b"body"));
     }
 }
+
+#[test]
+fn only_no_such_file_means_that_there_is_no_key() {
+    let folder = tempfile::tempdir().unwrap();
+    for (link, target) in [("circle", "circle"), ("dangling", "nowhere")] {
+        std::os::unix::fs::symlink(target, folder.path().join(link)).unwrap();
+    }
+    let names = ["absent", "absent/key", "circle/key", "dangling", "dangling/key"];
+    let found = names.map(|name| fims_host::key_file::may_exist(&folder.path().join(name)));
+    assert_eq!(found, [false, false, true, true, true]);
+}
+
+#[test]
+fn a_prefix_that_cannot_be_meant_is_doubted() {
+    use fims_host::uri::doubt_about_prefix;
+    for prefix in ["/", "/site/", "/components/ess_1", "/v1.2/a-b", "/_reply"] {
+        assert_eq!(doubt_about_prefix(prefix), None);
+    }
+    for prefix in [
+        "/a/>",
+        "/a/#",
+        "/a/+/b",
+        "/a/...",
+        "/${SITE}",
+        "/a,/b",
+        "/a /b",
+        "/a\\b",
+        "/a\u{200b}",
+        "/a/../b",
+        "/ess_",
+    ] {
+        assert!(doubt_about_prefix(prefix).is_some(), "{prefix}");
+    }
+}

@@ -86,7 +86,7 @@ pub struct Common {
     #[arg(long, global = true, conflicts_with = "mmsg")]
     encrypted: bool,
     /// Measure the running broker at this socket instead of an embedded one
-    #[arg(long, global = true, value_name = "PATH", env = fims_wire::SOCKET_VARIABLE)]
+    #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// The embedded broker's workers, and the CPUs that every server gets
     #[arg(long, global = true, default_value_t = 1, value_parser = count(1024))]

@@ -9,7 +9,8 @@ use serde_json::Value;
 fn loadgen(arguments: &str) -> Output {
     Command::new(env!("CARGO_BIN_EXE_fims-loadgen"))
         .args(arguments.split(' '))
-        .env_remove("FIMS_SOCKET")
+        // Only --socket may aim it at a broker, so every test would fail if this counted.
+        .env("FIMS_SOCKET", "/nonexistent/fims.socket")
         .output()
         .unwrap()
 }

@@ -7,11 +7,13 @@ mod output;
 
 use std::io;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 pub use arguments::Arguments;
 pub use body::read_body;
 use fims_client::Error;
 pub use output::{describe, note, print};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 const COMMON_HELP: &str = "
   --key-file FILE         seal bodies with this key (default: FIMS_KEY_FILE)
@@ -24,6 +26,14 @@ FIMS_SOCKET names the broker's socket.
 /// Whether the error cost one incoming message, and no more.
 pub fn is_skipped_message(error: &Error) -> bool {
     matches!(error, Error::Malformed(_) | Error::BadSeal { .. } | Error::BadLegacyBody { .. })
+}
+
+/// Has SIGINT and SIGTERM end the process with the status 0, as site scripts expect. A shell starts
+/// a job in the background with SIGINT ignored, which this overrides.
+pub fn exit_on_signals() -> io::Result<()> {
+    [SIGINT, SIGTERM].into_iter().try_for_each(|signal| {
+        signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into())).map(drop)
+    })
 }
 
 /// Runs a tool whose one-letter `flags` each take a value. Any failure exits 1.

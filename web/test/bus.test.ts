@@ -39,6 +39,9 @@ test("a body is sent as it is meant, or refused", options, async (t) => {
   assert.throws(() => sender.send("pub", undefined), { kind: "invalid" });
   await assert.rejects(sender.subscribe("/mine"), { kind: "invalid" });
 
+  for (const uri of ["mine", "/mine".padEnd(68, "/")])
+    await assert.rejects(sender.request("get", uri), { message: /1 to 63 slashes/ });
+
   const bytes = new TextEncoder().encode("abcd");
   for (const [body, text] of [
     [{ kw: 500, unit: undefined }, '{"kw":500}'],

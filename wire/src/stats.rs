@@ -225,3 +225,18 @@ pub struct Stats {
     /// The store of last values.
     pub last_values: LastValues,
 }
+
+/// The keys that [`Stats::disconnects`] can have. It is for the gateway, and no promise covers it.
+#[doc(hidden)]
+pub const DISCONNECT_REASONS: [&str; 10] = [
+    "closed-by-client",
+    "bad-greeting",
+    "wrong-version",
+    "bad-name",
+    "handshake-timeout",
+    "too-many-connections",
+    "unread-answers",
+    "socket-error",
+    "bad-lane",
+    "shutdown",
+];

@@ -33,12 +33,13 @@ pub async fn read(shared: &Shared, subscriber: &mut Subscriber, arrivals: &mut A
                 Ok(message) => Some(News::Message(message.into_frame())),
                 Err(notice) => take_notice(shared, notice),
             };
-            heard.extend(news.map(|news| Heard { news, at }));
+            heard.extend(news.map(|news| Heard { news, at, trail: Vec::new() }));
             next = match heard.len() < HEARD_MAX {
                 true => subscriber.poll_next_unpin(&mut Context::from_waker(Waker::noop())),
                 false => Poll::Pending,
             };
         }
+        shared.siblings.find_trails(&mut heard);
         shared.outbound.push(&mut heard, |shed| {
             if let News::Message(message) = shed.news {
                 shared.ledger.lose(Direction::Export, Loss::QueueFull, 1, message.uri());
@@ -75,6 +76,7 @@ fn take_notice(shared: &Shared, notice: Error) -> Option<News> {
 pub async fn write(shared: &Shared, client: &Client, batch: &mut Vec<Delivery>) {
     let ledger = &shared.ledger;
     while shared.inbound.take(batch).await {
+        shared.siblings.announce(batch).await;
         let (now, bytes_max) = (Instant::now(), client.max_message_size());
         batch.retain(|delivery| {
             let loss = match delivery.stale_at {

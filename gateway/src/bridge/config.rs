@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use async_nats::ServerAddr;
+use fims_host::uri::doubt_about_prefix;
 use fims_wire::uri::{REPLY_PREFIX, covers, is_subscribable, segments};
 use serde::Deserialize;
+use toml::Spanned;
 
 use super::logic::{Filter, Policy, Selector};
-use super::nats::{Dial, Login};
+use super::nats::{Address, Dial, Login, Tls};
 use crate::files::read_text;
 
 /// In each direction. A subscription list has room for these and the replies.
@@ -26,7 +27,7 @@ pub struct Config {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
-    mount: Option<Prefix>,
+    mount: Option<Spanned<Prefix>>,
     stale_after: Option<Time>,
     clocks_agree: Option<bool>,
     reply_timeout: Option<Time>,
@@ -56,7 +57,7 @@ struct Nats {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry<P> {
-    prefixes: Filled<P>,
+    prefixes: Filled<Spanned<P>>,
     methods: Filled<Method>,
 }
 
@@ -94,7 +95,7 @@ checked! {
     ExportedPrefix(String) = exported_prefix;
     Method(String) = method;
     Root(String) = root;
-    Server(ServerAddr) = server;
+    Server(Address) = server;
     Time(Duration) = time;
 }
 
@@ -104,15 +105,26 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
         read_text(path)
             .and_then(|text| Self::parse(&text, folder))
-            .and_then(|config| config.nats.options().map(|_| config))
+            .and_then(|config| config.nats.check().map(|()| config))
             .with_context(|| format!("cannot use the bridge file {}", path.display()))
     }
 
+    /// What `--check` adds.
+    pub fn check_dates(&self) -> anyhow::Result<()> {
+        self.nats.tls.check_dates()
+    }
+
     fn parse(text: &str, folder: &Path) -> anyhow::Result<Self> {
+        let line = |start| text.get(..start).unwrap_or_default().matches('\n').count() + 1;
+        let meant = |start, prefix: String| {
+            if let Some(doubt) = doubt_about_prefix(&prefix) {
+                log::warn!("the bridge file, line {}: {doubt}", line(start));
+            }
+            prefix
+        };
         let document: Document = toml::from_str(text).map_err(|error| {
-            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
             let what = error.message().replace(char::is_control, " ");
-            anyhow!("line {}: {what}", before.matches('\n').count() + 1)
+            anyhow!("line {}: {what}", line(error.span().map_or(0, |span| span.start)))
         })?;
         let Document { mount, stale_after, clocks_agree, reply_timeout, mut nats, export, import } =
             document;
@@ -122,9 +134,12 @@ impl Config {
         );
         let policy = Policy {
             root: nats.subject.take().map_or("fims".to_owned(), |root| root.0),
-            mount: mount.map(|mount| mount.0).filter(|mount| mount != "/").unwrap_or_default(),
-            export: filter(export, |prefix| prefix.0),
-            import: filter(import, |prefix| prefix.0),
+            mount: mount
+                .map(|it| meant(it.span().start, it.into_inner().0))
+                .filter(|mount| mount != "/")
+                .unwrap_or_default(),
+            export: filter(export, |it| meant(it.span().start, it.into_inner().0)),
+            import: filter(import, |it| meant(it.span().start, it.into_inner().0)),
             stale_after: stale_after.map_or(Duration::from_secs(2), |time| time.0),
             clocks_agree: clocks_agree.unwrap_or(true),
             reply_timeout: reply_timeout.map_or(Duration::from_secs(60), |time| time.0),
@@ -139,9 +154,9 @@ impl Config {
     }
 }
 
-fn filter<P>(entries: Vec<Entry<P>>, text: fn(P) -> String) -> Filter {
+fn filter<P>(entries: Vec<Entry<P>>, text: impl Fn(Spanned<P>) -> String) -> Filter {
     let selector = |Entry { prefixes, methods }: Entry<P>| Selector {
-        prefixes: prefixes.0.into_iter().map(text).collect(),
+        prefixes: prefixes.0.into_iter().map(&text).collect(),
         methods: methods.0.into_iter().map(|method| method.0).collect(),
     };
     Filter(entries.into_iter().map(selector).collect())
@@ -174,9 +189,11 @@ fn dial(nats: Nats, folder: &Path) -> anyhow::Result<Dial> {
     Ok(Dial {
         servers: nats.servers.0.into_iter().map(|server| server.0).collect(),
         login,
-        ca_file: placed(nats.ca_file),
-        certificate: placed(nats.certificate_file).zip(placed(nats.key_file)),
-        server_name: nats.server_name,
+        tls: Tls {
+            ca_file: placed(nats.ca_file),
+            certificate: placed(nats.certificate_file).zip(placed(nats.key_file)),
+            server_name: nats.server_name,
+        },
     })
 }
 
@@ -232,15 +249,13 @@ fn root(text: &str) -> anyhow::Result<String> {
     Ok(text.to_owned())
 }
 
-fn server(text: &str) -> anyhow::Result<ServerAddr> {
+fn server(text: &str) -> anyhow::Result<Address> {
     // Not quoted, as it contains a secret.
     ensure!(
         !text.contains('@'),
         "a server's address takes no login; use user and password_file, or token_file"
     );
-    let address = text.parse::<ServerAddr>().ok();
-    address
-        .filter(|address| !address.is_websocket() && !address.host().is_empty() && !text.contains([',', ' ']))
+    Address::parse(text)
         .with_context(|| format!("{text:?} is no server; expected one such as \"nats://host:4222\" or \"tls://host:4222\""))
 }
 

@@ -29,13 +29,14 @@ pub enum Loss {
     Denied,
     LateReply,
     Shutdown,
+    ServiceError,
 }
 
 const DIRECTIONS: [(Direction, &str); 2] =
     [(Direction::Export, "export"), (Direction::Import, "import")];
 
 /// Each with its label and its explanation.
-const LOSSES: [(Loss, &str, &str); 11] = [
+const LOSSES: [(Loss, &str, &str); 12] = [
     (Loss::NatsAway, "nats_away", "there was no connection to NATS"),
     (Loss::BusAway, "bus_away", "there was no connection to the broker"),
     (Loss::QueueFull, "queue_full", "they came faster than they could be passed on"),
@@ -43,10 +44,19 @@ const LOSSES: [(Loss, &str, &str); 11] = [
     (Loss::Stale, "stale", "they were older than stale_after, or the hosts' clocks differ by that"),
     (Loss::Oversized, "oversized", "they were over NATS's max_payload or a limit of the bus"),
     (Loss::Sealed, "sealed", "they were sealed, and would need a mount point or another replyto"),
-    (Loss::Malformed, "malformed", "their subject, reply subject or headers make no fims message"),
+    (
+        Loss::Malformed,
+        "malformed",
+        "their subject, reply subject or headers make no safe fims message",
+    ),
     (Loss::Denied, "denied", "NATS's permissions or the broker's access rules forbid them"),
     (Loss::LateReply, "late_reply", "the routes of these replies had expired"),
     (Loss::Shutdown, "shutdown", "the gateway stopped first"),
+    (
+        Loss::ServiceError,
+        "service_error",
+        "a NATS service replied with an error, which the bus cannot carry",
+    ),
 ];
 
 #[derive(Default)]
@@ -65,6 +75,8 @@ pub struct Ledger {
     passed: [AtomicU64; 2],
     unanswered: [AtomicU64; 2],
     lost: Mutex<[[Account; LOSSES.len()]; 2]>,
+    unconfirmed: AtomicU64,
+    returned: AtomicU64,
     has_seen_clock_ahead: AtomicBool,
 }
 
@@ -86,6 +98,36 @@ impl Ledger {
     pub fn note_unanswered(&self, direction: Direction, uri: &[u8]) {
         self.unanswered[direction as usize].fetch_add(1, Ordering::Relaxed);
         debug!("a request to {} crossed, and no reply did", uri.escape_ascii());
+    }
+
+    /// They count as exported too, since they were handed over.
+    pub fn note_unconfirmed(&self, count: u64) {
+        if count > 0 {
+            self.pass(Direction::Export, count);
+            self.unconfirmed.fetch_add(count, Ordering::Relaxed);
+            warn!(
+                "NATS has not confirmed the last {count} exports, so they may or may not have arrived"
+            );
+        }
+    }
+
+    /// No loss, since this bus has had it.
+    pub fn note_returned(&self, uri: &[u8]) {
+        if (self.returned.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two() {
+            warn!(
+                "a message to {} has come back to this bus, and is not imported; if the bridges \
+                 form a ring, other hosts get a copy by each way round it",
+                uri.escape_ascii()
+            );
+        }
+    }
+
+    pub fn unconfirmed(&self) -> u64 {
+        self.unconfirmed.load(Ordering::Relaxed)
+    }
+
+    pub fn returned(&self) -> u64 {
+        self.returned.load(Ordering::Relaxed)
     }
 
     pub fn note_clock_ahead(&self, by_ms: u64) {

@@ -7,13 +7,14 @@ mod config;
 mod ledger;
 mod logic;
 mod nats;
+mod siblings;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -27,6 +28,7 @@ pub use self::config::Config;
 pub use self::ledger::Ledger;
 use self::ledger::{Direction, Loss};
 use self::logic::{Arrivals, Border, Delivery, Heard, News, Sieve, TICK};
+use self::siblings::Siblings;
 
 /// For passing on what waits, when the gateway stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -35,8 +37,13 @@ struct Shared {
     sieve: Sieve,
     outbound: Channel<Heard>,
     inbound: Channel<Delivery>,
-    /// Taken from `outbound`, and not yet counted as exported.
+    /// Taken from `outbound`, and not yet handed to NATS.
     unwritten: AtomicU64,
+    /// Handed to NATS, and not yet counted.
+    unconfirmed: AtomicU64,
+    siblings: Siblings,
+    /// Why the thread for NATS has given up.
+    failure: OnceLock<&'static str>,
     ledger: Arc<Ledger>,
 }
 
@@ -61,7 +68,9 @@ impl Bridge {
         let Config { policy, nats } = config;
         info!("the bridge exports {}, and imports {}", policy.export, policy.import);
         let ledger = Arc::new(Ledger::default());
-        let border = Border::new(policy, getrandom::u64()? >> 16, ledger.clone());
+        let origin = getrandom::u64()? >> 16;
+        let border = Border::new(policy, origin, ledger.clone());
+        let siblings = Siblings::join(socket, origin).await?;
         let subscriber = (client.subscribe_all(border.bus_subscriptions()).await)
             .context("the bridge cannot subscribe to what it exports and to /_reply")?;
         let shared = Arc::new(Shared {
@@ -69,12 +78,16 @@ impl Bridge {
             outbound: Channel::new(),
             inbound: Channel::new(),
             unwritten: AtomicU64::new(0),
+            unconfirmed: AtomicU64::new(0),
+            siblings,
+            failure: OnceLock::new(),
             ledger,
         });
         let for_thread = shared.clone();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new()
             .name("nats".into())
-            .spawn(move || nats::run(&for_thread, border, &nats))?;
+            .spawn(move || runtime.block_on(nats::run(&for_thread, border, &nats)))?;
         Ok(Self { shared, client, subscriber, _claim: claim })
     }
 
@@ -101,7 +114,8 @@ impl Bridge {
                     Ok(())
                 }
                 () = bus::read(shared, &mut self.subscriber, &mut arrivals) => Err("its subscription has ended"),
-                () = &mut write => Err("its thread for NATS has ended"),
+                () = &mut write => Err(*shared.failure.get_or_init(|| "its thread for NATS has ended")),
+                _ = shared.siblings.serve() => Err("it cannot hear the other bridges of this bus"),
                 () = report(&shared.ledger) => Ok(()),
             }
         };
@@ -110,6 +124,7 @@ impl Bridge {
         }
         let unwritten = shared.unwritten.swap(0, Ordering::Relaxed);
         shared.ledger.lose(Direction::Export, Loss::Shutdown, unwritten, b"");
+        shared.ledger.note_unconfirmed(shared.unconfirmed.swap(0, Ordering::Relaxed));
         for heard in shared.outbound.take_rest() {
             if let News::Message(message) = heard.news {
                 shared.ledger.lose(Direction::Export, Loss::Shutdown, 1, message.uri());
@@ -120,10 +135,10 @@ impl Bridge {
     }
 }
 
-/// Two bridges between one bus and one NATS would each export what the other imports, for ever.
+/// Two bridges between one bus and one NATS would pass every message twice. This finds them at once
+/// if they name their servers alike, and a probe through NATS finds the rest.
 fn claim(config: &Config, socket: &Path) -> anyhow::Result<UnixDatagram> {
-    let mut servers: Vec<_> =
-        config.nats.servers.iter().map(|one| (one.host(), one.port())).collect();
+    let mut servers: Vec<_> = config.nats.servers.iter().map(|one| one.place()).collect();
     servers.sort_unstable();
     let ends = (socket.canonicalize()?, &config.policy.root, servers);
     let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(ends);

@@ -171,6 +171,9 @@ fn what_a_nats_client_must_not_do_is_dropped_and_costs_nothing_else() {
     host.await_import(&nats, "");
     let (mut plain, mut listener) = (nats.client("none"), host.bus.listener("/"));
     plain.publish("fims.a%2Fb", &[], "");
+    plain.publish(&format!("fims{}", ".a".repeat(64)), &[], "");
+    plain.publish("fims.a", &["Fims-Uri: a"], "");
+    plain.publish("fims.a", &[&format!("Fims-Uri: a{}", "/".repeat(64))], "");
     plain.publish("fims.allowed", &["Fims-Uri: /forbidden"], "");
     plain.publish("fims.a fims.b.command", &[], "");
     plain.publish(&format!("fims.a {}", "r".repeat(600)), &[], "");
@@ -180,7 +183,7 @@ fn what_a_nats_client_must_not_do_is_dropped_and_costs_nothing_else() {
     plain.publish("fims._reply.somebody.1", &["Fims-Method: set"], "");
     plain.publish("fims.end", &["Fims-Stamp: nonsense"], "");
     assert_eq!(next(&mut listener).uri(), b"/end");
-    host.await_loss("import", "malformed", 4);
+    host.await_loss("import", "malformed", 7);
     host.await_loss("import", "oversized", 2);
 }
 

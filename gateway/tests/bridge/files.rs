@@ -69,3 +69,78 @@ fn each_mistake_is_refused_with_its_cause() {
     }
     assert!(check(b"\xff\xfem\0").unwrap_err().contains("not UTF-8"));
 }
+
+#[test]
+fn a_prefix_that_cannot_be_meant_is_warned_about_with_its_line() {
+    let folder = Folder::default();
+    folder.file("token", "secret");
+    folder.file("bridge", GOOD.replace("export", "import").replace("'/a'", "'/a,/b'"));
+    folder.file("access", "[[allow]]\neveryone = true\nsend = [\n  '/a',\n  '/b/>',\n]");
+    for (name, flags, warning) in [
+        ("fims-gateway", ["--check", "--bridge=bridge"], "line 6: the prefix \"/a,/b\""),
+        ("fims_server", ["--check", "--access-file=access"], "line 5: the prefix \"/b/>\""),
+    ] {
+        let output =
+            Command::new(program(name)).args(flags).current_dir(folder.path()).output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            output.status.success() && log.contains(warning) && log.lines().count() == 1,
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn keys_and_certificates_that_can_never_connect_are_named() {
+    let folder = Folder::default();
+    let script =
+        "for name in own other; do openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+                    -nodes -subj /CN=a -keyout $name.key -out $name.pem; done
+                  openssl pkey -in own.key -aes128 -passout pass:abcd -out locked.key
+                  openssl ec -in own.key -aes128 -passout pass:abcd -out locked-old.key
+                  openssl req -new -key own.key -subj /CN=a -out request";
+    let made =
+        Command::new("sh").args(["-ec", script]).current_dir(folder.path()).output().unwrap();
+    assert!(made.status.success(), "{made:?}");
+    let key =
+        rcgen::KeyPair::from_pem(&std::fs::read_to_string(folder.path().join("own.key")).unwrap())
+            .unwrap();
+    let mut params = rcgen::CertificateParams::default();
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let expired = params.self_signed(&key).unwrap();
+    folder.file("expired.pem", expired.pem());
+    // The version is the last byte of this field, and counts from 0.
+    let mut old = expired.der().to_vec();
+    let version = old.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap();
+    old[version + 4] = 0;
+    let old = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, old);
+    folder.file(
+        "old.pem",
+        format!("-----BEGIN CERTIFICATE-----\n{old}\n-----END CERTIFICATE-----\n"),
+    );
+    folder.file("public.nk", nkeys::KeyPair::new_user().public_key());
+    folder.file("account.nk", nkeys::KeyPair::new_account().seed().unwrap());
+
+    let at = |name: &str| format!("{:?}", folder.path().join(name));
+    let pair = |certificate, key| {
+        format!("certificate_file = {}\nkey_file = {}", at(certificate), at(key))
+    };
+    let with = |login: String| check(GOOD.replace("token_file = 'token'", &login));
+    assert_eq!(with(pair("own.pem", "own.key")), Ok(()));
+    for (login, cause) in [
+        (pair("own.key", "own.pem"), "swapped"),
+        (pair("own.pem", "own.pem"), "a certificate where a key is expected"),
+        (pair("own.pem", "other.key"), "does not match"),
+        (pair("own.pem", "locked.key"), "is encrypted"),
+        (pair("own.pem", "locked-old.key"), "is encrypted"),
+        (pair("old.pem", "own.key"), "version 1"),
+        (pair("expired.pem", "own.key"), "has expired"),
+        (pair("request", "own.key"), "holds no certificate"),
+        (format!("ca_file = {}", at("own.key")), "a key where a certificate is expected"),
+        (format!("nkey_file = {}", at("public.nk")), "only a public key"),
+        (format!("nkey_file = {}", at("account.nk")), "other than a user"),
+    ] {
+        let refusal = with(login).expect_err(cause);
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}

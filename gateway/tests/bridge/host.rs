@@ -51,6 +51,21 @@ impl Host {
         Process::start(command.current_dir(bus.folder.path()))
     }
 
+    /// A further gateway on this bus. `rest` is its file but for the `[nats]` table.
+    pub fn add_gateway(&self, server: &str, rest: &str) -> Process {
+        self.bus.folder.file(
+            "bridge.toml",
+            format!("stale_after = '1m'\n{rest}\n[nats]\nservers = ['{server}']"),
+        );
+        let gateway = Self::gateway_for(&self.bus);
+        gateway.logged("listening on");
+        gateway
+    }
+
+    pub fn exported(&self) -> u64 {
+        self.metric("messages_total{direction=\"export\"}")
+    }
+
     pub fn tool(&self, line: &str) -> Command {
         let words: Vec<_> = line.split(' ').collect();
         self.bus.command(program(words[0]), &words[1..])

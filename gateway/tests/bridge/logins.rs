@@ -73,6 +73,13 @@ fn an_nkey_admits() {
     let login =
         |key: &KeyPair| format!("nkey_file = {}", secrets.save("nkey", &key.seed().unwrap()));
     assert_admitted(&nats, &login(&user));
+    let (seed, public) = (user.seed().unwrap(), user.public_key());
+    for text in [
+        format!("{seed}\n{public}"),
+        format!("-----BEGIN USER NKEY SEED-----\n{seed}\n------END USER NKEY SEED------"),
+    ] {
+        assert_admitted(&nats, &format!("nkey_file = {}", secrets.save("saved", &text)));
+    }
     assert_refused(&nats, &login(&KeyPair::new_user()), "authorization violation");
 }
 
@@ -134,7 +141,7 @@ fn tls_checks_both_ends_and_is_never_given_up() {
         &format!("ca_file = {other_ca}\nserver_name = 'nats.test'\n{ours}"),
         "UnknownIssuer",
     );
-    assert_refused(&nats, &format!("ca_file = {ca}\n{ours}"), "is not valid for");
+    assert_refused(&nats, &format!("ca_file = {ca}\n{ours}"), "not valid for");
     assert_refused(&nats, &format!("ca_file = {ca}\nserver_name = 'nats.test'"), "");
     assert_refused(&Nats::start(""), &format!("ca_file = {ca}"), "does not offer it");
 }

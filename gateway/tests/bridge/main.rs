@@ -7,7 +7,10 @@ mod logins;
 mod manual;
 mod nats;
 mod outages;
+mod reloads;
 mod requests;
+mod rings;
+mod slow_links;
 
 use std::path::{Path, PathBuf};
 

@@ -12,7 +12,7 @@ use crate::{PATIENCE, Process};
 pub struct Nats {
     pub process: Process,
     pub address: String,
-    _folder: Folder,
+    folder: Folder,
 }
 
 impl Nats {
@@ -28,7 +28,16 @@ impl Nats {
         );
         let address = process.logged_after("Listening for client connections on ");
         process.logged("Server is ready");
-        Self { process, address, _folder: folder }
+        Self { process, address, folder }
+    }
+
+    /// Changes the settings under the connections.
+    pub fn reload(&self, settings: &str) {
+        let reloads = || self.process.log().matches("Reloaded server configuration").count();
+        let before = reloads();
+        self.folder.file("conf", format!("listen: \"127.0.0.1:-1\"\n{settings}\n"));
+        self.process.signal(rustix::process::Signal::HUP);
+        crate::until("it has reloaded", || reloads() > before);
     }
 
     /// Returns when its subscription is live.
@@ -93,6 +102,10 @@ impl Plain {
                 };
             }
         }
+    }
+
+    pub fn await_line(&mut self, text: &str) {
+        while !self.line().contains(text) {}
     }
 
     fn write(&mut self, bytes: &[u8]) {

@@ -12,7 +12,7 @@ use crate::{PATIENCE, both_ways, selector, until};
 /// For a command to pass `stale_after = '1s'`, there is nothing to wait for but time.
 const LONG_ENOUGH_TO_GO_STALE: Duration = Duration::from_millis(1500);
 
-fn cluster() -> Vec<Nats> {
+pub fn cluster() -> Vec<Nats> {
     let mut routes = Vec::new();
     let start = |name| {
         let cluster =
@@ -51,7 +51,7 @@ fn killing_the_node_in_use_loses_only_what_is_counted() {
         // These are certain to die with the node.
         nodes[victim].process.signal(Signal::STOP);
         assert!((0..50).all(|_| !send_one(Duration::ZERO)));
-        until("they are counted", || near.metric("messages_total{direction=\"export\"}") > 50);
+        until("they have left", || near.exported() + near.lost("export", "nats_away") > 50);
         nodes[victim].process.signal(Signal::KILL);
         until("one crosses again", || send_one(Duration::from_millis(50)));
         assert!((0..100).all(|_| send_one(PATIENCE)));
@@ -104,6 +104,7 @@ fn a_hung_server_delays_nobody_and_what_waited_for_it_never_leaves() {
     sender.flush().unwrap();
     near.gateway.logged("as queue_full");
     near.gateway.logged("has lost NATS");
+    near.gateway.logged("may or may not have arrived");
     let exported = || near.metric("messages_total{direction=\"export\"}");
     until("they are counted", || {
         exported() + near.lost("export", "queue_full") + near.lost("export", "nats_away") == 1000
@@ -168,14 +169,16 @@ fn clocks_that_differ_are_named_and_can_be_left_out() {
 }
 
 #[test]
-fn headers_that_the_library_cannot_read_cost_only_a_reconnection() {
+fn headers_that_cannot_be_read_cost_only_their_message() {
     let nats = Nats::start("");
     let host = Host::join(&nats, &selector("import", "'/a'"));
     host.await_import(&nats, "/a");
     let mut plain = nats.client("none");
     plain.publish("fims.a", &["no colon"], "");
-    host.gateway.logged("has lost NATS");
+    plain.publish("fims.a", &["Fims-Method: pub", "Fims-Method: set"], "");
+    host.await_loss("import", "malformed", 2);
     host.await_import(&nats, "/a");
+    assert_eq!(host.metric("connections_total"), 1);
 }
 
 #[test]

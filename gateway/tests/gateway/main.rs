@@ -8,6 +8,7 @@ mod admission;
 mod generated;
 mod messaging;
 mod peer;
+mod service;
 
 use fims_client::asynchronous::Client;
 use fims_testkit::{Bus, Embedded, PATIENCE, Process};

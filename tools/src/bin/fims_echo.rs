@@ -21,6 +21,7 @@ fn main() -> ExitCode {
 
 fn echo(arguments: &Arguments) -> anyhow::Result<()> {
     let uri = arguments.require('u', "URI")?;
+    fims_tools::exit_on_signals()?;
     let mut client = arguments.connect(NAME)?;
     client.subscribe([Subscription::to(uri)])?;
     let reply = |request: Incoming<'_>| {

@@ -29,6 +29,7 @@ fn listen(arguments: &Arguments) -> anyhow::Result<()> {
     let own_username = uzers::get_current_username()
         .map_or_else(|| uzers::get_current_uid().to_string().into_bytes(), OsStringExt::into_vec);
 
+    fims_tools::exit_on_signals()?;
     let mut client = arguments.connect(NAME)?;
     client.subscribe([Subscription::to(arguments.get('u').unwrap_or(b"/"))])?;
     while messages_left > 0 {

@@ -2,9 +2,11 @@
 
 mod classic;
 mod extended;
+mod interruptions;
 mod keys;
 mod operator;
 mod recordings;
+mod replays;
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};

@@ -143,7 +143,12 @@ fn what_cannot_be_read_is_reported_by_line_and_costs_only_itself() {
     let bus = Bus::start();
     let log = LOG.replace('$', " ");
     let cases = [
-        (RECORDING[..RECORDING.len() - 20].to_owned(), 0, 2, "line 4: the last line is cut off"),
+        (
+            RECORDING[..RECORDING.len() - 20].to_owned(),
+            1,
+            2,
+            "line 4: a message was skipped: the last line is cut off",
+        ),
         (RECORDING.replace("\"-5\"}", "\"-5"), 1, 2, "line 2: a message was skipped"),
         (RECORDING.replace("\"body\":\"-5\"", "\"Body\":\"-5\""), 1, 2, "unknown field `Body`"),
         (
@@ -174,11 +179,29 @@ fn what_cannot_be_read_is_reported_by_line_and_costs_only_itself() {
         (
             log.replace("Timestamp:    2024-05-15 09:41:10.438965\n", ""),
             1,
-            2,
-            "line 2: a message was skipped",
+            1,
+            "line 9: a message was skipped: it may be text in the body of the message on line 2",
         ),
-        (log.replace("Method:       set\n", ""), 1, 2, "line 6: a message was skipped"),
-        (log[..log.len() - 30].to_owned(), 0, 2, "line 22: the last message is cut off"),
+        (log.replace("Method:       set\n", ""), 1, 2, "line 2: a message was skipped"),
+        (
+            log[..log.len() - 30].to_owned(),
+            1,
+            2,
+            "line 22: a message was skipped: the last message is cut",
+        ),
+        (
+            RECORDING.replace("{\"time\":\"2024-05-15T09:41:10.438965Z\"", "{'time':'x'"),
+            1,
+            2,
+            "line 2: a message was",
+        ),
+        (
+            RECORDING.replacen("\n{", "\n> {", 1),
+            1,
+            2,
+            "line 2: a message was skipped: it is neither",
+        ),
+        (log.replace("ReplyTo:      /me", "Uri: /b"), 1, 2, "one of its fields twice"),
         ("some other file\n".to_owned(), 1, 0, "there is no message in"),
     ];
     for (contents, expected_code, messages, report) in cases {

@@ -86,8 +86,8 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
         }),
     };
     let broker = enter(entry, &config, inherited?, &mut succession, &is_only_asking)?;
-    systemd::start_watchdog(broker.handle(), succession.watchdog)?;
     systemd::notify(NotifyState::Ready);
+    systemd::start_watchdog(broker.handle(), succession.watchdog)?;
     if entry == Entry::Replace {
         upgrade::report_success();
     }

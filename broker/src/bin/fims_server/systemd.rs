@@ -36,10 +36,11 @@ pub fn invocation() -> Option<String> {
     std::env::var_os("NOTIFY_SOCKET").map(|_| std::env::var("INVOCATION_ID").unwrap_or_default())
 }
 
-/// Feeds the watchdog for as long as every worker answers.
+/// Feeds the watchdog at once, and then for as long as every worker answers.
 pub fn start_watchdog(broker: Handle, limit: Option<Duration>) -> io::Result<()> {
     let Some(limit) = limit else { return Ok(()) };
     let interval = (limit / 4).max(Duration::from_millis(1));
+    notify(NotifyState::Watchdog);
     let feed = move || loop {
         if broker.is_responsive(interval) {
             notify(NotifyState::Watchdog);

@@ -1,4 +1,4 @@
-/// Why a connection ended.
+/// Why a connection ended, in the order of `DISCONNECT_REASONS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
@@ -17,17 +17,6 @@ pub enum Reason {
 impl Reason {
     /// As logs and counters name it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::ClosedByClient => "closed-by-client",
-            Self::BadGreeting => "bad-greeting",
-            Self::WrongVersion => "wrong-version",
-            Self::BadName => "bad-name",
-            Self::HandshakeTimeout => "handshake-timeout",
-            Self::TooManyConnections => "too-many-connections",
-            Self::UnreadAnswers => "unread-answers",
-            Self::SocketError => "socket-error",
-            Self::BadLane => "bad-lane",
-            Self::Shutdown => "shutdown",
-        }
+        fims_wire::stats::DISCONNECT_REASONS[self as usize]
     }
 }

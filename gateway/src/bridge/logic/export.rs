@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::time::Instant;
 
-use async_nats::message::OutboundMessage;
-use bytes::Bytes;
 use fims_client::{Frame, OwnedFrame};
 use fims_wire::seal::is_sealed;
 use fims_wire::uri::{REPLY_PREFIX, covers};
 
 use super::headers::Headers;
+use super::protocol::{self, Message};
 use super::routes::Route;
 use super::stamp::Stamp;
+use super::trails::Trail;
 use super::{Border, Filter, Now, names};
 use crate::bridge::ledger::{Direction, Loss};
 use crate::queue::Queued;
@@ -19,6 +19,18 @@ use crate::queue::Queued;
 pub struct Heard {
     pub news: News,
     pub at: Instant,
+    pub trail: Trail,
+}
+
+/// A message as NATS is given it.
+pub struct Publication {
+    pub encoded: Vec<u8>,
+    /// What it takes of a server's `max_payload`.
+    pub payload_bytes: usize,
+    /// `None` for a `pub`.
+    pub stale_at: Option<Instant>,
+    /// Where the replies to a request arrive.
+    pub inbox: Option<String>,
 }
 
 pub enum News {
@@ -70,14 +82,8 @@ impl Border {
         Sieve { filter: self.policy.export.clone(), reply_prefix: self.reply_prefix.clone() }
     }
 
-    /// What to publish for something that has passed the sieve. `payload_bytes_max` is the server's,
-    /// or `None` while that is away.
-    pub fn export(
-        &mut self,
-        heard: &Heard,
-        payload_bytes_max: Option<usize>,
-        now: Now,
-    ) -> Option<OutboundMessage> {
+    /// What to publish for something that has passed the sieve.
+    pub fn export(&mut self, heard: &Heard, now: Now) -> Option<Publication> {
         let frame = match &heard.news {
             News::Message(message) => message.frame(),
             News::Unrouted(replyto) => {
@@ -87,10 +93,24 @@ impl Border {
             }
         };
         let address = self.address(&frame, now.instant)?;
-        let publication = address.and_then(|address| {
-            self.publication(&frame, address, heard.at, payload_bytes_max, now)
-        });
+        let publication = address.and_then(|address| self.publication(&frame, address, heard, now));
         publication.map_err(|loss| self.ledger.lose(Direction::Export, loss, 1, frame.uri)).ok()
+    }
+
+    /// Counts a publication that will not be sent after all.
+    pub fn withdraw(&mut self, publication: &Publication, loss: Loss) {
+        if let Some(inbox) = &publication.inbox {
+            self.exported_requests.close(inbox.as_bytes());
+        }
+        let subject = publication.encoded.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+        self.lose_export(subject, loss);
+    }
+
+    /// The log names the local URI, where the subject has one.
+    pub fn lose_export(&self, subject: &[u8], loss: Loss) {
+        let uri = names::uri_of(&self.policy.root, &String::from_utf8_lossy(subject));
+        let local = uri.as_deref().and_then(|uri| names::unmounted(&self.policy.mount, uri));
+        self.ledger.lose(Direction::Export, loss, 1, local.unwrap_or(subject));
     }
 
     /// `None` for a reply to a local caller.
@@ -124,21 +144,16 @@ impl Border {
         &mut self,
         frame: &Frame<'_>,
         address: Address<'_>,
-        heard_at: Instant,
-        payload_bytes_max: Option<usize>,
+        heard: &Heard,
         now: Now,
-    ) -> Result<OutboundMessage, Loss> {
+    ) -> Result<Publication, Loss> {
         let is_sealed = is_sealed(frame.body);
         let can_keep_replyto =
             frame.replyto.is_empty() || covers(REPLY_PREFIX.as_bytes(), frame.replyto);
         if is_sealed && !(address.is_verbatim && can_keep_replyto) {
             return Err(Loss::Sealed);
         }
-        let payload_bytes_max = payload_bytes_max.ok_or(Loss::NatsAway)?;
-        let age = now.instant.saturating_duration_since(heard_at);
-        if !frame.is_pub() && age > self.policy.stale_after {
-            return Err(Loss::Stale);
-        }
+        let age = now.instant.saturating_duration_since(heard.at);
         self.last_number += 1;
         let headers = Headers {
             method: frame.method.into(),
@@ -152,12 +167,11 @@ impl Border {
                 count: address.count,
                 time_ms: now.unix_ms.saturating_sub(age.as_millis() as u64),
             }),
-        };
-        let (headers, header_bytes) = headers.write();
-        if header_bytes + frame.body.len() > payload_bytes_max {
-            return Err(Loss::Oversized);
+            via: heard.trail.clone(),
+            ..Headers::default()
         }
-        let reply = (!frame.replyto.is_empty()).then(|| {
+        .write();
+        let inbox = (!frame.replyto.is_empty()).then(|| {
             let inbox = format!("{}{}", self.inbox, self.exported_requests.fresh_number());
             let route = Route {
                 from: inbox.clone().into(),
@@ -167,13 +181,19 @@ impl Border {
             };
             let unreplied = self.exported_requests.open(route, now.instant);
             self.give_up(Direction::Export, unreplied);
-            inbox.into()
+            inbox
         });
-        Ok(OutboundMessage {
-            subject: address.subject.into(),
-            reply,
-            payload: Bytes::copy_from_slice(frame.body),
-            headers: Some(headers),
+        let (subject, reply) = (address.subject.as_bytes(), inbox.as_deref().map(str::as_bytes));
+        Ok(Publication {
+            encoded: protocol::publish(Message {
+                subject,
+                reply,
+                headers: &headers,
+                payload: frame.body,
+            }),
+            payload_bytes: headers.len() + frame.body.len(),
+            stale_at: (!frame.is_pub()).then(|| heard.at + self.policy.stale_after),
+            inbox,
         })
     }
 }

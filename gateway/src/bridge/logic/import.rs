@@ -2,14 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use async_nats::{Message, StatusCode};
 use fims_client::Frame;
+use fims_host::uri::is_safe_for_existing_clients;
 use fims_wire::Dialect;
 use fims_wire::seal::is_sealed;
 use fims_wire::uri::{REPLY_PREFIX, covers, segments};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::headers::Headers;
+use super::protocol::Message;
 use super::routes::Route;
+use super::trails::{TRAIL_MAX, Trail};
 use super::{Border, Now, names};
 use crate::bridge::ledger::{Direction, Loss};
 use crate::queue::Queued;
@@ -25,6 +29,8 @@ pub struct Delivery {
     encoded: Vec<u8>,
     /// `None` for a `pub`, which is better late than never.
     pub stale_at: Option<Instant>,
+    /// It is kept only if the bus has other bridges.
+    pub trail: Trail,
 }
 
 impl Delivery {
@@ -43,39 +49,77 @@ impl Queued for Delivery {
     }
 }
 
-/// The client library sorts what it reads by subscription, which this undoes for bridges' messages.
-pub fn in_senders_order(messages: &mut [Message]) {
-    messages.sort_by_cached_key(|message| {
-        Headers::read(message.headers.as_ref()).stamp.map(|stamp| (stamp.origin, stamp.number))
-    });
+/// What a JetStream stream answers to any request that it stores, or fails to store.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "only its shape matters")]
+struct StreamAcknowledgement {
+    stream: String,
+    seq: u64,
+    duplicate: Option<IgnoredAny>,
+    domain: Option<IgnoredAny>,
+    error: Option<IgnoredAny>,
+    val: Option<IgnoredAny>,
+    batch: Option<IgnoredAny>,
+    count: Option<IgnoredAny>,
+}
+
+fn is_stream_acknowledgement(Message { headers, payload, .. }: &Message<'_>) -> bool {
+    headers.is_empty()
+        && payload.starts_with(b"{")
+        && serde_json::from_slice::<StreamAcknowledgement>(payload).is_ok()
 }
 
 impl Border {
     /// What to send on the bus, if anything.
-    pub fn import(&mut self, message: &Message, arrived: Instant, now: Now) -> Option<Delivery> {
-        let outcome = match message.subject.starts_with(&self.inbox) {
-            true => self.import_reply(message, arrived, now),
-            false => self.import_named(message, arrived, now),
-        };
-        let subject = message.subject.as_bytes();
-        outcome.map_err(|loss| self.ledger.lose(Direction::Import, loss, 1, subject)).ok()?
+    pub fn import(
+        &mut self,
+        message: &Message<'_>,
+        arrived: Instant,
+        now: Now,
+    ) -> Option<Delivery> {
+        let outcome =
+            Headers::read(message.headers).ok_or(Loss::Malformed).and_then(|headers| match message
+                .subject
+                .starts_with(self.inbox.as_bytes())
+            {
+                true => self.import_reply(message, headers, arrived, now),
+                false => self.import_named(message, headers, arrived, now),
+            });
+        outcome
+            .map_err(|loss| self.ledger.lose(Direction::Import, loss, 1, message.subject))
+            .ok()?
     }
 
-    fn import_reply(
+    fn import_reply<'a>(
         &mut self,
-        message: &Message,
+        message: &Message<'a>,
+        mut headers: Headers<'a>,
         arrived: Instant,
         now: Now,
     ) -> Result<Option<Delivery>, Loss> {
-        let inbox = message.subject.as_bytes();
-        if message.status == Some(StatusCode::NO_RESPONDERS) {
+        let inbox = message.subject;
+        if headers.status.starts_with(b"503") {
             let unreplied = self.exported_requests.close(inbox);
             self.give_up(Direction::Export, unreplied);
+        }
+        if !headers.status.is_empty() || is_stream_acknowledgement(message) {
+            return Ok(None);
+        }
+        // A reply on the bus cannot say that it is a failure, and another responder may yet succeed.
+        if let Some(error) = headers.service_error {
+            let uri =
+                self.exported_requests.awaiting_reply(inbox).map_or(inbox, |route| &route.uri);
+            self.ledger.lose(
+                Direction::Import,
+                Loss::ServiceError,
+                1,
+                &[uri, b": ", error].concat(),
+            );
             return Ok(None);
         }
         let route = self.exported_requests.for_reply(inbox, now.instant).ok_or(Loss::LateReply)?;
         let (uri, is_verbatim) = (route.to.clone(), route.is_verbatim);
-        let mut headers = Headers::read(message.headers.as_ref());
         // Some NATS clients reply with the request's own headers.
         if headers.stamp.is_some_and(|stamp| stamp.origin == self.origin) {
             headers = Headers { username: headers.username, ..Headers::default() };
@@ -86,15 +130,15 @@ impl Border {
         self.delivery(message, &headers, (&uri, is_verbatim), arrived, now).map(Some)
     }
 
-    fn import_named(
+    fn import_named<'a>(
         &mut self,
-        message: &Message,
+        message: &Message<'a>,
+        mut headers: Headers<'a>,
         arrived: Instant,
         now: Now,
     ) -> Result<Option<Delivery>, Loss> {
-        let mut headers = Headers::read(message.headers.as_ref());
-        let mut shared =
-            names::uri_of(&self.policy.root, &message.subject).ok_or(Loss::Malformed)?;
+        let subject = str::from_utf8(message.subject).or(Err(Loss::Malformed))?;
+        let mut shared = names::uri_of(&self.policy.root, subject).ok_or(Loss::Malformed)?;
         if !headers.uri.is_empty() {
             // NATS's permissions have seen only the subject.
             if !segments(&headers.uri).eq(segments(&shared)) {
@@ -115,9 +159,17 @@ impl Border {
             );
             return Ok(None);
         }
+        if !is_safe_for_existing_clients(uri) || !headers.status.is_empty() {
+            return Err(Loss::Malformed);
+        }
+        let is_local = |origin| origin == self.origin || self.siblings.contains(&origin);
+        if headers.via.len() >= TRAIL_MAX || headers.trail().any(is_local) {
+            self.ledger.note_returned(uri);
+            return Ok(None);
+        }
         if let Some(stamp) = headers.stamp.filter(|stamp| stamp.count > 0) {
             let missing = self.heard.follow(stamp, &headers.method, &shared).ok_or(Loss::Stale)?;
-            self.ledger.lose(Direction::Import, Loss::Missing, missing, message.subject.as_bytes());
+            self.ledger.lose(Direction::Import, Loss::Missing, missing, message.subject);
         }
         self.delivery(message, &headers, (uri, self.policy.mount.is_empty()), arrived, now)
             .map(Some)
@@ -126,17 +178,17 @@ impl Border {
     /// `is_verbatim` says whether the URI is the one that its sender gave it.
     fn delivery(
         &mut self,
-        message: &Message,
+        message: &Message<'_>,
         headers: &Headers<'_>,
         (uri, is_verbatim): (&[u8], bool),
         arrived: Instant,
         now: Now,
     ) -> Result<Delivery, Loss> {
-        let is_sealed = is_sealed(&message.payload);
-        let own_replyto =
-            message.reply.as_ref().filter(|_| !is_sealed).map(|_| {
-                format!("{}/{}", self.reply_prefix, self.imported_requests.fresh_number())
-            });
+        let is_sealed = is_sealed(message.payload);
+        let own_replyto = message
+            .reply
+            .filter(|_| !is_sealed)
+            .map(|_| format!("{}/{}", self.reply_prefix, self.imported_requests.fresh_number()));
         let frame = Frame {
             method: &headers.method,
             uri,
@@ -151,12 +203,13 @@ impl Border {
                 &headers.process_name
             },
             username: &headers.username,
-            body: &message.payload,
+            body: message.payload,
         };
         if is_sealed && !(is_verbatim && self.can_keep(frame.replyto, message)) {
             return Err(Loss::Sealed);
         }
-        let has_bad_reply = message.reply.as_ref().is_some_and(|reply| !self.may_reply_to(reply));
+        let has_bad_reply = message.reply.is_some_and(|reply| !self.may_reply_to(reply))
+            || !frame.replyto.is_empty() && !is_safe_for_existing_clients(frame.replyto);
         if frame.is_for_broker() || has_bad_reply {
             return Err(Loss::Malformed);
         }
@@ -164,24 +217,22 @@ impl Border {
             (!frame.is_pub()).then(|| self.stale_at(headers, arrived, now)).transpose()?;
         let mut encoded = Vec::with_capacity(frame.encoded_len(Dialect::Long));
         frame.append_to(&mut encoded, Dialect::Long).map_err(|_| Loss::Oversized)?;
-        if let Some(reply) = message.reply.as_ref().filter(|_| !frame.replyto.is_empty()) {
-            let (from, to) = (frame.replyto.into(), reply.as_bytes().into());
+        if let Some(reply) = message.reply.filter(|_| !frame.replyto.is_empty()) {
+            let (from, to) = (frame.replyto.into(), reply.into());
             let route = Route { from, to, uri: uri.into(), is_verbatim: is_sealed };
             let unreplied = self.imported_requests.open(route, now.instant);
             self.give_up(Direction::Import, unreplied);
         }
-        Ok(Delivery { encoded, stale_at })
+        let trail = if self.siblings.is_empty() { Trail::new() } else { headers.trail().collect() };
+        Ok(Delivery { encoded, stale_at, trail })
     }
 
     /// Whether the replies to a sealed frame would be heard, and be its caller's alone.
-    fn can_keep(&self, replyto: &[u8], message: &Message) -> bool {
+    fn can_keep(&self, replyto: &[u8], message: &Message<'_>) -> bool {
         fn inbox_of(subject: &[u8]) -> Option<&[u8]> {
             subject.rsplitn(2, |&byte| byte == b'.').nth(1)
         }
-        let is_anothers = |route: &Route| {
-            inbox_of(&route.to)
-                != message.reply.as_ref().and_then(|reply| inbox_of(reply.as_bytes()))
-        };
+        let is_anothers = |route: &Route| inbox_of(&route.to) != message.reply.and_then(inbox_of);
         replyto.is_empty()
             || self.policy.mount.is_empty()
                 && covers(REPLY_PREFIX.as_bytes(), replyto)
@@ -190,7 +241,8 @@ impl Border {
     }
 
     /// A reply under the root would be a command to some bus, with this bridge's rights.
-    fn may_reply_to(&self, subject: &str) -> bool {
+    fn may_reply_to(&self, subject: &[u8]) -> bool {
+        let Ok(subject) = str::from_utf8(subject) else { return false };
         subject.len() <= REPLY_SUBJECT_BYTES_MAX
             && !subject.contains(char::is_whitespace)
             && !names::is_under(&self.policy.root, subject)

@@ -5,9 +5,12 @@ mod filter;
 mod headers;
 mod import;
 mod names;
+pub mod protocol;
 mod routes;
 mod stamp;
 mod time;
+pub mod trails;
+mod window;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,12 +18,13 @@ use std::time::{Duration, Instant};
 use fims_client::Subscription;
 use fims_wire::uri::REPLY_PREFIX;
 
-pub use self::export::{Heard, News, Sieve};
+pub use self::export::{Heard, News, Publication, Sieve};
 pub use self::filter::{Filter, Selector};
-pub use self::import::{Delivery, in_senders_order};
+pub use self::import::Delivery;
 use self::routes::{Route, Routes};
 use self::stamp::Streams;
 pub use self::time::{Arrivals, Now, TICK};
+pub use self::window::{Remains, Window};
 use super::ledger::{Direction, Ledger};
 
 #[derive(Clone, Debug)]
@@ -40,7 +44,9 @@ pub struct Policy {
 pub struct Border {
     policy: Policy,
     ledger: Arc<Ledger>,
-    origin: u64,
+    pub origin: u64,
+    /// The origins of this bus's other bridges.
+    pub siblings: Vec<u64>,
     /// Where on the bus the replies to imported plain requests arrive.
     reply_prefix: String,
     /// Where on NATS the replies to exported requests arrive, with its last dot.
@@ -61,6 +67,7 @@ impl Border {
             policy,
             ledger,
             origin,
+            siblings: Vec::new(),
             reply_prefix: format!("{REPLY_PREFIX}/bridge-{origin}"),
             inbox: format!("_INBOX.{origin}."),
             last_number: 0,
@@ -86,6 +93,11 @@ impl Border {
             [subject.clone(), subject + ".>"]
         });
         [format!("{}*", self.inbox)].into_iter().chain(imported).collect()
+    }
+
+    /// Only a bridge of this bus publishes to it, and so shows that the two share their NATS.
+    pub fn twin_subject(&self, origin: u64) -> String {
+        format!("_INBOX.{origin}.twin.{}", self.policy.root)
     }
 
     pub fn expire_routes(&mut self, now: Instant) {

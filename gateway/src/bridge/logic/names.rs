@@ -49,8 +49,8 @@ pub fn is_canonical(uri: &[u8]) -> bool {
             && !uri.windows(2).any(|pair| pair == b"//")
 }
 
-pub fn to_text(bytes: &[u8]) -> String {
-    Cow::from(percent_encode(bytes, NOT_IN_HEADERS)).into_owned()
+pub fn append_text(text: &mut Vec<u8>, bytes: &[u8]) {
+    percent_encode(bytes, NOT_IN_HEADERS).for_each(|part| text.extend_from_slice(part.as_bytes()));
 }
 
 pub fn from_text(text: &[u8]) -> Cow<'_, [u8]> {
@@ -101,7 +101,9 @@ mod tests {
 
         #[test]
         fn any_bytes_fit_a_header(bytes in uris()) {
-            let text = to_text(&bytes);
+            let mut text = Vec::new();
+            append_text(&mut text, &bytes);
+            let text = String::from_utf8(text).unwrap();
             prop_assert!(text.bytes().all(|byte| byte.is_ascii_graphic()));
             prop_assert_eq!(&*from_text(text.as_bytes()), &bytes[..]);
         }

@@ -20,16 +20,6 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn to_text(self) -> String {
-        let (mut text, mut digits) = (String::with_capacity(64), itoa::Buffer::new());
-        for field in [self.origin, self.number, self.count, self.time_ms] {
-            text.push_str(digits.format(field));
-            text.push('-');
-        }
-        text.pop();
-        text
-    }
-
     /// Further fields are for later versions.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut bytes = text.iter();
@@ -92,8 +82,9 @@ mod tests {
     #[test]
     fn a_stamp_is_read_back_also_with_more_fields() {
         let stamp = Stamp { origin: u64::MAX, number: 2, count: 0, time_ms: 1_700_000_000_000 };
-        assert_eq!(Stamp::parse(stamp.to_text().as_bytes()), Some(stamp));
-        assert_eq!(Stamp::parse((stamp.to_text() + "-later").as_bytes()), Some(stamp));
+        let text = "18446744073709551615-2-0-1700000000000".to_owned();
+        assert_eq!(Stamp::parse(text.as_bytes()), Some(stamp));
+        assert_eq!(Stamp::parse((text + "-later").as_bytes()), Some(stamp));
         assert_eq!(
             ["", "1-2-3", "1-2--4", "1-2-3-x", "1-2-3-18446744073709551616"]
                 .map(|text| Stamp::parse(text.as_bytes())),

@@ -6,9 +6,12 @@ mod keygen;
 mod last;
 mod libfims;
 mod listen;
+mod pace;
+mod record;
 mod recording;
 mod replay;
 mod run;
+mod selection;
 mod send;
 mod stats;
 mod top;
@@ -54,7 +57,7 @@ enum Command {
     /// Wait until a request to a URI would have a responder
     Wait(wait::Wait),
     /// Write messages to a file, until interrupted
-    Record(listen::Record),
+    Record(record::Record),
     /// Send the messages of a recording, or of what fims_listen printed
     Replay(replay::Replay),
     /// Make a key for sealing bodies

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use fims_client::{Batch, Client, Error, Features, Frame, Message};
@@ -11,6 +11,7 @@ use fims_tools::{describe, note};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::Connection;
+use crate::pace::{Pace, await_routing};
 use crate::recording::{Item, Reader, json_lines};
 
 /// For each answer of the broker's.
@@ -18,6 +19,9 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The broker's notices are read this often, before they can pile up there.
 const MESSAGES_PER_LOOK: u64 = 256;
+
+/// A wait of this length is announced.
+const LONG_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Replay {
@@ -35,7 +39,7 @@ pub struct Replay {
 }
 
 enum Target {
-    Bus { client: Box<Client>, batch: Batch, started: Instant, denied: u64 },
+    Bus { client: Box<Client>, batch: Batch, pace: Pace, denied: u64 },
     Text(BufWriter<io::Stdout>),
     Json(BufWriter<io::Stdout>),
 }
@@ -52,8 +56,8 @@ impl Replay {
         let progress = if self.dry_run { ProgressBar::hidden() } else { ProgressBar::no_length() };
         progress.set_style(ProgressStyle::with_template(template)?);
         bytes.inspect(|&bytes| progress.set_length(bytes));
-        let mut reader =
-            Reader::new(BufReader::new(progress.wrap_read(input))).with_context(failed)?;
+        let mut reader = Reader::new(BufReader::new(progress.wrap_read(input)), bytes.is_none())
+            .with_context(failed)?;
         let mut target = self.target(connection)?;
 
         let (mut sent, mut skipped) = (0u64, 0u64);
@@ -68,12 +72,20 @@ impl Replay {
                 }
                 Item::Damage(why) => why,
                 Item::Message(time, message) => {
-                    // A clock that was set back makes no delay.
-                    let interval = time.duration_since(last_time.replace(time).unwrap_or(time));
-                    recorded_time = recorded_time.saturating_add(interval.unwrap_or_default());
+                    let (gap, remark) = time.since(last_time.replace(time).unwrap_or(time));
+                    remark.into_iter().for_each(report);
+                    if !self.dry_run && gap.as_secs_f64() / self.speed >= LONG_WAIT.as_secs_f64() {
+                        let gap = humantime::format_duration(Duration::from_secs(gap.as_secs()));
+                        report(&format!("the recording is silent for {gap} before this"));
+                    }
+                    recorded_time = recorded_time.saturating_add(gap);
                     let due = Duration::try_from_secs_f64(recorded_time.as_secs_f64() / self.speed);
                     let wait_for_input = bytes.is_none() && self.speed.is_finite();
-                    match target.take(due.unwrap_or(Duration::MAX), time, &message.frame())? {
+                    match target.take(
+                        due.unwrap_or(Duration::MAX),
+                        time.shown(),
+                        &message.frame(),
+                    )? {
                         Err(why) => why.to_string(),
                         Ok(()) => {
                             sent += 1;
@@ -126,7 +138,7 @@ impl Replay {
         Ok(Target::Bus {
             batch: client.batch(),
             client: client.into(),
-            started: Instant::now(),
+            pace: Pace::default(),
             denied: 0,
         })
     }
@@ -154,11 +166,8 @@ impl Target {
             Self::Text(output) => {
                 writeln!(output, "{:10.6} {}", due.as_secs_f64(), describe(frame, None))?
             }
-            Self::Bus { batch, started, .. } => {
-                if due > started.elapsed() {
-                    batch.flush()?;
-                    std::thread::sleep(due.saturating_sub(started.elapsed()));
-                }
+            Self::Bus { client, batch, pace, .. } => {
+                pace.await_turn(due, client, batch)?;
                 match batch.send(&message) {
                     Err(error @ Error::MessageTooLarge { .. }) => return Ok(Err(error)),
                     outcome => outcome?,
@@ -188,13 +197,8 @@ impl Target {
     /// Gives the number of messages that the broker denied.
     fn finish(mut self) -> anyhow::Result<u64> {
         self.catch_up()?;
-        if let Self::Bus { client, .. } = &self
-            && client.features().contains(Features::FLUSH)
-        {
-            // A slow subscriber can hold this back for as long as it goes on reading.
-            while let Err(error) = client.flush() {
-                ensure!(matches!(error, Error::TimedOut), error);
-            }
+        if let Self::Bus { client, .. } = &self {
+            await_routing(client)?;
             self.catch_up()?;
         }
         Ok(if let Self::Bus { denied, .. } = self { denied } else { 0 })

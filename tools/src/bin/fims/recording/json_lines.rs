@@ -1,4 +1,4 @@
-//! The recording's format, version 1, which docs/operations.md describes.
+//! The recording's format, version 1, which docs/recordings.md describes.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use base64ct::{Base64, Encoding};
 use fims_client::Frame;
 use serde::{Deserialize, Serialize};
 
-use super::{Item, Recorded};
+use super::{Item, Recorded, Time};
 
 const VERSION: u64 = 1;
 
@@ -101,7 +101,7 @@ pub fn read(text: &[u8], is_whole: bool) -> anyhow::Result<Option<Item>> {
             Item::Remark(format!("while it was recorded: {}", notice.escape_debug()))
         }
         Ok(line) => message(line).unwrap_or_else(|why| Item::Damage(why.into())),
-        Err(_) if !is_whole => Item::Remark("the last line is cut off".into()),
+        Err(_) if !is_whole => Item::Damage("the last line is cut off".into()),
         Err(error) => Item::Damage(error.to_string().replace("line 1 ", "")),
     }))
 }
@@ -128,7 +128,7 @@ fn message(line: Line<'_>) -> Result<Item, &'static str> {
         body: bytes(line.body)?,
     };
     Ok(Item::Message(
-        time.map_err(|_| "its time is not like 2024-05-15T09:41:10.438965Z")?,
+        Time::Universal(time.map_err(|_| "its time is not like 2024-05-15T09:41:10.438965Z")?),
         recorded,
     ))
 }

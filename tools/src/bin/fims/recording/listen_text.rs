@@ -1,13 +1,16 @@
 //! The text that `fims_listen` prints, as it is found on sites' disks.
-
-use std::time::SystemTime;
+//!
+//! Bodies are printed as they are, so one may hold lines that look like a message. Whatever could
+//! be read in two ways is reported, and not sent.
 
 use fims_wire::MESSAGE_BYTES_MAX;
 
-use super::{Found, Item, Recorded};
+use super::{Found, Item, Recorded, Time};
 
 /// What follows `Body:` before the body begins.
 const BODY_PADDING: usize = 9;
+
+const LABELS: [&str; 5] = ["Uri:", "ReplyTo:", "Process Name:", "Username:", "Body:"];
 
 #[derive(Default)]
 pub struct ListenText(Option<Partial>);
@@ -19,6 +22,8 @@ struct Partial {
     is_in_body: bool,
     /// Where the body's last line begins, if that could be the first of another message.
     suspect: Option<usize>,
+    /// Why it must not be sent.
+    doubt: Option<String>,
     message: Recorded,
 }
 
@@ -33,31 +38,47 @@ impl ListenText {
         } else if let Some(method) = after(line, "Method:") {
             self.give_up("the message has no Body line", found);
             self.begin(method, line.ends_with(b"\r"), number);
-        } else if !line.trim_ascii().is_empty()
-            && !self.0.as_mut().is_some_and(|partial| partial.take_field(line))
-        {
-            let item = match after(line, "Body:") {
-                Some(_) => Item::Damage("the message has no Method line".into()),
-                None => Item::Remark("it is no part of a message".into()),
-            };
-            found.push_back((number, item));
+        } else if after(line, "Timestamp:").and_then(time).is_some() {
+            match self.0.is_some() {
+                true => self.give_up("the message has no Body line", found),
+                false => found.doubt_recent(number),
+            }
+        } else if !line.trim_ascii().is_empty() {
+            if self.0.is_none() && LABELS.iter().any(|label| after(line, label).is_some()) {
+                self.begin(b"", line.ends_with(b"\r"), number);
+                self.doubt("the message has no Method line".into());
+            }
+            if !self.0.as_mut().is_some_and(|partial| partial.take_field(line)) {
+                found.push(number, stray(line));
+            }
         }
     }
 
     pub fn end(&mut self, found: &mut Found) {
-        let remark = |partial: Partial| {
-            (partial.first_line, Item::Remark("the last message is cut off".into()))
-        };
-        found.extend(self.0.take().map(remark));
+        self.give_up("the last message is cut off", found);
+    }
+
+    fn doubt(&mut self, why: String) {
+        self.0.iter_mut().for_each(|partial| _ = partial.doubt.get_or_insert(why.clone()));
     }
 
     fn begin(&mut self, method: &[u8], has_crlf: bool, first_line: u64) {
         let message = Recorded { method: method.trim_ascii().into(), ..Recorded::default() };
-        self.0 = Some(Partial { first_line, has_crlf, is_in_body: false, suspect: None, message });
+        self.0 = Some(Partial {
+            first_line,
+            has_crlf,
+            is_in_body: false,
+            suspect: None,
+            doubt: None,
+            message,
+        });
     }
 
     fn give_up(&mut self, why: &str, found: &mut Found) {
-        found.extend(self.0.take().map(|partial| (partial.first_line, Item::Damage(why.into()))));
+        self.0
+            .take()
+            .into_iter()
+            .for_each(|it| found.push(it.first_line, Item::Damage(why.into())));
     }
 
     fn take_body_line(&mut self, line: &[u8], number: u64, found: &mut Found) {
@@ -68,14 +89,15 @@ impl ListenText {
             if body == b"(null)" {
                 body.clear();
             }
-            found.extend(
-                self.0.take().map(|whole| (whole.first_line, Item::Message(time, whole.message))),
-            );
+            let message = std::mem::take(&mut partial.message);
+            let item = partial.doubt.take().map_or(Item::Message(time, message), Item::Damage);
+            found.push(partial.first_line, item);
+            self.0 = None;
         } else if let Some(start) = partial.suspect.filter(|_| after(line, "Uri:").is_some()) {
-            // A message that was cut off must not swallow the next as its body.
-            let first = body.split_off(start);
+            // Either this message was cut off, or the next is part of its body.
+            let (first, outer) = (body.split_off(start), partial.first_line);
             self.give_up(
-                "the message has no Timestamp line like 2024-05-15 09:41:10.438965",
+                "it has no Timestamp line like 2024-05-15 09:41:10.438965, or its body looks like a message",
                 found,
             );
             self.begin(
@@ -83,6 +105,8 @@ impl ListenText {
                 line.ends_with(b"\r"),
                 number - 1,
             );
+            self.doubt(format!("it may be text in the body of the message on line {outer}"));
+            found.hold_back();
             self.take(line, number, found);
         } else if body.len() > MESSAGE_BYTES_MAX {
             self.give_up("the body is longer than any message", found);
@@ -105,17 +129,15 @@ impl Partial {
             return true;
         }
         let Recorded { uri, replyto, process_name, username, .. } = &mut self.message;
-        let fields = [
-            ("Uri:", uri),
-            ("ReplyTo:", replyto),
-            ("Process Name:", process_name),
-            ("Username:", username),
-        ];
-        let mut matching =
-            fields.into_iter().filter_map(|(label, field)| Some((after(line, label)?, field)));
-        let Some((value, field)) = matching.find(|(_, field)| field.is_empty()) else {
+        let mut fields = LABELS.into_iter().zip([uri, replyto, process_name, username]);
+        let Some((value, field)) =
+            fields.find_map(|(label, field)| Some((after(line, label)?, field)))
+        else {
             return false;
         };
+        if !field.is_empty() {
+            self.doubt.get_or_insert("it has one of its fields twice".into());
+        }
         if value.trim_ascii() != b"(null)" {
             *field = value.trim_ascii().into();
         }
@@ -134,7 +156,21 @@ fn after<'a>(line: &'a [u8], label: &str) -> Option<&'a [u8]> {
     start.eq_ignore_ascii_case(label.as_bytes()).then_some(rest)
 }
 
-/// The zone is unknown and does not matter: only the gaps between messages are used.
-fn time(text: &[u8]) -> Option<SystemTime> {
-    humantime::parse_rfc3339_weak(str::from_utf8(text.trim_ascii()).ok()?).ok()
+/// A line that belongs to no message, and may be what is left of one.
+fn stray(line: &[u8]) -> Item {
+    let line = String::from_utf8_lossy(line).to_lowercase();
+    match line.contains("method:") || line.contains("method") && line.contains("uri") {
+        true => Item::Damage("it is neither JSON nor in the layout of fims_listen".into()),
+        false => Item::Remark("it is no part of a message".into()),
+    }
+}
+
+/// Older versions left out the leading zeros of the microseconds.
+fn time(text: &[u8]) -> Option<Time> {
+    let text = str::from_utf8(text.trim_ascii()).ok()?;
+    let padded = match text.rsplit_once('.') {
+        Some((whole, fraction)) if !fraction.starts_with('0') => &format!("{whole}.{fraction:0>6}"),
+        _ => text,
+    };
+    humantime::parse_rfc3339_weak(padded).ok().map(Time::Local)
 }

@@ -1,16 +1,18 @@
 //! Reading what was recorded, a line at a time and in constant memory. Each line shows by itself
 //! whether it is JSON or what `fims_listen` prints, so files of both kinds can be joined.
 
+mod found;
+mod gaps;
 pub mod json_lines;
 mod listen_text;
 
-use std::collections::VecDeque;
 use std::io::{BufRead, Read};
-use std::time::SystemTime;
 
 use anyhow::ensure;
 use fims_client::Frame;
 
+use self::found::Found;
+pub use self::gaps::Time;
 use self::listen_text::ListenText;
 
 /// The largest body, with every byte escaped.
@@ -27,15 +29,12 @@ pub struct Recorded {
 }
 
 pub enum Item {
-    Message(SystemTime, Recorded),
+    Message(Time, Recorded),
     /// Worth a word, though no whole message is missing for it.
     Remark(String),
     /// A message that cannot be read.
     Damage(String),
 }
-
-/// With the number of the line on which each begins.
-type Found = VecDeque<(u64, Item)>;
 
 pub struct Reader<R> {
     input: R,
@@ -54,7 +53,7 @@ impl Recorded {
 }
 
 impl<R: BufRead> Reader<R> {
-    pub fn new(mut input: R) -> anyhow::Result<Self> {
+    pub fn new(mut input: R, is_pipe: bool) -> anyhow::Result<Self> {
         let start = input.fill_buf()?;
         ensure!(
             !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
@@ -73,34 +72,35 @@ impl<R: BufRead> Reader<R> {
             line: Vec::new(),
             line_number: 0,
             text: ListenText::default(),
-            found: Found::new(),
+            found: Found::new(is_pipe),
         })
     }
 
+    /// With the number of the line on which it begins.
     pub fn next(&mut self) -> anyhow::Result<Option<(u64, Item)>> {
-        while self.found.is_empty() {
-            self.line.clear();
-            if (&mut self.input)
-                .take(LINE_BYTES_MAX as u64)
-                .read_until(self.separator, &mut self.line)?
-                == 0
-            {
-                self.text.end(&mut self.found);
-                break;
+        loop {
+            if let Some(item) = self.found.pop() {
+                return Ok(Some(item));
             }
+            self.line.clear();
+            let mut limited = (&mut self.input).take(LINE_BYTES_MAX as u64);
+            if limited.read_until(self.separator, &mut self.line)? == 0 {
+                self.text.end(&mut self.found);
+                self.found.note_end();
+                return Ok(self.found.pop());
+            }
+            self.found.note_read(self.line.len());
             self.line_number += 1;
             let is_whole = self.line.pop_if(|last| *last == self.separator).is_some();
             if !is_whole && self.line.len() == LINE_BYTES_MAX {
                 self.input.skip_until(self.separator)?;
                 self.text = ListenText::default();
-                return Ok(Some((
-                    self.line_number,
-                    Item::Damage("it is longer than any message".into()),
-                )));
+                self.found
+                    .push(self.line_number, Item::Damage("it is longer than any message".into()));
+            } else {
+                self.take_line(is_whole)?;
             }
-            self.take_line(is_whole)?;
         }
-        Ok(self.found.pop_front())
     }
 
     fn take_line(&mut self, is_whole: bool) -> anyhow::Result<()> {
@@ -114,7 +114,7 @@ impl<R: BufRead> Reader<R> {
             {
                 let item = json_lines::read(line, is_whole)
                     .map_err(|error| error.context(format!("line {number}")))?;
-                self.found.extend(item.map(|item| (number, item)));
+                item.into_iter().for_each(|item| self.found.push(number, item));
                 return Ok(());
             }
         }

@@ -1,0 +1,121 @@
+//! Servers whose settings change under a connection, and answers that are no replies.
+
+use std::time::Duration;
+
+use fims_client::{Error, Message};
+use rustix::process::Signal;
+
+use crate::host::{Host, next, send};
+use crate::nats::Nats;
+use crate::outages::cluster;
+use crate::{PATIENCE, both_ways, selector, until};
+
+fn permissions(text: &str) -> String {
+    format!(
+        "no_auth_user: site\nauthorization {{ users: [{{ user: site, password: x, permissions: {{ {text} }} }}] }}"
+    )
+}
+
+#[test]
+fn a_raised_payload_limit_is_used() {
+    let nats = Nats::start("max_payload: 2000");
+    let host = Host::join(&nats, &selector("export", "'/a'"));
+    let (sender, mut plain) = (host.bus.client(), nats.client("fims.>"));
+    nats.reload("max_payload: 20000");
+    until("a large one has crossed", || {
+        send(&sender, "set", "/a", &"x".repeat(10_000));
+        host.exported() > 0
+    });
+    assert_eq!((plain.receive().payload.len(), host.metric("connections_total")), (10_000, 1));
+}
+
+#[test]
+fn a_lowered_payload_limit_costs_only_what_is_over_it() {
+    let nats = Nats::start("max_payload: 20000");
+    let host = Host::join(&nats, &selector("export", "'/a'"));
+    let (sender, mut plain) = (host.bus.client(), nats.client("fims.>"));
+    nats.reload("max_payload: 2000");
+    host.gateway.while_stopped(|| {
+        for number in 0..60 {
+            if number % 20 == 10 {
+                send(&sender, "set", "/a", &"x".repeat(10_000));
+            }
+            send(&sender, "set", "/a", &number.to_string());
+        }
+    });
+    (0..60).for_each(|number| assert_eq!(plain.receive().payload, number.to_string().as_bytes()));
+    host.await_loss("export", "oversized", 3);
+    until("they are counted", || host.exported() == 60);
+    assert_eq!(host.metric("unconfirmed_total"), 0);
+}
+
+#[test]
+fn every_denied_export_is_counted_as_that_alone() {
+    let nats = Nats::start(&permissions("publish: { deny: \"fims.a.shut\" }"));
+    let host = Host::join(&nats, &selector("export", "'/a'"));
+    let sender = host.bus.client();
+    for _ in 0..1000 {
+        ["/a/shut", "/a/open", "/a/shut"].iter().for_each(|uri| send(&sender, "set", uri, ""));
+    }
+    host.await_loss("export", "denied", 2000);
+    until("the others are counted", || host.exported() >= 1000);
+    assert_eq!(host.exported(), 1000);
+}
+
+#[test]
+fn a_subscription_that_is_allowed_again_comes_back() {
+    let nats = Nats::start(&permissions("subscribe: { deny: \"other\" }"));
+    let host = Host::join(&nats, &selector("import", "'/a'"));
+    nats.reload(&permissions("subscribe: { deny: \"fims.>\" }"));
+    host.gateway.logged("Permissions Violation for Subscription");
+    nats.reload(&permissions("subscribe: { deny: \"other\" }"));
+    host.await_import(&nats, "/a");
+}
+
+#[test]
+fn the_bridge_leaves_a_lame_duck_and_no_export_is_lost_or_repeated() {
+    let nodes = cluster();
+    let [near, far] = [0, 1].map(|index| Host::join(&nodes[index], &both_ways("'/a'")));
+    near.reach("/a", &far, "/a");
+    for node in &nodes {
+        far.await_import(node, "/a");
+    }
+    let (sender, mut listener, mut sent) = (near.bus.client(), far.bus.listener("/a"), 0);
+    nodes[0].process.signal(Signal::USR2);
+    until("it has moved", || {
+        let has_moved = near.metric("connections_total") == 2;
+        sent += 1;
+        send(&sender, "set", "/a", &sent.to_string());
+        assert_eq!(next(&mut listener).body(), sent.to_string().as_bytes());
+        has_moved
+    });
+    assert!(!near.gateway.log().contains("has lost NATS"));
+}
+
+#[test]
+fn neither_a_streams_acknowledgement_nor_a_services_error_is_a_reply() {
+    let nats = Nats::start("jetstream { store_dir: store }");
+    let mut admin = nats.client("made");
+    admin.publish(
+        "$JS.API.STREAM.CREATE.ALL made",
+        &[],
+        r#"{"name":"ALL","subjects":["fims.>"],"storage":"memory"}"#,
+    );
+    admin.await_line("\"config\"");
+    let (host, mut service) =
+        (Host::join(&nats, &selector("export", "'/a'")), nats.client("fims.a.served"));
+    let caller = host.bus.client();
+    let unserved =
+        caller.start_request(&Message::new("set", "/a/unserved"), Duration::from_millis(500));
+    let served = caller.start_request(&Message::new("set", "/a/served"), PATIENCE).unwrap();
+    let inbox = service.receive().reply;
+    service.publish(
+        &inbox,
+        &["Nats-Service-Error: out of range", "Nats-Service-Error-Code: 400"],
+        "",
+    );
+    service.publish(&inbox, &[], r#"{"stream":"mine","seq":1,"kw":500}"#);
+    assert!(served.wait().unwrap().body().ends_with(b"500}"));
+    assert!(matches!(unserved.unwrap().wait(), Err(Error::TimedOut)));
+    host.gateway.logged("the last was for /a/served: out of range");
+}

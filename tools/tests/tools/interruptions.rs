@@ -1,0 +1,70 @@
+//! Signals and failures, and what the tools leave after them.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Child;
+
+use fims_client::Message;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::*;
+
+fn signal(child: &Child, signals: &[Signal]) {
+    signals.iter().for_each(|&signal| kill_process(Pid::from_child(child), signal).unwrap());
+}
+
+fn send(bus: &Bus, count: usize) {
+    let sender = bus.client();
+    (0..count).for_each(|_| sender.send(&Message::new("set", "/a").body(&[b'x'; 1000])).unwrap());
+    sender.flush().unwrap();
+}
+
+fn messages_in(bus: &Bus) -> usize {
+    let text = fs::read_to_string(bus.folder.path().join("file")).unwrap();
+    assert!(text.ends_with('\n'));
+    text.matches("\"method\"").count()
+}
+
+#[test]
+fn the_classic_tools_exit_0_on_a_signal_that_a_shell_had_them_ignore() {
+    for tool in [LISTEN, ECHO] {
+        for ending in [Signal::INT, Signal::TERM] {
+            let bus = Bus::start();
+            let child = bus
+                .spawn_subscribed(bus.command("sh", &["-c", "trap '' INT; exec $0 -u /a", tool]));
+            signal(&child, &[ending]);
+            assert_eq!(finish(child), printed(""));
+        }
+    }
+}
+
+#[test]
+fn an_interrupted_recorder_keeps_its_whole_backlog_from_other_users() {
+    let bus = Bus::start();
+    let file = bus.folder.file("file", "x".repeat(10 << 20));
+    fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
+    let recorder = bus.spawn_subscribed(bus.command(FIMS, &["record", "--force", "file"]));
+    signal(&recorder, &[Signal::STOP]);
+    send(&bus, 5000);
+    signal(&recorder, &[Signal::INT, Signal::CONT]);
+    assert_eq!(finish(recorder), (0, String::new(), "fims: messages recorded: 5000\n".into()));
+    assert_eq!(
+        (messages_in(&bus), file.metadata().unwrap().permissions().mode() & 0o777),
+        (5000, 0o600)
+    );
+}
+
+#[test]
+fn a_recorder_that_cannot_write_says_how_much_is_in_the_file() {
+    let bus = Bus::start();
+    let script = "ulimit -f 40; FIMS_LANE=off exec $0 record file";
+    let recorder = bus.spawn_subscribed(bus.command("sh", &["-c", script, FIMS]));
+    send(&bus, 100);
+    let (code, _, errors) = finish(recorder);
+    let kept = messages_in(&bus);
+    assert!(code == 1 && (1..100).contains(&kept), "{code} {kept}");
+    assert!(
+        errors.contains(&format!("recorded: {kept}\n")) && errors.contains("too large"),
+        "{errors}"
+    );
+}
