@@ -3,5 +3,9 @@
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libfims.so");
-    println!("cargo::rerun-if-changed=build.rs");
+    // The linker for the packages looks in none of the host's folders.
+    if let Ok(folder) = std::env::var("FIMS_LIBSTDCXX_FOLDER") {
+        println!("cargo::rustc-link-search=native={folder}");
+    }
+    println!("cargo::rerun-if-env-changed=FIMS_LIBSTDCXX_FOLDER");
 }

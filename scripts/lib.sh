@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
 export PATH="$PATH:/usr/sbin"
 # shellcheck disable=SC2034  # for the scripts that source this
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+checkout=$PWD
 
 # need PROGRAM:PACKAGE...  Installs the Debian package of each program that is not on PATH.
 need() {
@@ -24,6 +25,12 @@ need() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# The Debian mirror that this host uses.
+debian_mirror() {
+    # shellcheck disable=SC2016  # apt's own placeholder
+    apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p
+}
+
 # Installs the packages that web/package-lock.json names, unless they are there.
 need_web_packages() {
     need node:nodejs npm:npm
@@ -33,17 +40,28 @@ need_web_packages() {
         npm --prefix web ci --no-audit --no-fund
 }
 
-# Installs the tools that python/requirements-dev.txt names, unless they are there, and puts them on PATH.
-need_python_tools() {
-    local tools=$target/python-tools
-    if [[ ! $tools/installed -nt python/requirements-dev.txt ]]; then
+# need_from_pypi REQUIREMENTS_FILE  Installs those tools unless they are there, and puts them on PATH.
+need_from_pypi() {
+    local tools=$target/pypi/${1%%/*}
+    if [[ ! $tools/installed -nt $1 ]]; then
         need python3:python3
         python3 -c 'import ensurepip' 2>/dev/null || need python3-venv:python3-venv
         python3 -m venv --clear "$tools"
-        "$tools/bin/pip" install --quiet --disable-pip-version-check -r python/requirements-dev.txt
+        "$tools/bin/pip" install --quiet --disable-pip-version-check -r "$1"
         touch "$tools/installed"
     fi
     export PATH="$tools/bin:$PATH"
+}
+
+# manual_block PAGE HEADING LANGUAGE [NUMBER]  Prints a block of code from a section of the manual.
+manual_block() {
+    awk -v heading="$2" -v fence="\`\`\`$3" -v number="${4:-1}" '
+        /^```$/ { is_in_block = 0 }
+        is_in_block { print; found = 1; next }
+        /^#+ / { sub(/^#+ /, ""); is_in_section = ($0 == heading) }
+        is_in_section && $0 == fence && ++seen == number { is_in_block = 1 }
+        END { if (!found) { print "No such block under: " heading >"/dev/stderr"; print "false"; exit 1 } }' \
+        "$checkout/$1"
 }
 
 # Any narrower selection would change the dependencies' features, and compile them again.

@@ -13,11 +13,9 @@ need qemu-system-x86_64:qemu-system-x86 busybox:busybox-static cpio:cpio jq:jq
 # Takes the kernel from the bullseye suite of the mirror that this host already uses, and leaves
 # the host's own package lists alone.
 fetch_kernel() {
-    local mirror apt=$work/apt
-    # shellcheck disable=SC2016  # apt's own placeholder
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
+    local apt=$work/apt
     mkdir -p "$apt/lists/partial" "$apt/cache"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" \
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) bullseye main" \
         >"$apt/sources.list"
     local options=(-qq -o "Dir::Etc::SourceList=$apt/sources.list" -o Dir::Etc::SourceParts=-
         -o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" -o "APT::Sandbox::User=$(id -un)")

@@ -14,7 +14,9 @@ impl Permissions {
     pub fn check_send(&self, method: &str, uri: &str, body: &[u8]) -> Result<(), &'static str> {
         match (method, body) {
             // One that is empty or too long is refused later, as a bad request.
-            _ if (1..=FIELD_BYTES_MAX).contains(&uri.len()) && !is_safe_for_existing_clients(uri.as_bytes()) => {
+            _ if (1..=FIELD_BYTES_MAX).contains(&uri.len())
+                && !is_safe_for_existing_clients(uri.as_bytes()) =>
+            {
                 Err("a URI must have 1 to 63 slashes, or existing programs would crash")
             }
             // A peer that listens can learn where clients await their replies.

@@ -180,6 +180,23 @@ fn doctor_gives_a_fix_for_what_is_amiss_and_fails_without_a_broker() {
 }
 
 #[test]
+fn doctor_names_the_brokers_driver_and_the_originals_tools() {
+    let bus = Bus::start();
+    std::os::unix::fs::symlink("/bin/sh", bus.folder.path().join("fims_send")).unwrap();
+    std::os::unix::fs::symlink(LISTEN, bus.folder.path().join("fims_listen")).unwrap();
+    let text =
+        finish(bus.command(FIMS, &["doctor"]).env("PATH", bus.folder.path()).spawn().unwrap()).1;
+    let driver = match bus.broker().driver().to_string().as_str() {
+        "epoll" => "the broker uses epoll".to_owned(),
+        name => format!("for the {name} driver"),
+    };
+    assert!(
+        text.contains(&driver) && text.contains("/fims_send\"\n") && !text.contains("fims_listen"),
+        "{text}"
+    );
+}
+
+#[test]
 fn stats_shows_who_has_a_lane_and_doctor_says_why_there_is_none() {
     let bus = Bus::start_with(|config, _| config.max_lanes = 1);
     let off = bus.run("sh", &["-c", "FIMS_LANE=off exec \"$0\" doctor", FIMS]).1;

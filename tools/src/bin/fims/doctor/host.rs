@@ -4,10 +4,10 @@
 use std::io::ErrorKind;
 
 use bytesize::ByteSize;
+use fims_broker::{Broker, Config, IoDriver};
 use fims_client::{Client, Error, Features};
 use fims_host::SendBuffer;
 use fims_wire::MESSAGE_BYTES_MAX;
-use io_uring::IoUring;
 use rustix::process::{Resource, getrlimit};
 
 use super::{Finding, advice, failure};
@@ -25,18 +25,26 @@ pub fn findings(connection: &Connection) -> anyhow::Result<Vec<Finding>> {
     let client = client.and_then(|client| client.subscribe([""; 0]).map(|()| client));
     let mut findings = vec![io_uring(), memlock(), wmem_max()?, descriptors(), broker(&client)];
     findings.extend(client.as_ref().map(lane));
+    findings.extend(super::original::findings(connection));
     Ok(findings)
 }
 
+/// Only starting a broker shows all that a driver needs, so this starts one in a folder of its own.
 fn io_uring() -> Finding {
-    let recent: std::io::Result<IoUring> =
-        IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(1);
-    let (found, fix) = match recent.map(|_| "uring").or_else(|_| IoUring::new(1).map(|_| "uring-5.10")) {
+    let start = |driver| {
+        let folder = tempfile::tempdir().map_err(fims_broker::Error::Worker)?;
+        let mut config = Config::default();
+        config.socket = folder.path().join("socket");
+        (config.io, config.workers, config.pin_workers) = (driver, 1, false);
+        Broker::start(&config)?.stop().map(|_| driver)
+    };
+    let (found, fix) = match start(IoDriver::Uring).or_else(|_| start(IoDriver::Uring510)) {
         Ok(driver) => (format!("available, for the {driver} driver"), None),
-        Err(error) => (
-            format!("not available, so the broker uses epoll: {error}"),
-            Some("sysctl -w kernel.io_uring_disabled=0; in a container, allow io_uring_* in its seccomp profile".into()),
+        Err(fims_broker::Error::Driver { cause, .. }) => (
+            format!("not available, so the broker uses epoll: {cause}"),
+            Some("use Linux 5.10 or later with kernel.io_uring_disabled=0; in a container, allow io_uring_* in its seccomp profile".into()),
         ),
+        Err(error) => (format!("not known: {error}"), Some("name another folder in TMPDIR".into())),
     };
     advice("io_uring", found, fix)
 }
@@ -111,6 +119,9 @@ fn broker(outcome: &Result<Client, Error>) -> Finding {
             }
             _ => "see the broker's log; it may be stopped, or at its --max-connections",
         },
+        Error::KeyFile { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
+            "let this user reach and read that file; if the bus has no key, name an empty one"
+        }
         Error::KeyFile { .. } => "make a key with fims keygen, or name another file",
         _ => "give the broker and every client the same one key file",
     };

@@ -1,6 +1,7 @@
 //! `fims doctor`
 
 mod host;
+mod original;
 mod program;
 
 use std::ffi::OsString;

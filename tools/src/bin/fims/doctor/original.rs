@@ -1,0 +1,127 @@
+//! What is left of the original, and stands in the way of a move.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use fims_wire::legacy::{DEFAULT_KEY_FILE, KEY_FILE_VARIABLE};
+use rustix::fs::getxattr;
+use uzers::User;
+
+use super::{Finding, advice};
+use crate::Connection;
+
+const PROGRAMS: [&str; 5] =
+    ["fims_server", "fims_send", "fims_listen", "fims_echo", "fims_trigger"];
+
+const UNITS: &str = "/etc/systemd/system";
+
+/// As whom the packaged unit runs the broker.
+const BROKER_USER: &str = "fims";
+
+pub fn findings(connection: &Connection) -> Vec<Finding> {
+    [Some(server()), Some(tools()), legacy_key(connection)].into_iter().flatten().collect()
+}
+
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn server() -> Finding {
+    let is_called = |task: &Path, start| {
+        fs::read_to_string(task.join("comm")).is_ok_and(|it| it.starts_with(start))
+    };
+    // Any user may see the names of threads, and all of ours have a worker.
+    let is_original = |process: &PathBuf| {
+        is_called(process, "fims_server\n")
+            && !entries(process.join("task")).any(|task| is_called(&task, "fims-worker"))
+    };
+    let pid = entries("/proc")
+        .find(is_original)
+        .and_then(|it| Some(it.file_name()?.display().to_string()));
+    let is_our_unit = |link: &Path| {
+        fs::read_to_string(link)
+            .is_ok_and(|text| text.contains("ExecStart=/usr/bin/fims_server $FIMS_SERVER_FLAGS"))
+    };
+    let is_enabled = entries(UNITS)
+        .filter(|folder| folder.extension().is_some_and(|it| it == "wants" || it == "requires"))
+        .map(|folder| folder.join("fims.service"))
+        .any(|link| link.exists() && !is_our_unit(&link));
+    let found = match (pid, is_enabled) {
+        (None, false) => {
+            return advice("original", "its server is neither running nor enabled".into(), None);
+        }
+        (None, true) => "its server is enabled, and would start at the next boot".into(),
+        (Some(pid), false) => format!("its server is running, as pid {pid}"),
+        (Some(pid), true) => format!("its server is enabled, and is running as pid {pid}"),
+    };
+    let fix = "stop the site's programs, and run systemctl stop fims and systemctl disable fims before enabling fims-uring";
+    advice("original", found, Some(fix.into()))
+}
+
+fn tools() -> Finding {
+    // All of ours know this variable, and none of the original's does.
+    let is_ours = |path: &PathBuf| {
+        fs::read(path)
+            .is_ok_and(|bytes| memchr::memmem::find(&bytes, KEY_FILE_VARIABLE.as_bytes()).is_some())
+    };
+    let foreign =
+        PROGRAMS.iter().filter_map(|name| which::which(name).ok()).filter(|path| !is_ours(path));
+    match foreign.map(|path| format!("{path:?}")).collect::<Vec<_>>().join(", ").as_str() {
+        "" => advice("tools", "PATH finds none of the original's first".into(), None),
+        list => advice(
+            "tools",
+            format!("PATH finds the original's first: {list}"),
+            Some(
+                "either kind works with this broker; for ours, put their folder first in PATH"
+                    .into(),
+            ),
+        ),
+    }
+}
+
+/// There is nothing to say if the broker has no user of its own, or no key is wanted.
+fn legacy_key(connection: &Connection) -> Option<Finding> {
+    let user = uzers::get_user_by_name(BROKER_USER)?;
+    let flag = connection.variables().find(|(name, _)| *name == KEY_FILE_VARIABLE);
+    let named = flag.map(|(_, path)| path.into()).or(std::env::var_os(KEY_FILE_VARIABLE));
+    let path =
+        std::path::absolute(named.as_deref().unwrap_or(OsStr::new(DEFAULT_KEY_FILE))).ok()?;
+    let target = path.canonicalize().unwrap_or_else(|_| path.clone());
+    let folders = [&path, &target].into_iter().flat_map(|path| path.ancestors().skip(1));
+    let mut needs = folders.map(|folder| (folder, 0o1, "x")).chain([(&*target, 0o4, "r")]);
+    Some(match needs.find(|&(place, bit, _)| is_denied(&user, place, bit)) {
+        Some((place, _, right)) => advice(
+            "legacy key",
+            format!("the user {BROKER_USER} cannot reach {path:?}, so the broker will not start"),
+            Some(format!("setfacl -m u:{BROKER_USER}:{right} {place:?}")),
+        ),
+        None if path.exists() => {
+            advice("legacy key", format!("the user {BROKER_USER} can read {path:?}"), None)
+        }
+        None => return None,
+    })
+}
+
+/// `bit` is a right as a mode has it for others.
+fn is_denied(user: &User, path: &Path, bit: u32) -> bool {
+    let Ok(metadata) = path.metadata() else { return false };
+    let mut list = [0; 4096];
+    let length = getxattr(path, "system.posix_acl_access", &mut list).unwrap_or(0);
+    // After a version, each entry of an access list is a kind, rights and an id.
+    let (entries, _) = list[length.min(4)..length].as_chunks::<8>();
+    let rights_of = |kind: u8, id: u32| {
+        let entry =
+            entries.iter().find(|entry| entry[0] == kind && entry[4..] == id.to_le_bytes())?;
+        Some(u32::from(entry[2]) & metadata.mode() >> 3)
+    };
+    let groups = user.groups().unwrap_or_default();
+    let of_groups = groups.iter().filter_map(|group| match group.gid() == metadata.gid() {
+        true => Some(metadata.mode() >> 3),
+        false => rights_of(8, group.gid()),
+    });
+    let of_owner = (metadata.uid() == user.uid()).then_some(metadata.mode() >> 6);
+    let rights = of_owner.or(rights_of(2, user.uid())).or(of_groups.reduce(|all, one| all | one));
+    rights.unwrap_or(metadata.mode()) & bit == 0
+}
