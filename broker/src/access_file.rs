@@ -1,4 +1,4 @@
-//! Reading the access rules, which docs/operations.md describes.
+//! Reading the access rules, which docs/access.md describes.
 
 use std::fs::File;
 use std::io::Read;
