@@ -21,8 +21,10 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const RISE_MAX: f64 = 1.05;
 
 /// The endings of a large case's name and a small one's, and how many times as much the large one may
-/// cost: for a table a hundred times as large, and for a backlog ten times as long.
-const GROWTHS_MAX: [(&str, &str, f64); 2] = [("/100000", "/1000", 2.0), ("/20000", "/2000", 1.1)];
+/// cost: for a table a hundred times as large, for a backlog ten times as long, and for patterns
+/// that do not match.
+const GROWTHS_MAX: [(&str, &str, f64); 3] =
+    [("/100000", "/1000", 2.0), ("/20000", "/2000", 1.1), ("/patterns/1000", "/patterns/0", 2.0)];
 
 /// Each process seeds its hash tables anew, and lays out its memory differently.
 const SEALED_DIFFERENCE_MAX: f64 = 0.01;

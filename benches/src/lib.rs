@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod extended;
 mod lanes;
 mod rig;
 mod shedding;
@@ -19,9 +20,9 @@ pub const OPERATIONS: usize = 250;
 
 const BODY_BYTES: usize = 128;
 
-/// The names that [`prepare`] knows. A number counts subscribers, bytes, subscriptions or
+/// The names that [`prepare`] knows. A number counts subscribers, bytes, URIs, subscriptions or
 /// waiting frames.
-pub const CASES: [&str; 34] = [
+pub const CASES: [&str; 38] = [
     "frame/parse",
     "frame/encode",
     "route/plain/1",
@@ -30,6 +31,10 @@ pub const CASES: [&str; 34] = [
     "route/batch/1",
     "route/batch/8",
     "route/ruled/1",
+    "extended/patterns/0",
+    "extended/patterns/1000",
+    "extended/retained/250",
+    "extended/group/8",
     "lane/ring/128",
     "lane/ring/4096",
     "lane/route/1000",
@@ -86,6 +91,9 @@ pub fn prepare(case: &str) -> Box<dyn FnMut()> {
         }
         ["flow", "call"] => calls::calls(),
         ["route", kind, subscribers] => fan_out(kind, number(subscribers)),
+        ["extended", "patterns", count] => extended::among_patterns(number(count)),
+        ["extended", "retained", uris] => extended::retained(number(uris)),
+        ["extended", "group", members] => extended::to_group(number(members)),
         ["lane", "ring", bytes] => lanes::ring(number(bytes)),
         ["lane", "route", size] => lanes::varied_stream(number(size)),
         ["shed", kind, frames] => shedding::shedding(kind, number(frames)),

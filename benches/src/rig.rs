@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_broker::logic::{
-    Action, Bus, Credentials, Packets, Received, Rule, Settings, Stop, Transport, Worker, Writer,
-    Written, stats,
+    Action, Bus, Credentials, LastValues, Packets, Received, Rule, Settings, Stop, Transport,
+    Worker, Writer, Written, stats,
 };
 use fims_broker::{Config, Stats};
 use fims_wire::subscription::{self, Subscription};
@@ -56,7 +56,9 @@ impl Rig {
     }
 
     pub fn with(config: &Config) -> Self {
-        let (bus, now) = (Arc::new(Bus::new(Settings::from(config))), Instant::now());
+        let last_values = LastValues::new(config.retain.clone(), config.retain_bytes);
+        let bus = Arc::new(Bus { last_values, ..Bus::new(Settings::from(config)) });
+        let now = Instant::now();
         Self { worker: Worker::new(bus.clone(), 0, now), bus, now }
     }
 
