@@ -202,6 +202,7 @@ fn what_cannot_be_read_is_reported_by_line_and_costs_only_itself() {
             "line 2: a message was skipped: it is neither",
         ),
         (log.replace("ReplyTo:      /me", "Uri: /b"), 1, 2, "one of its fields twice"),
+        (log.replace('\n', " \n"), 0, 3, "line 8: spaces seem to have been added"),
         ("some other file\n".to_owned(), 1, 0, "there is no message in"),
     ];
     for (contents, expected_code, messages, report) in cases {

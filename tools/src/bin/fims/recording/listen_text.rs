@@ -89,6 +89,10 @@ impl ListenText {
             if body == b"(null)" {
                 body.clear();
             }
+            if line.strip_suffix(b"\r").unwrap_or(line).ends_with(b" ") && body.ends_with(b" ") {
+                let remark = "spaces seem to have been added to the lines, and stay in the body";
+                found.push(number, Item::Remark(remark.into()));
+            }
             let message = std::mem::take(&mut partial.message);
             let item = partial.doubt.take().map_or(Item::Message(time, message), Item::Damage);
             found.push(partial.first_line, item);
