@@ -87,7 +87,6 @@ async fn open(
     sockopt::set_tcp_keepintvl(&stream, SILENCE_MAX / 6)?;
     sockopt::set_tcp_user_timeout(&stream, SILENCE_MAX.as_millis() as u32)?;
     let mut verdict = None;
-    #[expect(clippy::result_large_err, reason = "the library gives the type")]
     let judge = |request: &Request, response: Response| match verdict
         .insert(admit(request, origins, places))
     {

@@ -10,6 +10,9 @@ use super::protocol::{PING, PONG};
 /// Nothing more is taken from the queue, where it can still be shed or go stale, beyond this.
 const BYTES_MAX: usize = 4 << 20;
 
+/// The most for one write.
+const UNWRITTEN_BYTES_MAX: usize = 512 << 10;
+
 /// A slow link shows by each answer that it is alive.
 const SEGMENT_BYTES: usize = 32 << 10;
 
@@ -55,7 +58,7 @@ pub struct Remains {
 
 impl Window {
     pub fn has_room(&self) -> bool {
-        self.bytes < BYTES_MAX && self.output.len() - self.written < 4 * SEGMENT_BYTES
+        self.bytes < BYTES_MAX && self.output.len() - self.written < UNWRITTEN_BYTES_MAX
     }
 
     pub fn is_empty(&self) -> bool {

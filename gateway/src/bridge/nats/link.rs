@@ -9,7 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::Address;
 use crate::bridge::logic::protocol::{self, Info, Operation};
 
-const READ_BYTES: usize = 128 << 10;
+/// Each read wakes the bus's thread and then the broker, so it takes as much as there is.
+const READ_BYTES: usize = 1 << 20;
 
 pub struct Link {
     pub reader: Reader,
@@ -57,7 +58,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 
     /// Waits for more bytes. It can be cancelled.
     pub async fn fill(&mut self) -> anyhow::Result<()> {
-        self.input.reserve(READ_BYTES);
+        if self.input.capacity() - self.input.len() < READ_BYTES / 2 {
+            self.input.reserve(READ_BYTES);
+        }
         ensure!(self.stream.read_buf(&mut self.input).await? > 0, "it has closed the connection");
         Ok(())
     }

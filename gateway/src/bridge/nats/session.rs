@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use futures_util::FutureExt;
 use log::{info, warn};
 
 use super::link::Link;
@@ -24,6 +25,9 @@ const TICKS_FOR_TWINS: u32 = 3;
 
 /// The least time between two looks at `max_payload`.
 const LIMIT_KEPT: Duration = Duration::from_millis(200);
+
+/// Each write wakes the server, so it carries this many of the channel's batches if they wait.
+const BATCHES_PER_WRITE: usize = 8;
 
 pub enum End {
     /// The outbound channel has closed, and all of it has been confirmed.
@@ -121,6 +125,10 @@ impl<'a, 'b> Session<'a, 'b> {
                 }
                 is_open = shared.outbound.take(&mut batch), if takes_more => {
                     self.side.take(&batch);
+                    for _ in 1..BATCHES_PER_WRITE {
+                        let Some(true) = shared.outbound.take(&mut batch).now_or_never() else { break };
+                        self.side.take(&batch);
+                    }
                     self.ending = (!is_open).then_some(End::Stopping);
                     Ok(())
                 }
