@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define CHECK(condition) check(condition, #condition, __LINE__)
 #define GIVES(status, call) CHECK((call) == (status) && !strcmp(fims_status_name(status), #status))
@@ -73,6 +75,18 @@ static void the_descriptor_tells_of_a_message(void) {
     CHECK(frame->age_ms >= 0 && frame->body_length == 3);
 }
 
+static void a_child_is_told_and_can_close(void) {
+    int status = 1;
+    if (fork() == 0) {
+        GIVES(FIMS_FORKED, fims_send(caller, "pub", "/a", NULL, 0));
+        fims_close(caller);
+        /* Valgrind would count the parent's memory as lost. */
+        execlp("true", "true", (char *)NULL);
+        abort();
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
 static void notices_are_positive(void) {
     GIVES(FIMS_OK, fims_send(caller, "set", "/_bus", NULL, 0));
     GIVES(FIMS_REFUSED, fims_receive(caller, -1, &frame));
@@ -88,6 +102,7 @@ int main(void) {
     a_request_is_answered_or_says_why_not();
     the_descriptor_tells_of_a_message();
     fims_close(server);
+    a_child_is_told_and_can_close();
     notices_are_positive();
     fims_close(caller);
     return 0;

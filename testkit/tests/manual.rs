@@ -90,8 +90,10 @@ fn every_flag_is_in_the_table() {
         let flags = text
             .lines()
             .flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
-        let flags: Vec<_> =
-            flags.map(|flag| flag.trim_end_matches(',')).filter(|flag| flag.len() > 1).collect();
+        let flags: Vec<_> = flags
+            .map(|flag| flag.trim_end_matches(','))
+            .filter(|flag| !flag.ends_with('-'))
+            .collect();
         assert!(!flags.is_empty(), "{text}");
         missing.extend(
             flags

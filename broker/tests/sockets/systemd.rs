@@ -89,6 +89,20 @@ fn it_takes_an_activated_socket_reports_its_state_and_leaves_the_socket_for_the_
     }
 }
 
+#[test]
+fn the_watchdog_is_fed_at_the_start() {
+    let (manager, mut command) = (Manager::new(), Command::new("/bin/sh"));
+    command.args([
+        "-c",
+        "WATCHDOG_PID=$$ exec $0 --socket $1.own",
+        env!("CARGO_BIN_EXE_fims_server"),
+    ]);
+    // A day, so that no later feeding can pass for the first.
+    command.arg(&manager.path).env("WATCHDOG_USEC", "86400000000");
+    let _server = manager.run(command);
+    manager.hears("WATCHDOG=1");
+}
+
 fn a_reload_upgrades_it_and_names_the_new_main_process(driver: &str) {
     /// It is not the test's own child, so nothing else would end it after a failure.
     struct Main(Pid);

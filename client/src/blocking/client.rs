@@ -4,6 +4,7 @@ use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
@@ -63,6 +64,13 @@ impl Options {
 
     /// Reads the key file, if any, and connects a blocking client.
     pub fn connect(&self) -> Result<Client, Error> {
+        self.connect_with_thread().map(|(client, _)| client)
+    }
+
+    /// Also gives the thread that reconnects, which ends soon after the client. It is for the C
+    /// library, and no promise covers it.
+    #[doc(hidden)]
+    pub fn connect_with_thread(&self) -> Result<(Client, Option<JoinHandle<()>>), Error> {
         let mut connector = Connector::new(self)?;
         loop {
             let failure = match connector.attempt() {
@@ -185,7 +193,7 @@ impl Client {
         session.connection().duplicate_socket(state.input.as_ref().map(|_| bell_by))
     }
 
-    fn new(session: Session, mut core: Core) -> Result<Self, Error> {
+    fn new(session: Session, mut core: Core) -> Result<(Self, Option<JoinHandle<()>>), Error> {
         let decryptor = session.scheme.decryptor();
         let queue = core.queues.open(None);
         let reconnect_thread = session
@@ -205,10 +213,9 @@ impl Client {
             woken: OnceLock::new(),
             reconnect_thread,
         });
-        if let Some(reconnect_thread) = &shared.reconnect_thread {
-            reconnect_thread.start(Arc::downgrade(&shared))?;
-        }
-        Ok(Self {
+        let thread = shared.reconnect_thread.as_ref().map(|it| it.start(Arc::downgrade(&shared)));
+        let thread = thread.transpose()?;
+        let client = Self {
             sender: Sender(shared),
             packet: vec![0; MESSAGE_BYTES_MAX],
             unread: 0..0,
@@ -219,7 +226,8 @@ impl Client {
             has_ended: false,
             overtime: None,
             decrypted: None,
-        })
+        };
+        Ok((client, thread))
     }
 
     #[inline(always)]

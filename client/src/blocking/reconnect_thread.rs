@@ -5,6 +5,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventFlags};
@@ -26,10 +27,10 @@ impl ReconnectThread {
         Ok(Self(Arc::new(poller)))
     }
 
-    pub fn start(&self, shared: Weak<Shared>) -> io::Result<()> {
+    pub fn start(&self, shared: Weak<Shared>) -> io::Result<JoinHandle<()>> {
         let poller = self.0.clone();
         let thread = std::thread::Builder::new().name("fims-reconnect".into());
-        thread.spawn(move || run(&poller, &shared)).map(drop)
+        thread.spawn(move || _ = run(&poller, &shared))
     }
 }
 

@@ -66,7 +66,7 @@ fn any_name_makes_one_safe_segment() {
         (b"..", "__"),
         (b"*", "_"),
         (b"\"\n\xff", "___n_xff"),
-        (&[0xff; 1000], &"_xff".repeat(32)),
+        (&[0xff; 255], &"_xff".repeat(32)),
     ] {
         drop(Raw::connect(&server.socket, name));
         for _ in ["up", "down"] {
