@@ -2032,7 +2032,7 @@ function drawState({ name, sinceMs, why }, hasValues) {
   show("outage", name === "live" ? "" : `${CAUSES[name] ?? why} ${stale}`.trim());
   const wasHidden = login.hidden;
   login.hidden = name !== "no-token" && name !== "wrong-token";
-  if (wasHidden && !login.hidden) token.select();
+  if (wasHidden && !login.hidden) token.focus();
   const isWrong = name === "wrong-token";
   show(
     "token-label",
@@ -2052,6 +2052,7 @@ function drawHeader({ state, uris, perSecond, missed, notice: notice3 }) {
 login.addEventListener("submit", (event) => {
   event.preventDefault();
   void ask("token", token.value.trim());
+  token.value = "";
 });
 
 // monitor/page/list.ts

@@ -30,7 +30,7 @@ export function drawState({ name, sinceMs, why }: State, hasValues: boolean): vo
   show("outage", name === "live" ? "" : `${CAUSES[name] ?? why} ${stale}`.trim());
   const wasHidden = login.hidden;
   login.hidden = name !== "no-token" && name !== "wrong-token";
-  if (wasHidden && !login.hidden) token.select();
+  if (wasHidden && !login.hidden) token.focus();
   const isWrong = name === "wrong-token";
   show(
     "token-label",
@@ -53,4 +53,5 @@ export function drawHeader({ state, uris, perSecond, missed, notice }: Snapshot)
 login.addEventListener("submit", (event) => {
   event.preventDefault();
   void ask("token", token.value.trim());
+  token.value = "";
 });
