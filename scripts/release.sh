@@ -3,7 +3,7 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
-readonly release=c58a0c4
+readonly release=be13896
 readonly released=$target/released-$release
 
 # It must be able to read the JSON of this toolchain's rustdoc. It takes minutes to build, so it is
