@@ -31,18 +31,19 @@ debian_mirror() {
     apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p
 }
 
-# Installs the packages that web/package-lock.json names, unless they are there.
+# Installs the packages that bindings/browser/package-lock.json names, unless they are there.
 need_web_packages() {
     need node:nodejs npm:npm
     (($(node --print 'parseInt(process.versions.node)') >= 20)) ||
-        { echo "web/ needs Node.js 20 or later, and this is $(node --version)." >&2; return 1; }
-    [[ web/node_modules/.package-lock.json -nt web/package-lock.json ]] ||
-        npm --prefix web ci --no-audit --no-fund
+        { echo "The TypeScript needs Node.js 20 or later, and this is $(node --version)." >&2; return 1; }
+    [[ bindings/browser/node_modules/.package-lock.json -nt bindings/browser/package-lock.json ]] ||
+        npm --prefix bindings/browser ci --no-audit --no-fund
 }
 
 # need_from_pypi REQUIREMENTS_FILE  Installs those tools unless they are there, and puts them on PATH.
 need_from_pypi() {
-    local tools=$target/pypi/${1%%/*}
+    local tools
+    tools=$target/pypi/$(basename "${1%/*}")
     if [[ ! $tools/installed -nt $1 ]]; then
         need python3:python3
         python3 -c 'import ensurepip' 2>/dev/null || need python3-venv:python3-venv

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use fims_host::uri::doubt_about_prefix;
+use fims_os::uri::doubt_about_prefix;
 use fims_wire::uri::is_subscribable;
 use serde::Deserialize;
 use toml::Spanned;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fims_host::key_file::LegacyKeyFile;
+use fims_os::key_file::LegacyKeyFile;
 use fims_wire::legacy::{Key, SHORT_FILE_WARNING};
 use tracing::{info, warn};
 

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use fims_host::SendBuffer;
+use fims_os::SendBuffer;
 use fims_wire::legacy;
 use tracing::{info, warn};
 

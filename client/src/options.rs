@@ -3,7 +3,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fims_host::key_file::find_legacy;
+use fims_os::key_file::find_legacy;
 use fims_wire::extension::{Features, ON_DEMAND};
 use fims_wire::{DEFAULT_SOCKET, SOCKET_VARIABLE, legacy, seal};
 

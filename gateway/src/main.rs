@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Parser;
-use fims_host::LogQueue;
+use fims_os::LogQueue;
 use log::{info, warn};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -65,7 +65,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
             );
         }
     });
-    for doubt in arguments.writable.iter().filter_map(|it| fims_host::uri::doubt_about_prefix(it)) {
+    for doubt in arguments.writable.iter().filter_map(|it| fims_os::uri::doubt_about_prefix(it)) {
         warn!("--writable: {doubt}");
     }
     let (bus, socket) = (arguments.bus_options("fims-gateway bridge"), arguments.bus.socket());

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fims_host::uri::is_safe_for_existing_clients;
+use fims_os::uri::is_safe_for_existing_clients;
 use fims_wire::FIELD_BYTES_MAX;
 use fims_wire::uri::{REPLY_PREFIX, covers};
 

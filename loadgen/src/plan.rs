@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use fims_broker::{IoDriver, Placement};
-use fims_host::SendBuffer;
+use fims_os::SendBuffer;
 
 use crate::runner::Group;
 use crate::scenarios::{Method, SMALL_BODY_BYTES, Scenario, Table};

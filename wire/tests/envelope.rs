@@ -1,4 +1,4 @@
-//! The envelope. The tests in `web/` share the fixtures.
+//! The envelope. The tests in `bindings/browser/` share the fixtures.
 
 use fims_wire::envelope::{self, Form, Header, Invalid, Response, Seq, Status, Trace};
 use flatbuffers::FlatBufferBuilder;

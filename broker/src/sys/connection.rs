@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
 use arrayvec::ArrayVec;
-use fims_host::SendBuffer;
+use fims_os::SendBuffer;
 use fims_wire::extension::BELL;
 use fims_wire::stats::Io;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

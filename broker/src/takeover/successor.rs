@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fims_host::SendBuffer;
+use fims_os::SendBuffer;
 use rustix::process::geteuid;
 use tracing::{info, warn};
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use fims_host::key_file::{KeyFile, LegacyKeyFile};
+use fims_os::key_file::{KeyFile, LegacyKeyFile};
 use fims_wire::{legacy, seal};
 
 use crate::logic::Scheme;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use fims_host::uri::doubt_about_prefix;
+use fims_os::uri::doubt_about_prefix;
 use fims_wire::uri::{REPLY_PREFIX, covers, is_subscribable, segments};
 use serde::Deserialize;
 use toml::Spanned;

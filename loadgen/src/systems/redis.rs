@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use fims_host::SendBuffer;
+use fims_os::SendBuffer;
 
 use super::peer::{Pipeline, Process, Reader};
 use super::streams::redis_unit;

@@ -9,7 +9,7 @@ use std::sync::{Arc, RwLock};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{anyhow, ensure};
-use fims_host::SendBuffer;
+use fims_os::SendBuffer;
 use fims_wire::{MESSAGE_BYTES_MAX, uri};
 use rustix::io::retry_on_intr;
 use rustix::net::{

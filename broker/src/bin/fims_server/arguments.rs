@@ -151,7 +151,7 @@ impl Arguments {
         config.max_lanes = if self.no_lane { 0 } else { self.max_lanes };
         config.handshake_timeout = self.handshake_timeout.into();
         config.hold_timeout = self.hold_timeout.into();
-        config.legacy_key_file = fims_host::key_file::find_legacy(self.legacy_key_file);
+        config.legacy_key_file = fims_os::key_file::find_legacy(self.legacy_key_file);
         config
     }
 }

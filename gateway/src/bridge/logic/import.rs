@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fims_client::Frame;
-use fims_host::uri::is_safe_for_existing_clients;
+use fims_os::uri::is_safe_for_existing_clients;
 use fims_wire::Dialect;
 use fims_wire::seal::is_sealed;
 use fims_wire::uri::{REPLY_PREFIX, covers, segments};

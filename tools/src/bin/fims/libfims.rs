@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use fims_host::LIBFIMS_MARK;
+use fims_os::LIBFIMS_MARK;
 use rustix::fs::{Mode, getxattr};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{getgid, getuid};

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use bytesize::ByteSize;
 use fims_broker::{Broker, Config, IoDriver};
 use fims_client::{Client, Error, Features};
-use fims_host::SendBuffer;
+use fims_os::SendBuffer;
 use fims_wire::MESSAGE_BYTES_MAX;
 use rustix::process::{Resource, getrlimit};
 

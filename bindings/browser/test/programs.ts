@@ -1,0 +1,64 @@
+// The Rust programs, as `scripts/test` has built them.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { createInterface } from "node:readline";
+
+const built = resolve("../..", process.env.CARGO_TARGET_DIR ?? "target", "debug");
+
+/** Starts programs that share a socket, and ends them with the test. */
+export function programs(test) {
+  const folder = mkdtempSync(join(tmpdir(), "fims-"));
+  const env = {
+    ...process.env,
+    FIMS_SOCKET: join(folder, "fims.socket"),
+    PATH: `${built}:${process.env.PATH}`,
+  };
+  const children = [];
+  test.after(() => {
+    for (const child of children) child.kill("SIGKILL");
+    rmSync(folder, { recursive: true });
+  });
+  const run = (program, ...args) => {
+    children.push(spawn(resolve(built, program), args, { env, cwd: folder }));
+    return children.at(-1);
+  };
+  const gateway = async (...flags) => {
+    const child = run(
+      "fims-gateway",
+      ...(flags.includes("--listen") ? [] : ["--listen", "127.0.0.1:0"]),
+      ...flags,
+    );
+    const url = await line(child.stderr, /listening on (\S+)/);
+    return { child, url, busUrl: `${url.replace("http", "ws")}bus`, address: new URL(url).host };
+  };
+  const broker = async (...flags) => {
+    const child = run("fims_server", "--workers", "1", ...flags);
+    await line(child.stderr, /(listening)/);
+    return child;
+  };
+  const finish = async (...command) => (await once(run(...command), "exit"))[0];
+  const echo = async (uri, body) => {
+    run("fims_echo", "-u", uri, "-b", body);
+    await finish("fims", "wait", uri);
+  };
+  return { folder, run, finish, gateway, broker, echo };
+}
+
+export async function kill(child) {
+  child.kill("SIGKILL");
+  await once(child, "exit");
+}
+
+/** Gives the first group of the first line that matches. */
+export function line(stream, pattern: RegExp): Promise<string> {
+  return new Promise((found, failed) => {
+    let all = "";
+    createInterface(stream)
+      .on("line", (text) => (pattern.test(text) ? found(pattern.exec(text)[1]) : (all += text)))
+      .on("close", () => failed(new Error(`no line matches ${pattern} in: ${all}`)));
+  });
+}
