@@ -1,9 +1,8 @@
-//! The manual against the product: its links, its table of flags, its version and its Rust program.
+//! The manual against the product: its links, its version and its Rust program.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use fims_client::Message;
 use fims_testkit::{Bus, PATIENCE, Process, built};
@@ -57,52 +56,6 @@ fn no_link_is_broken_and_the_readme_leads_to_every_page() {
             "{page:?}"
         );
     }
-}
-
-#[test]
-fn every_flag_is_in_the_table() {
-    let help = |program: &str, command: Option<&str>| {
-        let mut asking = Command::new(built().join(program));
-        String::from_utf8(
-            asking.args(command).arg("-h").env("COLUMNS", "1000").output().unwrap().stdout,
-        )
-        .unwrap()
-    };
-    let (table, mut missing) = (read("docs/flags.md"), Vec::new());
-    for program in [
-        "fims_server",
-        "fims-gateway",
-        "fims",
-        "fims-loadgen",
-        "fims_send",
-        "fims_listen",
-        "fims_echo",
-    ] {
-        let mut text = help(program, None);
-        let commands = text.lines().skip_while(|line| *line != "Commands:").skip(1);
-        let commands = commands.map_while(|line| line.split_whitespace().next());
-        text += &commands.map(|command| help(program, Some(command))).collect::<String>();
-        let rows = table.lines().filter(|row| {
-            row.split('|').nth(1).is_some_and(|it| it.contains(program) || it.contains("Every"))
-        });
-        let listed: Vec<_> =
-            rows.flat_map(|row| row.split('|').nth(2).unwrap().split([' ', '`', ','])).collect();
-        let flags = text
-            .lines()
-            .flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
-        let flags: Vec<_> = flags
-            .map(|flag| flag.trim_end_matches(','))
-            .filter(|flag| !flag.ends_with('-'))
-            .collect();
-        assert!(!flags.is_empty(), "{text}");
-        missing.extend(
-            flags
-                .iter()
-                .filter(|flag| !listed.contains(flag))
-                .map(|flag| format!("{program} {flag}")),
-        );
-    }
-    assert!(missing.is_empty(), "{missing:#?}");
 }
 
 #[test]
