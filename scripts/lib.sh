@@ -31,13 +31,14 @@ debian_mirror() {
     apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p
 }
 
-# Installs the packages that bindings/browser/package-lock.json names, unless they are there.
+# Installs the packages that package-lock.json names, unless they are there.
 need_web_packages() {
     need node:nodejs npm:npm
     (($(node --print 'parseInt(process.versions.node)') >= 20)) ||
         { echo "The TypeScript needs Node.js 20 or later, and this is $(node --version)." >&2; return 1; }
-    [[ bindings/browser/node_modules/.package-lock.json -nt bindings/browser/package-lock.json ]] ||
-        npm --prefix bindings/browser ci --no-audit --no-fund
+    # Run in one package's folder, `npm ci` leaves out the tools that all share.
+    [[ -d node_modules/eslint && node_modules/.package-lock.json -nt package-lock.json ]] ||
+        npm ci --no-audit --no-fund
 }
 
 # need_from_pypi REQUIREMENTS_FILE  Installs those tools unless they are there, and puts them on PATH.

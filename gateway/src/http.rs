@@ -40,11 +40,14 @@ use crate::session;
 use crate::warnings::Warnings;
 use crate::watcher::Watcher;
 
-const PAGE: [(&str, &str, &[u8]); 4] = [
-    ("/", "text/html; charset=utf-8", include_bytes!("../assets/index.html")),
-    ("/monitor.css", "text/css; charset=utf-8", include_bytes!("../assets/monitor.css")),
-    ("/page.js", "text/javascript; charset=utf-8", include_bytes!("../assets/page.js")),
-    ("/worker.js", "text/javascript; charset=utf-8", include_bytes!("../assets/worker.js")),
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const PAGE: [(&str, &str, &[u8]); 6] = [
+    ("/", "text/html; charset=utf-8", include_bytes!("../monitor/assets/index.html")),
+    ("/monitor.css", "text/css; charset=utf-8", include_bytes!("../monitor/assets/monitor.css")),
+    ("/page.js", SCRIPT, include_bytes!("../monitor/assets/page.js")),
+    ("/worker.js", SCRIPT, include_bytes!("../monitor/assets/worker.js")),
+    ("/common.js", SCRIPT, include_bytes!("../monitor/assets/common.js")),
+    ("/flatbuffers.js", SCRIPT, include_bytes!("../monitor/assets/flatbuffers.js")),
 ];
 
 const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";

@@ -53,7 +53,7 @@ test("the packed tarball", { timeout: 600_000 }, async (t) => {
     const console = "declare const console: Record<'log' | 'warn', (...all: unknown[]) => void>;";
     writeFileSync(join(folder, "typed.ts"), [exported, console, used, program].join("\n"));
     const flags = "--strict --noEmit --lib es2022 --target es2022 --module nodenext typed.ts";
-    execFileSync(resolve("node_modules/.bin/tsc"), flags.split(" "), {
+    execFileSync(resolve("../../node_modules/.bin/tsc"), flags.split(" "), {
       ...inFolder,
       stdio: "inherit",
     });

@@ -1,6 +1,6 @@
 // Sending an operator's command, and saying in words what is known of its fate.
 
-import { type Bus, type FlowError, Status } from "../src/index.js";
+import { type Bus, type FlowError, Status } from "fims-flow";
 import type { Command, Outcome } from "./protocol.js";
 import { asLine, asText } from "./text.js";
 

@@ -3,9 +3,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { asName, asText, counted } from "../monitor/text.js";
-import { Traffic } from "../monitor/traffic.js";
-import { lines } from "../monitor/tree.js";
+import { asName, asText, counted } from "../src/text.js";
+import { Traffic } from "../src/traffic.js";
+import { lines } from "../src/tree.js";
 
 const message = (uri, text = "", method = "pub") => ({
   method,

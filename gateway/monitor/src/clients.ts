@@ -1,6 +1,6 @@
 // Who is connected to the broker, from the last values of its presence. No I/O.
 
-import type { BusMessage } from "../src/index.js";
+import type { BusMessage } from "fims-flow";
 import { asName } from "./text.js";
 
 export const PRESENCE_URI = "/_bus/clients";

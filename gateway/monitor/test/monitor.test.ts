@@ -5,9 +5,9 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Bus } from "../src/node.js";
-import { openPage } from "./chromium.js";
-import { kill, programs } from "./programs.js";
+import { Bus } from "../../../bindings/browser/src/node.js";
+import { openPage } from "../../../bindings/browser/test/chromium.js";
+import { kill, programs } from "../../../bindings/browser/test/programs.js";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
 const TOKEN = "0123456789abcdef/+=";

@@ -1,6 +1,6 @@
 // What has been seen on the bus, by URI. No I/O.
 
-import type { BusMessage } from "../src/index.js";
+import type { BusMessage } from "fims-flow";
 import { History } from "./history.js";
 import { asName, asText } from "./text.js";
 

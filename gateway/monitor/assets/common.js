@@ -1,127 +1,6 @@
-// Written by scripts/generate from web/monitor.
+// Written by scripts/generate.
 
-// monitor/builder.ts
-var SIZE_PREFIX_LENGTH = 4;
-var Builder = class {
-  #bytes = new Uint8Array(256);
-  #used = 0;
-  #alignment = 4;
-  #tableStart = 0;
-  #fields = [];
-  #vectorLength = 0;
-  clear() {
-    this.#used = 0;
-    this.#alignment = 4;
-  }
-  offset() {
-    return this.#used;
-  }
-  asUint8Array() {
-    return this.#bytes.subarray(this.#bytes.length - this.#used);
-  }
-  /** Pads so that this is the alignment once `following` more bytes have been written. */
-  prep(alignment, following) {
-    this.#alignment = Math.max(this.#alignment, alignment);
-    this.pad(-(this.#used + following) & alignment - 1);
-  }
-  pad(bytes) {
-    this.#write(new Uint8Array(bytes));
-  }
-  writeInt8(value) {
-    this.#write(Uint8Array.of(value));
-  }
-  writeInt16(value) {
-    this.#write(Uint8Array.of(value, value >> 8));
-  }
-  writeInt32(value) {
-    this.writeInt16(value >> 16);
-    this.writeInt16(value);
-  }
-  writeInt64(value) {
-    this.writeInt32(Number(BigInt.asIntN(32, value >> 32n)));
-    this.writeInt32(Number(BigInt.asIntN(32, value)));
-  }
-  addInt8(value) {
-    this.writeInt8(value);
-  }
-  addInt32(value) {
-    this.prep(4, 0);
-    this.writeInt32(value);
-  }
-  addOffset(target) {
-    this.prep(4, 0);
-    this.writeInt32(this.#used + 4 - target);
-  }
-  startVector(elementBytes, length) {
-    this.#vectorLength = length;
-    this.prep(4, elementBytes * length);
-  }
-  endVector() {
-    this.writeInt32(this.#vectorLength);
-    return this.#used;
-  }
-  createByteVector(bytes, zerosAfter = 0) {
-    this.prep(4, bytes.length + zerosAfter);
-    this.pad(zerosAfter);
-    this.#write(bytes);
-    this.writeInt32(bytes.length);
-    return this.#used;
-  }
-  createString(text) {
-    return this.createByteVector(new TextEncoder().encode(text), 1);
-  }
-  startObject(fields) {
-    this.#fields = new Array(fields).fill(0);
-    this.#tableStart = this.#used;
-  }
-  addFieldStruct(field2) {
-    this.#fields[field2] = this.#used;
-  }
-  addFieldInt8(field2, value) {
-    this.addInt8(value);
-    this.addFieldStruct(field2);
-  }
-  addFieldInt32(field2, value) {
-    this.addInt32(value);
-    this.addFieldStruct(field2);
-  }
-  addFieldInt64(field2, value) {
-    this.prep(8, 0);
-    this.writeInt64(value);
-    this.addFieldStruct(field2);
-  }
-  addFieldOffset(field2, target) {
-    if (target === 0) return;
-    this.addOffset(target);
-    this.addFieldStruct(field2);
-  }
-  /** Each table has a vtable of its own, just before it. */
-  endObject() {
-    const vtableBytes = 4 + 2 * this.#fields.length;
-    this.addInt32(vtableBytes);
-    const table = this.#used;
-    for (const place of this.#fields.reverse()) this.writeInt16(place && table - place);
-    this.writeInt16(table - this.#tableStart);
-    this.writeInt16(vtableBytes);
-    return table;
-  }
-  finish(root, identifier) {
-    this.prep(this.#alignment, 8);
-    this.#write(new TextEncoder().encode(identifier));
-    this.addOffset(root);
-  }
-  #write(bytes) {
-    if (this.#used + bytes.length > this.#bytes.length) {
-      const larger = new Uint8Array(2 * (this.#used + bytes.length));
-      larger.set(this.asUint8Array(), larger.length - this.#used);
-      this.#bytes = larger;
-    }
-    this.#used += bytes.length;
-    this.#bytes.set(bytes, this.#bytes.length - this.#used);
-  }
-};
-
-// src/error.ts
+// ../../bindings/browser/src/error.ts
 var FlowError = class extends Error {
   constructor(kind, message2, details = {}) {
     super(message2);
@@ -143,28 +22,28 @@ function closed() {
   return new FlowError("closed", "the transport has closed");
 }
 
-// src/body.ts
+// ../../bindings/browser/src/body.ts
 var utf8 = new TextDecoder("utf-8", { fatal: true });
-function encode(body2) {
-  if (typeof body2 === "string") return new TextEncoder().encode(body2);
-  const kind = kindOf(body2);
-  if (kind === "ArrayBuffer") return new Uint8Array(body2);
+function encode(body) {
+  if (typeof body === "string") return new TextEncoder().encode(body);
+  const kind = kindOf(body);
+  if (kind === "ArrayBuffer") return new Uint8Array(body);
   if (kind === "Uint8Array" || kind === "DataView") {
-    const { buffer, byteOffset, byteLength } = body2;
+    const { buffer, byteOffset, byteLength } = body;
     return new Uint8Array(buffer, byteOffset, byteLength);
   }
   try {
-    return new TextEncoder().encode(JSON.stringify(body2, refuseLosses));
+    return new TextEncoder().encode(JSON.stringify(body, refuseLosses));
   } catch (error) {
     throw new FlowError("invalid", `the body cannot be sent as JSON: ${error.message}`);
   }
 }
 function withReaders(message2) {
-  const read3 = (form2, parse) => {
+  const read3 = (form, parse) => {
     try {
       return parse(utf8.decode(message2.body));
     } catch {
-      throw new FlowError("invalid", `the body for ${JSON.stringify(message2.uri)} is not ${form2}`);
+      throw new FlowError("invalid", `the body for ${JSON.stringify(message2.uri)} is not ${form}`);
     }
   };
   return Object.defineProperties(message2, {
@@ -184,7 +63,11 @@ function kindOf(value) {
   return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }
 
-// src/generated/fims/bus/message.ts
+// ../../bindings/browser/src/generated/fims/bus/bus.ts
+import * as flatbuffers7 from "./flatbuffers.js";
+
+// ../../bindings/browser/src/generated/fims/bus/message.ts
+import * as flatbuffers from "./flatbuffers.js";
 var Message = class _Message {
   bb = null;
   bb_pos = 0;
@@ -197,7 +80,7 @@ var Message = class _Message {
     return (obj || new _Message()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsMessage(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers.SIZE_PREFIX_LENGTH);
     return (obj || new _Message()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   method(optionalEncoding) {
@@ -323,7 +206,8 @@ var Message = class _Message {
   }
 };
 
-// src/generated/fims/bus/subscription.ts
+// ../../bindings/browser/src/generated/fims/bus/subscription.ts
+import * as flatbuffers2 from "./flatbuffers.js";
 var Subscription = class _Subscription {
   bb = null;
   bb_pos = 0;
@@ -336,7 +220,7 @@ var Subscription = class _Subscription {
     return (obj || new _Subscription()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsSubscription(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers2.SIZE_PREFIX_LENGTH);
     return (obj || new _Subscription()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   uri(optionalEncoding) {
@@ -398,7 +282,8 @@ var Subscription = class _Subscription {
   }
 };
 
-// src/generated/fims/bus/find-responder.ts
+// ../../bindings/browser/src/generated/fims/bus/find-responder.ts
+import * as flatbuffers3 from "./flatbuffers.js";
 var FindResponder = class _FindResponder {
   bb = null;
   bb_pos = 0;
@@ -411,7 +296,7 @@ var FindResponder = class _FindResponder {
     return (obj || new _FindResponder()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsFindResponder(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers3.SIZE_PREFIX_LENGTH);
     return (obj || new _FindResponder()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   uri(optionalEncoding) {
@@ -435,7 +320,8 @@ var FindResponder = class _FindResponder {
   }
 };
 
-// src/generated/fims/bus/heartbeat.ts
+// ../../bindings/browser/src/generated/fims/bus/heartbeat.ts
+import * as flatbuffers4 from "./flatbuffers.js";
 var Heartbeat = class _Heartbeat {
   bb = null;
   bb_pos = 0;
@@ -448,7 +334,7 @@ var Heartbeat = class _Heartbeat {
     return (obj || new _Heartbeat()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsHeartbeat(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers4.SIZE_PREFIX_LENGTH);
     return (obj || new _Heartbeat()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   /**
@@ -475,7 +361,8 @@ var Heartbeat = class _Heartbeat {
   }
 };
 
-// src/generated/fims/bus/request-all.ts
+// ../../bindings/browser/src/generated/fims/bus/request-all.ts
+import * as flatbuffers5 from "./flatbuffers.js";
 var RequestAll = class _RequestAll {
   bb = null;
   bb_pos = 0;
@@ -488,7 +375,7 @@ var RequestAll = class _RequestAll {
     return (obj || new _RequestAll()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsRequestAll(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers5.SIZE_PREFIX_LENGTH);
     return (obj || new _RequestAll()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   request(obj) {
@@ -523,7 +410,8 @@ var RequestAll = class _RequestAll {
   }
 };
 
-// src/generated/fims/bus/subscribe.ts
+// ../../bindings/browser/src/generated/fims/bus/subscribe.ts
+import * as flatbuffers6 from "./flatbuffers.js";
 var Subscribe = class _Subscribe {
   bb = null;
   bb_pos = 0;
@@ -536,7 +424,7 @@ var Subscribe = class _Subscribe {
     return (obj || new _Subscribe()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsSubscribe(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers6.SIZE_PREFIX_LENGTH);
     return (obj || new _Subscribe()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   subscriptions(index, obj) {
@@ -574,7 +462,7 @@ var Subscribe = class _Subscribe {
   }
 };
 
-// src/generated/fims/bus/bus.ts
+// ../../bindings/browser/src/generated/fims/bus/bus.ts
 var Bus = class _Bus {
   bb = null;
   bb_pos = 0;
@@ -587,7 +475,7 @@ var Bus = class _Bus {
     return (obj || new _Bus()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsBus(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers7.SIZE_PREFIX_LENGTH);
     return (obj || new _Bus()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static bufferHasIdentifier(bb) {
@@ -628,7 +516,7 @@ var Bus = class _Bus {
   }
 };
 
-// src/table.ts
+// ../../bindings/browser/src/table.ts
 var utf82 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 function damaged(why) {
   return new FlowError("invalid", `a buffer was refused: ${why}`);
@@ -655,45 +543,45 @@ var Table = class _Table {
     within(view, this.#vtable, this.#vtableBytes);
   }
   /** A scalar or a struct of this size. */
-  fixed(field2, bytes) {
-    const [view, place] = [this.#view, this.#place(field2)];
+  fixed(field, bytes) {
+    const [view, place] = [this.#view, this.#place(field)];
     if (place === void 0) return void 0;
     return new DataView(view.buffer, view.byteOffset + within(view, place, bytes), bytes);
   }
-  table(field2) {
-    const start = this.#target(field2);
+  table(field) {
+    const start = this.#target(field);
     return start === void 0 ? void 0 : new _Table(this.#view, start);
   }
   /** A vector of tables, which is empty if it is absent. */
-  tables(field2) {
-    const [view, start] = [this.#view, this.#target(field2)];
+  tables(field) {
+    const [view, start] = [this.#view, this.#target(field)];
     if (start === void 0) return [];
     const length = view.getUint32(within(view, start, 4), true);
     const first = within(view, start + 4, 4 * length);
     return Array.from({ length }, (_, index) => new _Table(view, follow(view, first + 4 * index)));
   }
   /** A `[ubyte]`, as a view into the buffer. */
-  bytes(field2) {
-    const [view, start] = [this.#view, this.#target(field2)];
+  bytes(field) {
+    const [view, start] = [this.#view, this.#target(field)];
     if (start === void 0) return void 0;
     const length = view.getUint32(within(view, start, 4), true);
     return new Uint8Array(view.buffer, view.byteOffset + within(view, start + 4, length), length);
   }
-  string(field2) {
-    const bytes = this.bytes(field2);
+  string(field) {
+    const bytes = this.bytes(field);
     try {
       return bytes && utf82.decode(bytes);
     } catch {
       throw damaged("a string is not UTF-8");
     }
   }
-  #place(field2) {
-    const slot = 4 + 2 * field2;
+  #place(field) {
+    const slot = 4 + 2 * field;
     const offset = slot + 2 <= this.#vtableBytes ? this.#view.getUint16(this.#vtable + slot, true) : 0;
     return offset === 0 ? void 0 : this.#start + offset;
   }
-  #target(field2) {
-    const place = this.#place(field2);
+  #target(field) {
+    const place = this.#place(field);
     return place === void 0 ? void 0 : follow(this.#view, place);
   }
 };
@@ -705,7 +593,7 @@ function within(view, start, bytes) {
   return start;
 }
 
-// src/bus-schema.ts
+// ../../bindings/browser/src/bus-schema.ts
 var IDENTIFIER = "FBUS";
 var REASONS = ["other", "shed", "refused", "skipped", "broker-away", "broker-back"];
 function notice(reason, text, shed = 0n) {
@@ -734,11 +622,11 @@ function readCollected(delivery) {
     dropped: content.fixed(2, 8)?.getBigUint64(0, true) ?? 0n
   };
 }
-function message(builder, method2, uri2, body2, timeoutMs = 0) {
-  return outgoing(builder, 1 /* Message */, addMessage(builder, method2, uri2, body2, timeoutMs));
+function message(builder, method, uri, body, timeoutMs = 0) {
+  return outgoing(builder, 1 /* Message */, addMessage(builder, method, uri, body, timeoutMs));
 }
-function requestAll(builder, [method2, uri2, body2], timeoutMs, count) {
-  const request = addMessage(builder, method2, uri2, body2, timeoutMs);
+function requestAll(builder, [method, uri, body], timeoutMs, count) {
+  const request = addMessage(builder, method, uri, body, timeoutMs);
   return outgoing(
     builder,
     7 /* RequestAll */,
@@ -748,17 +636,17 @@ function requestAll(builder, [method2, uri2, body2], timeoutMs, count) {
 function heartbeat(builder) {
   return outgoing(builder, 9 /* Heartbeat */, Heartbeat.createHeartbeat(builder, false));
 }
-function findResponder(builder, uri2) {
-  const content = FindResponder.createFindResponder(builder, addString(builder, uri2));
+function findResponder(builder, uri) {
+  const content = FindResponder.createFindResponder(builder, addString(builder, uri));
   return outgoing(builder, 6 /* FindResponder */, content);
 }
-function withList(builder, type, list2) {
-  const entries = list2.map((entry) => {
+function withList(builder, type, list) {
+  const entries = list.map((entry) => {
     const options = typeof entry === "string" ? { uri: entry } : entry;
     const { pubOnly = false, passive = false, lastValues = false, group } = options;
-    const uri2 = addString(builder, options.uri);
+    const uri = addString(builder, options.uri);
     const name = group === void 0 ? 0 : addString(builder, group);
-    return Subscription.createSubscription(builder, uri2, pubOnly, passive, lastValues, name);
+    return Subscription.createSubscription(builder, uri, pubOnly, passive, lastValues, name);
   });
   const vector = Subscribe.createSubscriptionsVector(builder, entries);
   return outgoing(builder, type, Subscribe.createSubscribe(builder, vector));
@@ -781,9 +669,9 @@ function readMessage(content) {
     ...uriBytes && { uriBytes }
   });
 }
-function addMessage(builder, method2, uri2, body2, timeoutMs) {
-  const bytes = builder.createByteVector(encode(body2));
-  const strings = [addString(builder, method2), addString(builder, uri2)];
+function addMessage(builder, method, uri, body, timeoutMs) {
+  const bytes = builder.createByteVector(encode(body));
+  const strings = [addString(builder, method), addString(builder, uri)];
   return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null, 0);
 }
 function addString(builder, text) {
@@ -794,7 +682,13 @@ function outgoing(builder, type, content) {
   return { builder, root: Bus.createBus(builder, type, content), identifier: IDENTIFIER };
 }
 
-// src/generated/fims/flow/id.ts
+// ../../bindings/browser/src/flow.ts
+import { Builder } from "./flatbuffers.js";
+
+// ../../bindings/browser/src/generated/fims/flow/btransport-hdr.ts
+import * as flatbuffers8 from "./flatbuffers.js";
+
+// ../../bindings/browser/src/generated/fims/flow/id.ts
 var Id = class {
   bb = null;
   bb_pos = 0;
@@ -820,7 +714,7 @@ var Id = class {
   }
 };
 
-// src/generated/fims/flow/response.ts
+// ../../bindings/browser/src/generated/fims/flow/response.ts
 var Response = class {
   bb = null;
   bb_pos = 0;
@@ -849,7 +743,7 @@ var Response = class {
   }
 };
 
-// src/generated/fims/flow/seq.ts
+// ../../bindings/browser/src/generated/fims/flow/seq.ts
 var Seq = class {
   bb = null;
   bb_pos = 0;
@@ -893,7 +787,7 @@ var Seq = class {
   }
 };
 
-// src/generated/fims/flow/trace.ts
+// ../../bindings/browser/src/generated/fims/flow/trace.ts
 var Trace = class {
   bb = null;
   bb_pos = 0;
@@ -933,7 +827,7 @@ var Trace = class {
   }
 };
 
-// src/generated/fims/flow/btransport-hdr.ts
+// ../../bindings/browser/src/generated/fims/flow/btransport-hdr.ts
 var BTransportHdr = class _BTransportHdr {
   bb = null;
   bb_pos = 0;
@@ -946,7 +840,7 @@ var BTransportHdr = class _BTransportHdr {
     return (obj || new _BTransportHdr()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsBTransportHdr(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers8.SIZE_PREFIX_LENGTH);
     return (obj || new _BTransportHdr()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   /**
@@ -1007,7 +901,8 @@ var BTransportHdr = class _BTransportHdr {
   }
 };
 
-// src/generated/fims/flow/envelope.ts
+// ../../bindings/browser/src/generated/fims/flow/envelope.ts
+import * as flatbuffers9 from "./flatbuffers.js";
 var Envelope = class _Envelope {
   bb = null;
   bb_pos = 0;
@@ -1020,7 +915,7 @@ var Envelope = class _Envelope {
     return (obj || new _Envelope()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static getSizePrefixedRootAsEnvelope(bb, obj) {
-    bb.setPosition(bb.position() + SIZE_PREFIX_LENGTH);
+    bb.setPosition(bb.position() + flatbuffers9.SIZE_PREFIX_LENGTH);
     return (obj || new _Envelope()).__init(bb.readInt32(bb.position()) + bb.position(), bb);
   }
   static bufferHasIdentifier(bb) {
@@ -1082,7 +977,7 @@ var Envelope = class _Envelope {
   }
 };
 
-// src/envelope.ts
+// ../../bindings/browser/src/envelope.ts
 var IDENTIFIER2 = "BTMF";
 var MESSAGE_ALIGNMENT = 16;
 function read2(buffer) {
@@ -1184,7 +1079,7 @@ function fromHex(text, digits) {
   throw new FlowError("invalid", `a trace's id is up to ${digits} hex digits in lower case`);
 }
 
-// src/queue.ts
+// ../../bindings/browser/src/queue.ts
 var ITEM_OVERHEAD_BYTES = 512;
 var Queue = class {
   #bytesMax;
@@ -1230,13 +1125,13 @@ var Queue = class {
   }
 };
 
-// src/timer.ts
+// ../../bindings/browser/src/timer.ts
 var DELAY_MS_MAX = 2 ** 31 - 1;
 function startTimer(action, delayMs) {
   return setTimeout(action, Math.min(delayMs, DELAY_MS_MAX));
 }
 
-// src/flow.ts
+// ../../bindings/browser/src/flow.ts
 var STREAMS_MAX = 16;
 var Flow = class {
   #transport;
@@ -1337,15 +1232,15 @@ var Flow = class {
     this.#transport.send(buffer);
   }
   #take(buffer) {
-    let form2;
+    let form;
     try {
-      form2 = read2(buffer);
-      if (form2.form === "raw") return this.#queue.push({ ...form2, buffer }, buffer.length);
-      if (form2.header.seq) this.#follow(form2.header.seq, form2.settled);
+      form = read2(buffer);
+      if (form.form === "raw") return this.#queue.push({ ...form, buffer }, buffer.length);
+      if (form.header.seq) this.#follow(form.header.seq, form.settled);
     } catch (error) {
       return this.#tell(error);
     }
-    const { header, message: message2 } = form2;
+    const { header, message: message2 } = form;
     const delivery = { header, message: message2, identifier: identifierOf(message2) };
     if (header.response) {
       const { key, status, reason } = header.response;
@@ -1403,7 +1298,83 @@ function nowNs() {
   return BigInt(Date.now()) * 1000000n;
 }
 
-// src/connection.ts
+// ../../bindings/browser/src/transports/transport.ts
+var HELD_BYTES_MAX = 16 << 20;
+function full() {
+  return new FlowError("full", "the transport holds too much that has not left yet");
+}
+var Arrivals = class {
+  #listener;
+  #early = [];
+  #earlyBytes = 0;
+  listen(listener) {
+    this.#listener = listener;
+    for (const event of this.#early.splice(0)) event(listener);
+  }
+  buffer(buffer) {
+    this.#pass(buffer.length, (listener) => listener.buffer(buffer));
+  }
+  error(error) {
+    this.#pass(0, (listener) => listener.error(error));
+  }
+  closed() {
+    if (this.#listener) this.#listener.closed();
+    else this.#early.push((listener) => listener.closed());
+  }
+  /** Passes on whatever a socket or a port gave, if it is a buffer. */
+  data(data) {
+    if (Object.prototype.toString.call(data) === "[object ArrayBuffer]") {
+      this.buffer(new Uint8Array(data));
+    } else {
+      this.error(new FlowError("invalid", "a message that is no buffer was skipped"));
+    }
+  }
+  #pass(bytes, event) {
+    if (this.#listener) return event(this.#listener);
+    if (this.#earlyBytes > HELD_BYTES_MAX) return;
+    this.#earlyBytes += bytes + 512;
+    const loss = (listener) => listener.error(new FlowError("overflow", "messages were shed before anything listened"));
+    this.#early.push(this.#earlyBytes > HELD_BYTES_MAX ? loss : event);
+  }
+};
+function transferable(buffer) {
+  return (buffer.length === buffer.buffer.byteLength ? buffer : new Uint8Array(buffer)).buffer;
+}
+
+// ../../bindings/browser/src/transports/port.ts
+var GOODBYE = "fims: closed";
+function workerTransport(worker) {
+  return postingTransport(worker, () => void 0);
+}
+function postingTransport(target, release) {
+  const arrivals = new Arrivals();
+  const handle = (event) => {
+    const { data } = event;
+    if (event.type === "error" && "message" in event) return;
+    if (data === GOODBYE || !event.type.startsWith("message")) arrivals.closed();
+    else arrivals.data(data);
+  };
+  const events = ["message", "messageerror", "close", "error"];
+  for (const type of events) target.addEventListener(type, handle);
+  return {
+    send(buffer) {
+      const memory = transferable(buffer);
+      target.postMessage(memory, { transfer: [memory] });
+    },
+    listen: (listener) => arrivals.listen(listener),
+    close() {
+      for (const type of events) target.removeEventListener(type, handle);
+      target.postMessage(GOODBYE, { transfer: [] });
+      release();
+    }
+  };
+}
+
+// ../../bindings/browser/src/bus.ts
+import { Builder as Builder3 } from "./flatbuffers.js";
+
+// ../../bindings/browser/src/connection.ts
+import { Builder as Builder2 } from "./flatbuffers.js";
 var CALL_TIMEOUT_MS = 1e4;
 var QUEUE_BYTES = 32 << 20;
 var RETRY_MS_FIRST = 50;
@@ -1447,7 +1418,7 @@ var Connection = class {
   watch() {
     const ticker = setInterval(() => this.#tick(), TICK_MS);
     [this.#ticker, this.#silentTicks] = [ticker, 0];
-    this.#flow.call(heartbeat(new Builder()), Infinity).catch(() => clearInterval(ticker));
+    this.#flow.call(heartbeat(new Builder2()), Infinity).catch(() => clearInterval(ticker));
   }
   close() {
     this.state = "closed";
@@ -1495,8 +1466,8 @@ var Connection = class {
   async #resume(reopen) {
     if (this.state !== "closed") this.#flow = new Flow(await reopen());
     if (this.#isClosed) throw closed();
-    const list2 = withList(new Builder(), 2 /* Subscribe */, this.subscriptions);
-    await this.#flow.call(list2, CALL_TIMEOUT_MS);
+    const list = withList(new Builder2(), 2 /* Subscribe */, this.subscriptions);
+    await this.#flow.call(list, CALL_TIMEOUT_MS);
     this.#enter("live", "the gateway is back, and what was sent meanwhile was missed");
     this.watch();
   }
@@ -1548,10 +1519,10 @@ var Connection = class {
     }
   }
   #replier(responder) {
-    return (body2) => {
+    return (body) => {
       try {
-        if (body2 === void 0) responder.conclude(4 /* NoResponders */);
-        else responder.respond(message(new Builder(), "set", "", body2));
+        if (body === void 0) responder.conclude(4 /* NoResponders */);
+        else responder.respond(message(new Builder2(), "set", "", body));
       } catch (error) {
         if (this.#explained(error) === error) throw error;
         this.#tell(notice("refused", "a reply was not sent, as its connection had gone"));
@@ -1560,12 +1531,12 @@ var Connection = class {
   }
 };
 
-// src/transports/diagnosis.ts
-async function diagnose(socketUrl, token2, signal) {
+// ../../bindings/browser/src/transports/diagnosis.ts
+async function diagnose(socketUrl, token, signal) {
   const url = socketUrl.replace(/^ws/i, "http");
-  const headers = token2 && /^[!-~]+$/.test(token2) ? { authorization: `Bearer ${token2}` } : {};
+  const headers = token && /^[!-~]+$/.test(token) ? { authorization: `Bearer ${token}` } : {};
   try {
-    return await interpret(await fetch(url, { headers, signal, redirect: "manual" }), token2);
+    return await interpret(await fetch(url, { headers, signal, redirect: "manual" }), token);
   } catch (error) {
     const opaque = await fetch(url, { mode: "no-cors", signal }).catch(() => void 0);
     if (opaque?.type === "opaque")
@@ -1577,12 +1548,12 @@ async function diagnose(socketUrl, token2, signal) {
     ];
   }
 }
-async function interpret(response, token2) {
+async function interpret(response, token) {
   const { status } = response;
   const reader = response.body?.getReader();
   const text = new TextDecoder().decode((await reader?.read())?.value);
   await reader?.cancel();
-  if (status === 401) return ["token", token2 ? "the token is wrong" : "the gateway wants a token"];
+  if (status === 401) return ["token", token ? "the token is wrong" : "the gateway wants a token"];
   if (status === 403) return ["origin", "the gateway does not admit this origin or host name"];
   if (status === 404 || status === 200)
     return ["path", "there is no WebSocket at this path; the gateway's is /bus"];
@@ -1594,50 +1565,7 @@ async function interpret(response, token2) {
   return ["unknown", `it was turned away, and a plain request gets the status ${status}`];
 }
 
-// src/transports/transport.ts
-var HELD_BYTES_MAX = 16 << 20;
-function full() {
-  return new FlowError("full", "the transport holds too much that has not left yet");
-}
-var Arrivals = class {
-  #listener;
-  #early = [];
-  #earlyBytes = 0;
-  listen(listener) {
-    this.#listener = listener;
-    for (const event of this.#early.splice(0)) event(listener);
-  }
-  buffer(buffer) {
-    this.#pass(buffer.length, (listener) => listener.buffer(buffer));
-  }
-  error(error) {
-    this.#pass(0, (listener) => listener.error(error));
-  }
-  closed() {
-    if (this.#listener) this.#listener.closed();
-    else this.#early.push((listener) => listener.closed());
-  }
-  /** Passes on whatever a socket or a port gave, if it is a buffer. */
-  data(data) {
-    if (Object.prototype.toString.call(data) === "[object ArrayBuffer]") {
-      this.buffer(new Uint8Array(data));
-    } else {
-      this.error(new FlowError("invalid", "a message that is no buffer was skipped"));
-    }
-  }
-  #pass(bytes, event) {
-    if (this.#listener) return event(this.#listener);
-    if (this.#earlyBytes > HELD_BYTES_MAX) return;
-    this.#earlyBytes += bytes + 512;
-    const loss = (listener) => listener.error(new FlowError("overflow", "messages were shed before anything listened"));
-    this.#early.push(this.#earlyBytes > HELD_BYTES_MAX ? loss : event);
-  }
-};
-function transferable(buffer) {
-  return (buffer.length === buffer.buffer.byteLength ? buffer : new Uint8Array(buffer)).buffer;
-}
-
-// src/transports/websocket.ts
+// ../../bindings/browser/src/transports/websocket.ts
 var OPEN = 1;
 var CONNECT_TIMEOUT_MS = 5e3;
 var platform = {};
@@ -1660,9 +1588,9 @@ function webSocketTransport(socket) {
 }
 function connectWebSocket(url, options = {}) {
   return new Promise((resolve, reject) => {
-    const { token: token2, timeoutMs = CONNECT_TIMEOUT_MS } = options;
+    const { token, timeoutMs = CONNECT_TIMEOUT_MS } = options;
     const hex2 = Array.from(
-      new TextEncoder().encode(token2),
+      new TextEncoder().encode(token),
       (byte) => byte.toString(16).padStart(2, "0")
     );
     const protocols = hex2.length > 0 ? ["fims.flow.1", `fims.token.${hex2.join("")}`] : [];
@@ -1683,7 +1611,7 @@ function connectWebSocket(url, options = {}) {
     });
     socket.addEventListener("close", () => {
       if (isOpen) return;
-      void diagnose(url, token2, patience.signal).then(([reason, why]) => {
+      void diagnose(url, token, patience.signal).then(([reason, why]) => {
         clearTimeout(timer);
         reject(new FlowError("unreachable", `cannot connect to ${url}: ${why}`, { reason }));
       });
@@ -1691,13 +1619,13 @@ function connectWebSocket(url, options = {}) {
   });
 }
 
-// src/bus.ts
+// ../../bindings/browser/src/bus.ts
 var GRACE_MS = 500;
 var TIMEOUT_MS_MAX = 6e4;
 var LOOK_INTERVAL_MS = 50;
 var Bus2 = class _Bus {
   #connection;
-  #builder = new Builder();
+  #builder = new Builder3();
   /** The gateway serves one reading of last values at a time. */
   #lastReading = Promise.resolve();
   /** Over one transport, with which it ends. */
@@ -1720,22 +1648,22 @@ var Bus2 = class _Bus {
     return this.#connection.state;
   }
   /** Replaces all subscriptions, and resolves when the new ones are live. */
-  async subscribe(list2) {
-    const response = await this.#callWithList(2 /* Subscribe */, list2);
-    this.#connection.subscriptions = [...list2];
+  async subscribe(list) {
+    const response = await this.#callWithList(2 /* Subscribe */, list);
+    this.#connection.subscriptions = [...list];
     const isNew = (one) => typeof one !== "string" && (one.lastValues === true || one.group !== void 0);
-    if (list2.some(isNew) && response.message.length === 0) {
+    if (list.some(isNew) && response.message.length === 0) {
       await this.subscribe([]);
       const text = "this gateway has no last values and no groups, so nothing is subscribed to";
       throw new FlowError("failed", text, { status: 2 /* BadRequest */ });
     }
   }
   /** Reads once the last values that the broker keeps there, in the order of their URIs. */
-  lastValues(list2) {
+  lastValues(list) {
     const read3 = async () => {
       const pages = [];
       do {
-        const asked = pages.length === 0 ? list2 : [];
+        const asked = pages.length === 0 ? list : [];
         pages.push(readCollected(await this.#callWithList(4 /* ReadLastValues */, asked)));
       } while (pages.at(-1)?.more);
       return pages.flatMap((page) => page.messages);
@@ -1748,17 +1676,17 @@ var Bus2 = class _Bus {
     return reading;
   }
   /** Has the broker drop the last values there, and gives their number. They must be writable. */
-  async dropLastValues(list2) {
-    const response = await this.#callWithList(5 /* DropLastValues */, list2);
+  async dropLastValues(list) {
+    const response = await this.#callWithList(5 /* DropLastValues */, list);
     return Number(readCollected(response).dropped);
   }
   /** Resolves once a request to the URI would have a responder, or rejects with the status `TimedOut`. */
-  async waitForResponder(uri2, timeoutMs = Infinity) {
+  async waitForResponder(uri, timeoutMs = Infinity) {
     const deadline = performance.now() + timeoutMs;
     for (; ; ) {
       try {
         const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
-        await this.#connection.call(findResponder(this.#builder, uri2), limit);
+        await this.#connection.call(findResponder(this.#builder, uri), limit);
         return;
       } catch (error) {
         const { status, message: message2 } = error;
@@ -1771,23 +1699,23 @@ var Bus2 = class _Bus {
     }
   }
   /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
-  send(method2, uri2, body2 = "") {
-    this.#connection.send(message(this.#builder, method2, uri2, body2));
+  send(method, uri, body = "") {
+    this.#connection.send(message(this.#builder, method, uri, body));
   }
   /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
-  async request(method2, uri2, body2 = "", timeoutMs = 5e3) {
+  async request(method, uri, body = "", timeoutMs = 5e3) {
     const limit = timeLimit(timeoutMs);
-    const request = message(this.#builder, method2, uri2, body2, limit);
+    const request = message(this.#builder, method, uri, body, limit);
     const reply = read(await this.#connection.call(request, limit + GRACE_MS));
     if (reply.kind === "message") return reply;
     throw new FlowError("invalid", "the response is no Message");
   }
   /** Sends a request, and gives every reply until the time-out or, if there is one, the count. */
-  async requestAll(method2, uri2, body2 = "", { timeoutMs = 5e3, count } = {}) {
+  async requestAll(method, uri, body = "", { timeoutMs = 5e3, count } = {}) {
     if (count !== void 0 && !(Number.isInteger(count) && count > 0 && count < 2 ** 32))
       throw new FlowError("invalid", `${count} is no count of replies`);
     const limit = timeLimit(timeoutMs);
-    const request = requestAll(this.#builder, [method2, uri2, body2], limit, count ?? 0);
+    const request = requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
     return readCollected(await this.#connection.call(request, limit + GRACE_MS)).messages;
   }
   /** It gives `undefined` when the bus has closed and all that came has been received. */
@@ -1800,53 +1728,16 @@ var Bus2 = class _Bus {
   close() {
     this.#connection.close();
   }
-  #callWithList(type, list2) {
-    if (typeof list2 === "string") throw new FlowError("invalid", "expected an array of URIs");
-    return this.#connection.call(withList(this.#builder, type, list2));
+  #callWithList(type, list) {
+    if (typeof list === "string") throw new FlowError("invalid", "expected an array of URIs");
+    return this.#connection.call(withList(this.#builder, type, list));
   }
 };
 function timeLimit(timeoutMs) {
   return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX);
 }
 
-// src/transports/port.ts
-var GOODBYE = "fims: closed";
-function workerTransport(worker2) {
-  return postingTransport(worker2, () => void 0);
-}
-function postingTransport(target, release) {
-  const arrivals = new Arrivals();
-  const handle = (event) => {
-    const { data } = event;
-    if (event.type === "error" && "message" in event) return;
-    if (data === GOODBYE || !event.type.startsWith("message")) arrivals.closed();
-    else arrivals.data(data);
-  };
-  const events = ["message", "messageerror", "close", "error"];
-  for (const type of events) target.addEventListener(type, handle);
-  return {
-    send(buffer) {
-      const memory = transferable(buffer);
-      target.postMessage(memory, { transfer: [memory] });
-    },
-    listen: (listener) => arrivals.listen(listener),
-    close() {
-      for (const type of events) target.removeEventListener(type, handle);
-      target.postMessage(GOODBYE, { transfer: [] });
-      release();
-    }
-  };
-}
-
-// monitor/page/ask.ts
-var TIMEOUT_MS = 1e4;
-var worker = new Bus2(workerTransport(new Worker("worker.js", { type: "module" })));
-async function ask(name, argument) {
-  const answer = await worker.request(name, "", JSON.stringify(argument), TIMEOUT_MS);
-  return answer.json();
-}
-
-// monitor/text.ts
+// src/text.ts
 var HIDDEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 var hex = (value) => value.toString(16).padStart(2, "0");
 function asName(name) {
@@ -1859,6 +1750,16 @@ function asName(name) {
 function asLine(text) {
   return text.replace(HIDDEN, (character) => `\\u{${hex(character.codePointAt(0) ?? 0)}}`);
 }
+function asText(body, isCut = false) {
+  if (String.fromCharCode(...body.subarray(0, 4)) === "\xF5FIM") return "(sealed)";
+  try {
+    const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+    const text = decoder.decode(body, { stream: isCut });
+    if (!/[^\P{Cc}\t\r\n]/u.test(text)) return text.replace(/[^\t\r\n]+/g, asLine);
+  } catch {
+  }
+  return Array.from(body, hex).join(" ");
+}
 function indented(text) {
   try {
     JSON.parse(text);
@@ -1866,13 +1767,13 @@ function indented(text) {
     return text;
   }
   let depth = 0;
-  const newline = (step2) => `
-${"  ".repeat(Math.min(depth += step2, 20))}`;
-  return text.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token2) => {
-    if (token2 === "{" || token2 === "[") return token2 + newline(1);
-    if (token2 === "}" || token2 === "]") return newline(-1) + token2;
-    if (token2 === ",") return token2 + newline(0);
-    return token2 === ":" ? ": " : token2.trim();
+  const newline = (step) => `
+${"  ".repeat(Math.min(depth += step, 20))}`;
+  return text.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
+    if (token === "{" || token === "[") return token + newline(1);
+    if (token === "}" || token === "]") return newline(-1) + token;
+    if (token === ",") return token + newline(0);
+    return token === ":" ? ": " : token.trim();
   });
 }
 function counted(count, noun) {
@@ -1887,317 +1788,17 @@ function time(ms) {
   return isToday ? date.toLocaleTimeString() : date.toLocaleString();
 }
 
-// monitor/page/elements.ts
-function element(id2, kind) {
-  const found = document.getElementById(id2);
-  if (found instanceof kind) return found;
-  throw new Error(`the page has no #${id2}`);
-}
-function show(target, text) {
-  const found = typeof target === "string" ? element(target, Element) : target;
-  if (found.textContent !== text) found.textContent = text;
-}
-function drawChildren([parentId, templateId], items, drawChild) {
-  const parent = element(parentId, HTMLElement);
-  for (let count = parent.childElementCount; count < items.length; count++)
-    parent.append(
-      ...document.importNode(element(templateId, HTMLTemplateElement).content, true).children
-    );
-  Array.from(parent.children).forEach((child, index) => {
-    const item = items[index];
-    if (item === void 0) child.remove();
-    else drawChild(child, item, index);
-  });
-}
-
-// monitor/page/clients.ts
-function drawClients({ clients, state }) {
-  const known = state.name === "live" ? clients : "the bus is away";
-  const all = typeof known === "string" ? [] : known;
-  drawChildren(["clients", "client"], all, (row, { name, pid, uid, sinceMs }) => {
-    const texts = [name, String(pid), String(uid), time(sinceMs)];
-    Array.from(row.children).forEach((cell, index) => show(cell, texts[index] ?? ""));
-  });
-  show("clients-remark", typeof known === "string" ? `They are not known: ${known}.` : "");
-}
-
-// monitor/page/detail.ts
-var [WIDTH, HEIGHT] = [300, 60];
-function drawDetail({ followed: followed2, detail, plot, state }) {
-  show("detail-uri", followed2 || "Last value");
-  element("use-uri", HTMLElement).hidden = followed2 === "" || followed2.includes("\\");
-  const facts = detail && [
-    detail.isStale && "Stale",
-    `${detail.method} from ${detail.from} at ${time(detail.seenAtMs)}`,
-    counted(detail.bytes, "byte"),
-    detail.shownBytes < detail.bytes && `only the first ${counted(detail.shownBytes, "byte")} are shown`,
-    detail.count > 0 ? `${counted(detail.count, "message")} seen` : "kept by the broker"
-  ];
-  const none = followed2 ? "No message has come for this URI itself." : "Choose a URI to follow it.";
-  show("detail-facts", facts?.filter(Boolean).join(" \xB7 ") ?? none);
-  show("detail-value", indented(detail?.text ?? ""));
-  element("detail", HTMLElement).classList.toggle("stale", detail?.isStale === true);
-  element("plot", HTMLElement).hidden = !plot;
-  if (plot) drawPlot(plot, state.name === "live" && !detail?.isStale);
-}
-function drawPlot({ fields, field: field2, points, fromMs, toMs }, isCurrent) {
-  drawChildren(["field", "option"], fields, (option, name) => {
-    show(option, asName(name));
-    option.setAttribute("value", name);
-  });
-  const select = element("field", HTMLSelectElement);
-  if (select.value !== field2) select.value = field2;
-  const lowest = Math.min(...points.map((point) => point[1]));
-  const highest = Math.max(...points.map((point) => point[2]));
-  const x = (atMs) => (WIDTH * Math.max(0, (atMs - fromMs) / (toMs - fromMs))).toFixed(1);
-  const y = (value) => (HEIGHT * (highest > lowest ? (highest - value) / (highest - lowest) : 0.5)).toFixed(1);
-  const steps = points.map(
-    ([atMs, low, high, last], index) => `${index === 0 ? `M${x(atMs)} ` : `H${x(atMs)}V`}${y(low)}V${y(high)}V${y(last)}`
-  );
-  element("curve", SVGPathElement).setAttribute(
-    "d",
-    steps.join("") + (isCurrent ? `H${WIDTH}` : "")
-  );
-  const figure = (value = 0) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
-  const span = counted(Math.round((toMs - fromMs) / 1e3), "second");
-  show(
-    "plot-facts",
-    `${figure(points.at(-1)?.[3])}, from ${figure(lowest)} to ${figure(highest)} in ${span}`
-  );
-}
-
-// monitor/page/form.ts
-var REPEAT_GUARD_MS = 2e3;
-var [form, button] = [element("request", HTMLFormElement), element("send", HTMLButtonElement)];
-var [method, uri] = [element("method", HTMLInputElement), element("uri", HTMLInputElement)];
-var body = element("body", HTMLTextAreaElement);
-var latest;
-var suggested = "";
-function suggestUri(followed2) {
-  if (method.value.trim() === "get" && body.value === "" && uri.value === suggested)
-    useUri(followed2);
-}
-function useUri(followed2) {
-  if (!followed2.includes("\\")) uri.value = suggested = followed2;
-}
-function drawOutcome(command, { kind, words, reply = "" }) {
-  if (command !== latest) return;
-  element("outcome", HTMLElement).dataset.kind = kind;
-  show("command", asLine(`${command.method} ${command.uri}`));
-  show("reply-facts", words);
-  show("reply", indented(reply));
-}
-async function send(command) {
-  const guardMs = command.method === "get" ? 0 : REPEAT_GUARD_MS;
-  const guard = new Promise((resolve) => setTimeout(resolve, guardMs));
-  [latest, button.ariaDisabled] = [command, "true"];
-  drawOutcome(command, { kind: "waiting", words: "Sending\u2026" });
-  const unknown = { kind: "unknown", words: "Outcome unknown. Reload this page." };
-  const first = await ask("send", command).catch(() => unknown);
-  drawOutcome(command, first);
-  void guard.then(() => command === latest && (button.ariaDisabled = null));
-  if (first.kind === "waiting" && command === latest)
-    drawOutcome(command, await ask("finish", null).catch(() => unknown));
-}
-form.addEventListener("input", () => button.ariaDisabled = null);
-form.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && event.repeat && event.target !== body) event.preventDefault();
-});
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (!button.ariaDisabled)
-    void send({ method: method.value.trim(), uri: uri.value.trim(), body: body.value });
-});
-
-// monitor/page/header.ts
-var TITLES = {
-  connecting: "Connecting",
-  live: "Live",
-  "broker-away": "Broker away",
-  "gateway-away": "Gateway away",
-  "no-token": "Token needed",
-  "wrong-token": "Wrong token",
-  "turned-away": "Turned away"
+export {
+  read,
+  message,
+  Flow,
+  Bus2 as Bus,
+  workerTransport,
+  asName,
+  asLine,
+  asText,
+  indented,
+  counted,
+  rate,
+  time
 };
-var CAUSES = {
-  "broker-away": "The gateway answers, but the broker does not.",
-  "gateway-away": "The gateway does not answer, so nothing is known of the broker."
-};
-var [login, token] = [element("login", HTMLFormElement), element("token", HTMLInputElement)];
-function drawState({ name, sinceMs, why }, hasValues) {
-  document.body.dataset.state = name;
-  document.title = name === "live" ? "fims monitor" : `${TITLES[name]} \xB7 fims monitor`;
-  show("state", TITLES[name]);
-  const stale = hasValues ? `The values below are stale; this began at ${time(sinceMs)}.` : "";
-  show("outage", name === "live" ? "" : `${CAUSES[name] ?? why} ${stale}`.trim());
-  const wasHidden = login.hidden;
-  login.hidden = name !== "no-token" && name !== "wrong-token";
-  if (wasHidden && !login.hidden) token.focus();
-  const isWrong = name === "wrong-token";
-  show(
-    "token-label",
-    isWrong ? "That token is wrong. Try again:" : "This gateway needs its token:"
-  );
-}
-function drawHeader({ state, uris, perSecond, missed, notice: notice3 }) {
-  drawState(state, uris > 0);
-  const totals = [
-    counted(uris, "URI"),
-    state.name === "live" && `${rate(perSecond)} message${rate(perSecond) === "1" ? "" : "s"} a second`,
-    missed > 0 && `${counted(missed, "message")} missed since this page was opened`
-  ];
-  show("totals", totals.filter(Boolean).join(" \xB7 "));
-  show("notice", notice3 ? `${time(notice3.atMs)}: ${notice3.text}` : "");
-}
-login.addEventListener("submit", (event) => {
-  event.preventDefault();
-  void ask("token", token.value.trim());
-  token.value = "";
-});
-
-// monitor/page/list.ts
-var MARGIN_LINES = 20;
-var NAME_END = /.{0,8}$/su;
-var list = element("list", HTMLElement);
-function lineHeight() {
-  return parseFloat(getComputedStyle(list).getPropertyValue("--line-height"));
-}
-function linesPerScreen() {
-  return Math.max(1, Math.floor(list.clientHeight / lineHeight()));
-}
-function linesInSight() {
-  const first = Math.max(0, Math.floor(list.scrollTop / lineHeight()) - MARGIN_LINES);
-  return { first, count: linesPerScreen() + 2 * MARGIN_LINES };
-}
-function scrollToLine(index) {
-  const top = index * lineHeight();
-  list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + lineHeight() - list.clientHeight));
-}
-function drawList(snapshot, collapsed2) {
-  const { lines, lineCount, first, followed: followed2, followedIndex, uris, forgotten, state } = snapshot;
-  const fastest = Math.max(1, ...lines.map((line) => line.perSecond));
-  list.style.setProperty("--lines", String(lineCount));
-  list.style.setProperty("--first", String(first));
-  drawChildren(
-    ["lines", "line"],
-    lines,
-    (row, { uri: uri2, name, depth, hasChildren, perSecond, value }, index) => {
-      const end = name.search(NAME_END);
-      const hasRate = state.name === "live" && perSecond >= 0.05;
-      const texts = [
-        name.slice(0, end),
-        name.slice(end),
-        hasRate ? rate(perSecond) : "\u2013",
-        value?.method,
-        value?.text
-      ];
-      row.querySelectorAll(".name > bdi, .rate, .method, .value").forEach((cell, place) => show(cell, texts[place] ?? ""));
-      row.id = `line-${first + index}`;
-      row.title = row.dataset.uri = uri2;
-      row.ariaLevel = String(depth + 1);
-      row.ariaExpanded = hasChildren ? String(!collapsed2.has(uri2)) : null;
-      row.ariaSelected = String(uri2 === followed2);
-      row.classList.toggle("stale", value?.isStale === true);
-      row.style.setProperty("--depth", String(depth));
-      row.style.setProperty("--share", String(hasRate ? perSecond / fastest : 0));
-    }
-  );
-  list.setAttribute("aria-activedescendant", followedIndex < 0 ? "" : `line-${followedIndex}`);
-  const nothing = uris > 0 ? "No URI matches the filter." : "No message has come yet.";
-  const lack = `For want of room, the quietest URI has been forgotten ${counted(forgotten, "time")}.`;
-  show("remark", lineCount === 0 ? nothing : forgotten > 0 ? lack : "");
-}
-
-// monitor/page.ts
-var REFRESH_MS = 500;
-var [filter, field] = [element("filter", HTMLInputElement), element("field", HTMLSelectElement)];
-var collapsed = /* @__PURE__ */ new Set();
-var followed = "";
-var step = 0;
-var isPressed = false;
-var isRefreshing = false;
-var wantsRefresh = false;
-function hasSelection(part) {
-  const selection = getSelection();
-  return selection?.isCollapsed === false && selection.containsNode(part, true);
-}
-async function draw() {
-  const view = {
-    filter: filter.value,
-    collapsed: [...collapsed],
-    field: field.value,
-    followed,
-    step
-  };
-  step = 0;
-  const snapshot = await ask("snapshot", { ...view, ...linesInSight() });
-  drawHeader(snapshot);
-  if (view.step !== 0 && followed === view.followed) {
-    suggestUri(followed = snapshot.followed);
-    scrollToLine(snapshot.followedIndex);
-  }
-  const parts = {
-    tree: () => drawList(snapshot, collapsed),
-    detail: () => drawDetail(snapshot),
-    presence: () => drawClients(snapshot)
-  };
-  for (const [id2, drawPart] of Object.entries(parts)) {
-    const part = element(id2, HTMLElement);
-    const isPaused = part.classList.toggle("paused", hasSelection(part));
-    if (!isPaused && !isPressed) drawPart();
-  }
-}
-async function refresh() {
-  wantsRefresh = true;
-  if (isRefreshing) return;
-  isRefreshing = true;
-  while (wantsRefresh) {
-    wantsRefresh = false;
-    const why = "This page has stopped working. Reload it.";
-    await draw().catch(() => drawState({ name: "connecting", sinceMs: Date.now(), why }, false));
-  }
-  isRefreshing = false;
-}
-function toggle(uri2) {
-  if (!collapsed.delete(uri2)) collapsed.add(uri2);
-}
-list.addEventListener("click", ({ target }) => {
-  const row = target instanceof Element ? target.closest("[data-uri]") : null;
-  if (row?.dataset.uri === void 0 || hasSelection(list)) return;
-  if (row.ariaExpanded && target.closest(".name")) toggle(row.dataset.uri);
-  suggestUri(followed = row.dataset.uri);
-  void refresh();
-});
-list.addEventListener("keydown", (event) => {
-  const [screen, all] = [linesPerScreen(), 2 ** 30];
-  const steps = {
-    ArrowDown: 1,
-    ArrowUp: -1,
-    PageDown: screen,
-    PageUp: -screen,
-    End: all,
-    Home: -all
-  };
-  const distance = steps[event.key];
-  if (event.altKey || event.ctrlKey || event.metaKey) return;
-  if (distance !== void 0) step = Math.abs(distance) === all ? distance : step + distance;
-  else if (event.key === "ArrowRight") collapsed.delete(followed);
-  else if (event.key === "ArrowLeft") collapsed.add(followed);
-  else if (event.key === "Enter" || event.key === " ") toggle(followed);
-  else return;
-  event.preventDefault();
-  getSelection()?.removeAllRanges();
-  void refresh();
-});
-list.addEventListener("scroll", () => void refresh());
-filter.addEventListener("input", () => void refresh());
-field.addEventListener("input", () => void refresh());
-element("use-uri", HTMLButtonElement).addEventListener("click", () => useUri(followed));
-addEventListener("pointerdown", ({ button: button2, target }) => {
-  isPressed = button2 === 0 && target instanceof Element && target.closest("#lines, pre, td") !== null;
-});
-for (const type of ["pointerup", "pointercancel", "blur"]) {
-  addEventListener(type, () => isPressed = false);
-}
-setInterval(() => void refresh(), REFRESH_MS);
-void refresh();

@@ -3,9 +3,9 @@
 
 import { Builder } from "flatbuffers";
 
-import * as schema from "../src/bus-schema.js";
-import { Flow, Status, workerTransport } from "../src/index.js";
-import type { BusMessage, Delivery, Responder } from "../src/index.js";
+import * as schema from "fims-flow/bus-schema.js";
+import { Flow, Status, workerTransport } from "fims-flow";
+import type { BusMessage, Delivery, Responder } from "fims-flow";
 import { type Progress, send } from "./command.js";
 import { Listener } from "./listener.js";
 import type { Command, Methods, Snapshot, View } from "./protocol.js";

@@ -1,4 +1,4 @@
-import { Bus, workerTransport } from "../../src/index.js";
+import { Bus, workerTransport } from "fims-flow";
 import type { Methods } from "../protocol.js";
 
 /** Longer than any wait of the worker's own. */

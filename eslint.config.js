@@ -3,11 +3,11 @@ import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["**/generated", "build", "dist"] },
+  { ignores: ["**/generated", "**/build", "**/dist", "**/assets"] },
   js.configs.recommended,
   typescript.configs.recommended,
   {
-    files: ["src/**/*.ts", "monitor/**/*.ts"],
+    files: ["**/src/**/*.ts"],
     extends: [typescript.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

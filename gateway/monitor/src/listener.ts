@@ -1,6 +1,6 @@
 // The monitor's connection to the gateway, and what it learns there.
 
-import { Bus, type BusNotice, type FlowError } from "../src/index.js";
+import { Bus, type BusNotice, type FlowError } from "fims-flow";
 import { clientsIn, PRESENCE_URI } from "./clients.js";
 import type { Snapshot, State } from "./protocol.js";
 import { asLine } from "./text.js";
@@ -62,10 +62,7 @@ export class Listener {
 
   async #listen(bus: Bus): Promise<void> {
     try {
-      // An older broker has no last values.
-      await bus
-        .subscribe([{ uri: "/", passive: true, lastValues: true }])
-        .catch(() => bus.subscribe([{ uri: "/", passive: true }]));
+      await bus.subscribe([{ uri: "/", passive: true, lastValues: true }]);
       this.bus = bus;
       this.#enter("live");
       for await (const next of bus) {
