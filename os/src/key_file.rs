@@ -1,4 +1,4 @@
-//! Finding and reading key files. What to say about one is left to the caller.
+//! Finding and reading the files that hold secrets.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -29,24 +29,28 @@ pub fn may_exist(path: &Path) -> bool {
     }
 }
 
-/// The start of a key file.
-pub struct KeyFile {
-    /// Wiped when it is dropped.
-    pub contents: Zeroizing<Vec<u8>>,
-    /// Whether every user may read the file.
-    pub is_world_readable: bool,
+/// Reads a key, a token or a password. It refuses a file that every user can read, or that is over
+/// `bytes_max` long.
+pub fn read_secret(path: &Path, bytes_max: usize) -> io::Result<Zeroizing<Vec<u8>>> {
+    let (contents, is_world_readable) = read_start(path, bytes_max + 1)?;
+    if is_world_readable {
+        let quoted = shlex::try_quote(path.to_str().unwrap_or("FILE")).map_err(io::Error::other)?;
+        return Err(io::Error::other(format!("every user can read it; run: chmod o= {quoted}")));
+    }
+    if contents.len() > bytes_max {
+        let cause = format!("it is over {bytes_max} bytes long");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+    }
+    Ok(contents)
 }
 
-impl KeyFile {
-    /// Reads no more than `bytes_max`.
-    pub fn read(path: &Path, bytes_max: usize) -> io::Result<Self> {
-        let file = File::open(path)?;
-        // With room to spare it never grows, and so leaves no copy behind.
-        let mut contents = Zeroizing::new(Vec::with_capacity(2 * bytes_max));
-        (&file).take(bytes_max as u64).read_to_end(&mut contents)?;
-        let is_world_readable = file.metadata()?.permissions().mode() & 0o004 != 0;
-        Ok(Self { contents, is_world_readable })
-    }
+/// Also says whether every user may read the file.
+fn read_start(path: &Path, bytes_max: usize) -> io::Result<(Zeroizing<Vec<u8>>, bool)> {
+    let file = File::open(path)?;
+    // With room to spare it never grows, and so leaves no copy behind.
+    let mut contents = Zeroizing::new(Vec::with_capacity(2 * bytes_max));
+    (&file).take(bytes_max as u64).read_to_end(&mut contents)?;
+    Ok((contents, file.metadata()?.permissions().mode() & 0o004 != 0))
 }
 
 /// The key in a file of the original's kind.
@@ -62,7 +66,7 @@ pub struct LegacyKeyFile {
 impl LegacyKeyFile {
     /// Reads as much of the file as the original does.
     pub fn read(path: &Path) -> io::Result<Self> {
-        let KeyFile { contents, is_world_readable } = KeyFile::read(path, legacy::KEY_FILE_BYTES)?;
+        let (contents, is_world_readable) = read_start(path, legacy::KEY_FILE_BYTES)?;
         let is_short = contents.len() < legacy::KEY_FILE_BYTES;
         Ok(Self { key: legacy::Key::from_file_contents(&contents), is_short, is_world_readable })
     }

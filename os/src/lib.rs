@@ -6,6 +6,7 @@
 pub mod key_file;
 mod log_queue;
 mod send_buffer;
+pub mod text;
 pub mod uri;
 
 pub use self::log_queue::LogQueue;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use fims_os::key_file::{KeyFile, LegacyKeyFile};
+use fims_os::key_file::{LegacyKeyFile, read_secret};
 use fims_wire::{legacy, seal};
 
 use crate::logic::Scheme;
@@ -26,17 +26,8 @@ pub fn load_scheme(options: &Options) -> Result<Scheme, Error> {
 }
 
 fn sealed(path: &Path) -> io::Result<Scheme> {
-    let KeyFile { contents, is_world_readable } = KeyFile::read(path, FILE_BYTES_MAX + 1)?;
-    if contents.len() > FILE_BYTES_MAX {
-        let cause = format!("it is over {FILE_BYTES_MAX} bytes long, far more than two keys");
-        return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-    }
-    let keys = seal::Keys::parse(&contents)
-        .map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
-    if is_world_readable {
-        log::warn!("every user can read the key file {0}; run: chmod o= {0}", path.display());
-    }
-    Ok(Scheme::Sealed(keys))
+    let keys = seal::Keys::parse(&read_secret(path, FILE_BYTES_MAX)?);
+    keys.map(Scheme::Sealed).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
 }
 
 /// That others can read it is left for the broker to say: site scripts expect silent tools.

@@ -33,7 +33,7 @@ impl fmt::Debug for KeyId {
     }
 }
 
-/// Why a key file is refused. None of these repeats what is in the file.
+/// Why a key file is refused. None of these repeats any of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyFileError {
@@ -51,6 +51,17 @@ pub enum KeyFileError {
         line: usize,
         /// Counted from 1.
         column: usize,
+    },
+    /// A character that may well be invisible, and that is no part of any secret.
+    #[error("line {line} has the character U+{:04X} in column {column}", u32::from(*character))]
+    #[non_exhaustive]
+    NotAscii {
+        /// Counted from 1.
+        line: usize,
+        /// Counted from 1.
+        column: usize,
+        /// It is not printable ASCII.
+        character: char,
     },
     /// A line has the length of a hex key, and is none.
     #[error("line {line} has the length of a hex key, but no hex digit in column {column}")]
@@ -95,7 +106,11 @@ impl Keys {
     /// Reads a key file: a key on each line, as 32 bytes in hex or base64. Empty lines, white space
     /// round a key and a byte-order mark, also of UTF-16, make no difference.
     pub fn parse(file: &[u8]) -> Result<Self, KeyFileError> {
-        let text = decode_text(file).ok_or(KeyFileError::NotText)?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(file);
+        let text = Zeroizing::new(text.into_owned());
+        if is_malformed {
+            return Err(KeyFileError::NotText);
+        }
         let lines = text.split('\n').zip(1..).flat_map(|(line, number)| {
             line.split('\r').filter(|line| !trim(line).is_empty()).map(move |line| (line, number))
         });
@@ -145,8 +160,12 @@ impl Key {
         let text = trim(whole_line);
         let is_foreign = |c: char| !c.is_ascii_alphanumeric() && !"+/-_=".contains(c);
         let indent = whole_line.chars().take_while(|&c| is_blank(c)).count();
-        if let Some(place) = text.find(is_foreign) {
-            return Err(KeyFileError::BadCharacter { line, column: indent + place + 1 });
+        if let Some((place, character)) = text.char_indices().find(|&(_, c)| is_foreign(c)) {
+            let column = indent + place + 1;
+            return Err(match character {
+                ' '..='~' => KeyFileError::BadCharacter { line, column },
+                _ => KeyFileError::NotAscii { line, column, character },
+            });
         }
         let mut secret = Box::new(Zeroizing::new([0; KEY_BYTES]));
         let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
@@ -186,22 +205,4 @@ fn is_blank(character: char) -> bool {
 
 fn trim(line: &str) -> &str {
     line.trim_matches(is_blank)
-}
-
-fn decode_text(file: &[u8]) -> Option<Zeroizing<String>> {
-    // It never grows, and so leaves no copy behind.
-    let mut text = Zeroizing::new(String::with_capacity(2 * file.len()));
-    let unit = match file {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            text.push_str(str::from_utf8(file).ok()?);
-            return Some(text);
-        }
-    };
-    let (pairs, []) = file.as_chunks() else { return None };
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.ok()?);
-    }
-    Some(text)
 }
