@@ -2,7 +2,7 @@
 
 use fims_broker::Config;
 use fims_wire::subscription::Subscription;
-use fims_wire::subscription::extended::{self, ExtendedSubscription};
+use fims_wire::subscription::extended;
 
 use crate::rig::{Rig, encode};
 use crate::{OPERATIONS, message};
@@ -19,10 +19,10 @@ pub fn among_patterns(count: usize) -> Box<dyn FnMut()> {
     };
     let (mut rig, patterns) = (Rig::new(), Vec::from_iter((0..count).map(pattern)));
     for list in patterns.chunks(OPERATIONS) {
-        subscribe(&mut rig, &Vec::from_iter(list.iter().map(ExtendedSubscription::from)));
+        subscribe(&mut rig, &Vec::from_iter(list.iter().map(Subscription::to)));
     }
     for list in Vec::from_iter((0..URIS).map(uri)).chunks(OPERATIONS) {
-        subscribe(&mut rig, &Vec::from_iter(list.iter().map(ExtendedSubscription::from)));
+        subscribe(&mut rig, &Vec::from_iter(list.iter().map(Subscription::to)));
     }
     to_one_subscriber(rig, URIS)
 }
@@ -45,7 +45,7 @@ fn uri(n: usize) -> String {
     format!("/components/device_{n:04}/active_power")
 }
 
-fn subscribe(rig: &mut Rig, list: &[ExtendedSubscription<'_>]) {
+fn subscribe(rig: &mut Rig, list: &[Subscription<'_>]) {
     let (subscriber, body) = (rig.connect(false), extended::encode(list).expect("it is short"));
     let answered = rig.feed(subscriber, &[encode("sub+list", "", &body)]);
     assert_eq!(answered, 12 + "fims_serverSUCCESS".len());

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fims_wire::subscription::Refusal;
-use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::subscription::Subscription;
 use fims_wire::{DEFAULT_SOCKET, FIELD_BYTES_MAX, MESSAGE_BYTES_MAX, uri};
 
 use crate::logic::{Placement, Settings};
@@ -127,7 +127,7 @@ impl Config {
 }
 
 fn check_retained(prefix: &str) -> Result<(), Error> {
-    let why = match ExtendedSubscription::from(prefix).check() {
+    let why = match Subscription::to(prefix).check() {
         Err(Refusal::InvalidPattern(_, why)) => why,
         _ if prefix.len() > FIELD_BYTES_MAX => "no URI is longer than 255 bytes",
         _ if uri::is_reserved(prefix.as_bytes()) => "what is under /_bus is always kept",

@@ -69,7 +69,6 @@ pub use fims_wire::seal::OpenError;
 #[cfg(feature = "stats")]
 pub use fims_wire::stats::Stats;
 pub use fims_wire::subscription::Subscription;
-pub use fims_wire::subscription::extended::ExtendedSubscription;
 #[cfg(feature = "json")]
 pub use json::json;
 pub use message::Message;

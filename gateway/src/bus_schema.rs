@@ -8,7 +8,7 @@ mod generated;
 use std::time::Duration;
 
 use fims_client::flow::Outgoing;
-use fims_client::{ExtendedSubscription, OwnedFrame};
+use fims_client::{OwnedFrame, Subscription};
 use flatbuffers::{
     FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, VerifierOptions, WIPOffset,
 };
@@ -25,9 +25,9 @@ pub const TIMEOUT_MAX: Duration = Duration::from_secs(60);
 pub enum Order<'a> {
     Send(Sent<'a>),
     RequestAll(Sent<'a>, Option<usize>),
-    Subscribe(Vec<ExtendedSubscription<'a>>),
-    ReadLastValues(Vec<ExtendedSubscription<'a>>),
-    DropLastValues(Vec<ExtendedSubscription<'a>>),
+    Subscribe(Vec<Subscription<'a>>),
+    ReadLastValues(Vec<Subscription<'a>>),
+    DropLastValues(Vec<Subscription<'a>>),
     FindResponder(&'a str),
     Heartbeats,
 }
@@ -137,9 +137,9 @@ fn sent(message: schema::Message<'_>) -> Sent<'_> {
 
 fn list<'a>(
     entries: Option<Vector<'a, ForwardsUOffset<schema::Subscription<'a>>>>,
-) -> Vec<ExtendedSubscription<'a>> {
+) -> Vec<Subscription<'a>> {
     let read = |entry: schema::Subscription<'a>| {
-        let mut one = ExtendedSubscription::from(entry.uri().unwrap_or_default());
+        let mut one = Subscription::to(entry.uri().unwrap_or_default());
         (one.pub_only, one.is_passive) = (entry.pubOnly(), entry.passive());
         (one.wants_last_values, one.group) = (entry.lastValues(), entry.group().map(str::as_bytes));
         one

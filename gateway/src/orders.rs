@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fims_client::asynchronous::{Client, Messages, PendingReply, Subscriber};
 use fims_client::flow::{Responder, Status};
-use fims_client::{Error, ExtendedSubscription, Message, OwnedFrame};
+use fims_client::{Error, Message, OwnedFrame, Subscription};
 use fims_wire::Dialect;
 use flatbuffers::FlatBufferBuilder;
 use tokio::sync::Notify;
@@ -112,7 +112,7 @@ impl Orders<'_> {
         Ok(Message::new(method, uri).body(body))
     }
 
-    async fn subscribe(&mut self, list: Vec<ExtendedSubscription<'_>>) -> Result<Outcome, Error> {
+    async fn subscribe(&mut self, list: Vec<Subscription<'_>>) -> Result<Outcome, Error> {
         let is_confirmed = list.iter().any(|one| one.wants_last_values || one.group.is_some());
         match &mut self.subscriber {
             _ if list.is_empty() => self.subscriber = None,
@@ -124,7 +124,7 @@ impl Orders<'_> {
 
     async fn read_last_values(
         &mut self,
-        list: Vec<ExtendedSubscription<'_>>,
+        list: Vec<Subscription<'_>>,
         on_skipped: impl FnMut(Error),
     ) -> Result<Outcome, Error> {
         let mut values = match self.reading.take().filter(|_| list.is_empty()) {

@@ -95,7 +95,7 @@ proptest! {
         cut: prop::sample::Index,
     ) {
         let list: Vec<_> =
-            entries.iter().map(|(uri, pub_only)| Subscription { uri: uri.as_bytes(), pub_only: *pub_only }).collect();
+            entries.iter().map(|(uri, pub_only)| Subscription { pub_only: *pub_only, ..Subscription::to(uri) }).collect();
         let mut body = subscription::encode(&list).unwrap();
         prop_assert_eq!(subscription::parse(&body[..1 + cut.index(body.len() - 1)]).err(), Some(Refusal::Malformed));
         body.extend(after);
@@ -108,8 +108,8 @@ proptest! {
         cut: prop::sample::Index,
     ) {
         let list: Vec<_> = entries.iter().map(|(uri, group, options)| {
-            let plain = Subscription { uri: uri.as_bytes(), pub_only: options % 2 == 0 };
-            let mut entry = [plain.into(), plain.passive(), plain.group(group)][usize::from(options / 4)];
+            let plain = Subscription { pub_only: options % 2 == 0, ..Subscription::to(uri) };
+            let mut entry = [plain, plain.passive(), plain.group(group)][usize::from(options / 4)];
             entry.wants_last_values = options % 4 < 2;
             entry
         }).collect();

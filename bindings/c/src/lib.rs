@@ -13,7 +13,7 @@ use std::ptr::null;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use fims_client::{Client, Error, ExtendedSubscription, Message, Options, Sender};
+use fims_client::{Client, Error, Message, Options, Sender, Subscription};
 use parking_lot::Mutex;
 
 use self::frame::CFrame;
@@ -155,7 +155,7 @@ extern "C" fn fims_subscribe(
         if flags & !(PUB_ONLY | PASSIVE | LAST_VALUES) != 0 {
             return Err(Status::Invalid.because("a flag is not known to this version"));
         }
-        let mut entry = ExtendedSubscription::from("");
+        let mut entry = Subscription::to("");
         (entry.uri, entry.group) = (given(uri.bytes(), "uri")?, group.bytes());
         [entry.pub_only, entry.is_passive, entry.wants_last_values] =
             [PUB_ONLY, PASSIVE, LAST_VALUES].map(|flag| flags & flag != 0);

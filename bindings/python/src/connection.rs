@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fims_client::asynchronous::{Client, Messages};
-use fims_client::{Error, ExtendedSubscription, Features, Message as Outgoing, Options};
+use fims_client::{Error, Features, Message as Outgoing, Options, Subscription};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 
@@ -190,7 +190,7 @@ impl Connection {
     }
 }
 
-fn entries(uris: &[String]) -> Vec<ExtendedSubscription<'_>> {
+fn entries(uris: &[String]) -> Vec<Subscription<'_>> {
     uris.iter().map(|uri| uri.as_str().into()).collect()
 }
 

@@ -2,7 +2,6 @@
 
 use fastrand::Rng;
 use fims_wire::subscription::Subscription;
-use fims_wire::subscription::extended::ExtendedSubscription;
 
 pub const URIS: [&str; 7] = ["/", "/a", "/a/b", "/a/b/c", "/ab", "/b", "/b/a"];
 
@@ -54,11 +53,11 @@ impl Interest {
     }
 
     pub fn to_plain(self) -> Subscription<'static> {
-        Subscription { uri: self.uri.as_bytes(), pub_only: self.pub_only }
+        Subscription { pub_only: self.pub_only, ..Subscription::to(self.uri) }
     }
 
-    pub fn to_extended(self) -> ExtendedSubscription<'static> {
-        let mut entry = ExtendedSubscription::from(self.to_plain());
+    pub fn to_extended(self) -> Subscription<'static> {
+        let mut entry = self.to_plain();
         (entry.is_passive, entry.wants_last_values) = (self.is_passive, self.wants_last_values);
         entry.group = self.group.map(str::as_bytes);
         entry

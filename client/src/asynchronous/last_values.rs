@@ -1,13 +1,13 @@
 use super::client::Client;
 use super::messages::Messages;
 use crate::logic::{OwnedSubscription, Question, read_drop_answer};
-use crate::{Error, ExtendedSubscription};
+use crate::{Error, Subscription};
 
 impl Client {
     /// Reads last values once, as [`Sender::last_values`](crate::Sender::last_values) does.
     pub async fn last_values<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<Messages, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
         let queue = self.shared().with_core(|core| core.queues.open_for_call())?;
@@ -21,7 +21,7 @@ impl Client {
     /// Has the broker drop the last values at and below these URIs, and gives their number.
     pub async fn drop_last_values<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<u64, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
         let (mut total, mut next) = (0u64, (!list.is_empty()).then(Vec::new));

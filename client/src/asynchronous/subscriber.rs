@@ -7,7 +7,7 @@ use futures_core::Stream;
 
 use super::client::Client;
 use crate::logic::{Edit, OwnedSubscription, Question, QueueId};
-use crate::{Error, ExtendedSubscription, Message, OwnedFrame};
+use crate::{Error, Message, OwnedFrame, Subscription};
 
 /// The messages of a subscription, or of several, as a [`Stream`]. Dropping it unsubscribes.
 ///
@@ -37,7 +37,7 @@ impl Client {
     /// its own copy of a message.
     pub async fn subscribe<'a>(
         &self,
-        subscription: impl Into<ExtendedSubscription<'a>>,
+        subscription: impl Into<Subscription<'a>>,
     ) -> Result<Subscriber, Error> {
         self.subscribe_all([subscription.into()]).await
     }
@@ -46,7 +46,7 @@ impl Client {
     /// of them match it.
     pub async fn subscribe_all<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<Subscriber, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
         // Until the answer, what comes for another subscriber could be older than a last value.
@@ -94,7 +94,7 @@ impl Subscriber {
     /// repeated. An empty list [unsubscribes](Self::unsubscribe), and that is final.
     pub async fn resubscribe<'a>(
         &mut self,
-        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<(), Error> {
         let edit = Edit::replace(self.queue, list.into_iter().map(OwnedSubscription::new));
         self.client.ask(Question::Edit(edit)).await.map(drop)

@@ -1,7 +1,7 @@
 use super::messages::Messages;
 use super::sender::Sender;
 use crate::logic::{OwnedSubscription, Question, read_drop_answer};
-use crate::{Error, ExtendedSubscription};
+use crate::{Error, Subscription};
 
 impl Sender {
     /// Reads once the last values that the broker keeps at and below these URIs, in the order of
@@ -18,7 +18,7 @@ impl Sender {
     /// ```
     pub fn last_values<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<Messages, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
         let queue = self.0.lock()?.core.queues.open_for_call();
@@ -32,7 +32,7 @@ impl Sender {
     /// Has the broker drop the last values at and below these URIs, and gives their number.
     pub fn drop_last_values<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<u64, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
         let (mut total, mut next) = (0u64, (!list.is_empty()).then(Vec::new));

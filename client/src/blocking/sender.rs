@@ -8,7 +8,7 @@ use super::{Purpose, Shared};
 use crate::deadline::Deadline;
 use crate::logic::{Core, Edit, OwnedSubscription, Question, Scheme};
 use crate::session::ResponderWait;
-use crate::{Error, ExtendedSubscription, Message};
+use crate::{Error, Message, Subscription};
 
 /// All that a [`Client`](crate::Client) does besides receiving, from any number of threads. Messages
 /// that arrive during one of its waits are kept for the client to receive. The connection closes
@@ -35,7 +35,7 @@ impl Sender {
     /// segment `*` matches any one segment, or a [`Subscription`](crate::Subscription) with options.
     pub fn subscribe<'a>(
         &self,
-        list: impl IntoIterator<Item = impl Into<ExtendedSubscription<'a>>>,
+        list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<(), Error> {
         let list = list.into_iter().map(OwnedSubscription::new);
         self.ask(Question::Edit(Edit::replace(self.0.queue, list))).map(drop)
@@ -44,7 +44,7 @@ impl Sender {
     /// Adds one subscription, and returns when it is live. The others miss nothing meanwhile.
     pub fn add_subscription<'a>(
         &self,
-        subscription: impl Into<ExtendedSubscription<'a>>,
+        subscription: impl Into<Subscription<'a>>,
     ) -> Result<(), Error> {
         let edit = Edit::add(self.0.queue, OwnedSubscription::new(subscription));
         self.ask(Question::Edit(edit)).map(drop)

@@ -1,7 +1,7 @@
 //! Packets for the broker itself.
 
 use fims_wire::extension::{self, Features};
-use fims_wire::subscription::extended::{self, ExtendedSubscription};
+use fims_wire::subscription::extended;
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 
@@ -63,7 +63,7 @@ impl Encoder {
     /// A plain `sub` where that will do. The broker names the queue again with any last values.
     fn subscriptions(
         &self,
-        mut list: Vec<ExtendedSubscription<'_>>,
+        mut list: Vec<Subscription<'_>>,
         queue: Option<QueueId>,
         negotiated: Negotiated,
     ) -> Result<Vec<u8>, Error> {
@@ -71,9 +71,7 @@ impl Encoder {
             let tag = queue.map(|queue| queue.to_string()).unwrap_or_default();
             return self.with_list(extension::LIST, tag.as_bytes(), &extended::encode(&list)?);
         }
-        let plain =
-            list.iter().map(|entry| Subscription { uri: entry.uri, pub_only: entry.pub_only });
-        self.with_list(subscription::METHOD, b"", &subscription::encode(&Vec::from_iter(plain))?)
+        self.with_list(subscription::METHOD, b"", &subscription::encode(&list)?)
     }
 
     fn with_list(&self, method: &[u8], uri: &[u8], list: &[u8]) -> Result<Vec<u8>, Error> {

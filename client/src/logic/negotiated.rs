@@ -1,5 +1,5 @@
 use fims_wire::extension::Features;
-use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::subscription::Subscription;
 
 use crate::Error;
 
@@ -18,11 +18,11 @@ impl Negotiated {
     }
 
     /// Gives the features that a list uses, after taking out what it can do without.
-    pub(super) fn fit(self, list: &mut [ExtendedSubscription<'_>]) -> Result<Features, Error> {
+    pub(super) fn fit(self, list: &mut [Subscription<'_>]) -> Result<Features, Error> {
         list.iter_mut().for_each(|it| it.is_passive &= self.features.contains(Features::PASSIVE));
         // For a client that has not asked for these, the URIs are no different from others.
         let unasked = (Features::PATTERNS | Features::PRESENCE) - self.asked;
-        let used = list.iter().map(ExtendedSubscription::features).collect::<Features>() - unasked;
+        let used = list.iter().map(Subscription::features).collect::<Features>() - unasked;
         self.require(used).map(|()| used)
     }
 }

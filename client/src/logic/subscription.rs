@@ -1,6 +1,6 @@
 //! A subscription as the client keeps it.
 
-use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::subscription::Subscription;
 use fims_wire::{BROKER_NAME, Frame, uri};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,8 +13,8 @@ pub struct OwnedSubscription {
 }
 
 impl OwnedSubscription {
-    pub fn new<'a>(subscription: impl Into<ExtendedSubscription<'a>>) -> Self {
-        let ExtendedSubscription { uri, group, pub_only, is_passive, wants_last_values, .. } =
+    pub fn new<'a>(subscription: impl Into<Subscription<'a>>) -> Self {
+        let Subscription { uri, group, pub_only, is_passive, wants_last_values } =
             subscription.into();
         Self {
             uri: uri.into(),
@@ -26,12 +26,10 @@ impl OwnedSubscription {
     }
 
     /// Its entry in a list.
-    pub(super) fn to_wire(&self) -> ExtendedSubscription<'_> {
-        let mut entry = ExtendedSubscription::from("");
-        (entry.uri, entry.group, entry.pub_only) =
-            (&self.uri, self.group.as_deref(), self.pub_only);
-        (entry.is_passive, entry.wants_last_values) = (self.is_passive, self.wants_last_values);
-        entry
+    pub(super) fn to_wire(&self) -> Subscription<'_> {
+        let Self { pub_only, is_passive, wants_last_values, .. } = *self;
+        let (uri, group) = (&*self.uri, self.group.as_deref());
+        Subscription { uri, group, pub_only, is_passive, wants_last_values }
     }
 
     pub(super) fn is_to(&self, uri: &[u8]) -> bool {

@@ -1,7 +1,6 @@
 //! Single subscriptions, on top of a protocol that can only replace them all.
 
 use fims_wire::subscription::Subscription;
-use fims_wire::subscription::extended::ExtendedSubscription;
 
 use super::queue::QueueId;
 use super::subscription::OwnedSubscription;
@@ -116,7 +115,7 @@ impl SubscriptionList {
 
     /// What the broker is to be sent. After an edit only its additions ask for last values, since
     /// the others have had theirs.
-    pub fn to_wire(&self, after: Option<&Edit>) -> Vec<ExtendedSubscription<'_>> {
+    pub fn to_wire(&self, after: Option<&Edit>) -> Vec<Subscription<'_>> {
         let mut list = Vec::new();
         for entry in &self.entries {
             let mut wire = entry.subscription.to_wire();
@@ -126,7 +125,7 @@ impl SubscriptionList {
         list.dedup();
         // A broker refuses an empty list, and nothing is sent to this URI unasked.
         if list.is_empty() {
-            list.push(Subscription::to(&self.reply_prefix).into());
+            list.push(Subscription::to(&self.reply_prefix));
         }
         list
     }

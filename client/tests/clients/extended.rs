@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fims_client::{Error, ExtendedSubscription, Message, Options, OwnedFrame, Subscription};
+use fims_client::{Error, Message, Options, OwnedFrame, Subscription};
 use fims_testkit::Script;
 use fims_wire::subscription;
 use fims_wire::{Dialect, Frame};
@@ -114,7 +114,7 @@ fn a_broker_that_lacks_a_feature_is_told_by_name_and_passive_falls_back(kind: Ki
         |path| {
             let options = Options::new("old").socket(path).answer_timeout(PATIENCE);
             let mut subject = kind.connect(&options.reconnect(false));
-            let to = ExtendedSubscription::from;
+            let to = Subscription::from;
             for (outcome, name) in [
                 (subject.add("/*"), "patterns"),
                 (subject.add("/_bus"), "presence"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fims_client::asynchronous::{self, Subscriber};
-use fims_client::{Client, Error, ExtendedSubscription, Message, Options, OwnedFrame};
+use fims_client::{Client, Error, Message, Options, OwnedFrame, Subscription};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::select_all;
@@ -200,7 +200,7 @@ impl Subject {
         }
     }
 
-    pub fn add<'a>(&mut self, entry: impl Into<ExtendedSubscription<'a>>) -> Result<(), Error> {
+    pub fn add<'a>(&mut self, entry: impl Into<Subscription<'a>>) -> Result<(), Error> {
         let entry = entry.into();
         match self {
             Self::Blocking(client) => client.add_subscription(entry),

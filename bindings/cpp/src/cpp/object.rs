@@ -72,7 +72,8 @@ impl Fims {
         self.call("Subscribe", false, |connection| {
             // SAFETY: the caller's, and a vector constructs its items.
             let uris = unsafe { uris.items().iter().map(|uri| uri.bytes()) };
-            let list: Vec<_> = uris.map(|uri| Subscription { uri, pub_only }).collect();
+            let list: Vec<_> =
+                uris.map(|uri| Subscription { pub_only, ..Subscription::to(uri) }).collect();
             connection.subscribe(&list).map(|()| true)
         })
     }
@@ -150,9 +151,9 @@ unsafe extern "C" fn subscribe(
             return Err(report::refusal("Subscribe", "a URI is null", Errno::INVAL));
         }
         let entry = |(index, &uri)| Subscription {
-            // SAFETY: the program lends the strings too.
-            uri: unsafe { c_string(uri) },
             pub_only: pub_only.get(index).is_some_and(|&flag: &u8| flag != 0),
+            // SAFETY: the program lends the strings too.
+            ..Subscription::to(unsafe { c_string(uri) })
         };
         connection.subscribe(&uris.iter().enumerate().map(entry).collect::<Vec<_>>()).map(|()| true)
     })

@@ -1,6 +1,6 @@
 //! The lists that clients send, and the verdicts on them.
 
-use fims_wire::subscription::extended::{self, ExtendedSubscription};
+use fims_wire::subscription::extended;
 use fims_wire::subscription::{self, Refusal};
 use fims_wire::{Dialect, Frame, extension, legacy};
 use tracing::{info, warn};
@@ -63,7 +63,7 @@ impl<'a> List<'a> {
                 (!wanting.is_empty()).then_some(wanting),
             )
         } else {
-            let list = subscription::parse(body)?.map(ExtendedSubscription::from);
+            let list = subscription::parse(body)?;
             (list.map(Subscription::from).collect(), None)
         };
         Ok(Self { asked, with_last_values, is_extended, tag: frame.uri, dialect })

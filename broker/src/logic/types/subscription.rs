@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use fims_wire::FIELD_BYTES_MAX;
 use fims_wire::extension::Features;
-use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::subscription::Subscription as Entry;
 use fims_wire::uri::{self, WILDCARD};
 use itertools::{EitherOrBoth, Itertools};
 
@@ -69,16 +69,15 @@ impl Subscription {
 
     /// What a broker must have, or its client would hear something else.
     pub fn features(&self) -> Features {
-        let mut entry =
-            ExtendedSubscription::from(fims_wire::subscription::Subscription::to(&self.uri));
+        let mut entry = Entry::to(&self.uri);
         entry.group = self.group.as_ref().map(|name| name.as_bytes());
         entry.features()
     }
 }
 
-impl From<ExtendedSubscription<'_>> for Subscription {
-    fn from(entry: ExtendedSubscription<'_>) -> Self {
-        let ExtendedSubscription { uri, group, is_passive, pub_only, .. } = entry;
+impl From<Entry<'_>> for Subscription {
+    fn from(entry: Entry<'_>) -> Self {
+        let Entry { uri, group, is_passive, pub_only, .. } = entry;
         let group = group.map(|name| String::from_utf8_lossy(name).into_owned().into());
         Self { uri: canonical(uri)[..].into(), group, is_passive, pub_only }
     }

@@ -9,7 +9,7 @@ mod takeovers;
 use std::time::Duration;
 
 use fims_client::{Client, Error, Features, Message, Options, OwnedFrame, Subscription};
-use fims_wire::subscription::extended::{self, ExtendedSubscription};
+use fims_wire::subscription::extended;
 
 use crate::raw::Raw;
 use crate::server::{PATIENCE, Server};
@@ -66,7 +66,7 @@ fn read(client: &Client, uri: &str) -> Vec<String> {
 }
 
 /// Sends an extended list, and gives the verdict.
-fn ask(raw: &mut Raw, method: &str, list: &[ExtendedSubscription<'_>]) -> String {
+fn ask(raw: &mut Raw, method: &str, list: &[Subscription<'_>]) -> String {
     raw.send(method, "", &extended::encode(list).unwrap());
     String::from_utf8_lossy(raw.receive().body).into_owned()
 }

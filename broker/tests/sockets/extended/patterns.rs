@@ -1,5 +1,4 @@
 use fims_client::{Features, Message, Subscription};
-use fims_wire::subscription::extended::ExtendedSubscription;
 
 use super::{ask, both_ways, so_far};
 use crate::raw::list;
@@ -29,7 +28,7 @@ fn a_wildcard_is_any_one_segment_also_in_a_batch(driver: &str) {
 #[test]
 fn a_bad_list_is_refused_with_its_cause_and_changes_nothing() {
     let server = Server::start("auto");
-    let (mut listener, to) = (server.listener(&["/a"]), ExtendedSubscription::from);
+    let (mut listener, to) = (server.listener(&["/a"]), Subscription::from);
     let (deep, long) = ("/a".repeat(8) + "/*", "g".repeat(65));
     for (entry, cause) in [
         (to("/b/ess_*"), "a * must be a whole segment"),

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use fims_client::{Error, ExtendedSubscription, Message, Subscription};
+use fims_client::{Error, Message, Subscription};
 
 use super::last_values::fill;
 use super::{connect, read, send_all, so_far};
@@ -15,7 +15,7 @@ fn all_of_it_goes_on_in_the_successor(driver: &str) {
         let mut old = Server::with(driver, &["--retain", "/"]);
         fill(&old, 5000, 1000);
         old.stats_when("the filler has left", |stats| stats.clients.len() == 1);
-        let subscribed = |entry: ExtendedSubscription<'_>| {
+        let subscribed = |entry: Subscription<'_>| {
             let client = connect(&old, "test", has_lane);
             client.subscribe([entry]).unwrap();
             client

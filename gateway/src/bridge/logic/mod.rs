@@ -82,7 +82,7 @@ impl Border {
         let replies = if self.policy.mount.is_empty() { REPLY_PREFIX } else { &self.reply_prefix };
         exported
             .chain([(replies, false)])
-            .map(|(uri, pub_only)| Subscription { uri: uri.as_bytes(), pub_only })
+            .map(|(uri, pub_only)| Subscription { pub_only, ..Subscription::to(uri) })
             .collect()
     }
 

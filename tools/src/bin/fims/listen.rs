@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
-use fims_client::{Error, ExtendedSubscription, Incoming};
+use fims_client::{Error, Incoming, Subscription};
 use fims_tools::note;
 
 use crate::selection::{Selection, Sink};
@@ -29,7 +29,7 @@ struct Printer<'a>(&'a Output, BufWriter<StdoutLock<'a>>);
 
 impl Listen {
     pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
-        let mut options = ExtendedSubscription::from("/");
+        let mut options = Subscription::to("/");
         (options.wants_last_values, options.group) =
             (self.last, self.group.as_deref().map(str::as_bytes));
         options.is_passive = self.passive || self.selection.uris.is_empty() && self.group.is_none();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use fims_client::{Error, ExtendedSubscription, Incoming};
+use fims_client::{Error, Incoming, Subscription};
 use fims_tools::note;
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::time::{ClockId, clock_gettime};
@@ -45,7 +45,7 @@ struct Recorder {
 
 impl Record {
     pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
-        let options = ExtendedSubscription::from("/").passive();
+        let options = Subscription::to("/").passive();
         let subscribed = self.selection.subscribe(connection, "record", options)?;
         let path = self.file.display();
         let file = self.create().with_context(|| format!("cannot create {path}"))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use fims_client::{Client, Error, ExtendedSubscription, Features, Incoming};
+use fims_client::{Client, Error, Features, Incoming, Subscription};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::Connection;
@@ -49,7 +49,7 @@ impl Selection {
         &self,
         connection: &Connection,
         command: &str,
-        usual: ExtendedSubscription<'_>,
+        usual: Subscription<'_>,
     ) -> anyhow::Result<Subscribed<'_>> {
         let client =
             connection.options(command).features(Features::BATCH).reconnect(true).connect()?;

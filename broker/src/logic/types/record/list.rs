@@ -1,6 +1,6 @@
 //! Subscriptions as a hand-over carries them.
 
-use fims_wire::subscription::extended::ExtendedSubscription;
+use fims_wire::subscription;
 use fims_wire::{FIELD_BYTES_MAX, uri};
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +63,8 @@ impl TryFrom<List> for Subscriptions {
             let segments: Vec<_> = uri::segments(path.as_bytes()).collect();
             // The table recurses once for each segment.
             require(segments.len() <= FIELD_BYTES_MAX, "a subscription is too long")?;
-            let is_sound = !path.contains('*') || ExtendedSubscription::from(&path).check().is_ok();
+            let is_sound =
+                !path.contains('*') || subscription::Subscription::to(&path).check().is_ok();
             require(is_sound, "a subscription is no valid pattern")?;
             let (uri, group) = (segments.join(&b'/').into(), group.map(Into::into));
             Ok(Subscription { uri, group, is_passive, pub_only })
