@@ -2,7 +2,8 @@
 //!
 //! A site shares one key and sends too many messages for random nonces under it. So each
 //! [`Sealer`] derives a key of its own from a random salt and counts its nonces, and every sealed
-//! body carries that salt and count.
+//! body carries that salt and count. The salt also holds the time, by which a [`ReplayGuard`]
+//! accepts each command once.
 //!
 //! ```
 //! use fims_wire::Frame;
@@ -21,6 +22,8 @@
 mod cipher;
 mod keys;
 mod opener;
+mod replay;
+mod salt;
 mod sealer;
 
 use arrayvec::ArrayVec;
@@ -28,6 +31,8 @@ use arrayvec::ArrayVec;
 use self::cipher::Nonce;
 pub use self::keys::{KeyFileError, KeyId, Keys};
 pub use self::opener::{OpenError, Opener};
+pub use self::replay::ReplayGuard;
+use self::salt::{SALT_BYTES, Salt};
 pub use self::sealer::{SealError, Sealer};
 use crate::{Dialect, FIELD_BYTES_MAX, FieldTooLong, Frame};
 
@@ -40,11 +45,8 @@ pub const OVERHEAD_BYTES: usize = PREAMBLE_BYTES + TAG_BYTES;
 /// No UTF-8 text begins with this.
 const MAGIC: [u8; 4] = *b"\xf5FIM";
 const VERSION: u8 = 1;
-const SALT_BYTES: usize = 16;
 const PREAMBLE_BYTES: usize = MAGIC.len() + 1 + 4 + SALT_BYTES + 4;
 const TAG_BYTES: usize = 16;
-
-type Salt = [u8; SALT_BYTES];
 
 /// Whether the body claims to be sealed, in any version. Only a key can tell if it really is.
 pub fn is_sealed(body: &[u8]) -> bool {
@@ -73,7 +75,7 @@ impl Preamble {
         let (key, rest) = take(rest)?;
         let (salt, rest) = take(rest)?;
         let (count, rest) = take(rest)?;
-        Ok((Self { key: KeyId(key), salt, count: u32::from_le_bytes(count) }, rest))
+        Ok((Self { key: KeyId(key), salt: Salt(salt), count: u32::from_le_bytes(count) }, rest))
     }
 
     fn nonce(&self) -> Nonce {
@@ -92,7 +94,7 @@ impl Preamble {
         append(&MAGIC);
         append(&[VERSION]);
         append(&self.key.0);
-        append(&self.salt);
+        append(&self.salt.0);
         append(&self.count.to_le_bytes());
         append(&header[..strings.len()]);
         strings.into_iter().for_each(append);

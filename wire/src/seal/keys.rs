@@ -152,7 +152,7 @@ impl Key {
     /// The cipher of the sealer that drew this salt.
     pub fn derive(&self, salt: &Salt) -> Cipher {
         let mut derived = Zeroizing::new([0; KEY_BYTES]);
-        expand(&self.secret, salt, b"fims seal 1 body key", &mut *derived);
+        expand(&self.secret, &salt.0, b"fims seal 1 body key", &mut *derived);
         Cipher::new(&derived)
     }
 

@@ -4,7 +4,7 @@ use super::cipher::Cipher;
 use super::{AssociatedData, KeyId, Keys, Preamble, Salt, TAG_BYTES, room};
 use crate::Frame;
 
-/// Salts are random, so the first byte of one chooses its set in the cache.
+/// The first byte of a salt is random, and chooses its set in the cache.
 const SETS: usize = 256;
 const KEYS_PER_SET: usize = 4;
 
@@ -24,10 +24,21 @@ pub enum OpenError {
     /// The body, or a string of its frame, is not what was sealed.
     #[error("it has been altered")]
     Altered,
+    /// It is a command that has been accepted before.
+    #[error("it repeats a command that has been accepted before")]
+    Repeated,
+    /// It is a command so old that a repeat could not be told from the first.
+    #[error(
+        "it is a command that was sealed before this program connected, or too long ago to rule \
+         out a repeat; if it is new, the sender's clock is behind"
+    )]
+    TooOld,
 }
 
 /// Opens what any [`Sealer`](super::Sealer) with one of its keys has sealed. It keeps up to 1,024
 /// derived keys, and only those that have opened a body, so forgeries cannot push any out.
+/// It opens a body of any age, any number of times, so a receiver needs a
+/// [`ReplayGuard`](super::ReplayGuard) too.
 pub struct Opener {
     keys: Keys,
     cache: Vec<Vec<Derived>>,
@@ -59,7 +70,7 @@ impl Opener {
         };
 
         let origin = (preamble.key, preamble.salt);
-        let set = &mut self.cache[usize::from(preamble.salt[0])];
+        let set = &mut self.cache[usize::from(preamble.salt.0[0])];
         if let Some(derived) = set.iter().find(|derived| derived.origin == origin) {
             decrypt(&derived.cipher)?;
         } else {

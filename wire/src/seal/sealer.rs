@@ -1,10 +1,11 @@
 use std::fmt;
 
 use super::cipher::Cipher;
-use super::{AssociatedData, Keys, OVERHEAD_BYTES, PREAMBLE_BYTES, Preamble, SALT_BYTES, room};
+use super::salt::{Salt, ticks_now};
+use super::{AssociatedData, Keys, OVERHEAD_BYTES, PREAMBLE_BYTES, Preamble, room};
 use crate::{FieldTooLong, Frame};
 
-/// AES blocks under one derived key, 64 GiB. Each message takes at least one, so its count fits too.
+/// AES blocks in one era, 64 GiB. Each message takes at least one, so its count fits too.
 const BLOCKS_MAX: u64 = 1 << 32;
 
 /// Why a body was not sealed.
@@ -33,7 +34,7 @@ pub struct Sealer {
     sealed: Vec<u8>,
 }
 
-/// The life of one salt.
+/// The life of one random name, through which the count runs on.
 struct Era {
     next: Preamble,
     cipher: Cipher,
@@ -55,6 +56,10 @@ impl Sealer {
             Some(era) => era,
             none => none.insert(Era::begin(&self.keys)?),
         };
+        // Only a command's age matters, so a `pub` is spared the clock.
+        if !frame.is_pub() {
+            era.set_time(&self.keys, ticks_now());
+        }
         let (preamble, mut bound) = (era.next, AssociatedData::new());
         preamble.bind(&frame, &mut bound)?;
         era.next.count = preamble.count.wrapping_add(1);
@@ -73,11 +78,18 @@ impl Era {
     #[cold]
     fn begin(keys: &Keys) -> Result<Self, SealError> {
         let fork = forkguard::Guard::try_new().map_err(|_| SealError::NoSalt)?;
-        let mut salt = [0; SALT_BYTES];
-        getrandom::fill(&mut salt).map_err(|_| SealError::NoSalt)?;
+        let salt = Salt::new(getrandom::u64().map_err(|_| SealError::NoSalt)?, ticks_now());
         let key = keys.sealing();
         let next = Preamble { key: key.id, salt, count: 0 };
         Ok(Self { next, cipher: key.derive(&salt), blocks_left: BLOCKS_MAX, fork })
+    }
+
+    /// A clock that is set back repeats a salt, but never a count.
+    fn set_time(&mut self, keys: &Keys, ticks: i64) {
+        let salt = Salt::new(self.next.salt.sender(), ticks);
+        if salt != self.next.salt {
+            (self.next.salt, self.cipher) = (salt, keys.sealing().derive(&salt));
+        }
     }
 }
 
@@ -102,7 +114,22 @@ mod tests {
         assert_eq!(u64::from(era.next.count) + era.blocks_left, 1 << 32);
         (era.next.count, era.blocks_left) = (u32::MAX, 1);
         let (last, fresh) = (seal(&mut sealer), seal(&mut sealer));
-        assert_eq!((last.salt, last.count), (first.salt, u32::MAX));
-        assert!(fresh.salt != first.salt && fresh.count == 0);
+        assert_eq!((last.salt.sender(), last.count), (first.salt.sender(), u32::MAX));
+        assert!(fresh.salt.sender() != first.salt.sender() && fresh.count == 0);
+    }
+
+    #[test]
+    fn a_command_has_the_time_of_its_sealing_however_old_its_sealer_is() {
+        let keys = Keys::parse(&[b'7'; 64]).unwrap();
+        let (mut sealer, mut opener) = (Sealer::new(&keys), crate::seal::Opener::new(&keys));
+        sealer.seal(Frame::default()).unwrap();
+        sealer.era.as_mut().unwrap().set_time(&keys, 5);
+        let before = ticks_now();
+        for (count, method, times) in [(1, b"pub", 5..6), (2, b"set", before..before + 600)] {
+            let sealed = sealer.seal(Frame { method, ..Frame::default() }).unwrap();
+            let preamble = Preamble::split_first(sealed.body).unwrap().0;
+            assert!(times.contains(&preamble.salt.ticks().unwrap()) && preamble.count == count);
+            opener.open(sealed).unwrap();
+        }
     }
 }
