@@ -1,10 +1,9 @@
-//! The flow layer's cost: all that both ends do for a call and its response, without a transport.
+//! The flow layer's cost: all that both ends do for a call and its response, over a channel.
 
 use std::hint::black_box;
-use std::task::{Poll, Waker};
+use std::time::Duration;
 
-use fims_client::flow::logic::{Core, Item, Role};
-use fims_client::flow::{Limits, Outgoing, Response, Status};
+use fims_client::flow::{Flow, Outgoing, Received, Transport};
 use flatbuffers::FlatBufferBuilder;
 
 use crate::{BODY_BYTES, OPERATIONS};
@@ -16,19 +15,21 @@ pub fn message<'a, 'b>(builder: &'a mut FlatBufferBuilder<'b>) -> Outgoing<'a, '
 }
 
 pub fn calls() -> Box<dyn FnMut()> {
-    let [mut caller, mut callee] = [Limits::default(); 2].map(Core::new);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let runtime = runtime.expect("it needs only memory");
+    let [caller, callee] = runtime.block_on(async { Transport::channel().map(Flow::new) });
     let mut builder = FlatBufferBuilder::new();
     Box::new(move || {
-        for _ in 0..OPERATIONS {
-            let key = caller.begin_call().expect("none is waiting");
-            callee.take(caller.finish(message(&mut builder), Role::Call(key), [1, 2], usize::MAX));
-            assert!(caller.poll_call(key, Waker::noop()).is_pending());
-            let Some(Item::Message(call)) = callee.next_item() else { panic!("no call came") };
-            let key = call.header.response_requested.expect("it is a call");
-            let role =
-                Role::Response(Response { key, status: Status::Ok, reason: String::new() }, None);
-            caller.take(callee.finish(message(&mut builder), role, [3, 4], usize::MAX));
-            assert!(matches!(black_box(caller.poll_call(key, Waker::noop())), Poll::Ready(Ok(_))));
-        }
+        runtime.block_on(async {
+            for _ in 0..OPERATIONS {
+                let call = caller.start_call(message(&mut builder), Duration::from_secs(3600));
+                let call = call.await.expect("the channel has room");
+                let Some(Ok(Received::Message(_, Some(responder)))) = callee.receive().await else {
+                    panic!("no call came")
+                };
+                responder.respond(message(&mut builder)).await.expect("the channel has room");
+                black_box(call.wait().await).expect("it has been responded to");
+            }
+        })
     })
 }

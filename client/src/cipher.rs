@@ -1,96 +1,97 @@
-//! The bus's one way of treating bodies.
+//! How bodies are encrypted. A client does all of this by itself, so it is only for a program that
+//! moves frames in some other way too.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use fims_wire::seal::{self, Opener, Sealer};
-use fims_wire::subscription::{ACCEPTED, Refusal};
+use fims_wire::seal::{self, OpenError, Opener, ReplayGuard, Sealer};
 use fims_wire::{Dialect, Frame, legacy};
 use parking_lot::Mutex;
 
-use crate::{Error, OwnedFrame};
+use crate::Error;
 
+/// A bus's one way of treating bodies, with its key.
 #[derive(Clone, Debug)]
 pub enum Scheme {
+    /// They are left as they are.
     Plain,
+    /// They are sealed.
     Sealed(seal::Keys),
+    /// They are encrypted as the original does it.
     Legacy(legacy::Key),
 }
 
-pub enum Encryptor {
+/// Encodes frames with their bodies encrypted.
+pub struct Encryptor(Encryption);
+
+enum Encryption {
     Plain,
     Sealed(Mutex<Sealer>),
     Legacy(legacy::Key),
 }
 
-pub enum Decryptor {
+/// Decrypts bodies. On its own it does not refuse a repeated command, as a client does.
+pub struct Decryptor(Decryption);
+
+enum Decryption {
     Plain,
-    Sealed(Opener),
+    Sealed(Opener, Option<Arc<Mutex<ReplayGuard>>>),
     Legacy { key: legacy::Key, plain: Vec<u8> },
 }
 
 impl Scheme {
+    /// An encryptor with this key.
     pub fn encryptor(&self) -> Encryptor {
-        match self {
-            Self::Plain => Encryptor::Plain,
-            Self::Sealed(keys) => Encryptor::Sealed(Mutex::new(Sealer::new(keys))),
-            Self::Legacy(key) => Encryptor::Legacy(key.clone()),
-        }
+        Encryptor(match self {
+            Self::Plain => Encryption::Plain,
+            Self::Sealed(keys) => Encryption::Sealed(Mutex::new(Sealer::new(keys))),
+            Self::Legacy(key) => Encryption::Legacy(key.clone()),
+        })
     }
 
+    /// A decryptor with this key.
     pub fn decryptor(&self) -> Decryptor {
-        match self {
-            Self::Plain => Decryptor::Plain,
-            Self::Sealed(keys) => Decryptor::Sealed(Opener::new(keys)),
-            Self::Legacy(key) => Decryptor::Legacy { key: key.clone(), plain: Vec::new() },
-        }
+        self.guarded_decryptor(None)
     }
 
-    pub fn list_for_broker<'a>(&self, list: &'a [u8]) -> Cow<'a, [u8]> {
+    /// All the decryptors of one client share a guard.
+    pub(crate) fn guarded_decryptor(&self, guard: Option<Arc<Mutex<ReplayGuard>>>) -> Decryptor {
+        Decryptor(match self {
+            Self::Plain => Decryption::Plain,
+            Self::Sealed(keys) => Decryption::Sealed(Opener::new(keys), guard),
+            Self::Legacy(key) => Decryption::Legacy { key: key.clone(), plain: Vec::new() },
+        })
+    }
+
+    pub(crate) fn list_for_broker<'a>(&self, list: &'a [u8]) -> Cow<'a, [u8]> {
         match self {
             Self::Legacy(key) => key.encrypt(list).into(),
             _ => list.into(),
         }
     }
-
-    /// Reads the answer to a subscription list.
-    pub fn read_subscription_answer(&self, body: &[u8]) -> Result<(), Error> {
-        let is_text = |text: &[u8]| text.is_ascii() || text.starts_with(b"Invalid Uri: ");
-        let is_plain_refusal = body == Refusal::Malformed.to_answer();
-        let mismatch = |how| Err(Error::LegacyKeyMismatch(how));
-        let text = match self {
-            Self::Legacy(key) => match key.decrypt(body).filter(|text| is_text(text)) {
-                Some(text) => text,
-                None if is_text(body) => return mismatch("this client has one, the broker none"),
-                None => return mismatch("the broker has another"),
-            },
-            _ if is_plain_refusal || !is_text(body) => {
-                return mismatch("the broker seems to have one, and this client has none");
-            }
-            _ => body.to_vec(),
-        };
-        match text == ACCEPTED {
-            true => Ok(()),
-            false => Err(Error::Refused(String::from_utf8_lossy(&text).into_owned())),
-        }
-    }
 }
 
 impl Encryptor {
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.0, Encryption::Plain)
+    }
+
     /// The most that a body grows by.
     #[inline]
     pub fn overhead_bytes(&self) -> usize {
-        match self {
-            Self::Plain => 0,
-            Self::Sealed(_) => seal::OVERHEAD_BYTES,
-            Self::Legacy(_) => legacy::OVERHEAD_BYTES_MAX,
+        match &self.0 {
+            Encryption::Plain => 0,
+            Encryption::Sealed(_) => seal::OVERHEAD_BYTES,
+            Encryption::Legacy(_) => legacy::OVERHEAD_BYTES_MAX,
         }
     }
 
     /// Encodes the frame at the end of `packet`, which an error leaves as it was.
     #[inline(always)]
     pub fn append(&self, frame: Frame<'_>, packet: &mut Vec<u8>) -> Result<(), Error> {
-        match self {
-            Self::Plain => Ok(frame.append_to(packet, Dialect::Long)?),
+        match &self.0 {
+            Encryption::Plain => Ok(frame.append_to(packet, Dialect::Long)?),
             // A copy, or the plain case too would have to keep the frame in memory.
             _ => self.append_encrypted(Frame { ..frame }, packet),
         }
@@ -101,32 +102,57 @@ impl Encryptor {
     fn append_encrypted(&self, frame: Frame<'_>, packet: &mut Vec<u8>) -> Result<(), Error> {
         frame.header(Dialect::Long)?;
         let mut append = |frame: Frame<'_>| Ok(frame.append_to(packet, Dialect::Long)?);
-        match self {
-            Self::Plain => append(frame),
-            Self::Sealed(sealer) => {
+        match &self.0 {
+            Encryption::Plain => append(frame),
+            Encryption::Sealed(sealer) => {
                 append(sealer.lock().seal(frame).map_err(std::io::Error::other)?)
             }
-            Self::Legacy(key) => append(Frame { body: &key.encrypt(frame.body), ..frame }),
+            Encryption::Legacy(key) => append(Frame { body: &key.encrypt(frame.body), ..frame }),
         }
     }
 }
 
 impl Decryptor {
-    /// A copy with the plain body.
-    pub fn open(&mut self, frame: Frame<'_>) -> Result<OwnedFrame, Error> {
-        Ok(OwnedFrame::copy_of(Frame { body: self.decrypt(frame)?, ..frame }))
+    /// Whether it leaves bodies as they are.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        matches!(self.0, Decryption::Plain)
     }
+
     /// The plain body, which is never longer.
     #[cold]
     #[inline(never)]
     pub fn decrypt<'a>(&'a mut self, frame: Frame<'a>) -> Result<&'a [u8], Error> {
+        self.decrypt_if(frame, ReplayGuard::admit)
+    }
+
+    /// For a frame at one of this client's reply URIs.
+    pub(crate) fn decrypt_reply<'a>(&'a mut self, frame: Frame<'a>) -> Result<&'a [u8], Error> {
+        self.decrypt_if(frame, ReplayGuard::admit_reply)
+    }
+
+    fn decrypt_if<'a>(
+        &'a mut self,
+        frame: Frame<'a>,
+        admit: fn(&mut ReplayGuard, &Frame<'_>) -> Result<(), OpenError>,
+    ) -> Result<&'a [u8], Error> {
         let Frame { uri, process_name, .. } = frame;
-        match self {
-            Self::Plain => Ok(frame.body),
-            Self::Sealed(opener) => opener.open(frame).map(|frame| frame.body).map_err(|cause| {
-                Error::BadSeal { uri: uri.into(), process_name: process_name.into(), cause }
-            }),
-            Self::Legacy { key, plain } => {
+        match &mut self.0 {
+            Decryption::Plain => Ok(frame.body),
+            Decryption::Sealed(opener, guard) => {
+                let refusal = |cause| Error::BadSeal {
+                    uri: uri.into(),
+                    process_name: process_name.into(),
+                    cause,
+                };
+                let body = opener.open(frame).map_err(refusal)?.body;
+                // A `pub` is spared the lock.
+                if let Some(guard) = guard.as_ref().filter(|_| !frame.is_pub()) {
+                    admit(&mut guard.lock(), &frame).map_err(refusal)?;
+                }
+                Ok(body)
+            }
+            Decryption::Legacy { key, plain } => {
                 *plain = key.decrypt(frame.body).ok_or_else(|| Error::BadLegacyBody {
                     uri: uri.into(),
                     process_name: process_name.into(),

@@ -99,7 +99,8 @@ pub enum Error {
         /// Its replyto.
         replyto: Vec<u8>,
     },
-    /// A message was skipped, as its body is plain, altered or sealed with another key.
+    /// A message was skipped, as its body is plain, altered or sealed with another key, or as it is
+    /// a command that may be a repeat.
     #[error("a body for {} from \"{}\" was refused: {cause}", uri.escape_ascii(), process_name.escape_ascii())]
     BadSeal {
         /// Where it was sent.

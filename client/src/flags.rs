@@ -1,5 +1,4 @@
-//! The flags by which this workspace's programs are told of the socket and the keys. No promise
-//! covers this module.
+//! The flags by which a program is told of the socket and the keys, as the `fims` tools are.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -8,7 +7,7 @@ use fims_wire::{SOCKET_VARIABLE, legacy, seal};
 
 use crate::options::Options;
 
-/// A key file may be named as empty, for none, which clap would refuse for a `PathBuf`.
+/// Flatten it into your own arguments. A key file that is named as empty means none.
 #[derive(clap::Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct Flags {

@@ -32,28 +32,25 @@
 //! | `websocket` | its transport for WebSocket |
 //! | `json` | bodies to and from JSON, with serde |
 //! | `stats` | the broker's counters |
+//! | `flags` | the module `flags`: the tools' flags for the socket and the keys, with clap |
 //!
-//! Warnings, such as of a key file that every user can read, go to the [`log`] crate.
+//! Warnings, such as of a lost connection, go to the [`log`] crate.
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "tokio")]
 pub mod asynchronous;
 mod blocking;
+pub mod cipher;
 mod deadline;
 mod error;
 mod event_flag;
 #[cfg(feature = "flags")]
-#[doc(hidden)]
 pub mod flags;
 #[cfg(feature = "flow")]
 pub mod flow;
 mod fork;
 #[cfg(feature = "json")]
 mod json;
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod logic;
-#[cfg(not(feature = "internals"))]
 mod logic;
 mod message;
 mod options;

@@ -1,7 +1,7 @@
 //! What the fims broker, clients and tools all ask of the host: the size of a socket's send buffer,
 //! key files, a log that never blocks, what is unwise in a URI, and how to tell our `libfims.so` from the original's.
 //!
-//! This crate serves the others of its workspace. No promise of compatibility covers it.
+//! It serves the other crates of its workspace.
 
 pub mod key_file;
 mod log_queue;

@@ -46,6 +46,8 @@ pub struct Header {
     pub seq: Option<Seq>,
     /// Its place in a trace.
     pub trace: Option<Trace>,
+    /// A receiver that meets the stream only now has missed nothing below this number.
+    pub settled: u64,
 }
 
 /// The part of a header that makes it a response.
@@ -131,6 +133,7 @@ pub fn read(buffer: &[u8]) -> Result<Form<'_>, Invalid> {
             // Read as a byte, since the verifier lets any value pass for a struct's `bool`.
             sampled: trace.0[32] != 0,
         }),
+        settled: header.settled(),
     });
     let message = envelope.message().map(|message| message.bytes()).unwrap_or_default();
     Ok(Form::Message(header.unwrap_or_default(), message))
@@ -158,22 +161,6 @@ pub fn finish<'a, 'b>(
     header: &Header,
     message: Option<Nested<'a>>,
 ) -> &'b [u8] {
-    finish_settled(builder, (header, 0), message)
-}
-
-/// The `settled` of an envelope's header. It is for the flow layer, and no promise covers it.
-#[doc(hidden)]
-pub fn settled(buffer: &[u8]) -> u64 {
-    schema::root_as_envelope(buffer).ok().and_then(|it| it.header()).map_or(0, |it| it.settled())
-}
-
-/// As [`finish`], with a `settled`. It is for the flow layer, and no promise covers it.
-#[doc(hidden)]
-pub fn finish_settled<'a, 'b>(
-    builder: &'b mut FlatBufferBuilder<'a>,
-    (header, settled): (&Header, u64),
-    message: Option<Nested<'a>>,
-) -> &'b [u8] {
     let reason = header.response.as_ref().filter(|response| !response.reason.is_empty());
     let reason = reason.map(|response| builder.create_string(&response.reason));
     let response = header.response.as_ref();
@@ -196,7 +183,7 @@ pub fn finish_settled<'a, 'b>(
         seq: seq.as_ref(),
         trace: trace.as_ref(),
         reason,
-        settled,
+        settled: header.settled,
     };
     let header = Some(schema::BTransportHdr::create(builder, &parts));
     let parts = schema::EnvelopeArgs { header, message: message.map(|nested| nested.0) };

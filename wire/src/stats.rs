@@ -226,8 +226,7 @@ pub struct Stats {
     pub last_values: LastValues,
 }
 
-/// The keys that [`Stats::disconnects`] can have. It is for the gateway, and no promise covers it.
-#[doc(hidden)]
+/// The keys that [`Stats::disconnects`] can have.
 pub const DISCONNECT_REASONS: [&str; 10] = [
     "closed-by-client",
     "bad-greeting",

@@ -13,6 +13,7 @@ fn every_part() -> Header {
         trace: Trace::from_b3(
             "80f198ee56343ba864fe8b2a57d3eff7-e457b5a2e4d86bd1-1-05e3ac9a4f6e3b90",
         ),
+        settled: 0,
     }
 }
 

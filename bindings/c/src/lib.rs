@@ -10,10 +10,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use fims_client::{Client, Error, Message, Options, Sender, Subscription};
+use fims_client::{Client, Message, Options, Sender, Subscription};
 use parking_lot::Mutex;
 
 use self::frame::CFrame;
@@ -28,7 +27,6 @@ struct Handle {
     sender: Sender,
     /// With the message that it has lent out.
     receiver: Mutex<(Client, CFrame)>,
-    reconnect_thread: Option<JoinHandle<()>>,
 }
 
 /// A C string, or null. Only C makes these.
@@ -97,25 +95,19 @@ extern "C" fn fims_connect(
         let options = Options::new(given(name.bytes(), "process name")?)
             .connect_timeout(time_limit(timeout_us).unwrap_or(Duration::MAX));
         let socket = socket.bytes().map(OsStr::from_bytes);
-        let (client, reconnect_thread) =
-            socket.into_iter().fold(options, Options::socket).connect_with_thread()?;
+        let client = socket.into_iter().fold(options, Options::socket).connect()?;
         let (sender, receiver) = (client.sender(), Mutex::new((client, CFrame::empty())));
-        *output = Box::into_raw(Box::new(Handle { sender, receiver, reconnect_thread }));
+        *output = Box::into_raw(Box::new(Handle { sender, receiver }));
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn fims_close(client: Option<Box<Handle>>) {
-    let Some(Handle { sender, receiver, reconnect_thread }) = client.map(|it| *it) else { return };
-    let is_forked = matches!(sender.wait_until_connected(Duration::ZERO), Err(Error::Forked));
-    sender.close();
-    drop((sender, receiver));
+    let Some(Handle { sender, receiver }) = client.map(|it| *it) else { return };
+    drop(sender);
     // So the program can exit, or unload this library, with nothing of it still running.
-    match reconnect_thread {
-        Some(thread) if !is_forked => drop(thread.join()),
-        of_the_parent => std::mem::forget(of_the_parent),
-    }
+    receiver.into_inner().0.close_and_join();
 }
 
 #[unsafe(no_mangle)]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use fims_client::logic::Scheme;
+use fims_client::cipher::Scheme;
 use fims_client::{Error, Features, Frame, Message, Options, Sender, Subscription};
 use parking_lot::Mutex;
 use rustix::io::Errno;

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use fims_client::logic::{Decryptor, Encryptor, Scheme};
+use fims_client::cipher::{Decryptor, Encryptor, Scheme};
 use fims_client::{Error, Frame};
 use fims_os::SendBuffer;
 use fims_wire::{Dialect, MESSAGE_BYTES_MAX};

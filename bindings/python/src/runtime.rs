@@ -12,9 +12,9 @@ use crate::error::exception;
 
 /// The thread ends with the last clone.
 #[derive(Clone)]
-pub struct Runtime(Arc<Shared>);
+pub struct Runtime(Arc<RuntimeThread>);
 
-struct Shared {
+struct RuntimeThread {
     handle: Handle,
     fork: forkguard::Guard,
     _stop: oneshot::Sender<()>,
@@ -26,7 +26,7 @@ impl Runtime {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (handle, (_stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         std::thread::Builder::new().name("fims".into()).spawn(move || runtime.block_on(stopped))?;
-        Ok(Self(Arc::new(Shared { handle, fork, _stop })))
+        Ok(Self(Arc::new(RuntimeThread { handle, fork, _stop })))
     }
 
     pub fn check(&self) -> PyResult<()> {

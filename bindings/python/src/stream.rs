@@ -16,9 +16,9 @@ use crate::operation::Operation;
 use crate::runtime::Runtime;
 
 #[pyclass(frozen, module = "fims._native")]
-pub struct Stream(Arc<Shared>);
+pub struct Stream(Arc<StreamState>);
 
-struct Shared {
+struct StreamState {
     subscriber: Mutex<Option<Subscriber>>,
     closing: CancellationToken,
     replier: Replier,
@@ -28,7 +28,7 @@ struct Shared {
 impl Stream {
     pub fn new(subscriber: Subscriber, replier: Replier, runtime: Runtime) -> Self {
         let (subscriber, closing) = (Mutex::new(Some(subscriber)), CancellationToken::new());
-        Self(Arc::new(Shared { subscriber, closing, replier, runtime }))
+        Self(Arc::new(StreamState { subscriber, closing, replier, runtime }))
     }
 }
 
@@ -72,7 +72,7 @@ impl Stream {
     }
 }
 
-impl Shared {
+impl StreamState {
     fn item(&self, received: Result<Incoming, Error>) -> Item {
         Item::new(received.map(Incoming::into_frame), &self.replier)
     }

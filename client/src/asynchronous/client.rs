@@ -7,10 +7,11 @@ use fims_wire::extension::Features;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Shared;
+use super::AsyncSession;
 use super::task::{Task, off_thread};
+use crate::cipher::Scheme;
 use crate::deadline::Deadline;
-use crate::logic::{Core, Question, Scheme, WaitId};
+use crate::logic::{Core, Question, WaitId};
 use crate::session::{Batcher, Connector, ResponderWait, Session};
 use crate::transport::{self, Connection};
 use crate::{Error, Message, Options};
@@ -20,7 +21,7 @@ use crate::{Error, Message, Options};
 #[derive(Clone)]
 pub struct Client(Arc<Handle>);
 
-struct Handle(Arc<Shared>);
+struct Handle(Arc<AsyncSession>);
 
 impl Drop for Handle {
     fn drop(&mut self) {
@@ -178,7 +179,7 @@ impl Client {
         &self.shared().session.options.process_name
     }
 
-    pub(super) fn shared(&self) -> &Shared {
+    pub(super) fn shared(&self) -> &AsyncSession {
         &self.0.0
     }
 
@@ -211,7 +212,7 @@ impl Client {
 
     /// Runs a send after those that came before it, and within the send time-out.
     async fn in_turn(&self, send: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-        let Shared { session, sending, .. } = self.shared();
+        let AsyncSession { session, sending, .. } = self.shared();
         session.fork.check()?;
         let send = async {
             let _turn = sending.lock().await;
@@ -225,7 +226,7 @@ impl Client {
 
     async fn open(options: &Options) -> Result<(Self, Task), Error> {
         let (session, core) = connect(options.clone()).await?;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(AsyncSession {
             session,
             core: Mutex::new(core),
             sending: tokio::sync::Mutex::new(()),

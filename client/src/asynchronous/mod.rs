@@ -48,7 +48,7 @@ use crate::logic::Core;
 use crate::session::Session;
 
 /// What the handles and the task share.
-struct Shared {
+struct AsyncSession {
     session: Session,
     core: Mutex<Core>,
     /// Senders wait for room one at a time, in the order in which they came.
@@ -58,7 +58,7 @@ struct Shared {
     connection_changed: Notify,
 }
 
-impl Shared {
+impl AsyncSession {
     fn lock(&self) -> Result<MutexGuard<'_, Core>, Error> {
         self.session.fork.check()?;
         Ok(self.core.lock())

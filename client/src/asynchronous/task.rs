@@ -11,14 +11,14 @@ use fims_lane::Spin;
 use fims_wire::MESSAGE_BYTES_MAX;
 use tokio::task::coop::consume_budget;
 
-use super::Shared;
+use super::AsyncSession;
 use crate::Error;
 use crate::fork::ForkGuard;
 use crate::session::{Attempt, Reconnector};
 use crate::transport::{AsyncReader, Connection};
 
 /// If the runtime drops the task, handles that outlive it must not wait for ever.
-pub struct Task(pub Arc<Shared>);
+pub struct Task(pub Arc<AsyncSession>);
 
 impl Drop for Task {
     fn drop(&mut self) {
@@ -85,7 +85,7 @@ impl Task {
 }
 
 async fn read<R: AsyncReader>(
-    shared: &Shared,
+    shared: &AsyncSession,
     connection: &Connection,
     buffer: &mut Vec<u8>,
 ) -> Result<Infallible, Error> {
@@ -105,7 +105,10 @@ async fn read<R: AsyncReader>(
 }
 
 /// Sends what found the socket full.
-async fn send_questions(shared: &Shared, connection: &Connection) -> Result<Infallible, Error> {
+async fn send_questions(
+    shared: &AsyncSession,
+    connection: &Connection,
+) -> Result<Infallible, Error> {
     loop {
         shared.has_unsent.notified().await;
         if let Err(error) = connection.room().await {
@@ -116,7 +119,7 @@ async fn send_questions(shared: &Shared, connection: &Connection) -> Result<Infa
     }
 }
 
-async fn reconnect(shared: &Shared, reconnector: &mut Reconnector) -> Result<(), Error> {
+async fn reconnect(shared: &AsyncSession, reconnector: &mut Reconnector) -> Result<(), Error> {
     while !shared.core.lock().is_connected() {
         tokio::time::sleep(reconnector.next_delay()).await;
         let attempt = Attempt::new(&shared.session, &shared.core.lock());

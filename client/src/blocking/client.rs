@@ -14,9 +14,10 @@ use super::poller::Poller;
 use super::readiness::Readiness;
 use super::reconnect_thread::ReconnectThread;
 use super::sender::Sender;
-use super::{Arrival, Input, Kept, Shared, State};
+use super::{Arrival, BlockingSession, Input, Kept, State};
+use crate::cipher::Decryptor;
 use crate::deadline::Deadline;
-use crate::logic::{Core, Decryptor, charge};
+use crate::logic::{Core, charge};
 use crate::session::{Connector, Session};
 use crate::transport::Connection;
 use crate::{Error, Message, Options, OwnedFrame};
@@ -38,6 +39,7 @@ pub struct Client {
     overtime: Option<Overtime>,
     /// What [`next_message`](Self::next_message) last lent out, if it had to be decrypted.
     decrypted: Option<OwnedFrame>,
+    reconnect_thread: Option<JoinHandle<()>>,
 }
 
 /// How much more may be received for a deadline that has passed.
@@ -55,22 +57,8 @@ pub struct Incoming<'a> {
 }
 
 impl Options {
-    /// Reads the key file, if any. It is for libfims, and no promise covers it.
-    #[cfg(feature = "internals")]
-    #[doc(hidden)]
-    pub fn scheme(&self) -> Result<crate::logic::Scheme, Error> {
-        crate::session::load_scheme(self)
-    }
-
     /// Reads the key file, if any, and connects a blocking client.
     pub fn connect(&self) -> Result<Client, Error> {
-        self.connect_with_thread().map(|(client, _)| client)
-    }
-
-    /// Also gives the thread that reconnects, which ends soon after the client. It is for the C
-    /// library, and no promise covers it.
-    #[doc(hidden)]
-    pub fn connect_with_thread(&self) -> Result<(Client, Option<JoinHandle<()>>), Error> {
         let mut connector = Connector::new(self)?;
         loop {
             let failure = match connector.attempt() {
@@ -95,6 +83,15 @@ impl Client {
     /// A handle on this connection, for another thread or for use while a message is borrowed.
     pub fn sender(&self) -> Sender {
         self.sender.clone()
+    }
+
+    /// [Closes](Sender::close) the client, and waits for its thread to end. A library calls this
+    /// before it is unloaded.
+    pub fn close_and_join(mut self) {
+        let thread = self.reconnect_thread.take_if(|_| self.sender.0.session.fork.check().is_ok());
+        self.close();
+        drop(self);
+        thread.into_iter().for_each(|thread| drop(thread.join()));
     }
 
     /// Waits for the next message, and gives `None` only when the client has ended: it is closed,
@@ -175,10 +172,8 @@ impl Client {
         self.take_frame()
     }
 
-    /// Whether the next receive needs neither a read nor its time-out. It is for libfims, which
-    /// then spares the look at the clock, and no promise covers it.
-    #[cfg(feature = "internals")]
-    #[doc(hidden)]
+    /// Whether the packet that it has read holds more. The next receive then ignores its time-out,
+    /// so a loop can spare the look at the clock.
     #[inline]
     pub fn has_frames_in_hand(&self) -> bool {
         !self.unread.is_empty()
@@ -193,8 +188,8 @@ impl Client {
         session.connection().duplicate_socket(state.input.as_ref().map(|_| bell_by))
     }
 
-    fn new(session: Session, mut core: Core) -> Result<(Self, Option<JoinHandle<()>>), Error> {
-        let decryptor = session.scheme.decryptor();
+    fn new(session: Session, mut core: Core) -> Result<Self, Error> {
+        let decryptor = session.decryptor();
         let queue = core.queues.open(None);
         let reconnect_thread = session
             .options
@@ -203,7 +198,7 @@ impl Client {
             .transpose()?;
         let state =
             State { core, input: Some(Input::new(&session)), readiness: Readiness::default() };
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(BlockingSession {
             session,
             state: Mutex::new(state),
             changed: Condvar::new(),
@@ -214,8 +209,8 @@ impl Client {
             reconnect_thread,
         });
         let thread = shared.reconnect_thread.as_ref().map(|it| it.start(Arc::downgrade(&shared)));
-        let thread = thread.transpose()?;
-        let client = Self {
+        Ok(Self {
+            reconnect_thread: thread.transpose()?,
             sender: Sender(shared),
             packet: vec![0; MESSAGE_BYTES_MAX],
             unread: 0..0,
@@ -226,8 +221,7 @@ impl Client {
             has_ended: false,
             overtime: None,
             decrypted: None,
-        };
-        Ok((client, thread))
+        })
     }
 
     #[inline(always)]
@@ -290,14 +284,14 @@ impl Client {
         outcome
     }
 
-    /// `taken_bytes` is what the message or notice counted for in [`Shared::waiting_bytes`].
+    /// `taken_bytes` is what the message or notice counted for in [`BlockingSession::waiting_bytes`].
     fn refill(&mut self, deadline: Deadline, taken_bytes: &mut usize) -> Result<(), Error> {
         let bytes;
         (bytes, self.is_encrypted) = match self.sender.0.next_arrival(&mut self.packet, deadline)? {
             Arrival::Packet(Kept { bytes, connection }) => {
                 self.unread_from = connection.has_lane().then_some(connection);
                 (*taken_bytes, self.age) = (bytes, None);
-                (bytes, !matches!(self.decryptor, Decryptor::Plain))
+                (bytes, !self.decryptor.is_plain())
             }
             Arrival::Queued(item) => {
                 *taken_bytes = charge(&item);
@@ -332,6 +326,9 @@ impl Drop for Client {
         if let Ok(mut state) = shared.lock() {
             state.core.queues.close(shared.queue);
             shared.changed.notify_all();
+        } else {
+            // The thread is the parent's, and is not to be detached from here.
+            std::mem::forget(self.reconnect_thread.take());
         }
     }
 }

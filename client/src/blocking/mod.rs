@@ -36,7 +36,7 @@ use crate::logic::{Core, Item, Question, QueueId, WaitId};
 use crate::session::Session;
 use crate::transport::{Connection, Reader};
 
-struct Shared {
+struct BlockingSession {
     session: Session,
     state: Mutex<State>,
     changed: Condvar,
@@ -91,7 +91,7 @@ impl Input {
     }
 }
 
-impl Shared {
+impl BlockingSession {
     fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
         self.session.fork.check()?;
         Ok(self.state.lock())

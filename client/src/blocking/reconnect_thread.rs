@@ -12,7 +12,7 @@ use rustix::event::epoll::{self, EventFlags};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::poller::Poller;
-use super::{Input, Purpose, Shared};
+use super::{BlockingSession, Input, Purpose};
 use crate::deadline::Deadline;
 use crate::session::{Attempt, Reconnector};
 use crate::transport::{Connection, Event};
@@ -27,7 +27,7 @@ impl ReconnectThread {
         Ok(Self(Arc::new(poller)))
     }
 
-    pub fn start(&self, shared: Weak<Shared>) -> io::Result<JoinHandle<()>> {
+    pub fn start(&self, shared: Weak<BlockingSession>) -> io::Result<JoinHandle<()>> {
         let poller = self.0.clone();
         let thread = std::thread::Builder::new().name("fims-reconnect".into());
         thread.spawn(move || _ = run(&poller, &shared))
@@ -41,7 +41,7 @@ impl Drop for ReconnectThread {
 }
 
 /// Returns when the client has gone, or has been closed.
-fn run(poller: &Poller, client: &Weak<Shared>) -> Option<()> {
+fn run(poller: &Poller, client: &Weak<BlockingSession>) -> Option<()> {
     let mut reconnector = Reconnector::new();
     loop {
         if !sleep(poller, None) {
@@ -56,7 +56,7 @@ fn run(poller: &Poller, client: &Weak<Shared>) -> Option<()> {
 
 fn try_again(
     poller: &Poller,
-    client: &Weak<Shared>,
+    client: &Weak<BlockingSession>,
     reconnector: &mut Reconnector,
 ) -> Option<bool> {
     sleep(poller, Some(reconnector.next_delay()));

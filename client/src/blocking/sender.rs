@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fims_wire::extension::Features;
 
-use super::{Purpose, Shared};
+use super::{BlockingSession, Purpose};
+use crate::cipher::Scheme;
 use crate::deadline::Deadline;
-use crate::logic::{Core, Edit, OwnedSubscription, Question, Scheme};
+use crate::logic::{Core, Edit, OwnedSubscription, Question};
 use crate::session::ResponderWait;
 use crate::{Error, Message, Subscription};
 
@@ -14,7 +15,7 @@ use crate::{Error, Message, Subscription};
 /// that arrive during one of its waits are kept for the client to receive. The connection closes
 /// on [`close`](Self::close), or when the client and all its senders are dropped.
 #[derive(Clone)]
-pub struct Sender(pub(super) Arc<Shared>);
+pub struct Sender(pub(super) Arc<BlockingSession>);
 
 impl Sender {
     /// Sends at once, straight from a plain body into the lane or the socket. It waits while that
@@ -116,9 +117,7 @@ impl Sender {
         !matches!(self.0.session.scheme, Scheme::Plain)
     }
 
-    /// The key, for libfims. No promise covers it.
-    #[cfg(feature = "internals")]
-    #[doc(hidden)]
+    /// How it encrypts bodies.
     pub fn scheme(&self) -> &Scheme {
         &self.0.session.scheme
     }
@@ -133,8 +132,7 @@ impl Sender {
         self.0.session.connection().has_lane()
     }
 
-    /// For `fims doctor`. No promise covers it.
-    #[doc(hidden)]
+    /// Why it has no lane, in words for people. With a lane it is empty.
     pub fn why_no_lane(&self) -> String {
         self.0.session.connection().why_no_lane.clone().unwrap_or_default()
     }

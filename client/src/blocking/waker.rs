@@ -3,12 +3,12 @@
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
-use super::Shared;
+use super::BlockingSession;
 use super::client::Client;
 use crate::Error;
 use crate::event_flag::EventFlag;
 
-struct ReceiveWaker(Weak<Shared>);
+struct ReceiveWaker(Weak<BlockingSession>);
 
 impl Client {
     /// A handle with which another thread can end a receive with [`Error::Woken`]. If none is

@@ -45,7 +45,7 @@ pub enum Received {
 #[derive(Debug)]
 #[must_use = "dropping it fails the call"]
 pub struct Responder {
-    flow: Weak<Shared>,
+    flow: Weak<FlowState>,
     key: u128,
     trace: Option<Trace>,
 }
@@ -59,9 +59,9 @@ pub struct PendingCall {
     deadline: Deadline,
 }
 
-struct Handle(Arc<Shared>);
+struct Handle(Arc<FlowState>);
 
-struct Shared {
+struct FlowState {
     core: Mutex<Core>,
     sink: tokio::sync::Mutex<Option<BufferSink>>,
     bytes_max: usize,
@@ -84,7 +84,7 @@ impl Flow {
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(transport: Transport, limits: Limits) -> Self {
         let Transport { sink, stream, bytes_max, must_be_drained } = transport;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(FlowState {
             core: Mutex::new(Core::new(limits)),
             sink: tokio::sync::Mutex::new(Some(sink)),
             bytes_max,
@@ -166,7 +166,7 @@ impl Flow {
         self.shared().close();
     }
 
-    fn shared(&self) -> &Shared {
+    fn shared(&self) -> &FlowState {
         &self.0.0
     }
 }
@@ -258,7 +258,7 @@ impl Drop for Handle {
     }
 }
 
-impl Shared {
+impl FlowState {
     fn with_core<T>(&self, change: impl FnOnce(&mut Core) -> T) -> T {
         let mut core = self.core.lock();
         let wanted_input = core.wants_input();

@@ -149,7 +149,8 @@ impl Core {
         bytes_max: usize,
     ) -> Result<Bytes, Error> {
         let seq = Some(Seq { stream: self.stream, number: self.next_number, queued_ns, sent_ns });
-        let mut header = Header { seq, trace: outgoing.trace, ..Header::default() };
+        let mut header =
+            Header { seq, trace: outgoing.trace, settled: self.settled, ..Header::default() };
         match role {
             Role::OneWay => {}
             Role::Call(key) => {
@@ -164,7 +165,7 @@ impl Core {
                 header.trace = header.trace.or_else(continued);
             }
         }
-        let buffer = outgoing.finish(&header, self.settled);
+        let buffer = outgoing.finish(&header);
         if buffer.len() > bytes_max {
             return Err(Error::TooLarge { bytes: buffer.len(), bytes_max });
         }
@@ -209,7 +210,7 @@ impl Core {
             }
             Form::Message(header, message) => (header, buffer.slice_ref(message)),
         };
-        header.seq.map(|seq| self.follow(seq, &buffer)).transpose()?;
+        header.seq.map(|seq| self.follow(seq, header.settled)).transpose()?;
         let delivery = Delivery { header, message };
         match &delivery.header.response {
             None => self.enqueue(Item::Message(delivery), bytes),
@@ -224,11 +225,11 @@ impl Core {
         Ok(())
     }
 
-    fn follow(&mut self, Seq { stream, number, .. }: Seq, buffer: &[u8]) -> Result<(), Error> {
+    fn follow(&mut self, Seq { stream, number, .. }: Seq, settled: u64) -> Result<(), Error> {
         if self.due.front().is_none_or(|&(latest, _)| latest != stream) {
             let place = self.due.iter().position(|&(known, _)| known == stream);
             let known = place.and_then(|place| self.due.remove(place));
-            let entry = known.unwrap_or_else(|| (stream, envelope::settled(buffer).min(number)));
+            let entry = known.unwrap_or((stream, settled.min(number)));
             self.due.truncate(STREAMS_MAX - 1);
             self.due.push_front(entry);
         }

@@ -35,12 +35,8 @@ impl<'a, 'b> Outgoing<'a, 'b> {
         Self { builder, message: None, trace: None }
     }
 
-    pub(super) fn finish(self, header: &Header, settled: u64) -> Bytes {
-        Bytes::copy_from_slice(envelope::finish_settled(
-            self.builder,
-            (header, settled),
-            self.message,
-        ))
+    pub(super) fn finish(self, header: &Header) -> Bytes {
+        Bytes::copy_from_slice(envelope::finish(self.builder, header, self.message))
     }
 }
 

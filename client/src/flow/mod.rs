@@ -34,10 +34,6 @@
 mod error;
 mod handle;
 mod listener;
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod logic;
-#[cfg(not(feature = "internals"))]
 mod logic;
 mod message;
 mod random;

@@ -5,13 +5,13 @@ use fims_wire::subscription::extended;
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 
-use super::cipher::Scheme;
 use super::negotiated::Negotiated;
 use super::questions::Question;
 use super::queue::QueueId;
 use super::subscription::OwnedSubscription;
 use super::subscription_list::SubscriptionList;
 use crate::Error;
+use crate::cipher::Scheme;
 
 #[derive(Clone)]
 pub struct Encoder {

@@ -4,8 +4,8 @@
 //! next looks. Messages wait in queues. Nothing is ever in the hands of a waiter, so giving up a
 //! wait loses nothing.
 
+mod answer;
 mod backoff;
-mod cipher;
 mod encoder;
 mod negotiated;
 mod questions;
@@ -19,8 +19,8 @@ use std::task::{Poll, Waker};
 
 use fims_wire::uri::REPLY_PREFIX;
 
+pub use self::answer::read_subscription_answer;
 pub use self::backoff::Backoff;
-pub use self::cipher::{Decryptor, Encryptor, Scheme};
 use self::encoder::Encoder;
 pub use self::encoder::Restoration;
 pub use self::negotiated::Negotiated;
@@ -34,6 +34,7 @@ use self::subscription_list::SubscriptionList;
 pub use self::waits::WaitId;
 use self::waits::Waits;
 use crate::Error;
+use crate::cipher::{Decryptor, Scheme};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -66,13 +67,14 @@ impl Core {
     pub fn new(
         process_name: &[u8],
         scheme: &Scheme,
+        decryptor: Decryptor,
         negotiated: Negotiated,
         identity: u128,
     ) -> Self {
         Self {
             queues: Queues::default(),
             encoder: Encoder { process_name: process_name.into(), scheme: scheme.clone() },
-            decryptor: scheme.decryptor(),
+            decryptor,
             state: State::Connected,
             negotiated,
             subscriptions: SubscriptionList::new(format!("{REPLY_PREFIX}/{identity:032x}")),

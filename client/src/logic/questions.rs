@@ -92,11 +92,6 @@ impl Questions {
         self.is_first_sent = true;
     }
 
-    /// Has the first question sent once more.
-    pub fn mark_unsent(&mut self) {
-        self.is_first_sent = false;
-    }
-
     /// Forgets a question that has not been sent. A removal goes ahead though nobody waits for it.
     pub fn withdraw(&mut self, wait_id: WaitId) {
         let place = self.waiting.iter().position(|(other, question)| {

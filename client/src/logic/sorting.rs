@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use fims_wire::extension::{self, Features, ON_DEMAND};
-use fims_wire::subscription::Refusal;
+use fims_wire::extension::{self, Features};
 use fims_wire::{Dialect, Frame};
 
 use super::Core;
-use super::cipher::Scheme;
+use super::answer::read_subscription_answer;
 use super::queue::{Item, QueueId};
 use super::subscription::is_presence;
 use super::waits::WaitId;
+use crate::cipher::Scheme;
 use crate::{Error, OwnedFrame};
 
 /// The segment of a reply URI that says that every reply is wanted.
@@ -114,10 +114,14 @@ impl Core {
     /// The broker has no key to seal with, so what it publishes itself is plain. That is believed
     /// only if it was asked for, and of a broker that lets no client send there.
     fn open(&mut self, frame: Frame<'_>, is_presence_wanted: bool) -> Item {
-        match is_presence_wanted && self.trusts_unsealed_presence() && is_presence(&frame) {
-            true => Ok(OwnedFrame::copy_of(frame)),
-            false => self.decryptor.open(frame),
+        if is_presence_wanted && self.trusts_unsealed_presence() && is_presence(&frame) {
+            return Ok(OwnedFrame::copy_of(frame));
         }
+        Ok(OwnedFrame::copy_of(Frame { body: self.decryptor.decrypt(frame)?, ..frame }))
+    }
+
+    fn open_reply(&mut self, frame: Frame<'_>) -> Item {
+        Ok(OwnedFrame::copy_of(Frame { body: self.decryptor.decrypt_reply(frame)?, ..frame }))
     }
 
     fn trusts_unsealed_presence(&self) -> bool {
@@ -142,12 +146,13 @@ impl Core {
 
     fn take_reply(&mut self, frame: Frame<'_>) {
         if let Some(queue) = self.collector_of(frame.uri) {
-            return self.queues.deliver_to(queue, self.decryptor.open(frame));
+            let reply = self.open_reply(frame);
+            return self.queues.deliver_to(queue, reply);
         }
         let Some(wait_id) = self.awaited_request(frame.uri) else {
             return log::debug!("a late reply to {} was discarded", frame.uri.escape_ascii());
         };
-        match self.decryptor.open(frame) {
+        match self.open_reply(frame) {
             Ok(reply) => self.waits.finish(wait_id, Ok(reply.into_bytes())),
             // A forgery must not keep the true reply out.
             Err(refusal) => self.waits.note_refusal(wait_id, refusal),
@@ -157,16 +162,8 @@ impl Core {
     fn take_answer(&mut self, frame: &Frame<'_>) {
         match self.questions.take_part(frame) {
             Some(Ok(body)) if frame.method.is_empty() => {
-                match self.encoder.scheme.read_subscription_answer(&body) {
-                    // An earlier release has taken over, and takes these questions for empty lists.
-                    Err(Error::Refused(text))
-                        if self.negotiated.features.intersects(ON_DEMAND) && says_empty(&text) =>
-                    {
-                        self.negotiated.features -= ON_DEMAND;
-                        self.questions.mark_unsent();
-                    }
-                    verdict => self.settle_first(verdict.map(|()| Vec::new())),
-                }
+                let verdict = read_subscription_answer(&self.encoder.scheme, &body);
+                self.settle_first(verdict.map(|()| Vec::new()));
             }
             Some(outcome) => self.settle_first(outcome),
             None => {}
@@ -190,10 +187,6 @@ impl Core {
         number_in(rest.strip_prefix(ALL_REPLIES.as_bytes())?)
             .filter(|&queue| self.queues.is_for_call(queue))
     }
-}
-
-fn says_empty(refusal: &str) -> bool {
-    [Refusal::NoData, Refusal::NoUris].iter().any(|one| one.to_answer() == refusal.as_bytes())
 }
 
 fn number_in(digits: &[u8]) -> Option<u64> {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use fims_wire::FieldTooLong;
 
+use super::Session;
 use super::handshake::NewConnection;
 use super::retries::Retries;
-use super::{Session, load_scheme};
+use crate::cipher::Scheme;
 use crate::deadline::Deadline;
-use crate::logic::{Core, Scheme};
+use crate::logic::Core;
 use crate::{Error, Options};
 
 /// With less time left than this, another attempt could hardly succeed.
@@ -32,7 +33,7 @@ impl Connector {
         Ok(Self {
             options: options.clone(),
             deadline: (!timeout.is_zero()).then(|| Deadline::after(timeout)),
-            scheme: load_scheme(options)?,
+            scheme: options.scheme()?,
             retries: Retries::new(),
         })
     }

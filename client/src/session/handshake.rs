@@ -107,7 +107,7 @@ impl NewConnection {
 
 fn why_no_lane(answer: Frame<'_>) -> Option<String> {
     (!extension::is_listed(answer.uri, extension::LANE)).then(|| match answer {
-        Frame { method: [], .. } | Frame { body: [], .. } => "the broker is too old for one".into(),
+        Frame { method: [], .. } => "the original's server has none".into(),
         Frame { body, .. } => format!("{:.200}", body.escape_ascii().to_string()),
     })
 }

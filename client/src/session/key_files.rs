@@ -6,22 +6,27 @@ use std::path::Path;
 use fims_os::key_file::{LegacyKeyFile, read_secret};
 use fims_wire::{legacy, seal};
 
-use crate::logic::Scheme;
+use crate::cipher::Scheme;
 use crate::{Error, Options};
 
 const FILE_BYTES_MAX: usize = 4096;
 
-pub fn load_scheme(options: &Options) -> Result<Scheme, Error> {
-    let failed =
-        |path: &Path, cause: io::Error| Error::KeyFile { path: path.into(), cause: cause.into() };
-    match (&options.key_file, &options.legacy_key_file) {
-        (None, None) => Ok(Scheme::Plain),
-        (Some(path), None) => sealed(path).map_err(|cause| failed(path, cause)),
-        (None, Some(path)) => legacy(path).map_err(|cause| failed(path, cause)),
-        (Some(key_file), Some(legacy_key_file)) => Err(Error::BothKeys {
-            key_file: key_file.clone(),
-            legacy_key_file: legacy_key_file.clone(),
-        }),
+impl Options {
+    /// Reads the key file, if any, as connecting does.
+    pub fn scheme(&self) -> Result<Scheme, Error> {
+        let failed = |path: &Path, cause: io::Error| Error::KeyFile {
+            path: path.into(),
+            cause: cause.into(),
+        };
+        match (&self.key_file, &self.legacy_key_file) {
+            (None, None) => Ok(Scheme::Plain),
+            (Some(path), None) => sealed(path).map_err(|cause| failed(path, cause)),
+            (None, Some(path)) => legacy(path).map_err(|cause| failed(path, cause)),
+            (Some(key_file), Some(legacy_key_file)) => Err(Error::BothKeys {
+                key_file: key_file.clone(),
+                legacy_key_file: legacy_key_file.clone(),
+            }),
+        }
     }
 }
 

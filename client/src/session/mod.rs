@@ -13,16 +13,18 @@ use std::io;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
+use fims_wire::seal::ReplayGuard;
 use fims_wire::{Dialect, Frame};
+use parking_lot::Mutex;
 
 pub use self::batcher::Batcher;
 pub use self::connector::Connector;
-pub use self::key_files::load_scheme;
 pub use self::reconnect::{Attempt, Reconnector};
 pub use self::responder_wait::ResponderWait;
+use crate::cipher::{Decryptor, Encryptor, Scheme};
 use crate::deadline::Deadline;
 use crate::fork::ForkGuard;
-use crate::logic::{Core, Encryptor, Scheme};
+use crate::logic::Core;
 use crate::transport::Connection;
 use crate::{Error, Message, Options};
 
@@ -31,6 +33,7 @@ pub struct Session {
     pub scheme: Scheme,
     pub fork: ForkGuard,
     encryptor: Encryptor,
+    replay_guard: Arc<Mutex<ReplayGuard>>,
     /// It has no lock, so that a forked child can look at it.
     connection: ArcSwap<Connection>,
 }
@@ -44,15 +47,23 @@ impl Session {
         let mut identity = [0; 16];
         getrandom::fill(&mut identity).map_err(io::Error::other)?;
         let identity = u128::from_ne_bytes(identity);
-        let core = Core::new(&options.process_name, scheme, connection.negotiated, identity);
+        let negotiated = connection.negotiated;
         let session = Self {
             options: options.clone(),
             scheme: scheme.clone(),
             fork: ForkGuard::new()?,
             encryptor: scheme.encryptor(),
+            replay_guard: Arc::new(Mutex::new(ReplayGuard::new())),
             connection: ArcSwap::from_pointee(connection),
         };
+        let core =
+            Core::new(&options.process_name, scheme, session.decryptor(), negotiated, identity);
         Ok((session, core))
+    }
+
+    /// It refuses a command that any other of this session's has accepted.
+    pub fn decryptor(&self) -> Decryptor {
+        self.scheme.guarded_decryptor(Some(self.replay_guard.clone()))
     }
 
     /// The latest connection, which may be down.
@@ -102,7 +113,7 @@ impl Session {
             return Err(Error::MessageTooLarge { bytes, bytes_max });
         }
         let frames = frames_for(connection, gathered) + 1;
-        if let Encryptor::Plain = self.encryptor {
+        if self.encryptor.is_plain() {
             let [method, uri, replyto, name, username, body] = frame.parts(Dialect::Long);
             let pieces = [gathered, &header, method, uri, replyto, name, username, body];
             return connection.send(&pieces, frames, deadline);

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use super::Session;
 use super::handshake::NewConnection;
 use super::retries::Retries;
+use crate::cipher::Scheme;
 use crate::deadline::Deadline;
-use crate::logic::{Core, Restoration, Scheme};
+use crate::logic::{Core, Restoration, read_subscription_answer};
 use crate::transport::Connection;
 use crate::{Error, Options};
 
@@ -41,7 +42,7 @@ impl Attempt {
             // A receiver is told of it, and can go on only after a notice.
             let packet = packet.map_err(|lacking| Error::Refused(lacking.to_string()))?;
             new.ask(&self.options, &packet, |answer| {
-                self.scheme.read_subscription_answer(answer.body)
+                read_subscription_answer(&self.scheme, answer.body)
             })??;
         }
         Ok(Restored { new, restoration: self.restoration })

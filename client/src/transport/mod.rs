@@ -10,6 +10,7 @@ mod lane;
 mod reader;
 mod socket;
 mod timer;
+mod trust;
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -17,6 +17,7 @@ use rustix::net::{
 };
 
 use super::timer::coarse_part;
+use super::trust::check_server;
 use crate::Error;
 
 /// A large packet can fail for a moment for want of contiguous kernel memory.
@@ -45,6 +46,7 @@ impl Socket {
         )?;
         let address = SocketAddrUnix::new(path)?;
         retry_on_intr(|| net::connect(&socket, &address))?;
+        check_server(&socket, path)?;
         sockopt::set_socket_timeout(&socket, Timeout::Send, None)?;
         Ok(Self(socket))
     }

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 use std::slice;
 
-use fims_client::logic::{Decryptor, Scheme};
+use fims_client::cipher::{Decryptor, Scheme};
 use fims_client::{Frame, Options};
 use fims_wire::Dialect;
 use parking_lot::Mutex;
@@ -99,7 +99,7 @@ unsafe extern "C" fn decrypt_buf(header: &mut Header, buffer: *mut u8, size: u32
                 none.insert(scheme.decryptor())
             }
         };
-        if let Decryptor::Plain = decryptor {
+        if decryptor.is_plain() {
             return Ok(buffer.wrapping_add(meta_bytes(header)));
         }
         // SAFETY: the program lends `size` bytes, which is no less.

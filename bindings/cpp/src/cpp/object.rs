@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use fims_client::logic::Scheme;
+use fims_client::cipher::Scheme;
 use fims_client::{Message, Subscription};
 use fims_wire::MESSAGE_BYTES_MAX;
 use rustix::io::Errno;

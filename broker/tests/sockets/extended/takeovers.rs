@@ -25,7 +25,7 @@ fn all_of_it_goes_on_in_the_successor(driver: &str) {
         let mut midway = subscribed(Subscription::to("/many").with_last_values());
         let mut passive = subscribed(Subscription::to("/*/kw").passive());
         let mut members = [(); 2].map(|()| subscribed(Subscription::to("/jobs").group("g")));
-        let mut watcher = subscribed(Subscription::to("/_bus/clients/test").into());
+        let mut watcher = subscribed(Subscription::to("/_bus/clients/test"));
         let age = || sender.last_values(["/a"]).unwrap().next()?.unwrap().last_value_age();
         fims_testkit::until("it is 50 ms old", || age() >= Some(Duration::from_millis(50)));
         let (there, age_before) = (read(&watcher, "/_bus/clients/test"), age());

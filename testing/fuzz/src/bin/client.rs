@@ -1,15 +1,26 @@
 //! The clients' sorting of what a server sends, among questions, requests and reconnections.
 #![no_main]
+#![allow(dead_code, unexpected_cfgs, unused_imports, reason = "these are parts of another crate")]
+
+#[path = "../../../../client/src/cipher.rs"]
+mod cipher;
+#[path = "../../../../client/src/logic/mod.rs"]
+mod logic;
+#[path = "../../../../client/src/owned.rs"]
+mod owned;
 
 use std::task::{Poll, Waker};
 
-use fims_client::Features;
-use fims_client::logic::{Core, Edit, Negotiated, OwnedSubscription, Question, Scheme};
+use fims_client::{Error, Features};
+
+use self::cipher::Scheme;
+use self::logic::{Core, Edit, Negotiated, OwnedSubscription, Question};
+use self::owned::OwnedFrame;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let negotiated =
         Negotiated { asked: Features::all(), features: Features::all(), message_bytes_max: 1024 };
-    let mut core = Core::new(b"fuzz", &Scheme::Plain, negotiated, 0);
+    let mut core = Core::new(b"fuzz", &Scheme::Plain, Scheme::Plain.decryptor(), negotiated, 0);
     let queue = core.queues.open(None);
     let mut wait_ids = Vec::new();
     for (choice, packet) in fims_fuzz::packets(bytes) {

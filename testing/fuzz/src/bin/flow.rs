@@ -1,21 +1,28 @@
 //! Envelopes as the flow layer takes them, and the notations of a trace.
 #![no_main]
 
-use fims_client::flow::logic::{Core, Item};
-use fims_client::flow::{Limits, Trace};
+use std::sync::LazyLock;
+
+use fims_client::flow::{Flow, Received, Trace, Transport};
+use futures_util::{SinkExt, sink, stream};
+use tokio::runtime::{Builder, Runtime};
+
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (root, rest) = bytes.split_at(bytes.len().min(1));
     let envelope = [root, b"\0\0\0BTMF", rest].concat();
-    let mut core = Core::new(Limits::default());
-    for buffer in [bytes, &envelope, &envelope] {
-        core.take(Ok(buffer.to_vec().into()));
-    }
-    while let Some(item) = core.next_item() {
-        assert!(
-            !matches!(item, Item::Message(delivery) if delivery.message.len() > envelope.len())
-        );
-    }
+    let buffers = [bytes, &envelope, &envelope].map(|buffer| Ok(buffer.to_vec().into()));
+    RUNTIME.block_on(async {
+        let sink = sink::drain().sink_map_err(|never| match never {});
+        let flow = Flow::new(Transport::new(sink, stream::iter(buffers), usize::MAX));
+        while let Some(received) = flow.receive().await {
+            if let Ok(Received::Message(delivery, _)) = received {
+                assert!(delivery.message.len() <= envelope.len());
+            }
+        }
+    });
 
     let text = String::from_utf8_lossy(bytes);
     for trace in [Trace::from_b3(&text), Trace::from_traceparent(&text)].into_iter().flatten() {
