@@ -12,8 +12,12 @@ use crate::raw::Raw;
 
 pub struct Server(Bus<Process>);
 
+pub fn program() -> &'static str {
+    fims_testkit::program_under_test(env!("CARGO_BIN_EXE_fims_server")).leak()
+}
+
 pub fn command(socket: &Path, flags: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fims_server"));
+    let mut command = Command::new(program());
     command.arg("--socket").arg(socket).args(flags).stderr(Stdio::piped());
     command
 }

@@ -129,6 +129,9 @@ fn the_socket_has_its_mode_and_group_whatever_the_umask() {
     let found = fs::metadata(&Server::start("auto").socket).unwrap();
     assert_eq!((found.mode() & 0o777, found.gid()), (0o660, own_group));
     let group = if rustix::process::geteuid().is_root() { 4321 } else { own_group };
+    if group == own_group {
+        fims_testkit::skip("a socket of another group, which only root can make");
+    }
     let server =
         Server::with("auto", &["--socket-mode", "0606", "--socket-group", &group.to_string()]);
     let found = fs::metadata(&server.socket).unwrap();
@@ -138,7 +141,7 @@ fn the_socket_has_its_mode_and_group_whatever_the_umask() {
 #[test]
 fn the_environment_can_name_the_socket() {
     let server = Server::custom(|socket| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fims_server"));
+        let mut command = Command::new(crate::server::program());
         command.args(["--workers", "1"]).env("FIMS_SOCKET", socket).stderr(Stdio::piped());
         command
     });

@@ -58,7 +58,7 @@ impl Manager {
         command
             .args(["-c", "export LISTEN_PID=$$ WATCHDOG_PID=$$; exec \"$@\" 3<&0 </dev/null", "sh"])
             .args([
-                env!("CARGO_BIN_EXE_fims_server"),
+                crate::server::program(),
                 "--socket=/absent/socket",
                 "--workers=2",
                 "--io",
@@ -92,11 +92,7 @@ fn it_takes_an_activated_socket_reports_its_state_and_leaves_the_socket_for_the_
 #[test]
 fn the_watchdog_is_fed_at_the_start() {
     let (manager, mut command) = (Manager::new(), Command::new("/bin/sh"));
-    command.args([
-        "-c",
-        "WATCHDOG_PID=$$ exec $0 --socket $1.own",
-        env!("CARGO_BIN_EXE_fims_server"),
-    ]);
+    command.args(["-c", "WATCHDOG_PID=$$ exec $0 --socket $1.own", crate::server::program()]);
     // A day, so that no later feeding can pass for the first.
     command.arg(&manager.path).env("WATCHDOG_USEC", "86400000000");
     let _server = manager.run(command);

@@ -70,6 +70,7 @@ mod tests {
         assert!(!is_real_time(Duration::ZERO));
         // SAFETY: the call only reads the priority, which is all that the kernel's struct has.
         if unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &1i32) } != 0 {
+            assert!(std::env::var_os("CI").is_none(), "CI must be allowed SCHED_FIFO");
             return writeln!(std::io::stderr(), "SKIPPED: SCHED_FIFO is not allowed here").unwrap();
         }
         assert!(is_real_time(POLICY_AGE_MAX));

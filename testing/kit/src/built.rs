@@ -2,10 +2,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// Where the workspace's programs and shared libraries are. `cargo test` alone builds no library.
+/// A folder of programs and libraries, such as the packaged ones, to test in place of the workspace's.
+static OTHERS: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os("FIMS_TEST_PROGRAMS").map(PathBuf::from));
+
+/// Where the programs and shared libraries under test are. `cargo test` alone builds no library.
 pub fn built() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(build);
-    &FOLDER
+    OTHERS.as_deref().unwrap_or_else(|| &FOLDER)
+}
+
+/// The program that cargo has built for this test, or its namesake in `FIMS_TEST_PROGRAMS`.
+pub fn program_under_test(own: &str) -> String {
+    let name = Path::new(own).file_name().unwrap();
+    OTHERS.as_ref().map_or(own.into(), |folder| folder.join(name).display().to_string())
 }
 
 fn build() -> PathBuf {

@@ -92,6 +92,7 @@ mod tests {
         let key = bytes[7..].first_chunk().unwrap();
         let ciphers = [Cipher::new(key), Cipher::portable(key)];
         if let Cipher::Portable(_) = ciphers[0] {
+            assert!(std::env::var_os("CI").is_none(), "CI must test the fast cipher");
             writeln!(std::io::stderr(), "SKIPPED: the fast cipher, on this processor").unwrap();
         }
         for length in (0..1100).chain([4096, 65_535, 69_000]) {

@@ -148,7 +148,7 @@ fn a_successor_that_cannot_start_or_has_too_few_descriptors_changes_nothing() {
     let site = Site::start("auto");
     let _crowd: Vec<_> = (0..40).map(|_| site.server.raw()).collect();
     let mut limited = std::process::Command::new("/bin/sh");
-    limited.args(["-c", "ulimit -n 40; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_fims_server")]);
+    limited.args(["-c", "ulimit -n 40; exec \"$@\"", "sh", crate::server::program()]);
     limited.args(["--takeover", "--workers=1", "--socket"]).arg(&site.server.socket);
     limited.stderr(std::process::Stdio::piped());
     let misconfigured = command(&site.server.socket, &["--takeover", "--workers=0"]);
@@ -205,10 +205,8 @@ fn only_the_brokers_user_or_root_may_take_over() {
     let folder = old.socket.parent().unwrap().to_owned();
     let program = folder.join("fims_server");
     // Through another process, since one that is forked meanwhile would hold it open for writing.
-    let copied = std::process::Command::new("cp")
-        .arg(env!("CARGO_BIN_EXE_fims_server"))
-        .arg(&program)
-        .status();
+    let copied =
+        std::process::Command::new("cp").arg(crate::server::program()).arg(&program).status();
     assert!(copied.unwrap().success());
     let open_up = |path: &std::path::Path| {
         std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o777)).unwrap()
