@@ -7,11 +7,11 @@ export PATH="$PATH:/usr/sbin"
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 checkout=$PWD
 
-# need PROGRAM:PACKAGE...  Installs the Debian package of each program that is not on PATH.
+# need PROGRAM:PACKAGE...  Installs the Debian package of each program, or file, that is not there.
 need() {
     local pair missing=() as_root=()
     for pair in "$@"; do
-        command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+        command -v "${pair%%:*}" >/dev/null || [[ $pair == /* && -e ${pair%%:*} ]] || missing+=("${pair#*:}")
     done
     ((${#missing[@]} > 0)) || return 0
     if ! command -v apt-get >/dev/null; then
@@ -20,8 +20,9 @@ need() {
     fi
     ((EUID == 0)) || as_root=(sudo)
     echo "Installing ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    # The lock makes scripts that run at once take turns.
+    flock "$checkout/scripts" "${as_root[@]}" apt-get update -qq
+    flock "$checkout/scripts" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
@@ -53,6 +54,30 @@ need_from_pypi() {
         touch "$tools/installed"
     fi
     export PATH="$tools/bin:$PATH"
+}
+
+# need_from_conda FOLDER ARGUMENT...  Installs those packages of conda-forge there, unless that is done.
+need_from_conda() {
+    [[ ! -e $1/installed ]] || return 0
+    command -v micromamba >/dev/null || { echo "This needs micromamba, for conda-forge's ${*:2}" >&2; return 1; }
+    micromamba create --yes --quiet -c conda-forge --prefix "$@"
+    touch "$1/installed"
+}
+
+# Puts on PATH a Rust that has aarch64's standard library, and the source that a sanitizer needs.
+use_full_toolchain() {
+    scripts/build toolchain
+    export PATH=$target/toolchain/bin:$PATH
+}
+
+# emulate FOLDER PROGRAM...  Gives each aarch64 program a namesake there, which runs it under qemu-user.
+emulate() {
+    local program
+    need qemu-aarch64:qemu-user /usr/aarch64-linux-gnu/lib/libgcc_s.so.1:libgcc-s1-arm64-cross
+    for program in "${@:2}"; do
+        printf '#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu "%s" "$@"\n' "$program" |
+            install -D /dev/stdin "$1/${program##*/}"
+    done
 }
 
 # manual_block PAGE HEADING LANGUAGE [NUMBER]  Prints a block of code from a section of the manual.

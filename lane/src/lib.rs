@@ -15,6 +15,8 @@ mod memory;
 #[path = "interleavings/memory.rs"]
 mod memory;
 mod pages;
+#[cfg(all(test, not(feature = "loom")))]
+mod races;
 mod reader;
 mod spin;
 mod writer;
