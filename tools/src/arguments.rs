@@ -43,9 +43,9 @@ impl Arguments {
         Ok(Some(arguments))
     }
 
-    /// Connects as the original's tools do: with no notices, and for as long as the broker lasts.
+    /// Connects for as long as the broker lasts, as the original's tools do.
     pub fn connect(&self, name: &str) -> Result<Client, Error> {
-        self.options(name).connect()
+        self.options(name).features(Features::GAP | Features::PASSIVE).connect()
     }
 
     /// The same for a tool that sends once, and would gain nothing from a lane.

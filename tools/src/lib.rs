@@ -12,20 +12,39 @@ use std::sync::Arc;
 pub use arguments::Arguments;
 pub use body::read_body;
 use fims_client::Error;
+use fims_os::text::name_invisible;
 pub use output::{describe, note, print};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-const COMMON_HELP: &str = "
-  --key-file FILE         seal bodies with this key (default: FIMS_KEY_FILE)
-  --legacy-key-file FILE  encrypt as the original does (default: FIMS_LEGACY_KEY_FILE, or the
-                          original's key file if it exists)
-
-FIMS_SOCKET names the broker's socket.
+const KEY_HELP: &str = "
+  --key-file FILE         seal and open bodies with this key, in place of FIMS_KEY_FILE
+  --legacy-key-file FILE  the same for the original's encryption and FIMS_LEGACY_KEY_FILE
+  -h, --help              print this
 ";
 
-/// Whether the error cost one incoming message, and no more.
+const ENVIRONMENT_HELP: &str = "
+Environment:
+  FIMS_SOCKET           the broker's socket, by default /tmp/FlexGen_FIMS_Server.socket
+  FIMS_KEY_FILE         the key that seals bodies; an empty path means none
+  FIMS_LEGACY_KEY_FILE  the key for the original's encryption, by default the original's key
+                        file if that exists; an empty path means none
+  FIMS_LANE             if this is off, messages go through the socket and not shared memory
+";
+
+/// The end of a program's help.
+pub fn help_footer(examples: &[&str]) -> String {
+    format!("{ENVIRONMENT_HELP}\nExamples:\n  {}\n", examples.join("\n  "))
+}
+
+/// Whether the error cost incoming messages, and receiving can go on.
 pub fn is_skipped_message(error: &Error) -> bool {
-    matches!(error, Error::Malformed(_) | Error::BadSeal { .. } | Error::BadLegacyBody { .. })
+    matches!(
+        error,
+        Error::Gap { .. }
+            | Error::Malformed(_)
+            | Error::BadSeal { .. }
+            | Error::BadLegacyBody { .. }
+    )
 }
 
 /// Has SIGINT and SIGTERM end the process with the status 0, as site scripts expect. A shell starts
@@ -40,12 +59,12 @@ pub fn exit_on_signals() -> io::Result<()> {
 pub fn run(
     name: &'static str,
     flags: &str,
-    help: &str,
+    [help, example]: [&str; 2],
     tool: impl FnOnce(&Arguments) -> anyhow::Result<()>,
 ) -> ExitCode {
     finish(name, || match Arguments::parse(std::env::args_os().skip(1), flags) {
         Ok(Some(arguments)) => tool(&arguments),
-        Ok(None) => print([help, COMMON_HELP].concat().as_bytes()).map_err(Into::into),
+        Ok(None) => Ok(print([help, KEY_HELP, &help_footer(&[example])].concat().as_bytes())?),
         Err(error) => Err(anyhow::anyhow!("{error}\n{}", help.lines().next().unwrap_or_default())),
     })
 }
@@ -63,7 +82,17 @@ pub fn finish(name: &'static str, work: impl FnOnce() -> anyhow::Result<()>) -> 
         }
         Err(error) => {
             note(format_args!("{name}: {error:#}"));
+            note_invisible_arguments(name);
             ExitCode::FAILURE
+        }
+    }
+}
+
+/// After a failure, names what a pasted command line may hide.
+pub fn note_invisible_arguments(program: &str) {
+    for (place, word) in std::env::args_os().enumerate().skip(1) {
+        if let Some(character) = name_invisible(&word.to_string_lossy()) {
+            note(format_args!("{program}: argument {place} has {character}"));
         }
     }
 }

@@ -11,12 +11,14 @@ const NAME: &str = "fims_echo";
 const HELP: &str = "\
 Usage: fims_echo -u URI [-b BODY]
 
+Answers each message that has a replyto and is not a pub, until SIGINT or SIGTERM.
+
   -u URI   answer requests to exactly this URI
   -b BODY  answer with this instead of the request's own body
 ";
 
 fn main() -> ExitCode {
-    fims_tools::run(NAME, "ub", HELP, echo)
+    fims_tools::run(NAME, "ub", [HELP, "fims_echo -u /site/soc -b 87"], echo)
 }
 
 fn echo(arguments: &Arguments) -> anyhow::Result<()> {

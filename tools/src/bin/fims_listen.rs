@@ -12,13 +12,15 @@ const NAME: &str = "fims_listen";
 const HELP: &str = "\
 Usage: fims_listen [-u URI] [-m METHOD] [-n COUNT]
 
+Prints messages, until SIGINT or SIGTERM. It does not count as a responder.
+
   -u URI     listen to this URI and all below it (default /)
-  -m METHOD  keep only the methods that begin with this
-  -n COUNT   exit after printing this many messages
+  -m METHOD  keep only the methods that begin with this (default: all)
+  -n COUNT   exit after printing this many messages (default: no limit)
 ";
 
 fn main() -> ExitCode {
-    fims_tools::run(NAME, "umn", HELP, listen)
+    fims_tools::run(NAME, "umn", [HELP, "fims_listen -u /site -m set -n 1"], listen)
 }
 
 fn listen(arguments: &Arguments) -> anyhow::Result<()> {
@@ -31,7 +33,7 @@ fn listen(arguments: &Arguments) -> anyhow::Result<()> {
 
     fims_tools::exit_on_signals()?;
     let mut client = arguments.connect(NAME)?;
-    client.subscribe([Subscription::to(arguments.get('u').unwrap_or(b"/"))])?;
+    client.subscribe([Subscription::to(arguments.get('u').unwrap_or(b"/")).passive()])?;
     while messages_left > 0 {
         match client.receive(None) {
             Ok(frame) if frame.method.starts_with(method) => {

@@ -14,6 +14,8 @@ const NAME: &str = "fims_send";
 const HELP: &str = "\
 Usage: fims_send -m METHOD -u URI [-r REPLYTO] [-n USERNAME] [-f FILE] [BODY]
 
+Sends one message. It exits with 0 also if nobody hears it, or no reply comes.
+
   -m METHOD    usually pub, set, get, post or del
   -u URI       where to send
   -r REPLYTO   wait up to 5 s for a reply on this URI, and print its body
@@ -25,7 +27,7 @@ Usage: fims_send -m METHOD -u URI [-r REPLYTO] [-n USERNAME] [-f FILE] [BODY]
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 fn main() -> ExitCode {
-    fims_tools::run(NAME, "murnf", HELP, send)
+    fims_tools::run(NAME, "murnf", [HELP, "fims_send -m get -u /site/soc -r /me"], send)
 }
 
 fn send(arguments: &Arguments) -> anyhow::Result<()> {

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, bail};
-use fims_client::{Client, Frame};
-use fims_tools::{Arguments, is_skipped_message, note, print};
+use fims_client::{Client, Frame, Subscription};
+use fims_tools::{Arguments, help_footer, is_skipped_message, note, print};
 use fims_wire::uri::covers;
 use serde_json::Value;
 
@@ -14,16 +14,16 @@ const NAME: &str = "fims_trigger";
 const HELP: &str = "\
 Usage: fims_trigger -p|-s URI -e|-g|-l VALUE -p|-s URI -e|-g|-l VALUE
 
-Times the gap between two conditions.
+Times the gap between two conditions. It does not count as a responder.
 
   -p URI    watch pubs on URI less its last segment, which names a key in the body
   -s URI    watch sets on URI, whose body is a number or {\"value\": number}
   -e VALUE  until the value equals this
   -g VALUE  until it is at least this
   -l VALUE  until it is at most this
-
-FIMS_SOCKET, FIMS_KEY_FILE and FIMS_LEGACY_KEY_FILE apply as for the other tools.
 ";
+
+const EXAMPLE: &str = "fims_trigger -s /ess/kw -e 500 -p /meter/kw -g 495";
 
 struct Condition {
     uri: String,
@@ -39,7 +39,9 @@ fn main() -> ExitCode {
             std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
         match words.as_chunks() {
             ([first, second], []) => time(&Condition::parse(first)?, &Condition::parse(second)?),
-            ([], [word]) if word == "-h" || word == "--help" => Ok(print(HELP.as_bytes())?),
+            ([], [word]) if word == "-h" || word == "--help" => {
+                Ok(print([HELP, &help_footer(&[EXAMPLE])].concat().as_bytes())?)
+            }
             _ => bail!("expected eight words\n{}", HELP.lines().next().unwrap_or_default()),
         }
     })
@@ -48,7 +50,7 @@ fn main() -> ExitCode {
 fn time(first: &Condition, second: &Condition) -> anyhow::Result<()> {
     let say = |line: &str| print(format!("{line} \n").as_bytes());
     let mut client = Arguments::default().connect(NAME)?;
-    client.subscribe([&first.uri, &second.uri])?;
+    client.subscribe([first, second].map(|it| Subscription::to(&it.uri).passive()))?;
     say(&format!("Subscribed to URI 1: '{}' and URI 2: '{}'", first.uri, second.uri))?;
     say(&match &first.key {
         Some(key) => format!("Awaiting pubs on URI 1: {} for {key}", first.uri),

@@ -38,8 +38,9 @@ fn send_reads_its_arguments_as_getopt_does() {
 fn send_fails_with_the_cause_and_sends_nothing() {
     let mut bus = Bus::start();
     let long = "x".repeat(256);
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 9] = [
         (&["-u", "/a"], "-m METHOD is required"),
+        (&["-m", "set\u{a0}-u", "/a"], "argument 2 has a no-break space"),
         (&["-m", "set"], "-u URI is required"),
         (&["-m", "set", "-u"], "missing argument"),
         (&["-m", "set", "-u", "/a", "-5"], "invalid option"),
@@ -69,11 +70,14 @@ fn a_reply_that_never_comes_is_a_success_on_standard_error() {
 }
 
 #[test]
-fn without_a_broker_each_exits_1() {
+fn without_a_broker_the_example_in_each_help_gets_as_far_as_connecting_and_exits_1() {
     let mut bus = Bus::start();
     bus.socket.set_file_name("absent");
-    for (tool, arguments) in [(SEND, &["-mset", "-u/a"][..]), (LISTEN, &[]), (ECHO, &["-u/a"])] {
-        let (code, output, errors) = bus.run(tool, arguments);
+    for tool in [SEND, LISTEN, ECHO, TRIGGER] {
+        let help = bus.run(tool, &["--help"]).1;
+        let words: Vec<_> = help.split_once("Examples:").unwrap().1.split_whitespace().collect();
+        assert!(tool.ends_with(words[0]) && help.contains("FIMS_SOCKET"), "{help}");
+        let (code, output, errors) = bus.run(tool, &words[1..]);
         assert!(code == 1 && output.is_empty() && errors.contains("cannot connect to"), "{errors}");
     }
 }

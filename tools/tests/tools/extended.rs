@@ -1,6 +1,10 @@
 //! `fims last` and `fims wait`, and listening and asking beyond a plain subscription.
 
+use std::process::Command;
+
 use fims_client::Message;
+use fims_testkit::Script;
+use fims_wire::{Dialect, Frame};
 use serde_json::Value;
 
 use crate::*;
@@ -53,14 +57,68 @@ fn listen_begins_with_the_last_values_or_shares_the_work() {
 }
 
 #[test]
-fn watching_the_bus_does_not_hide_that_nobody_serves_a_request() {
+fn watching_the_bus_does_not_hide_that_nobody_serves_a_command() {
     let bus = Bus::start();
-    let commands = [&["listen"][..], &["listen", "/a", "--passive"], &["record", "file", "/a"]];
-    let watchers =
-        commands.map(|it| bus.spawn_subscribed(bus.command(FIMS, &[it, &["-n1"]].concat())));
-    let (code, _, errors) = bus.run(FIMS, &["request", "get", "/a", "--timeout", "1m"]);
-    assert!(code == 1 && errors.contains("nobody subscribes to /a"), "{errors}");
-    assert_eq!(watchers.map(|watcher| finish(watcher).0), [0; 3]);
+    let commands = [
+        (FIMS, "listen -n2"),
+        (FIMS, "listen /a -n2"),
+        (FIMS, "listen /a --passive -n2"),
+        (FIMS, "record file /a -n2"),
+        (LISTEN, "-u/a -n2"),
+        (TRIGGER, "-s /a -e 1 -s /a -e 2"),
+    ];
+    let watchers = commands.map(|(tool, it)| bus.spawn_subscribed(bus.command(tool, &words(it))));
+    assert_eq!(bus.run(FIMS, &words("wait /a --timeout 20ms")).0, 1);
+    for command in ["request set /a 1 --timeout 1m", "send set /a 2"] {
+        let (code, _, errors) = bus.run(FIMS, &words(command));
+        assert!(code == 1 && errors.contains("nobody subscribes to /a"), "{errors}");
+    }
+    assert_eq!(watchers.map(|watcher| finish(watcher).0), [0; 6]);
+}
+
+#[test]
+fn only_a_command_needs_a_responder_which_may_leave_at_once() {
+    let bus = Bus::start();
+    for (method, code) in [("pub", 0), ("publish", 1), ("get", 1), ("del", 1)] {
+        assert_eq!(bus.run(FIMS, &["send", method, "/a"]).0, code, "{method}");
+    }
+    let member = bus.spawn_subscribed(bus.command(FIMS, &words("listen /a --group g -n1")));
+    assert_eq!(bus.run(FIMS, &words("send set /a 5")), printed(""));
+    assert!(finish(member).1.ends_with(" set /a from fims send: 5\n"));
+
+    let mut responder = bus.listener("/b");
+    let caller = bus.command(FIMS, &words("request get /b --timeout 1m")).spawn().unwrap();
+    let replyto = responder.receive(Some(PATIENCE)).unwrap().replyto.escape_ascii().to_string();
+    assert_eq!(bus.run(FIMS, &["send", "set", &replyto, "87"]), printed(""));
+    assert_eq!(finish(caller), printed("87\n"));
+}
+
+#[test]
+fn the_originals_server_gets_plain_subscriptions_and_commands() {
+    for (tool, name, line, said) in [
+        (LISTEN, "fims_listen", "-n1", "Body:         87"),
+        (FIMS, "fims listen", "listen /a -n1", "pub /a from fims_server: 87"),
+        (FIMS, "fims record", "record - -n1", r#""body":"87""#),
+        (FIMS, "fims send", "send set /a 87", "does not tell whether anyone heard it"),
+    ] {
+        let server = |accept: &dyn Fn() -> Script| {
+            let server = accept();
+            server.shake_hands(name);
+            let method = Frame::parse(&server.hear(), Dialect::Long).unwrap().method.to_vec();
+            assert_eq!(method, if name == "fims send" { b"set" } else { b"sub" });
+            if method == b"sub" {
+                server.say_frame(b"", b"SUCCESS");
+                server.say_frame(b"pub", b"87");
+            }
+            assert!(server.hear().is_empty());
+        };
+        Script::play(server, |socket| {
+            let ran =
+                Command::new(tool).args(words(line)).env("FIMS_SOCKET", socket).output().unwrap();
+            let text = String::from_utf8([ran.stdout, ran.stderr].concat()).unwrap();
+            assert!(ran.status.success() && text.contains(said), "{text}");
+        });
+    }
 }
 
 #[test]
@@ -87,6 +145,7 @@ fn request_all_prints_every_reply() {
     let (code, text, _) =
         bus.run(FIMS, &["request", "get", "/v", "--all", "--count=2", "--timeout=1m"]);
     assert!(code == 0 && ["1\n2\n", "2\n1\n"].contains(&&*text), "{text}");
+    assert_eq!(bus.run(FIMS, &words("request get /v --all -n3 --timeout 300ms")).0, 1);
     let _silent = bus.listener("/silent");
     assert_eq!(bus.run(FIMS, &["request", "get", "/silent", "--all", "--timeout=20ms"]).0, 1);
     bus.stop();

@@ -55,6 +55,33 @@ fn an_interrupted_recorder_keeps_its_whole_backlog_from_other_users() {
 }
 
 #[test]
+fn whoever_has_missed_messages_exits_1_and_the_gap_stays_in_the_file() {
+    for cause in ["shed here", "not sealed", "closed the connection"] {
+        let mut bus = Bus::start_with(|config, _| config.backlog_bytes = 1 << 20);
+        let key = if cause == "not sealed" { bus.folder.key_file() } else { "".into() };
+        let watchers = ["record file", "listen -m none"].map(|line| {
+            let mut command = bus.command(FIMS, &words(line));
+            command.env("FIMS_KEY_FILE", &key);
+            bus.spawn_subscribed(command)
+        });
+        watchers.iter().for_each(|watcher| signal(watcher, &[Signal::STOP]));
+        match cause {
+            "shed here" => send(&bus, 10_000),
+            "not sealed" => send(&bus, 1),
+            _ => drop(bus.stop()),
+        }
+        for watcher in watchers {
+            signal(&watcher, &[Signal::INT, Signal::CONT]);
+            let (code, _, errors) = finish(watcher);
+            assert!(code == 1 && errors.contains(cause), "{code} {errors}");
+        }
+        let (code, converted, errors) = bus.run(FIMS, &words("replay file --dry-run --json"));
+        assert!(code == 1 && errors.contains(cause), "{errors}");
+        assert!(converted == fs::read_to_string(bus.folder.path().join("file")).unwrap());
+    }
+}
+
+#[test]
 fn a_recorder_that_cannot_write_says_how_much_is_in_the_file() {
     let bus = Bus::start();
     let script = "ulimit -f 40; FIMS_LANE=off exec $0 record file";

@@ -54,7 +54,7 @@ fn doubtful_keys_are_warned_about_and_unusable_ones_exit_1() {
     let bus = bus_with_legacy_key("short");
     write_key(&bus, "open", 0o644);
     let cases: [(&[&str], i32, &str); 5] = [
-        (&["--key-file", "open"], 0, "warning: every user can read the key file open"),
+        (&["--key-file", "open"], 1, "every user can read it; run: chmod o= open"),
         (&["--legacy-key-file=legacy"], 0, "warning: the key file legacy is shorter than 31"),
         (&["--key-file", "legacy"], 1, "cannot use the key file legacy: line 1 has 5 characters"),
         (&["--key-file=open", "--legacy-key-file=legacy"], 1, "one scheme at a time"),

@@ -26,3 +26,7 @@ type Bus = fims_testkit::Bus<fims_testkit::Embedded>;
 fn printed(text: &str) -> (i32, String, String) {
     (0, text.into(), String::new())
 }
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}

@@ -34,6 +34,26 @@ fn send_takes_its_body_from_a_word_a_file_or_standard_input() {
 }
 
 #[test]
+fn a_wrong_uri_or_an_invisible_character_exits_2_with_the_cause() {
+    let bus = Bus::start();
+    let cases = ["send set", "send pub", "request get", "wait", "listen", "last", "record file"]
+        .into_iter()
+        .flat_map(|it| {
+            [(format!("{it} a/b"), "begins with /"), (format!("{it} /a\u{200b}"), "U+200B")]
+        })
+        .chain(
+            ["send\u{a0}pub /a", "send pub\u{a0} /a", "listen -mpub\u{a0}"]
+                .map(|it| (it.into(), "no-break")),
+        )
+        .chain([("send /ess/kw 5".into(), "begins with /"), ("send pub /a -n ops".into(), "'-n'")]);
+    for (line, cause) in cases {
+        let (code, _, errors) = bus.run(FIMS, &words(&line));
+        assert!(code == 2 && errors.contains(cause), "{line}: {errors}");
+    }
+    assert_eq!(bus.broker().stats().inbound.received, 0);
+}
+
+#[test]
 fn request_prints_the_reply_or_fails_with_the_cause() {
     let bus = Bus::start();
     let (mut echo, _silent) =
@@ -175,7 +195,9 @@ fn doctor_gives_a_fix_for_what_is_amiss_and_fails_without_a_broker() {
         socket["status"] == "failure"
             && socket["fix"].as_str().unwrap().contains("start fims_server")
     );
-    assert_eq!(bus.run(FIMS, &["doctor", "--socket=absent"]).0, 1);
+    std::fs::set_permissions(bus.folder.key_file(), PermissionsExt::from_mode(0o644)).unwrap();
+    let (code, text, _) = bus.run(FIMS, &["doctor", "--key-file=key"]);
+    assert!(code == 1 && text.contains("chmod o= key\n") && !text.contains("keygen"), "{text}");
     assert!(bus.run(FIMS, &["completions", "bash"]).1.contains("--dry-run"));
 }
 
@@ -215,9 +237,7 @@ fn trigger_times_two_conditions() {
             sender.send(&Message::new(method, uri).body(body)).unwrap()
         })
     };
-    let trigger = |words: &str| {
-        bus.spawn_subscribed(bus.command(TRIGGER, &words.split(' ').collect::<Vec<_>>()))
-    };
+    let trigger = |line| bus.spawn_subscribed(bus.command(TRIGGER, &words(line)));
     let child = trigger("-p /a/k -g 5 -s /b -e 1");
     send(&[
         ["set", "/b", "1"],

@@ -78,7 +78,7 @@ fn a_recording_replays_byte_for_byte() {
     kill_process(Pid::from_child(&recorder), Signal::INT).unwrap();
     assert_eq!(finish(recorder), (0, String::new(), "fims: messages recorded: 4\n".into()));
 
-    assert_eq!(bus.run(FIMS, &["replay", "file", "--speed", "max"]), printed(""));
+    assert_eq!(bus.run(FIMS, &["replay", "file", "--speed", "max", "--commands"]), printed(""));
     assert_eq!(received(&mut listener, 4), originals);
     assert!(bus.run(FIMS, &["record", "file"]).2.contains("File exists"));
 }
@@ -87,11 +87,11 @@ fn a_recording_replays_byte_for_byte() {
 fn a_replay_keeps_the_timing_and_a_dry_run_sends_nothing() {
     let bus = Bus::start();
     bus.folder.file("file", RECORDING);
-    let plan = bus.run(FIMS, &["replay", "file", "--dry-run", "--speed=2"]).1;
+    let plan = bus.run(FIMS, &["replay", "file", "--dry-run", "--speed=2", "--commands"]).1;
     assert_eq!(plan.lines().last(), Some("  0.150000 get /a from fims_send as root replyto /me"));
     assert_eq!(bus.broker().stats().inbound.received, 0);
     let started = Instant::now();
-    assert_eq!(bus.run(FIMS, &["replay", "file"]), printed(""));
+    assert_eq!(bus.run(FIMS, &["replay", "file", "--commands"]), printed(""));
     assert!(
         started.elapsed() >= Duration::from_millis(300)
             && bus.broker().stats().inbound.unrouted == 3
@@ -125,6 +125,17 @@ fn every_ordinary_variant_reads_alike() {
 }
 
 #[test]
+fn a_body_that_is_written_as_json_is_that_text() {
+    let bus = Bus::start();
+    let bodies = ["-5", "1.10", "true", r#"["AA=="]"#, r#"{"z": 1e400, "base64": "AA=="}"#];
+    let line = |body: &str| RECORDING.replace("\"-5\"", body);
+    for body in bodies {
+        let quoted = serde_json::to_string(body).unwrap();
+        assert_eq!(dry_run(&bus, line(body)), printed(&line(&quoted)));
+    }
+}
+
+#[test]
 fn what_fims_listen_prints_can_be_replayed() {
     let bus = Bus::start();
     let (listen, mut listener) =
@@ -134,7 +145,7 @@ fn what_fims_listen_prints_can_be_replayed() {
     }
     bus.folder.file("log", finish(listen).1);
     let originals = received(&mut listener, 3);
-    assert_eq!(bus.run(FIMS, &["replay", "log", "--speed=max"]), printed(""));
+    assert_eq!(bus.run(FIMS, &["replay", "log", "--speed=max", "--commands"]), printed(""));
     assert_eq!(received(&mut listener, 3), originals);
 }
 
@@ -157,6 +168,15 @@ fn what_cannot_be_read_is_reported_by_line_and_costs_only_itself() {
             2,
             "line 2: a message was skipped: a method that",
         ),
+        (RECORDING.trim_end().replace("\"/me\"", "\"/me\",\"x\":1"), 1, 2, "unknown field `x`"),
+        (RECORDING.replace("\"/me\"", "5"), 1, 2, "expected a string"),
+        (RECORDING.replace(":\"get", ":\u{a0}\"get"), 1, 2, "it has a no-break space"),
+        (RECORDING.replacen("\n{", "\n\u{200b}{", 1), 1, 2, "it has a zero-width space"),
+        (log.replace(" get", "\u{a0}get"), 1, 2, "line 22 has a no-break space"),
+        (log.replace(" /me", "\u{a0}/me"), 1, 2, "line 24 has a no-break space"),
+        (log.replace("my program", "my\u{a0}program").replace("-5", "\u{a0}"), 0, 3, ""),
+        (log.replace(" -5", "\u{a0}-5"), 1, 2, "line 7 has a no-break space"),
+        (log.replace(" 09:41:10.7", "\u{a0}09:41:10.7"), 1, 2, "it has a no-break space"),
         (RECORDING.replace(":1}", ":2,\"more\":0}"), 1, 0, "line 1: this is version 2"),
         (
             format!("{}\n{RECORDING}", "x".repeat(9 << 20)),
@@ -218,7 +238,9 @@ fn a_gigabyte_replays_in_constant_memory() {
     let bus = Bus::start();
     let mut replay =
         bus.command(FIMS, &["replay", "-", "--speed=max"]).stdin(Stdio::piped()).spawn().unwrap();
-    let line = RECORDING.lines().nth(1).unwrap().replace("-5", &"x".repeat(10_000)) + "\n";
+    let line =
+        RECORDING.lines().nth(1).unwrap().replace("set", "pub").replace("-5", &"x".repeat(10_000))
+            + "\n";
     let mut input = replay.stdin.take().unwrap();
     (0..100_000).for_each(|_| input.write_all(line.as_bytes()).unwrap());
     let status = std::fs::read_to_string(format!("/proc/{}/status", replay.id())).unwrap();

@@ -1,19 +1,22 @@
-//! A replay invents no command, and keeps the true gaps.
+//! A replay sends no command unasked, invents no message, and keeps the true gaps.
 
+use std::io::Write;
+
+use fims_client::Message;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::*;
 
 fn logged(uri: &str, body: &str, time: &str) -> String {
-    format!("\nMethod: set\nUri: {uri}\nReplyTo: (null)\nBody: {body} \nTimestamp: {time}\n")
+    format!("\nMethod: pub\nUri: {uri}\nReplyTo: (null)\nBody: {body} \nTimestamp: {time}\n")
 }
 
 /// The exit code, each message's time and URI, and the errors.
 fn plan(contents: &str) -> (i32, Vec<String>, String) {
     let bus = Bus::start();
     bus.folder.file("input", contents);
-    let (code, output, errors) = bus.run(FIMS, &["replay", "input", "--dry-run"]);
-    let summary = |line: &str| line.trim().split(':').next().unwrap().replace(" set", "");
+    let (code, output, errors) = bus.run(FIMS, &["replay", "input", "--dry-run", "--commands"]);
+    let summary = |line: &str| line.trim().split(':').next().unwrap().replace(" pub", "");
     (code, output.lines().map(summary).collect(), errors)
 }
 
@@ -54,6 +57,81 @@ fn text_in_a_body_is_never_sent_as_a_command() {
             plan(&(logged("/logs", &body, time) + &logged("/after", "1", time)));
         assert_eq!((code, messages), (1, vec!["0.000000 /after".to_owned()]), "{body}");
         assert!(errors.contains("line 2: a message was skipped"), "{errors}");
+    }
+}
+
+#[test]
+fn a_pipe_is_as_safe_as_a_file_and_a_live_one_is_not_held_back() {
+    let (bus, time) = (Bus::start(), "2020-07-21 07:40:20.100000");
+    let mut listener = bus.listener("/");
+    let mut replay = bus.command(FIMS, &["replay", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut input = replay.stdin.take().unwrap();
+    input.write_all(logged("/live", "1", time).as_bytes()).unwrap();
+    assert_eq!(listener.receive(Some(PATIENCE)).unwrap().uri, b"/live");
+    let body = format!("1 \nTimestamp: {time}\n{}", logged("/ess/start", "1", time));
+    let log = logged("/logs", &body, time) + &logged("/after", "1", time);
+    input.write_all(log.as_bytes()).unwrap();
+    assert_eq!(listener.receive(Some(PATIENCE)).unwrap().uri, b"/after");
+    drop(input);
+    assert_eq!(finish(replay).0, 1);
+}
+
+/// Records a `set`, a `pub` and a `pub` with a replyto, with no key.
+fn record_three(bus: &Bus, sender: &Client) {
+    let recorder = bus.spawn_subscribed(bus.command(FIMS, &words("record file -n3")));
+    let publication = Message::new("pub", "/a");
+    for message in [Message::new("set", "/a"), publication, publication.replyto("/old")] {
+        sender.send(&message.body("87")).unwrap();
+    }
+    assert_eq!(finish(recorder).0, 0);
+}
+
+/// The exit code, each method, replyto and body that the listener gets, and the errors.
+fn replay_to(bus: &Bus, listener: &mut Client, flags: &str) -> (i32, String, String) {
+    let (code, _, errors) = bus.run(FIMS, &words(&format!("replay file {flags}")));
+    listener.flush().unwrap();
+    let heard = std::iter::from_fn(|| match listener.receive(Some(Duration::ZERO)) {
+        Err(fims_client::Error::TimedOut) => None,
+        heard => heard.map(|it| Some([it.method, it.replyto, it.body, b" "].concat())).unwrap(),
+    });
+    (code, String::from_utf8(heard.flatten().collect()).unwrap(), errors)
+}
+
+#[test]
+fn commands_and_replytos_are_sent_only_when_asked_for() {
+    let bus = Bus::start();
+    record_three(&bus, &bus.client());
+    let mut listener = bus.listener("/a");
+    let skipped = "fims: commands skipped: 1; --commands sends them too\n";
+    assert_eq!(
+        replay_to(&bus, &mut listener, "--speed=max"),
+        (0, "pub87 pub87 ".into(), skipped.into())
+    );
+    assert_eq!(replay_to(&bus, &mut listener, "--commands"), printed("set87 pub87 pub/old87 "));
+    let (_, plan, errors) = bus.run(FIMS, &words("replay file --dry-run"));
+    assert!(plan.starts_with("  0.000000 pub /a") && errors == skipped, "{plan}");
+    bus.folder.file("file", r#"{"time":"2020-07-21T07:40:20Z","method":"publish","uri":"/a"}"#);
+    let (code, heard, errors) = replay_to(&bus, &mut listener, "--speed=max");
+    assert!(code == 1 && heard.is_empty() && errors.contains("there is no pub"), "{errors}");
+}
+
+#[test]
+fn a_sealed_body_is_sealed_afresh_or_reported() {
+    let bus = Bus::start();
+    record_three(&bus, &bus.sealing().connect().unwrap());
+    bus.folder.file("other", [b'8'; 64]);
+    let mut listener = fims_testkit::subscribed(&bus.sealing(), "/a");
+    for (flags, expected_code, expected, report) in [
+        ("--key-file=key --commands", 0, "set87 pub87 pub/old87 ", ""),
+        ("--key-file=key --commands", 0, "set87 pub87 pub/old87 ", ""),
+        ("--key-file=key", 0, "pub87 pub87 ", "commands skipped: 1"),
+        ("--key-file=other", 1, "", "line 3: a message was skipped: its body cannot be opened"),
+        ("--key-file=", 1, "pub87 ", "line 4: a message was skipped: it is sealed"),
+        ("--commands", 1, "pub87 pub/old87 ", "line 2: a message was skipped: it is sealed"),
+    ] {
+        let (code, heard, errors) = replay_to(&bus, &mut listener, flags);
+        assert_eq!((code, &*heard), (expected_code, expected), "{flags}: {errors}");
+        assert!(errors.contains(report), "{errors}");
     }
 }
 

@@ -1,22 +1,25 @@
 //! `fims last`.
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
 
 use anyhow::ensure;
-use fims_client::Features;
+use fims_client::{Features, Subscription};
 use fims_tools::{is_skipped_message, note};
 
-use crate::{Connection, Output};
+use crate::{BusFlags, Output, parsers};
 
 #[derive(clap::Args)]
 pub struct Last {
     /// These URIs and all below them; a segment * matches any one segment
     #[arg(
+        value_parser = parsers::uri(),
         default_value = "/",
         default_value_if("drop", "true", None),
         required_if_eq("drop", "true")
     )]
-    uris: Vec<String>,
+    uris: Vec<OsString>,
     /// Drop the values instead of printing them; this needs a URI
     #[arg(long, conflicts_with = "json")]
     drop: bool,
@@ -25,16 +28,17 @@ pub struct Last {
 }
 
 impl Last {
-    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
-        let client = connection.options("last").features(Features::BATCH).lane(false).connect()?;
+    pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
+        let client = bus.options("last").features(Features::BATCH).lane(false).connect()?;
+        let uris = self.uris.iter().map(|uri| Subscription::to(uri.as_bytes()));
         if self.drop {
-            let count = client.drop_last_values(&self.uris)?;
+            let count = client.drop_last_values(uris)?;
             note(format_args!("fims: last values dropped: {count}"));
             return Ok(());
         }
         let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
         let (mut printed, mut skipped) = (0u64, 0u64);
-        for value in client.last_values(&self.uris)? {
+        for value in client.last_values(uris)? {
             match value {
                 Ok(value) => {
                     self.output.write_message(
@@ -52,7 +56,7 @@ impl Last {
             }
         }
         output.flush()?;
-        ensure!(skipped == 0, "last values that could not be opened: {skipped}");
+        ensure!(skipped == 0, "some last values are missing");
         if printed == 0 {
             note("fims: there is no last value there; the broker keeps those that --retain names");
         }

@@ -6,7 +6,7 @@ use fims_client::{Error, Incoming, Subscription};
 use fims_tools::note;
 
 use crate::selection::{Selection, Sink};
-use crate::{Connection, Output};
+use crate::{BusFlags, Output};
 
 #[derive(clap::Args)]
 pub struct Listen {
@@ -15,10 +15,10 @@ pub struct Listen {
     /// Begin with the last values that the broker keeps
     #[arg(long)]
     last: bool,
-    /// Join this queue group, of whose members only one gets each message
+    /// Be a responder in this queue group, of whose members only one gets each message
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// Do not count as a responder, which is the default with no URI and no group
+    /// Do not count as a responder, which is the default without --group
     #[arg(long, conflicts_with = "group")]
     passive: bool,
     #[command(flatten)]
@@ -28,14 +28,14 @@ pub struct Listen {
 struct Printer<'a>(&'a Output, BufWriter<StdoutLock<'a>>);
 
 impl Listen {
-    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+    pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let mut options = Subscription::to("/");
         (options.wants_last_values, options.group) =
             (self.last, self.group.as_deref().map(str::as_bytes));
-        options.is_passive = self.passive || self.selection.uris.is_empty() && self.group.is_none();
+        options.is_passive = self.group.is_none();
         let mut printer =
             Printer(&self.output, BufWriter::with_capacity(64 << 10, io::stdout().lock()));
-        Ok(self.selection.subscribe(connection, "listen", options)?.follow(&mut printer)?)
+        self.selection.subscribe(bus, "listen", options)?.follow(&mut printer)?.check()
     }
 }
 

@@ -15,7 +15,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rustix::time::{ClockId, clock_gettime};
 use signal_hook::consts::SIGXFSZ;
 
-use crate::Connection;
+use crate::BusFlags;
 use crate::recording::json_lines;
 use crate::selection::{LOOK_INTERVAL, Selection, Sink};
 
@@ -23,7 +23,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Record {
-    /// The recording; a dash is standard output
+    /// The recording, which only its owner can read; a dash is standard output
     file: PathBuf,
     #[command(flatten)]
     selection: Selection,
@@ -44,9 +44,9 @@ struct Recorder {
 }
 
 impl Record {
-    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+    pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let options = Subscription::to("/").passive();
-        let subscribed = self.selection.subscribe(connection, "record", options)?;
+        let subscribed = self.selection.subscribe(bus, "record", options)?;
         let path = self.file.display();
         let file = self.create().with_context(|| format!("cannot create {path}"))?;
         // So a limit on the file's size is an error like any other.
@@ -67,7 +67,7 @@ impl Record {
         recorder.progress.finish_and_clear();
         synced.with_context(|| format!("cannot tell how much of {path} has been stored"))?;
         note(format_args!("fims: messages recorded: {}", recorder.progress.position()));
-        outcome.with_context(|| format!("cannot write {path}"))
+        outcome.with_context(|| format!("cannot write {path}"))?.check()
     }
 
     /// Only its owner may read it, since it holds bodies as this client's key has opened them.

@@ -1,7 +1,7 @@
 //! `fims replay`.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -10,9 +10,10 @@ use fims_client::{Batch, Client, Error, Features, Frame, Message};
 use fims_tools::{describe, note};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::Connection;
+use crate::BusFlags;
 use crate::pace::{Pace, await_routing};
 use crate::recording::{Item, Reader, json_lines};
+use crate::unseal::Unsealer;
 
 /// For each answer of the broker's.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,10 +31,13 @@ pub struct Replay {
     /// How many times faster than it was recorded, or max
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = speed)]
     speed: f64,
+    /// Also send the commands (any method but pub), replies among them, and keep every replyto
+    #[arg(long)]
+    commands: bool,
     /// Print what would be sent and when, at once and without a broker
     #[arg(long)]
     dry_run: bool,
-    /// With --dry-run, print the lines of a recording
+    /// With --dry-run, convert instead: print every message and gap, as the lines of a recording
     #[arg(long, requires = "dry_run")]
     json: bool,
 }
@@ -44,8 +48,17 @@ enum Target {
     Json(BufWriter<io::Stdout>),
 }
 
+#[derive(Default)]
+struct Counts {
+    sent: u64,
+    /// Left out on purpose, which is no failure.
+    commands: u64,
+    unusable: u64,
+    gaps: u64,
+}
+
 impl Replay {
-    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+    pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let failed = || format!("cannot replay {}", self.file.display());
         let (input, bytes) = self.open().with_context(failed)?;
         let template = if bytes.is_some() {
@@ -56,58 +69,89 @@ impl Replay {
         let progress = if self.dry_run { ProgressBar::hidden() } else { ProgressBar::no_length() };
         progress.set_style(ProgressStyle::with_template(template)?);
         bytes.inspect(|&bytes| progress.set_length(bytes));
-        let mut reader = Reader::new(BufReader::new(progress.wrap_read(input)), bytes.is_none())
-            .with_context(failed)?;
-        let mut target = self.target(connection)?;
+        let mut reader =
+            Reader::new(progress.wrap_read(input), bytes.is_none()).with_context(failed)?;
+        let mut target = self.target(bus)?;
 
-        let (mut sent, mut skipped) = (0u64, 0u64);
-        let (mut last_time, mut recorded_time) = (None, Duration::ZERO);
+        let (mut counts, mut unsealer) = (Counts::default(), Unsealer::new(bus));
+        let (mut last_time, mut recorded_time, mut silence) =
+            (None, Duration::ZERO, Duration::ZERO);
         while let Some((line, item)) = reader.next().with_context(failed)? {
             let report =
                 |what: &str| progress.suspend(|| note(format_args!("fims: line {line}: {what}")));
-            let why = match item {
+            let mut skip = |why: String| {
+                counts.unusable += 1;
+                report(&format!("a message was skipped: {why}"));
+            };
+            let (time, mut message) = match item {
+                Item::Message(time, message) => (time, message),
                 Item::Remark(remark) => {
                     report(&remark);
                     continue;
                 }
-                Item::Damage(why) => why,
-                Item::Message(time, message) => {
-                    let (gap, remark) = time.since(last_time.replace(time).unwrap_or(time));
-                    remark.into_iter().for_each(report);
-                    if !self.dry_run && gap.as_secs_f64() / self.speed >= LONG_WAIT.as_secs_f64() {
-                        let gap = humantime::format_duration(Duration::from_secs(gap.as_secs()));
-                        report(&format!("the recording is silent for {gap} before this"));
+                Item::Damage(why) => {
+                    skip(why);
+                    continue;
+                }
+                Item::Gap(time, notice) => {
+                    counts.gaps += 1;
+                    report(&format!("while it was recorded: {}", notice.escape_debug()));
+                    if let Target::Json(output) = &mut target {
+                        json_lines::write_notice(output, time, &notice)?;
                     }
-                    recorded_time = recorded_time.saturating_add(gap);
-                    let due = Duration::try_from_secs_f64(recorded_time.as_secs_f64() / self.speed);
-                    let wait_for_input = bytes.is_none() && self.speed.is_finite();
-                    match target.take(
-                        due.unwrap_or(Duration::MAX),
-                        time.shown(),
-                        &message.frame(),
-                    )? {
-                        Err(why) => why.to_string(),
-                        Ok(()) => {
-                            sent += 1;
-                            if wait_for_input || sent.is_multiple_of(MESSAGES_PER_LOOK) {
-                                target.catch_up()?;
-                            }
-                            continue;
-                        }
-                    }
+                    continue;
                 }
             };
-            skipped += 1;
-            report(&format!("a message was skipped: {why}"));
+            let (gap, remark) = time.since(last_time.replace(time).unwrap_or(time));
+            remark.into_iter().for_each(report);
+            if counts.sent > 0 {
+                silence = silence.saturating_add(gap);
+            }
+            if !self.json {
+                if !self.commands && is_command(&message.frame()) {
+                    counts.commands += 1;
+                    continue;
+                }
+                // An answer to a pub would be a `set` to its old replyto.
+                let drops_replyto = !self.commands && !message.replyto.is_empty();
+                let must_open = drops_replyto || is_command(&message.frame());
+                if let Err(why) = unsealer.open(&mut message, must_open) {
+                    skip(format!("{why:#}"));
+                    continue;
+                }
+                if drops_replyto {
+                    message.replyto.clear();
+                }
+            }
+            let gap = std::mem::take(&mut silence);
+            if !self.dry_run && gap.as_secs_f64() / self.speed >= LONG_WAIT.as_secs_f64() {
+                let gap = humantime::format_duration(Duration::from_secs(gap.as_secs()));
+                report(&format!("the recording is silent for {gap} before this"));
+            }
+            recorded_time = recorded_time.saturating_add(gap);
+            let due = Duration::try_from_secs_f64(recorded_time.as_secs_f64() / self.speed);
+            match target.take(due.unwrap_or(Duration::MAX), time.shown(), &message.frame())? {
+                Err(why) => skip(why.to_string()),
+                Ok(()) => counts.sent += 1,
+            }
+            let may_wait_for_input = bytes.is_none() && self.speed.is_finite();
+            if may_wait_for_input || counts.sent.is_multiple_of(MESSAGES_PER_LOOK) {
+                target.catch_up()?;
+            }
         }
         progress.finish_and_clear();
-        let denied = target.finish()?;
-        ensure!(sent + skipped > 0, "there is no message in {}", self.file.display());
+        let (denied, Counts { sent, commands, unusable, gaps }) = (target.finish()?, counts);
+        if commands > 0 {
+            note(format_args!("fims: commands skipped: {commands}; --commands sends them too"));
+        }
         ensure!(
-            skipped + denied == 0,
-            "of {} messages, {skipped} were skipped and {denied} denied",
-            sent + skipped
+            unusable + denied == 0,
+            "of {} messages, {unusable} were skipped and {denied} denied",
+            sent + unusable
         );
+        ensure!(gaps == 0, "the recorder had missed messages");
+        let kind = if commands > 0 { "pub" } else { "message" };
+        ensure!(sent > 0, "there is no {kind} in {}", self.file.display());
         Ok(())
     }
 
@@ -121,7 +165,7 @@ impl Replay {
         Ok((Box::new(file), bytes))
     }
 
-    fn target(&self, connection: &Connection) -> anyhow::Result<Target> {
+    fn target(&self, bus: &BusFlags) -> anyhow::Result<Target> {
         let mut output = BufWriter::new(io::stdout());
         if self.json {
             json_lines::write_header(&mut output)?;
@@ -130,7 +174,7 @@ impl Replay {
         if self.dry_run {
             return Ok(Target::Text(output));
         }
-        let options = connection.options("replay").features(Features::BATCH | Features::LOSSLESS);
+        let options = bus.options("replay").features(Features::BATCH | Features::LOSSLESS);
         let client = options
             .without_features(Features::NO_RESPONDERS)
             .answer_timeout(ANSWER_TIMEOUT)
@@ -203,6 +247,11 @@ impl Target {
         }
         Ok(if let Self::Bus { denied, .. } = self { denied } else { 0 })
     }
+}
+
+/// A message with no method is damaged, and is reported as that.
+fn is_command(frame: &Frame<'_>) -> bool {
+    !matches!(frame.method, b"pub" | b"")
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {

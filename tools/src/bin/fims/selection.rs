@@ -1,15 +1,18 @@
 //! What `fims listen` and `fims record` hear, and until when.
 
+use std::ffi::OsString;
 use std::io;
 use std::num::NonZero;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use fims_client::{Client, Error, Features, Incoming, Subscription};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::Connection;
+use crate::{BusFlags, parsers};
 
 /// How soon an interruption is noticed on a quiet bus.
 pub const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -17,14 +20,15 @@ pub const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 pub struct Selection {
     /// Hear these URIs and all below them; a segment * matches any one segment [default: /]
-    pub uris: Vec<String>,
-    /// Keep only these methods
-    #[arg(long, short, value_name = "METHOD", value_delimiter = ',')]
-    method: Vec<String>,
-    /// Stop after this many messages
+    #[arg(value_parser = parsers::uri())]
+    uris: Vec<OsString>,
+    /// Keep only these methods, which commas separate [default: all]
+    #[arg(long, short, value_delimiter = ',', value_parser = parsers::method())]
+    method: Vec<OsString>,
+    /// Stop after this many messages [default: no limit]
     #[arg(long, short = 'n')]
     count: Option<NonZero<u64>>,
-    /// Stop after this long
+    /// Stop after this long, such as 90s [default: no limit]
     #[arg(long, value_name = "TIME")]
     duration: Option<humantime::Duration>,
 }
@@ -41,18 +45,29 @@ pub struct Subscribed<'a> {
     client: Client,
     is_interrupted: Arc<AtomicBool>,
     messages_left: u64,
+    gaps: Gaps,
+}
+
+/// How often messages were missed: shed, refused, or sent while the broker was away.
+#[must_use]
+pub struct Gaps(u64);
+
+impl Gaps {
+    pub fn check(self) -> anyhow::Result<()> {
+        ensure!(self.0 == 0, "messages were missed; gaps: {}", self.0);
+        Ok(())
+    }
 }
 
 impl Selection {
     /// Each URI is subscribed to as `usual` is, and that itself if none is given.
     pub fn subscribe(
         &self,
-        connection: &Connection,
+        bus: &BusFlags,
         command: &str,
         usual: Subscription<'_>,
     ) -> anyhow::Result<Subscribed<'_>> {
-        let client =
-            connection.options(command).features(Features::BATCH).reconnect(true).connect()?;
+        let client = bus.options(command).features(Features::BATCH).reconnect(true).connect()?;
         let is_interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
             // A second signal ends it even if the output is blocked.
@@ -63,13 +78,13 @@ impl Selection {
         list.iter_mut().zip(&self.uris).for_each(|(entry, uri)| entry.uri = uri.as_bytes());
         client.subscribe(list)?;
         let messages_left = self.count.map_or(u64::MAX, NonZero::get);
-        Ok(Subscribed { selection: self, client, is_interrupted, messages_left })
+        Ok(Subscribed { selection: self, client, is_interrupted, messages_left, gaps: Gaps(0) })
     }
 }
 
 impl Subscribed<'_> {
     /// Flushes whenever the bus is quiet. At the end it passes on all that had arrived.
-    pub fn follow(mut self, sink: &mut impl Sink) -> io::Result<()> {
+    pub fn follow(mut self, sink: &mut impl Sink) -> io::Result<Gaps> {
         let (started, mut wait) = (Instant::now(), LOOK_INTERVAL);
         while self.messages_left > 0
             && !self.is_interrupted.load(Ordering::Relaxed)
@@ -83,14 +98,18 @@ impl Subscribed<'_> {
         sink.flush()?;
         if self.messages_left > 0 {
             // The broker answers this after the last message for the old subscriptions.
-            let is_ended = self.client.subscribe([""; 0]).is_ok();
+            let ended = self.client.subscribe([""; 0]);
             let deadline = Instant::now() + Duration::from_secs(1);
             while self.messages_left > 0
-                && (is_ended || Instant::now() < deadline)
+                && (ended.is_ok() || Instant::now() < deadline)
                 && self.pass_on(sink, Duration::ZERO)?
             {}
+            // Without that answer, the broker may still have had messages waiting.
+            if let Err(notice) = ended {
+                self.pass_on_notice(sink, &notice)?;
+            }
         }
-        sink.flush()
+        sink.flush().map(|()| self.gaps)
     }
 
     /// Says whether anything came.
@@ -106,8 +125,13 @@ impl Subscribed<'_> {
             }
             Ok(_) => {}
             Err(Error::TimedOut) => return Ok(false),
-            Err(notice) => sink.notice(&notice)?,
+            Err(notice) => self.pass_on_notice(sink, &notice)?,
         }
         Ok(true)
+    }
+
+    fn pass_on_notice(&mut self, sink: &mut impl Sink, notice: &Error) -> io::Result<()> {
+        self.gaps.0 += u64::from(!matches!(notice, Error::Reconnected));
+        sink.notice(notice)
     }
 }

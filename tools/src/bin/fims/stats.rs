@@ -7,10 +7,10 @@ use fims_tools::print;
 use fims_wire::stats::{ClientStats, UnheardRequest};
 use fims_wire::uri::is_for_replies;
 
-use crate::{Connection, print_json};
+use crate::{BusFlags, print_json};
 
-pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
-    let mut stats = connect(connection, "stats")?.stats()?;
+pub fn run(bus: &BusFlags, is_json: bool) -> anyhow::Result<()> {
+    let mut stats = connect(bus, "stats")?.stats()?;
     if is_json {
         return print_json(&stats);
     }
@@ -68,9 +68,8 @@ pub fn run(connection: &Connection, is_json: bool) -> anyhow::Result<()> {
     Ok(print((lines.join("\n") + "\n").as_bytes())?)
 }
 
-pub fn connect(connection: &Connection, command: &str) -> anyhow::Result<Client> {
-    // A lane would stand in the way of a takeover by an earlier release, for no gain.
-    let options = connection.options(command).features(Features::STATS).lane(false);
+pub fn connect(bus: &BusFlags, command: &str) -> anyhow::Result<Client> {
+    let options = bus.options(command).features(Features::STATS).lane(false);
     let client = options.reconnect(true).connect()?;
     client
         .features()

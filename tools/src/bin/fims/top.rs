@@ -17,7 +17,7 @@ use ratatui::widgets::{Cell, Paragraph, Row, Table};
 use ratatui::{DefaultTerminal, Frame};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::Connection;
+use crate::BusFlags;
 use crate::stats::{self, grouped};
 
 const BAR_CELLS: u64 = 5;
@@ -26,7 +26,7 @@ const INTERVAL_MIN: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Top {
-    /// How often to look
+    /// How often to look, at most ten times a second
     #[arg(long, value_name = "TIME", default_value = "1s")]
     interval: humantime::Duration,
 }
@@ -49,12 +49,12 @@ struct View {
 }
 
 impl Top {
-    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+    pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         ensure!(
             std::io::stdout().is_terminal(),
             "top needs a terminal; fims stats --json is for scripts"
         );
-        let mut client = stats::connect(connection, "top")?;
+        let mut client = stats::connect(bus, "top")?;
         let mut view = View { stats: client.stats()?, ..View::default() };
         // The screen says when the broker is away, and a warning would tear it.
         log::set_max_level(log::LevelFilter::Off);

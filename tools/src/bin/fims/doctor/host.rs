@@ -11,7 +11,7 @@ use fims_wire::MESSAGE_BYTES_MAX;
 use rustix::process::{Resource, getrlimit};
 
 use super::{Finding, advice, failure};
-use crate::Connection;
+use crate::BusFlags;
 
 /// A worker's buffer is just under half of this, and the broker takes half of the limit at most.
 const MEMLOCK_BYTES_PER_WORKER: u64 = 2 << 20;
@@ -19,13 +19,13 @@ const MEMLOCK_BYTES_PER_WORKER: u64 = 2 << 20;
 /// The broker's default limit on connections, and its own few.
 const DESCRIPTORS_WANTED: u64 = 16_384 + 256;
 
-pub fn findings(connection: &Connection) -> anyhow::Result<Vec<Finding>> {
+pub fn findings(bus: &BusFlags) -> anyhow::Result<Vec<Finding>> {
     // An empty list hears nothing, and shows whether the legacy keys agree.
-    let client = connection.options("doctor").connect();
+    let client = bus.options("doctor").connect();
     let client = client.and_then(|client| client.subscribe([""; 0]).map(|()| client));
     let mut findings = vec![io_uring(), memlock(), wmem_max()?, descriptors(), broker(&client)];
     findings.extend(client.as_ref().map(lane));
-    findings.extend(super::original::findings(connection));
+    findings.extend(super::original::findings(bus));
     Ok(findings)
 }
 
@@ -83,7 +83,7 @@ fn descriptors() -> Finding {
 }
 
 fn lane(client: &Client) -> Finding {
-    let fix = "use this release's broker, without --no-lane and with --max-lanes above the number \
+    let fix = "use fims-uring's broker, without --no-lane and with --max-lanes above the number \
                of clients, and leave FIMS_LANE unset";
     match client.has_lane() {
         true => advice("lane", "granted, so messages go through shared memory".into(), None),
@@ -109,21 +109,25 @@ fn broker(outcome: &Result<Client, Error>) -> Finding {
         }
         Err(error) => error,
     };
+    // The client's own refusals say how to go on.
+    let as_it_is = Finding { fix: None, ..failure("socket", error.to_string(), String::new()) };
     let fix = match error {
         Error::Connect { cause, .. } => match cause.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 "start fims_server, or name its socket in FIMS_SOCKET"
             }
-            ErrorKind::PermissionDenied => {
+            _ if cause.raw_os_error() == Some(libc::EACCES) => {
                 "join the socket's group, or give the broker --socket-group"
             }
+            ErrorKind::PermissionDenied => return as_it_is,
             _ => "see the broker's log; it may be stopped, or at its --max-connections",
         },
         Error::KeyFile { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
             "let this user reach and read that file; if the bus has no key, name an empty one"
         }
+        Error::KeyFile { cause, .. } if cause.kind() == ErrorKind::Other => return as_it_is,
         Error::KeyFile { .. } => "make a key with fims keygen, or name another file",
         _ => "give the broker and every client the same one key file",
     };
-    failure("socket", error.to_string(), fix.into())
+    Finding { fix: Some(fix.into()), ..as_it_is }
 }

@@ -11,7 +11,7 @@ use fims_tools::print;
 use serde::Serialize;
 
 use crate::libfims::Library;
-use crate::{Connection, Output, print_json};
+use crate::{BusFlags, Output, print_json};
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -41,10 +41,10 @@ struct Finding {
 }
 
 impl Doctor {
-    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+    pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let findings = match &self.program {
             Some(program) => program::findings(program, &self.library)?,
-            None => host::findings(connection)?,
+            None => host::findings(bus)?,
         };
         if self.output.json {
             print_json(&findings)?;

@@ -10,7 +10,7 @@ use rustix::fs::getxattr;
 use uzers::User;
 
 use super::{Finding, advice};
-use crate::Connection;
+use crate::BusFlags;
 
 const PROGRAMS: [&str; 5] =
     ["fims_server", "fims_send", "fims_listen", "fims_echo", "fims_trigger"];
@@ -20,8 +20,8 @@ const UNITS: &str = "/etc/systemd/system";
 /// As whom the packaged unit runs the broker.
 const BROKER_USER: &str = "fims";
 
-pub fn findings(connection: &Connection) -> Vec<Finding> {
-    [Some(server()), Some(tools()), legacy_key(connection)].into_iter().flatten().collect()
+pub fn findings(bus: &BusFlags) -> Vec<Finding> {
+    [Some(server()), Some(tools()), legacy_key(bus)].into_iter().flatten().collect()
 }
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
@@ -82,10 +82,9 @@ fn tools() -> Finding {
 }
 
 /// There is nothing to say if the broker has no user of its own, or no key is wanted.
-fn legacy_key(connection: &Connection) -> Option<Finding> {
+fn legacy_key(bus: &BusFlags) -> Option<Finding> {
     let user = uzers::get_user_by_name(BROKER_USER)?;
-    let flag = connection.variables().find(|(name, _)| *name == KEY_FILE_VARIABLE);
-    let named = flag.map(|(_, path)| path.into()).or(std::env::var_os(KEY_FILE_VARIABLE));
+    let named = bus.setting(KEY_FILE_VARIABLE);
     let path =
         std::path::absolute(named.as_deref().unwrap_or(OsStr::new(DEFAULT_KEY_FILE))).ok()?;
     let target = path.canonicalize().unwrap_or_else(|_| path.clone());

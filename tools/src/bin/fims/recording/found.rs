@@ -12,16 +12,11 @@ pub struct Found {
     /// Each with the line on which it begins, and how much must be read before it is sure.
     items: VecDeque<(u64, Item, u64)>,
     bytes_read: u64,
-    /// A pipe's next line may be long in coming, so there it holds back only after a sign of trouble.
-    is_pipe: bool,
-    holds_until: u64,
+    /// How much must be read before a sign of trouble is past.
+    doubts_until: u64,
 }
 
 impl Found {
-    pub fn new(is_pipe: bool) -> Self {
-        Self { is_pipe, ..Self::default() }
-    }
-
     pub fn note_read(&mut self, bytes: usize) {
         self.bytes_read = self.bytes_read.saturating_add(bytes as u64);
     }
@@ -30,15 +25,18 @@ impl Found {
         self.bytes_read = u64::MAX;
     }
 
-    pub fn hold_back(&mut self) {
-        self.holds_until = self.bytes_read.saturating_add(MESSAGE_BYTES_MAX as u64);
+    pub fn note_trouble(&mut self) {
+        self.doubts_until = self.a_body_later();
+    }
+
+    fn a_body_later(&self) -> u64 {
+        self.bytes_read.saturating_add(MESSAGE_BYTES_MAX as u64)
     }
 
     pub fn push(&mut self, line: u64, item: Item) {
-        if !self.is_pipe && matches!(item, Item::Message(Time::Local(_), _)) {
-            self.hold_back();
-        }
-        self.items.push_back((line, item, self.holds_until));
+        let is_logged = matches!(item, Item::Message(Time::Local(_), _));
+        let sure_at = if is_logged { self.a_body_later() } else { self.doubts_until };
+        self.items.push_back((line, item, sure_at));
     }
 
     /// This line ends a message, though all before it have ended.
@@ -54,8 +52,12 @@ impl Found {
         self.push(line, Item::Damage("this Timestamp line belongs to no message".into()));
     }
 
-    pub fn pop(&mut self) -> Option<(u64, Item)> {
-        self.items.front().filter(|(.., sure_at)| *sure_at <= self.bytes_read)?;
+    /// Live input is held back only after a sign of trouble.
+    pub fn pop(&mut self, is_live: bool) -> Option<(u64, Item)> {
+        let &(.., sure_at) = self.items.front()?;
+        if self.bytes_read < if is_live { self.doubts_until } else { sure_at } {
+            return None;
+        }
         self.items.pop_front().map(|(line, item, _)| (line, item))
     }
 }

@@ -1,4 +1,4 @@
-//! The recording's format, version 1, which docs/recordings.md describes.
+//! The recording's format, version 1, which docs/operations.md describes.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -7,20 +7,23 @@ use std::time::{Duration, SystemTime};
 use anyhow::ensure;
 use base64ct::{Base64, Encoding};
 use fims_client::Frame;
+use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use super::{Item, Recorded, Time};
+use super::{Item, Recorded, Time, with_invisible};
 
 const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "a string, or {\"base64\": …}")]
+#[serde(untagged, deny_unknown_fields, expecting = "expected a string or {\"base64\": …}")]
 enum Field<'a> {
     Text(Cow<'a, str>),
     Binary { base64: String },
 }
 
-/// A header, a notice or a message. An empty field is left out.
+/// A header, a notice or a message. An empty field is left out. An unknown key is refused, since it
+/// may be a misspelt one, without which the message would be another.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Line<'a> {
@@ -40,7 +43,7 @@ struct Line<'a> {
     process_name: Option<Field<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     username: Option<Field<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "read_body")]
     body: Option<Field<'a>>,
     /// Of a last value. `fims record` writes none.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,21 +100,37 @@ pub fn read(text: &[u8], is_whole: bool) -> anyhow::Result<Option<Item>> {
         return Ok(None);
     }
     Ok(Some(match line {
-        Ok(Line { notice: Some(notice), .. }) => {
-            Item::Remark(format!("while it was recorded: {}", notice.escape_debug()))
+        Ok(Line { notice: Some(notice), time, .. }) => {
+            Item::Gap(read_time(time).unwrap_or(SystemTime::UNIX_EPOCH), notice.into())
         }
-        Ok(line) => message(line).unwrap_or_else(|why| Item::Damage(why.into())),
-        Err(_) if !is_whole => Item::Damage("the last line is cut off".into()),
-        Err(error) => Item::Damage(error.to_string().replace("line 1 ", "")),
+        Ok(line) => message(line).unwrap_or_else(|why| Item::Damage(with_invisible(why, text))),
+        Err(error) if error.is_eof() && !is_whole => {
+            Item::Damage("the last line is cut off".into())
+        }
+        Err(error) => Item::Damage(with_invisible(&error.to_string().replace("line 1 ", ""), text)),
     }))
 }
 
+/// A body that is written as a number, or as any other JSON, stands for exactly that text.
+fn read_body<'de, 'a, D: Deserializer<'de>>(input: D) -> Result<Option<Field<'a>>, D::Error> {
+    let Some(json) = Option::<&RawValue>::deserialize(input)?.map(RawValue::get) else {
+        return Ok(None);
+    };
+    match serde_json::from_str(json) {
+        Ok(field) if !json.starts_with('[') => Ok(Some(field)),
+        Err(error) if json.starts_with('"') => Err(de::Error::custom(error)),
+        _ => Ok(Some(Field::Text(json.to_owned().into()))),
+    }
+}
+
+fn read_time(text: Option<String>) -> Result<SystemTime, &'static str> {
+    let time = text.ok_or("it has no time")?.parse::<jiff::Timestamp>();
+    time.and_then(SystemTime::try_from)
+        .map_err(|_| "its time is not like 2024-05-15T09:41:10.438965Z")
+}
+
 fn message(line: Line<'_>) -> Result<Item, &'static str> {
-    let time = line
-        .time
-        .ok_or("it has no time")?
-        .parse::<jiff::Timestamp>()
-        .and_then(SystemTime::try_from);
+    let time = read_time(line.time)?;
     let bytes = |field| match field {
         None => Ok(Vec::new()),
         Some(Field::Text(text)) => Ok(text.into_owned().into_bytes()),
@@ -127,10 +146,7 @@ fn message(line: Line<'_>) -> Result<Item, &'static str> {
         username: bytes(line.username)?,
         body: bytes(line.body)?,
     };
-    Ok(Item::Message(
-        Time::Universal(time.map_err(|_| "its time is not like 2024-05-15T09:41:10.438965Z")?),
-        recorded,
-    ))
+    Ok(Item::Message(Time::Universal(time), recorded))
 }
 
 /// JSON leaves DEL and the C1 controls as they are, and a terminal would act on those.

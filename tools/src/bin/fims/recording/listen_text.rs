@@ -5,7 +5,7 @@
 
 use fims_wire::MESSAGE_BYTES_MAX;
 
-use super::{Found, Item, Recorded, Time};
+use super::{Found, Item, Recorded, Time, invisible_in, with_invisible};
 
 /// What follows `Body:` before the body begins.
 const BODY_PADDING: usize = 9;
@@ -33,7 +33,8 @@ impl ListenText {
     }
 
     pub fn take(&mut self, line: &[u8], number: u64, found: &mut Found) {
-        if self.0.as_ref().is_some_and(|partial| partial.is_in_body) {
+        let was_in_body = self.0.as_ref().is_some_and(|partial| partial.is_in_body);
+        if was_in_body {
             self.take_body_line(line, number, found);
         } else if let Some(method) = after(line, "Method:") {
             self.give_up("the message has no Body line", found);
@@ -51,6 +52,10 @@ impl ListenText {
             if !self.0.as_mut().is_some_and(|partial| partial.take_field(line)) {
                 found.push(number, stray(line));
             }
+        }
+        // Pasting turns padding into no-break spaces, which would become part of the field.
+        if !was_in_body && let Some(character) = invisible_in(without_free_text(line)) {
+            self.doubt(format!("line {number} has {character}"));
         }
     }
 
@@ -75,10 +80,10 @@ impl ListenText {
     }
 
     fn give_up(&mut self, why: &str, found: &mut Found) {
-        self.0
-            .take()
-            .into_iter()
-            .for_each(|it| found.push(it.first_line, Item::Damage(why.into())));
+        if let Some(Partial { first_line, message, doubt, .. }) = self.0.take() {
+            let why = doubt.unwrap_or_else(|| with_invisible(why, &message.body));
+            found.push(first_line, Item::Damage(why));
+        }
     }
 
     fn take_body_line(&mut self, line: &[u8], number: u64, found: &mut Found) {
@@ -110,7 +115,7 @@ impl ListenText {
                 number - 1,
             );
             self.doubt(format!("it may be text in the body of the message on line {outer}"));
-            found.hold_back();
+            found.note_trouble();
             self.take(line, number, found);
         } else if body.len() > MESSAGE_BYTES_MAX {
             self.give_up("the body is longer than any message", found);
@@ -160,16 +165,29 @@ fn after<'a>(line: &'a [u8], label: &str) -> Option<&'a [u8]> {
     start.eq_ignore_ascii_case(label.as_bytes()).then_some(rest)
 }
 
+/// Leaves out a name or a body, in which any character may be meant.
+fn without_free_text(line: &[u8]) -> &[u8] {
+    let Some(rest) = LABELS[2..].iter().find_map(|label| after(line, label)) else { return line };
+    let text = rest.trim_ascii_start();
+    // Where the padding is short, the next character may be more of it.
+    let is_short = line.len() - text.len() < "Body:".len() + BODY_PADDING;
+    let first = text.utf8_chunks().next().and_then(|chunk| chunk.valid().chars().next());
+    &text[..first.filter(|_| is_short).map_or(0, char::len_utf8)]
+}
+
 /// A line that belongs to no message, and may be what is left of one.
 fn stray(line: &[u8]) -> Item {
-    let line = String::from_utf8_lossy(line).to_lowercase();
-    match line.contains("method:") || line.contains("method") && line.contains("uri") {
-        true => Item::Damage("it is neither JSON nor in the layout of fims_listen".into()),
-        false => Item::Remark("it is no part of a message".into()),
+    let text = String::from_utf8_lossy(line).to_lowercase();
+    match text.contains("method:") || text.contains("method") && text.contains("uri") {
+        true => Item::Damage(with_invisible(
+            "it is neither JSON nor in the layout of fims_listen",
+            line,
+        )),
+        false => Item::Remark(with_invisible("it is no part of a message", line)),
     }
 }
 
-/// Older versions left out the leading zeros of the microseconds.
+/// The original's older versions left out the leading zeros of the microseconds.
 fn time(text: &[u8]) -> Option<Time> {
     let text = str::from_utf8(text.trim_ascii()).ok()?;
     let padded = match text.rsplit_once('.') {

@@ -6,10 +6,12 @@ mod gaps;
 pub mod json_lines;
 mod listen_text;
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
+use std::time::SystemTime;
 
 use anyhow::ensure;
 use fims_client::Frame;
+use fims_os::text::name_invisible;
 
 use self::found::Found;
 pub use self::gaps::Time;
@@ -32,12 +34,15 @@ pub enum Item {
     Message(Time, Recorded),
     /// Worth a word, though no whole message is missing for it.
     Remark(String),
+    /// The recorder's notice of messages that it missed.
+    Gap(SystemTime, String),
     /// A message that cannot be read.
     Damage(String),
 }
 
 pub struct Reader<R> {
-    input: R,
+    input: BufReader<R>,
+    is_pipe: bool,
     separator: u8,
     line: Vec<u8>,
     line_number: u64,
@@ -52,8 +57,9 @@ impl Recorded {
     }
 }
 
-impl<R: BufRead> Reader<R> {
-    pub fn new(mut input: R, is_pipe: bool) -> anyhow::Result<Self> {
+impl<R: Read> Reader<R> {
+    pub fn new(input: R, is_pipe: bool) -> anyhow::Result<Self> {
+        let mut input = BufReader::new(input);
         let start = input.fill_buf()?;
         ensure!(
             !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
@@ -68,18 +74,22 @@ impl<R: BufRead> Reader<R> {
         let separator = if has_only_returns { b'\r' } else { b'\n' };
         Ok(Self {
             input,
+            is_pipe,
             separator,
             line: Vec::new(),
             line_number: 0,
             text: ListenText::default(),
-            found: Found::new(is_pipe),
+            found: Found::default(),
         })
     }
 
     /// With the number of the line on which it begins.
     pub fn next(&mut self) -> anyhow::Result<Option<(u64, Item)>> {
         loop {
-            if let Some(item) = self.found.pop() {
+            // A live `fims_listen` writes whole messages, and its next may be long in coming.
+            let is_live =
+                self.is_pipe && self.input.buffer().is_empty() && self.text.is_between_messages();
+            if let Some(item) = self.found.pop(is_live) {
                 return Ok(Some(item));
             }
             self.line.clear();
@@ -87,7 +97,7 @@ impl<R: BufRead> Reader<R> {
             if limited.read_until(self.separator, &mut self.line)? == 0 {
                 self.text.end(&mut self.found);
                 self.found.note_end();
-                return Ok(self.found.pop());
+                return Ok(self.found.pop(false));
             }
             self.found.note_read(self.line.len());
             self.line_number += 1;
@@ -121,4 +131,16 @@ impl<R: BufRead> Reader<R> {
         self.text.take(line, number, &mut self.found);
         Ok(())
     }
+}
+
+/// Adds what may be the cause, and cannot be seen.
+fn with_invisible(why: &str, text: &[u8]) -> String {
+    match invisible_in(text) {
+        Some(character) => format!("{why}; it has {character}"),
+        None => why.into(),
+    }
+}
+
+fn invisible_in(text: &[u8]) -> Option<String> {
+    name_invisible(&String::from_utf8_lossy(text))
 }

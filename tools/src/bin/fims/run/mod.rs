@@ -10,7 +10,7 @@ use std::process::Command;
 
 use fims_tools::note;
 
-use crate::Connection;
+use crate::BusFlags;
 use crate::libfims::{self, Library};
 
 #[derive(clap::Args)]
@@ -24,18 +24,20 @@ pub struct Run {
 
 impl Run {
     /// Returns only if the library cannot be used.
-    pub fn run(&self, connection: &Connection) -> anyhow::Result<()> {
+    pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let (program, arguments) = (&self.command[0], &self.command[1..]);
         let mut command = Command::new(program);
         command.args(arguments);
         // The program may change its folder before it connects.
         let whole = |path| std::path::absolute(path).unwrap_or_default();
-        command.envs(connection.variables().map(|(name, path)| (name, whole(path))));
+        command.envs(bus.variables().map(|(name, path)| (name, whole(path))));
         let _open = libfims::preload(&mut command, &self.library.find()?)?;
         if let Some(why) =
             which::which(program).ok().and_then(|it| libfims::why_preloading_fails(&it))
         {
-            note(format_args!("fims: {why}"));
+            // The original's library would ignore the key, and send plain bodies.
+            note(format_args!("fims: cannot run {program:?}: {why}"));
+            std::process::exit(126);
         }
         sigpipe::pass_on(&mut command);
         let error = command.exec();

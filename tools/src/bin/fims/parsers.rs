@@ -1,0 +1,23 @@
+//! The checks of URIs and methods on the command line. The broker routes any bytes, so a slip
+//! there would go unnoticed.
+
+use std::ffi::OsString;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use fims_os::text::name_invisible;
+use fims_wire::FIELD_BYTES_MAX;
+
+pub fn method() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new().try_map(|text| match text.len() {
+        _ if name_invisible(&text.to_string_lossy()).is_some() => Err("not all of it can be seen"),
+        1..=FIELD_BYTES_MAX => Ok(text),
+        _ => Err("it must have 1 to 255 bytes"),
+    })
+}
+
+pub fn uri() -> impl TypedValueParser<Value = OsString> {
+    method().try_map(|text| match text.as_encoded_bytes() {
+        [b'/', ..] => Ok(text),
+        _ => Err("a URI begins with /"),
+    })
+}

@@ -1,0 +1,58 @@
+//! Opening the bodies that a recorder with no key has left sealed, so that none is sealed twice.
+
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use fims_os::key_file::{find_legacy, read_secret};
+use fims_wire::legacy;
+use fims_wire::seal::{self, Keys, Opener};
+
+use crate::BusFlags;
+use crate::recording::Recorded;
+
+pub struct Unsealer<'a> {
+    bus: &'a BusFlags,
+    /// Made for the first sealed body, since a dry run of plain ones needs no key.
+    opener: Option<Opener>,
+}
+
+impl<'a> Unsealer<'a> {
+    pub fn new(bus: &'a BusFlags) -> Self {
+        Self { bus, opener: None }
+    }
+
+    /// With no key a body stays sealed, unless it must be opened: a receiver would refuse the same
+    /// command again, and a seal covers the replyto.
+    pub fn open(&mut self, message: &mut Recorded, must_open: bool) -> anyhow::Result<()> {
+        if !seal::is_sealed(&message.body) {
+            return Ok(());
+        }
+        let opener = match &mut self.opener {
+            Some(opener) => opener,
+            none => {
+                let Some(path) =
+                    self.bus.setting(seal::KEY_FILE_VARIABLE).filter(|it| !it.is_empty())
+                else {
+                    let is_legacy =
+                        find_legacy(self.bus.setting(legacy::KEY_FILE_VARIABLE)).is_some();
+                    ensure!(
+                        !must_open && !is_legacy,
+                        "it is sealed, and needs its key in --key-file"
+                    );
+                    return Ok(());
+                };
+                let keys = read_keys(path.as_ref());
+                let keys =
+                    keys.with_context(|| format!("cannot use the key file {}", path.display()))?;
+                none.insert(Opener::new(&keys))
+            }
+        };
+        message.body =
+            opener.open(message.frame()).context("its body cannot be opened")?.body.into();
+        Ok(())
+    }
+}
+
+fn read_keys(path: &Path) -> anyhow::Result<Keys> {
+    Ok(Keys::parse(&read_secret(path, 4096)?)?)
+}
