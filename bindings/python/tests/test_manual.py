@@ -33,3 +33,6 @@ def test_an_example_runs_as_typed(site, code):
     assert child.stdout.readline() == "87\n"
     if "last=True" in code:
         assert child.stdout.readline() == "/components/ess_1/active_power 500\n"
+        bus.send("get", "/components/ess_1/active_power")
+        bus.send("pub", "/components/ess_1/active_power", "off")
+        assert child.stdout.readline() == "/components/ess_1/active_power off\n"
