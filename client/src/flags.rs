@@ -11,13 +11,13 @@ use crate::options::Options;
 #[derive(clap::Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct Flags {
-    /// The broker's socket [default: FIMS_SOCKET, or where the original listens]
+    /// The broker's socket [default: FIMS_SOCKET, or /tmp/FlexGen_FIMS_Server.socket]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
-    /// Seal and open bodies with this key [default: FIMS_KEY_FILE]
+    /// Seal and open bodies with this key; an empty path means none [default: FIMS_KEY_FILE]
     #[arg(long, global = true, value_name = "PATH")]
     pub key_file: Option<OsString>,
-    /// Encrypt as the original does [default: FIMS_LEGACY_KEY_FILE, or the original's file if it exists]
+    /// Encrypt as the original does; an empty path means none [default: FIMS_LEGACY_KEY_FILE, or the original's file if it exists]
     #[arg(long, global = true, value_name = "PATH")]
     pub legacy_key_file: Option<OsString>,
 }

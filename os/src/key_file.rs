@@ -50,7 +50,9 @@ fn read_start(path: &Path, bytes_max: usize) -> io::Result<(Zeroizing<Vec<u8>>, 
     // With room to spare it never grows, and so leaves no copy behind.
     let mut contents = Zeroizing::new(Vec::with_capacity(2 * bytes_max));
     (&file).take(bytes_max as u64).read_to_end(&mut contents)?;
-    Ok((contents, file.metadata()?.permissions().mode() & 0o004 != 0))
+    // The mode of a device, such as /dev/null, is not the user's to mend.
+    let metadata = file.metadata()?;
+    Ok((contents, metadata.is_file() && metadata.permissions().mode() & 0o004 != 0))
 }
 
 /// The key in a file of the original's kind.

@@ -2,9 +2,10 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use fims_os::SendBuffer;
-use fims_os::key_file::{LegacyKeyFile, find_legacy};
+use fims_os::key_file::{LegacyKeyFile, find_legacy, read_secret};
 use fims_wire::legacy::Key;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, send, socketpair};
@@ -72,5 +73,31 @@ fn a_prefix_that_cannot_be_meant_is_doubted() {
         "/ess_",
     ] {
         assert!(doubt_about_prefix(prefix).is_some(), "{prefix}");
+    }
+}
+
+#[test]
+fn a_secret_that_every_user_can_read_is_refused_with_a_command_that_mends_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("the site's $key");
+    fs::write(&path, "secret").unwrap();
+    fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+    let refusal = read_secret(&path, 6).unwrap_err().to_string();
+    let command = refusal.split_once("run: ").unwrap().1;
+    assert!(Command::new("sh").args(["-c", command]).status().unwrap().success());
+    assert_eq!(*read_secret(&path, 6).unwrap(), b"secret");
+    assert_eq!(read_secret(&path, 5).unwrap_err().to_string(), "it is over 5 bytes long");
+}
+
+#[test]
+fn only_invisible_characters_are_named() {
+    use fims_os::text::name_invisible;
+    assert_eq!(name_invisible("a \t\r\n\\ \"grün\" e\u{301} 東京 €"), None);
+    assert_eq!(name_invisible("a\u{a0}b\u{200b}").unwrap(), "a no-break space (U+00A0)");
+    for character in
+        "\0\x1b\u{85}\u{ad}\u{2003}\u{200d}\u{202e}\u{2060}\u{3000}\u{3164}\u{fe0f}".chars()
+    {
+        let name = name_invisible(&format!("/a{character}")).unwrap();
+        assert!(name.ends_with(&format!("(U+{:04X})", u32::from(character))), "{name}");
     }
 }

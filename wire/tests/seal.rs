@@ -156,6 +156,7 @@ fn any_other_key_file_is_refused_with_the_cause() {
         (BASE64.replace("8=", "9="), "line 1 is not valid base64"),
         (HEX.replace("e1", "eO"), "no hex digit in column 4"),
         (format!(" \"{HEX}\""), "line 1 is neither hex nor base64, from column 2"),
+        (HEX.replace("e1", "e\u{200b}1"), "line 1 has the character U+200B in column 4"),
         (three, "line 3 holds a third key"),
     ];
     for (file, cause) in cases {

@@ -46,7 +46,7 @@ class Site:
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setenv("FIMS_SOCKET", str(tmp_path / "fims.socket"))
-    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "python"))
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "bindings/python"))
     site = Site(tmp_path)
     yield site
     for child in site.children:

@@ -1,18 +1,23 @@
 //! Sealed bodies, and the original's encryption.
 
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use fims_client::{Error, Features, Message, OpenError, Options};
+use fims_client::{Client, Error, Features, Frame, Message, OpenError, Options};
+use fims_testkit::subscribed;
 use fims_wire::seal::{Keys, OVERHEAD_BYTES, Opener};
 
 use crate::PATIENCE;
 use crate::bus::{self, Bus, MESSAGE_BYTES_MAX};
-use crate::subject::{Kind, assert_fails, publish};
+use crate::subject::{Kind, assert_fails, either, gather, publish};
 
 on_each_client!(
     sealed_bodies_arrive_plain_and_a_keyless_subscriber_gets_the_ciphertext,
     a_bad_body_is_refused_and_the_client_carries_on,
     a_forged_reply_does_not_keep_the_true_one_out,
+    a_command_is_accepted_once_also_after_a_reconnection,
+    a_command_from_before_the_start_is_refused_unless_it_has_no_time,
+    each_reply_counts_once,
     keys_can_be_rotated,
     a_bad_key_file_or_two_kinds_of_key_stop_it_from_starting,
     a_legacy_bus_works_and_a_wrong_key_is_named,
@@ -93,6 +98,74 @@ fn a_forged_reply_does_not_keep_the_true_one_out(kind: Kind) {
     });
 }
 
+/// Sends a frame again as it was heard, which needs no key.
+fn repeat(thief: &Client, frame: Frame<'_>) {
+    let message = Message::new(frame.method, frame.uri).replyto(frame.replyto).body(frame.body);
+    thief.send(&message.process_name(frame.process_name).username(frame.username)).unwrap();
+    thief.flush().unwrap();
+}
+
+fn a_command_is_accepted_once_also_after_a_reconnection(kind: Kind) {
+    let mut bus = bus::start();
+    let (mut service, mut thief) = (kind.listener(&keyed(&bus, "1"), "/a"), bus.listener("/a"));
+    let honest = keyed(&bus, "1").connect().unwrap();
+    let recorded = ["set", "get", "del", "pub"].map(|method| {
+        honest.send(&Message::new(method, "/a").body(method)).unwrap();
+        assert_eq!(service.text(), method);
+        thief.receive(Some(PATIENCE)).unwrap().to_owned_frame()
+    });
+    for is_after_a_restart in [false, true] {
+        if is_after_a_restart {
+            bus::restart(&mut bus);
+            while !matches!(service.receive(), Err(Error::Reconnected)) {}
+        }
+        let thief = bus.client();
+        recorded.iter().for_each(|recorded| repeat(&thief, recorded.frame()));
+        // A wait makes the blocking client open them in another place than a receive does.
+        either!(service, flush()).unwrap();
+        for _ in 0..3 {
+            assert_fails!(service.receive(), Error::BadSeal { cause: OpenError::Repeated, .. });
+        }
+        assert_eq!(service.text(), "pub");
+    }
+}
+
+fn a_command_from_before_the_start_is_refused_unless_it_has_no_time(kind: Kind) {
+    // The manual's example, and the same command as it was sealed on 1 January 2024.
+    let [with_no_time, old] = [
+        "f546494d01e75f9101000102030405060708090a0b0c0d0e0f0201000005029a90dc8ce98461d2f645e3fe111a97bc",
+        "f546494d01e75f910108090a0b0c0d0e0ff554310005b4f7030201000006130224f7156927be31497b7be718f3b597",
+    ]
+    .map(|body| hex::decode(body).unwrap());
+    let bus = bus::start();
+    let key = bus.folder.file("example", hex::encode(Vec::from_iter(0xe0..=0xff)));
+    let mut service = kind.listener(&bus.options.clone().key_file(key), "/site");
+    for body in [&old, &with_no_time, &with_no_time] {
+        let (method, uri, replyto) = (b"set", b"/site/soc", b"/me");
+        let (process_name, username) = (b"fims_send", b"ops");
+        repeat(&bus.client(), Frame { method, uri, replyto, process_name, username, body });
+    }
+    assert_fails!(service.receive(), Error::BadSeal { cause: OpenError::TooOld, .. });
+    assert_eq!(service.text(), "87");
+    assert_fails!(service.receive(), Error::BadSeal { cause: OpenError::Repeated, .. });
+}
+
+fn each_reply_counts_once(kind: Kind) {
+    let bus = bus::start();
+    let (caller, mut thief) = (kind.connect(&keyed(&bus, "1")), bus.listener("/_reply"));
+    let mut service = subscribed(&keyed(&bus, "1"), "/a");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            service.receive(Some(PATIENCE)).unwrap().reply("87").unwrap();
+            let reply = thief.receive(Some(PATIENCE)).unwrap().to_owned_frame();
+            repeat(&thief, reply.frame());
+        });
+        let replies: Result<Vec<_>, _> =
+            gather!(caller, request_all(&Message::new("get", "/a"), PATIENCE, Some(2)));
+        assert_fails!(replies, Error::BadSeal { cause: OpenError::Repeated, .. });
+    });
+}
+
 fn keys_can_be_rotated(kind: Kind) {
     let bus = bus::start();
     for (before, after) in [("1", "12"), ("12", "21"), ("21", "2")] {
@@ -107,7 +180,10 @@ fn keys_can_be_rotated(kind: Kind) {
 fn a_bad_key_file_or_two_kinds_of_key_stop_it_from_starting(kind: Kind) {
     let bus = bus::start();
     let refusal = |options: Options| kind.try_connect(&options).err().unwrap().to_string();
+    let exposed = bus.folder.file("exposed", key('1'));
+    std::fs::set_permissions(&exposed, PermissionsExt::from_mode(0o644)).unwrap();
     let cases = [
+        (exposed, "every user can read it; run: chmod o= /"),
         (bus.folder.file("short", "1234"), "short: line 1 has 4 characters"),
         (bus.folder.file("short", "1234").with_extension("absent"), "No such file"),
         ("/dev/zero".into(), "over 4096 bytes"),
@@ -131,7 +207,7 @@ fn a_legacy_bus_works_and_a_wrong_key_is_named(kind: Kind) {
     assert!(mismatch(&bus.options).contains("this client has none"));
 
     let mut listener = kind.listener(&with(&bus, "right"), "/a");
-    assert_fails!(listener.add("b"), Error::Refused(text) if text == "Invalid Uri: b");
+    assert_fails!(listener.add("b"), Error::Refused(text) if text.starts_with("Invalid Uri: b"));
     assert_fails!(listener.get("/nobody", PATIENCE), Error::NoResponders { .. });
     publish(&bus.client(), "/a", "plain");
     let bodies = ["", "sixteen bytes...", "87"];

@@ -30,6 +30,7 @@ mod messages;
 mod original;
 mod reconnection;
 mod requests;
+mod strangers;
 mod streams;
 mod subject;
 mod timeouts;

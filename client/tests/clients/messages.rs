@@ -80,7 +80,17 @@ fn a_full_socket_holds_sends_back_and_no_wait_outlasts_its_time(kind: Kind) {
 fn a_refusal_changes_nothing(kind: Kind) {
     let bus = bus::start();
     let mut subject = kind.listener(&bus.options, "/a");
-    assert_fails!(subject.add("b"), Error::Refused(text) if text == "Invalid Uri: b");
+    for (uri, cause) in [
+        ("b", "it must begin with /"),
+        ("/b/#", "# is no wildcard here; a URI covers all below it, and a * matches"),
+        ("/*/>", "> is no wildcard here; a URI covers all below it, and a * matches"),
+        ("/+/b", "+ is no wildcard here; a * matches"),
+        ("/b\u{a0}", "it has a no-break space (U+00A0)"),
+    ] {
+        let refusal = subject.add(uri).unwrap_err().to_string();
+        assert!(refusal.contains("Invalid Uri: ") && refusal.contains(cause), "{refusal}");
+        assert_eq!(refusal.matches(cause).count(), 1, "{refusal}");
+    }
     assert_fails!(subject.add(&"/b".repeat(128)), Error::Subscriptions(_));
     (1..255).for_each(|number| subject.add(&format!("/c/{number}")).unwrap());
     assert_fails!(subject.add("/d"), Error::Subscriptions(_));

@@ -1,5 +1,6 @@
 //! What only the async client has: a stream for each subscription, and cancellation.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::mpsc;
@@ -7,7 +8,6 @@ use std::task::Poll;
 use std::time::Duration;
 
 use fims_client::{Error, Features, Message, Subscription};
-use futures_util::FutureExt;
 
 use crate::PATIENCE;
 use crate::bus;
@@ -188,22 +188,29 @@ fn a_full_stream_holds_a_lossless_sender_back(kind: Kind) {
     let sender = runtime.connect(&bus.with(Features::LOSSLESS)).unwrap();
     runtime.block_on(async {
         let mut stream = client.subscribe("/a").await.unwrap();
-        let (body, mut sent, mut received) = (vec![0; 96_000], 0, 0);
-        let message = Message::new("pub", "/a").body(&body);
-        // Nothing is received unless the sender is stuck, which it must be before 64 MiB.
-        while sent < 900 {
-            match tokio::time::timeout(Duration::from_millis(100), sender.send(&message)).await {
-                Ok(outcome) => sent += outcome.map(|()| 1).unwrap(),
-                Err(_) => {
-                    while let Some(next) = stream.receive().now_or_never() {
-                        received += next.unwrap().map(|_| 1).unwrap();
-                    }
-                }
+        // More than the stream, the backlog and the lanes can take together.
+        let (count, sent) = (900u64, Cell::new(0));
+        let sending = async {
+            for number in 0..count {
+                let body = number.to_le_bytes().repeat(12_000);
+                sender.send(&Message::new("pub", "/a").body(&body)).await.unwrap();
+                sent.set(number + 1);
             }
-        }
-        for _ in received..sent {
-            stream.receive().await.unwrap().unwrap();
-        }
+        };
+        let receiving = async {
+            // A hold gives no event. It shows as a standstill, once the stream has its 32 MiB.
+            let mut before = 0;
+            while before < 340 || before < sent.get() {
+                before = sent.get();
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            assert!(sent.get() < count, "the sender was never held back");
+            for number in 0..count {
+                let next = stream.receive().await.unwrap().unwrap();
+                assert_eq!(next.body()[..8], number.to_le_bytes());
+            }
+        };
+        tokio::join!(sending, receiving);
     });
 }
 
