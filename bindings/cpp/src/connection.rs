@@ -18,7 +18,7 @@ use crate::report;
 /// How long `Subscribe` waits for a broker that is restarting.
 const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Connection {
+pub struct ObjectClient {
     sender: Sender,
     /// The descriptor's thread takes it for good.
     receiver: Arc<Mutex<Option<Receiver>>>,
@@ -46,7 +46,7 @@ pub fn wants_reconnection() -> bool {
     ["1", "on", "yes", "true"].iter().any(|yes| value.eq_ignore_ascii_case(yes))
 }
 
-impl Connection {
+impl ObjectClient {
     /// It starts a thread if it is to reconnect.
     pub fn open(name: &[u8], reconnects: bool) -> Result<Self, Errno> {
         report::show_the_clients_warnings();
@@ -199,7 +199,7 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for ObjectClient {
     fn drop(&mut self) {
         self.close();
     }

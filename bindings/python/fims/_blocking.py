@@ -25,7 +25,7 @@ from ._common import (
     encode,
 )
 from ._errors import Closed, Error
-from ._native import Connection, Message, Stream
+from ._native import NativeClient, Message, Stream
 
 
 def connect(
@@ -86,7 +86,7 @@ class Bus(BaseBus):
     A body is `bytes`, `str`, or any other value as JSON.
     """
 
-    def __init__(self, connection: Connection, on_notice: OnNotice | None) -> None:
+    def __init__(self, connection: NativeClient, on_notice: OnNotice | None) -> None:
         super().__init__(connection, on_notice)
         self._replier = partial(_reply, connection)
         arguments = (connection.notices(), self._notices)
@@ -177,7 +177,7 @@ class Bus(BaseBus):
         self.close()
 
 
-def _reply(connection: Connection, request: Message[Any], body: object) -> None:
+def _reply(connection: NativeClient, request: Message[Any], body: object) -> None:
     if waiting := connection.reply(request, encode(body)):
         waiting.wait()
 
@@ -188,7 +188,7 @@ def _watch(stream: Stream, notices: Notices) -> None:
 
 
 def _close(
-    connection: Connection,
+    connection: NativeClient,
     watcher: threading.Thread,
     subscriptions: weakref.WeakSet[BaseSubscription],
 ) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Union
 
 from ._errors import Closed, Forked, Invalid
-from ._native import Connection, Message, Stream, take_warnings
+from ._native import NativeClient, Message, Stream, take_warnings
 
 if TYPE_CHECKING:
     from ._native import _Item
@@ -132,7 +132,7 @@ def _close_stream(stream: Stream, notices: Notices) -> None:
 
 
 class BaseBus:
-    def __init__(self, connection: Connection, on_notice: OnNotice | None) -> None:
+    def __init__(self, connection: NativeClient, on_notice: OnNotice | None) -> None:
         self._connection = connection
         self._notices = Notices(on_notice)
         self._subscriptions: weakref.WeakSet[BaseSubscription] = weakref.WeakSet()
@@ -146,7 +146,7 @@ class BaseBus:
         raise Forked("a bus cannot be passed to another process; connect again there")
 
 
-def close(connection: Connection, subscriptions: Iterable[BaseSubscription]) -> None:
+def close(connection: NativeClient, subscriptions: Iterable[BaseSubscription]) -> None:
     connection.close()
     for subscription in list(subscriptions):
         subscription.close()

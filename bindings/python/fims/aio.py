@@ -26,7 +26,7 @@ from ._common import (
 )
 from ._driver import Driver
 from ._errors import Closed, Error
-from ._native import Connection, Stream
+from ._native import NativeClient, Stream
 
 __all__ = ["Bus", "Message", "Subscription", "connect"]
 
@@ -110,7 +110,7 @@ class Subscription(BaseSubscription):
 class Bus(BaseBus):
     """A connection to the broker, which the tasks of one event loop may share."""
 
-    def __init__(self, connection: Connection, on_notice: OnNotice | None, driver: Driver) -> None:
+    def __init__(self, connection: NativeClient, on_notice: OnNotice | None, driver: Driver) -> None:
         super().__init__(connection, on_notice)
         self._driver = driver
         self._replier = partial(_reply, connection, driver)
@@ -207,7 +207,7 @@ class Bus(BaseBus):
         await self.close()
 
 
-async def _reply(connection: Connection, driver: Driver, request: Message, body: object) -> None:
+async def _reply(connection: NativeClient, driver: Driver, request: Message, body: object) -> None:
     if waiting := connection.reply(request, encode(body)):
         await driver.run(waiting)
 

@@ -16,7 +16,7 @@ use crate::stream::Stream;
 use crate::warnings::keep_warnings;
 
 #[pyclass(frozen, module = "fims._native")]
-pub struct Connection {
+pub struct NativeClient {
     client: Client,
     runtime: Runtime,
 }
@@ -60,12 +60,12 @@ pub fn connect(settings: Settings) -> PyResult<Operation> {
     }
     let runtime = Runtime::start()?;
     Ok(Operation::new(&runtime.clone(), async move {
-        Client::connect(&options).await.map(|client| Connection { client, runtime })
+        Client::connect(&options).await.map(|client| NativeClient { client, runtime })
     }))
 }
 
 #[pymethods]
-impl Connection {
+impl NativeClient {
     /// It gives an operation only if the message has to wait for room.
     fn send(&self, parts: Parts) -> PyResult<Option<Operation>> {
         let must_wait = self.must_wait(&parts.message())?;
@@ -172,7 +172,7 @@ impl Connection {
     }
 }
 
-impl Connection {
+impl NativeClient {
     /// Sends the message if there is room for it.
     fn must_wait(&self, message: &Outgoing<'_>) -> PyResult<bool> {
         match self.client.try_send(message) {

@@ -14,7 +14,7 @@ mod warnings;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::connection::{Connection, connect};
+    use crate::connection::{NativeClient, connect};
     #[pymodule_export]
     use crate::message::Message;
     #[pymodule_export]

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use super::message::FimsMessage;
 use super::strings::{NewString, OldString, StdString, StrView, Vector, array, c_string};
 use super::{call, frames, signals};
-use crate::connection::{Connection, wants_reconnection};
+use crate::connection::{ObjectClient, wants_reconnection};
 use crate::receiving::{Deadline, TIMED_OUT};
 use crate::report;
 
@@ -27,7 +27,7 @@ unsafe extern "C" {
 #[repr(C)]
 #[derive(Default)]
 struct Fims {
-    connection: ArcSwapOption<Connection>,
+    connection: ArcSwapOption<ObjectClient>,
     _unused: [usize; 2],
 }
 
@@ -40,7 +40,7 @@ impl Fims {
         &self,
         name: &str,
         failed: T,
-        body: impl FnOnce(&Connection) -> Result<T, Errno>,
+        body: impl FnOnce(&ObjectClient) -> Result<T, Errno>,
     ) -> T {
         call(failed, || match &*self.connection.load() {
             Some(connection) => body(connection),
@@ -49,7 +49,7 @@ impl Fims {
     }
 
     /// Answers a question about the connection, or gives `unconnected`.
-    fn ask<T: Copy>(&self, unconnected: T, answer: impl FnOnce(&Connection) -> T) -> T {
+    fn ask<T: Copy>(&self, unconnected: T, answer: impl FnOnce(&ObjectClient) -> T) -> T {
         call(unconnected, || Ok(self.connection.load().as_deref().map_or(unconnected, answer)))
     }
 
@@ -107,15 +107,15 @@ unsafe extern "C" fn connect(fims: &Fims, name: *const c_char) -> bool {
     let is_connected = || Err(report::refusal("Connect", "it is connected already", Errno::ISCONN));
     call(false, || {
         let ended = fims.connection.load();
-        if ended.as_deref().is_some_and(Connection::is_connected) {
+        if ended.as_deref().is_some_and(ObjectClient::is_connected) {
             return is_connected();
         }
         // SAFETY: the program lends a string, and the C library sets its own before `main`.
         let name =
             unsafe { c_string(if name.is_null() { program_invocation_short_name } else { name }) };
         let connection = match wants_reconnection() {
-            true => signals::while_blocked(|| Connection::open(name, true))?,
-            false => Connection::open(name, false)?,
+            true => signals::while_blocked(|| ObjectClient::open(name, true))?,
+            false => ObjectClient::open(name, false)?,
         };
         let found = fims.connection.compare_and_swap(&*ended, Some(Arc::new(connection)));
         match found.as_ref().map(Arc::as_ptr) == ended.as_ref().map(Arc::as_ptr) {
@@ -218,7 +218,7 @@ extern "C" fn receive_within(fims: &Fims, microseconds: c_int) -> *mut FimsMessa
 
 #[unsafe(export_name = "_ZNK4fims9ConnectedEv")]
 extern "C" fn is_connected(fims: &Fims) -> bool {
-    fims.ask(false, Connection::is_connected)
+    fims.ask(false, ObjectClient::is_connected)
 }
 
 #[unsafe(export_name = "_ZNK4fims18has_aes_encryptionEv")]
@@ -228,7 +228,7 @@ extern "C" fn is_keyed(fims: &Fims) -> bool {
 
 #[unsafe(export_name = "_ZNK4fims20get_max_message_sizeEv")]
 extern "C" fn frame_bytes_max(fims: &Fims) -> u32 {
-    fims.ask(MESSAGE_BYTES_MAX, Connection::frame_bytes_max) as u32
+    fims.ask(MESSAGE_BYTES_MAX, ObjectClient::frame_bytes_max) as u32
 }
 
 #[unsafe(export_name = "_ZNK4fims10get_socketEv")]
