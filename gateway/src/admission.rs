@@ -1,38 +1,70 @@
-//! Who may open a WebSocket.
+//! Who may open a WebSocket, and who may read the metrics.
 
 use std::net::IpAddr;
+use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
+use fims_os::key_file::read_secret;
+use fims_os::text::name_invisible;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderName};
 use hyper::http::uri::Authority;
 use subtle::ConstantTimeEq;
+
+use crate::arguments::Arguments;
 
 /// The subprotocol. A page cannot set headers, so it offers its token in hex as a second one.
 pub const PROTOCOL: &str = "fims.flow.1";
 const TOKEN_PROTOCOL: &str = "fims.token.";
 
 const TOKEN_CHARACTERS: std::ops::RangeInclusive<usize> = 16..=512;
+const TOKEN_FILE_BYTES_MAX: usize = 4096;
+
+pub type Refusal = (StatusCode, &'static str);
 
 pub struct Admission {
-    token: Option<String>,
+    pub token: String,
+    /// Whether the token was made at this start, so that no scraper can have been given it.
+    is_random: bool,
     origins: Vec<String>,
 }
 
 impl Admission {
-    pub fn new(token_file: Option<&[u8]>, origins: Vec<String>) -> anyhow::Result<Self> {
-        Ok(Self { token: token_file.map(token_in).transpose()?, origins })
+    pub fn new(
+        Arguments { listen, token_file, allow_origin, .. }: &Arguments,
+    ) -> anyhow::Result<Self> {
+        let token = match token_file {
+            Some(path) => read_token(path)
+                .with_context(|| format!("cannot use the token file {}", path.display()))?,
+            None => {
+                ensure!(
+                    listen.ip().is_loopback(),
+                    "{listen} is not a loopback address, so it needs --token-file"
+                );
+                format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?)
+            }
+        };
+        Ok(Self { token, is_random: token_file.is_none(), origins: allow_origin.clone() })
     }
 
-    pub fn has_token(&self) -> bool {
-        self.token.is_some()
+    pub fn check_peer(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        self.check_origin(headers)?;
+        self.check_token(headers)
     }
 
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
-        if !self.allows_origin(headers) {
-            return Err((StatusCode::FORBIDDEN, "its origin is not allowed (--allow-origin)"));
+    /// A stranger can point a name of theirs at this host, and their page could then read what is open.
+    pub fn check_scraper(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        self.check_origin(headers)?;
+        match self.check_token(headers) {
+            Err(_) if self.is_random && is_loopback(&host(headers)) => Ok(()),
+            Err(_) if self.is_random => {
+                Err((StatusCode::FORBIDDEN, "without a token, only a loopback name may be used"))
+            }
+            verdict => verdict,
         }
-        let Some(token) = &self.token else { return Ok(()) };
+    }
+
+    fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let bearer = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let offered = || {
@@ -41,34 +73,25 @@ impl Admission {
             base16ct::mixed::decode_vec(hex).ok()
         };
         let shown = offered().or(bearer.map(|(_, token)| token.trim().into())).unwrap_or_default();
-        match shown.ct_eq(token.as_bytes()).into() {
-            true => Ok(()),
-            false => Err((StatusCode::UNAUTHORIZED, "its token is missing or wrong")),
-        }
+        let why = match self.is_random {
+            _ if shown.ct_eq(self.token.as_bytes()).into() => return Ok(()),
+            true => {
+                "its token is missing or wrong; use the link that the gateway gave at its latest start, or start it with --token-file"
+            }
+            false => "its token is missing or wrong; use the one in the gateway's --token-file",
+        };
+        Err((StatusCode::UNAUTHORIZED, why))
     }
 
-    /// For a plain request, which a page makes to its own origin without naming that.
-    pub fn check_reader(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
-        let host = text(headers, header::HOST).unwrap_or_default().to_ascii_lowercase();
-        if !self.has_token() && !is_loopback(&host) {
-            return Err((
-                StatusCode::FORBIDDEN,
-                "without a token, only a loopback name may be used",
-            ));
-        }
-        self.check(headers)
-    }
-
-    fn allows_origin(&self, headers: &HeaderMap) -> bool {
-        // Every browser sends one, and any other program can send what it likes.
-        if !headers.contains_key(header::ORIGIN) {
-            return true;
-        }
+    fn check_origin(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let origin = text(headers, header::ORIGIN).unwrap_or_default().to_ascii_lowercase();
-        let host = text(headers, header::HOST).unwrap_or_default().to_ascii_lowercase();
-        let is_own_page = origin.split_once("://").is_some_and(|(_, rest)| rest == host);
-        // A stranger can point a name of theirs at this host, and their page then looks like ours.
-        self.origins.contains(&origin) || is_own_page && (self.has_token() || is_loopback(&host))
+        let is_own_page = origin.split_once("://").is_some_and(|(_, rest)| rest == host(headers));
+        // Every browser sends one, and any other program can send what it likes.
+        match !headers.contains_key(header::ORIGIN) || is_own_page || self.origins.contains(&origin)
+        {
+            true => Ok(()),
+            false => Err((StatusCode::FORBIDDEN, "its origin is not allowed (--allow-origin)")),
+        }
     }
 }
 
@@ -81,6 +104,10 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
+fn host(headers: &HeaderMap) -> String {
+    text(headers, header::HOST).unwrap_or_default().to_ascii_lowercase()
+}
+
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
@@ -88,11 +115,16 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
-fn token_in(file: &[u8]) -> anyhow::Result<String> {
-    let token = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).trim_ascii();
+fn read_token(path: &Path) -> anyhow::Result<String> {
+    let file = read_secret(path, TOKEN_FILE_BYTES_MAX)?;
+    let text = str::from_utf8(&file).ok().context("it must be ASCII, and not UTF-16")?;
+    let token = text.trim_start_matches('\u{feff}').trim_ascii();
+    if let Some(name) = name_invisible(token) {
+        bail!("the token holds {name}");
+    }
     ensure!(
-        token.iter().all(u8::is_ascii_graphic),
-        "the token must be one line of ASCII with no spaces, not UTF-16"
+        token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "the token must be one line of ASCII with no spaces"
     );
     ensure!(
         TOKEN_CHARACTERS.contains(&token.len()),
@@ -100,5 +132,5 @@ fn token_in(file: &[u8]) -> anyhow::Result<String> {
         TOKEN_CHARACTERS.start(),
         TOKEN_CHARACTERS.end()
     );
-    Ok(String::from_utf8_lossy(token).into_owned())
+    Ok(token.to_owned())
 }

@@ -1,15 +1,12 @@
 //! The listener: the monitor page, metrics and health, and the upgrade to a WebSocket.
 
 use std::convert::Infallible;
-use std::fs::File;
-use std::io::Read;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use bytes::Bytes;
 use fims_client::Options;
 use fims_client::asynchronous::Client;
@@ -31,12 +28,12 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use crate::admission::{self, Admission};
+use crate::admission::{self, Admission, Refusal};
 use crate::arguments::Arguments;
 use crate::bridge::Ledger;
 use crate::metrics::{self, Metrics};
 use crate::permissions::Permissions;
-use crate::session;
+use crate::session::{self, Environment};
 use crate::warnings::Warnings;
 use crate::watcher::Watcher;
 
@@ -73,48 +70,29 @@ pub struct Gateway {
     bus: Options,
     pub bridge: Option<Arc<Ledger>>,
     peers_max: usize,
-    pub admission: Admission,
-    pub sessions: Arc<session::Shared>,
+    admission: Admission,
+    pub environment: Arc<Environment>,
     peers: Arc<Semaphore>,
-    warnings: Arc<Warnings>,
     metrics: Mutex<Metrics>,
 }
 
 impl Gateway {
-    pub async fn new(arguments: Arguments) -> anyhow::Result<Self> {
+    pub async fn new(arguments: Arguments, admission: Admission) -> anyhow::Result<Self> {
         let bus = arguments.bus_options("fims-gateway");
-        let Arguments { listen, token_file, allow_origin, writable, max_peers, max_rate, .. } =
-            arguments;
-        ensure!(
-            listen.ip().is_loopback() || token_file.is_some(),
-            "{listen} is not a loopback address, so it needs --token-file"
-        );
-        let admission = match token_file {
-            None => Admission::new(None, allow_origin)?,
-            Some(path) => {
-                let mut contents = Vec::new();
-                File::open(&path)
-                    .and_then(|file| file.take(4096).read_to_end(&mut contents))
-                    .map_err(Into::into)
-                    .and_then(|_| Admission::new(Some(&contents), allow_origin))
-                    .with_context(|| format!("cannot use the token file {}", path.display()))?
-            }
-        };
+        let Arguments { writable, max_peers, max_rate, .. } = arguments;
         let watcher = Watcher::connect(&bus).await?;
-        let warnings = Arc::<Warnings>::default();
         Ok(Self {
             peers_max: max_peers.get().into(),
             bridge: None,
             bus,
             admission,
-            sessions: Arc::new(session::Shared {
+            environment: Arc::new(Environment {
                 permissions: Permissions { writable },
                 messages_per_second: max_rate.get(),
-                warnings: warnings.clone(),
+                warnings: Warnings::default(),
                 watcher,
             }),
             peers: Arc::new(Semaphore::new(max_peers.get().into())),
-            warnings,
             metrics: Mutex::default(),
         })
     }
@@ -129,7 +107,9 @@ impl Gateway {
                     tokio::spawn(async move { drop((serving.await, place)) });
                 }
                 Err(error) => {
-                    self.warnings.warn(format_args!("cannot accept a connection: {error}"));
+                    self.environment
+                        .warnings
+                        .warn(format_args!("cannot accept a connection: {error}"));
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
@@ -178,14 +158,14 @@ impl Gateway {
             ("/health", _) => self.health().await,
             ("/metrics", _) => self.metrics(request.headers()).await,
             _ => self.clone().upgrade(request, address).await.unwrap_or_else(|(status, why)| {
-                self.warnings.warn(format_args!("{address} was turned away: {why}"));
+                self.environment.warnings.warn(format_args!("{address} was turned away: {why}"));
                 plain(status, "text/plain", why.as_bytes())
             }),
         }
     }
 
     async fn health(&self) -> Response {
-        match self.sessions.watcher.check_health().await {
+        match self.environment.watcher.check_health().await {
             Ok(()) => plain(StatusCode::OK, "text/plain", "ok\n"),
             Err(error) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))
@@ -194,12 +174,14 @@ impl Gateway {
     }
 
     async fn metrics(&self, headers: &header::HeaderMap) -> Response {
-        if let Err((status, why)) = self.admission.check_reader(headers) {
+        if let Err((status, why)) = self.admission.check_scraper(headers) {
             return plain(status, "text/plain", why);
         }
         let peers = self.peers_max - self.peers.available_permits();
-        let stats = self.sessions.watcher.0.stats().await.inspect_err(|error| {
-            self.warnings.warn(format_args!("the broker's counters cannot be had: {error}"));
+        let stats = self.environment.watcher.0.stats().await.inspect_err(|error| {
+            self.environment
+                .warnings
+                .warn(format_args!("the broker's counters cannot be had: {error}"));
         });
         let text = self.metrics.lock().render(stats.ok().as_ref(), peers, self.bridge.as_deref());
         plain(StatusCode::OK, metrics::CONTENT_TYPE, text)
@@ -209,11 +191,8 @@ impl Gateway {
         self: Arc<Self>,
         request: Request<Incoming>,
         address: SocketAddr,
-    ) -> Result<Response, (StatusCode, &'static str)> {
-        match request.headers().contains_key(header::UPGRADE) {
-            true => self.admission.check(request.headers())?,
-            false => self.admission.check_reader(request.headers())?,
-        }
+    ) -> Result<Response, Refusal> {
+        self.admission.check_peer(request.headers())?;
         let unavailable = |why| (StatusCode::SERVICE_UNAVAILABLE, why);
         let place = self
             .peers
@@ -248,7 +227,8 @@ impl Gateway {
             )
             .await;
             info!("{address} has joined");
-            let shed = session::run(self.sessions.clone(), bus, Transport::websocket(socket)).await;
+            let shed =
+                session::run(self.environment.clone(), bus, Transport::websocket(socket)).await;
             info!("{address} has left; {shed} messages for it were shed");
             drop(place);
         });

@@ -7,6 +7,7 @@ mod bridge;
 mod bus_schema;
 mod files;
 mod http;
+mod link;
 mod metrics;
 mod orders;
 mod outbox;
@@ -16,16 +17,17 @@ mod session;
 mod warnings;
 mod watcher;
 
+use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
-use clap::Parser;
 use fims_os::LogQueue;
 use log::{info, warn};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::admission::Admission;
 use self::arguments::Arguments;
 use self::bridge::Bridge;
 use self::http::Gateway;
@@ -36,7 +38,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::read();
     let log = LogQueue::start();
     // The libraries' own lines could contain a peer's text unescaped.
     env_logger::Builder::new()
@@ -44,7 +46,7 @@ async fn main() -> ExitCode {
         .format_target(false)
         .target(env_logger::Target::Pipe(Box::new(log.clone())))
         .init();
-    let outcome = serve(arguments).await;
+    let outcome = serve(arguments, &log).await;
     if let Err(error) = &outcome {
         log.offer(format!("fims-gateway: {error:#}\n").as_bytes());
     }
@@ -52,9 +54,22 @@ async fn main() -> ExitCode {
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-async fn serve(arguments: Arguments) -> anyhow::Result<()> {
+async fn serve(arguments: Arguments, log: &LogQueue) -> anyhow::Result<()> {
     let config = arguments.bridge.as_deref().map(bridge::Config::load).transpose()?;
+    let admission = Admission::new(&arguments)?;
+    let link = link::Destination::choose(&arguments)?;
+    for doubt in arguments.writable.iter().filter_map(|it| fims_os::uri::doubt_about_prefix(it)) {
+        warn!("--writable: {doubt}");
+    }
+    let address = arguments.listen;
+    let cannot_listen = || format!("cannot listen on {address}");
     if arguments.check {
+        arguments.bus_options("fims-gateway").scheme()?;
+        // The gateway that is to be restarted may still have the port.
+        match TcpListener::bind(address).await {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            bound => drop(bound.with_context(cannot_listen)?),
+        }
         return config.iter().try_for_each(bridge::Config::check_dates);
     }
     let mut hangups = signal(SignalKind::hangup())?;
@@ -65,30 +80,28 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
             );
         }
     });
-    for doubt in arguments.writable.iter().filter_map(|it| fims_os::uri::doubt_about_prefix(it)) {
-        warn!("--writable: {doubt}");
-    }
     let (bus, socket) = (arguments.bus_options("fims-gateway bridge"), arguments.bus.socket());
-    let (address, mut gateway) = (arguments.listen, Gateway::new(arguments).await?);
+    let token = admission.token.clone();
+    let mut gateway = Gateway::new(arguments, admission).await?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    if gateway.sessions.watcher.0.is_keyed() {
-        warn!(
+    if gateway.environment.watcher.0.is_keyed() {
+        info!(
             "this gateway has the key: it opens bodies for every peer that it admits, and encrypts what they send"
         );
     }
-    if !gateway.admission.has_token() {
-        warn!("there is no token, so every user of this host is admitted");
-    }
-    info!("peers may {}", gateway.sessions.permissions);
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    info!("peers may {}", gateway.environment.permissions);
+    let listener = TcpListener::bind(address).await.with_context(cannot_listen)?;
     let bridge = match config {
         Some(config) => Some(Bridge::start(config, bus, &socket).await?),
         None => None,
     };
     gateway.bridge = bridge.as_ref().map(Bridge::ledger);
-    info!("listening on http://{}/", listener.local_addr()?);
+    let address = listener.local_addr()?;
+    let (directions, _link_file) =
+        link.deliver(address, &token).context("cannot write the link")?;
+    info!("listening on http://{address}/");
+    log.offer(directions.as_bytes());
     tokio::spawn(Arc::new(gateway).accept(listener));
     let stop = async {
         tokio::select! {

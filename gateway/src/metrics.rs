@@ -180,7 +180,11 @@ fn write_bridge(text: &mut String, bridge: &Ledger) {
     });
     let is_connected = bridge.is_connected.load(Ordering::Relaxed);
     let connections = bridge.connections.load(Ordering::Relaxed);
-    family("bridge_connected", "Whether the bridge has a NATS server.", one(is_connected.into()));
+    family(
+        "bridge_connected",
+        "Whether the bridge has a NATS server, and all its subscriptions there.",
+        one(is_connected.into()),
+    );
     family("bridge_connections_total", "Connections made to NATS.", one(connections));
     family(
         "bridge_messages_total",

@@ -137,8 +137,9 @@ impl Orders<'_> {
     }
 }
 
-pub async fn respond(responder: Responder, outcome: Result<Outcome, Refusal>) {
-    let builder = &mut FlatBufferBuilder::new();
+/// If replies were left out of the response, it gives why the last of them could not be opened.
+pub async fn respond(responder: Responder, outcome: Result<Outcome, Refusal>) -> Option<Error> {
+    let (builder, mut skipped) = (&mut FlatBufferBuilder::new(), None);
     let response = match outcome {
         Ok(Outcome::Done) => Err((Status::Ok, String::new())),
         Ok(Outcome::Collected(all)) => Ok(bus_schema::collected(builder, &all)),
@@ -146,7 +147,7 @@ pub async fn respond(responder: Responder, outcome: Result<Outcome, Refusal>) {
             Ok(reply) => Ok(bus_schema::message(builder, &reply)),
             Err(error) => Err(refusal(error)),
         },
-        Ok(Outcome::Replies(replies)) => match collect_replies(replies).await {
+        Ok(Outcome::Replies(replies)) => match collect_replies(replies, &mut skipped).await {
             Ok(all) => Ok(bus_schema::collected(builder, &all)),
             Err(refusal) => Err(refusal),
         },
@@ -157,16 +158,20 @@ pub async fn respond(responder: Responder, outcome: Result<Outcome, Refusal>) {
         Ok(response) => responder.respond(response).await,
         Err((status, reason)) => responder.conclude(status, reason).await,
     };
+    skipped
 }
 
 /// As for one request, a reply that cannot be opened is an error only if no other comes.
-async fn collect_replies(mut replies: Messages) -> Result<Collected, Refusal> {
-    let mut skipped = None;
-    let all = collect(&mut replies, REPLIES_BYTES_MAX, |error| skipped = Some(error)).await;
-    match (all.map_err(refusal)?, skipped) {
-        (all, _) if all.has_more => Err((Status::Failed, "the replies take over 4 MiB".into())),
-        (all, Some(error)) if all.messages.is_empty() => Err(refusal(error)),
-        (all, _) => Ok(all),
+async fn collect_replies(
+    mut replies: Messages,
+    skipped: &mut Option<Error>,
+) -> Result<Collected, Refusal> {
+    let all = collect(&mut replies, REPLIES_BYTES_MAX, |error| *skipped = Some(error)).await;
+    let all = all.map_err(refusal)?;
+    match skipped.take_if(|_| all.messages.is_empty()) {
+        _ if all.has_more => Err((Status::Failed, "the replies take over 4 MiB".into())),
+        Some(error) => Err(refusal(error)),
+        None => Ok(all),
     }
 }
 

@@ -30,16 +30,16 @@ const BURST: Duration = Duration::from_millis(100);
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What all sessions have in common.
-pub struct Shared {
+/// The rules and services under which every session runs.
+pub struct Environment {
     pub permissions: Permissions,
     pub messages_per_second: u32,
-    pub warnings: Arc<Warnings>,
+    pub warnings: Warnings,
     pub watcher: Watcher,
 }
 
 struct Session {
-    shared: Arc<Shared>,
+    environment: Arc<Environment>,
     bus: Client,
     flow: Flow,
     outbox: Mutex<Outbox>,
@@ -49,12 +49,12 @@ struct Session {
 }
 
 /// Returns when the peer has gone, with the number of messages for it that were shed.
-pub async fn run(shared: Arc<Shared>, bus: Client, transport: Transport) -> u64 {
+pub async fn run(environment: Arc<Environment>, bus: Client, transport: Transport) -> u64 {
     let mut limits = Limits::default();
     (limits.calls, limits.queue_bytes) = (CALLS_MAX, QUEUE_BYTES);
     let flow = Flow::with_limits(transport, limits);
     let session = Session {
-        shared,
+        environment,
         bus,
         flow,
         outbox: Mutex::default(),
@@ -72,7 +72,7 @@ pub async fn run(shared: Arc<Shared>, bus: Client, transport: Transport) -> u64 
 impl Session {
     /// Reads both sides, and waits for the peer only while it takes last values.
     async fn read(&self) {
-        let (bus, Shared { permissions, warnings, .. }) = (&self.bus, &*self.shared);
+        let (bus, Environment { permissions, warnings, .. }) = (&self.bus, &*self.environment);
         let (subscriber, reading, wants_heartbeats) = (None, None, &self.wants_heartbeats);
         let mut orders =
             Orders { bus, permissions, warnings, subscriber, reading, wants_heartbeats };
@@ -96,7 +96,11 @@ impl Session {
                     self.post(next.map_or_else(notice, |message| Entry::Message(message.into_frame())));
                 }
                 Some(Err(error)) = notices.receive() => self.post(notice(error)),
-                Some(_) = responses.join_next() => {}
+                Some(responded) = responses.join_next() => {
+                    if let Ok(Some(skipped)) = responded {
+                        self.post(notice(skipped));
+                    }
+                }
                 // The second half is room for saying `Busy`.
                 next = from_peer, if responses.len() < 2 * CALLS_MAX => {
                     let mut turns = 1;
@@ -115,7 +119,7 @@ impl Session {
                         Some(Ok(Received::Raw { .. })) => self.post(Entry::notice(Reason::Skipped, "a raw buffer was skipped")),
                         Some(Err(error)) => self.post(Entry::notice(Reason::Refused, format!("of what this peer sent: {error}"))),
                     }
-                    let interval = Duration::from_secs(1) / self.shared.messages_per_second;
+                    let interval = Duration::from_secs(1) / self.environment.messages_per_second;
                     next_turn = next_turn.max(Instant::now()) + turns * interval;
                 }
             }
@@ -129,7 +133,7 @@ impl Session {
             let next = Instant::now() + HEARTBEAT_INTERVAL;
             // The watcher may be the last to reconnect, so only its time-out counts.
             let has_broker =
-                !matches!(self.shared.watcher.check_health().await, Err(Error::TimedOut))
+                !matches!(self.environment.watcher.check_health().await, Err(Error::TimedOut))
                     && self.bus.wait_until_connected(Duration::ZERO).await.is_ok();
             self.post(Entry::Heartbeat { has_broker });
             sleep_until(next).await;
@@ -187,19 +191,27 @@ impl Session {
         let frame = message.frame();
         let may_reply = !frame.replyto.is_empty()
             && message.last_value_age().is_none()
-            && self.shared.permissions.is_writable(frame.uri);
+            && self.environment.permissions.is_writable(frame.uri);
+        let is_busy = may_reply && replies.len() >= CALLS_MAX;
+        if is_busy {
+            let uri = frame.uri.escape_ascii();
+            let text = format!(
+                "a request to {uri} could not be replied to, as {CALLS_MAX} others awaited this peer's reply"
+            );
+            self.post(Entry::notice(Reason::Refused, text));
+        }
         let outgoing = bus_schema::message(builder, &message);
-        if !may_reply || replies.len() >= CALLS_MAX {
+        if !may_reply || is_busy {
             return self.flow.send(outgoing).await;
         }
         let call = self.flow.start_call(outgoing, TIMEOUT_MAX).await?;
-        replies.spawn(reply(self.shared.clone(), self.bus.clone(), message, call));
+        replies.spawn(reply(self.environment.clone(), self.bus.clone(), message, call));
         Ok(())
     }
 }
 
 /// Only the body of the peer's response is used. Any status but `Ok` declines to reply.
-async fn reply(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: PendingCall) {
+async fn reply(environment: Arc<Environment>, bus: Client, request: OwnedFrame, call: PendingCall) {
     let Ok(response) = call.wait().await else { return };
     let sent = async {
         let Ok(Order::Send(Sent { body, .. })) = bus_schema::read(&response.message) else {
@@ -208,7 +220,7 @@ async fn reply(shared: Arc<Shared>, bus: Client, request: OwnedFrame, call: Pend
         Ok(bus.send(&Message::reply_to(&request.frame())?.body(body)).await?)
     };
     if let Err(error) = sent.await {
-        shared.warnings.warn(format_args!(
+        environment.warnings.warn(format_args!(
             "a peer's answer for {} was not sent: {error}",
             request.uri().escape_ascii()
         ));

@@ -51,7 +51,7 @@ export type NoticeReason =
   | "gateway-away"
   /** The gateway and the subscriptions are back. What was sent meanwhile may have been missed. */
   | "gateway-back"
-  /** Anything else, and all that an older gateway tells. */
+  /** Anything else. */
   | "other";
 
 /** Something was lost, refused or restored at this place in the stream. */

@@ -3,15 +3,18 @@ import { Builder } from "flatbuffers";
 import type { Body } from "./body.js";
 import * as schema from "./bus-schema.js";
 import type { BusMessage, BusNotice, BusSubscription } from "./bus-schema.js";
-import { type BusState, CALL_TIMEOUT_MS, Connection } from "./connection.js";
 import { FlowError } from "./error.js";
 import type { Delivery } from "./flow.js";
 import { Content } from "./generated/fims/bus/content.js";
 import { Status } from "./generated/fims/flow/status.js";
+import { readLink } from "./link.js";
+import { type BusState, CALL_TIMEOUT_MS, GatewaySession } from "./session.js";
 import type { Transport } from "./transports/transport.js";
 import { type ConnectOptions, connectWebSocket } from "./transports/websocket.js";
 
 export interface BusOptions extends ConnectOptions {
+  /** The gateway's token, or the link that holds it. White space round it is dropped. */
+  token?: string | undefined;
   /** Whether a lost connection is made again, with its subscriptions. It is by default. */
   reconnect?: boolean | undefined;
 }
@@ -25,45 +28,41 @@ const LOOK_INTERVAL_MS = 50;
 
 /** A fims bus, through `fims-gateway`. Its methods throw, or reject with, a `FlowError`. */
 export class Bus {
-  readonly #connection: Connection;
+  readonly #session: GatewaySession;
   readonly #builder = new Builder();
   /** The gateway serves one reading of last values at a time. */
   #lastReading: Promise<unknown> = Promise.resolve();
 
   /** Over one transport, with which it ends. */
   constructor(transport: Transport) {
-    this.#connection = new Connection(transport);
+    this.#session = new GatewaySession(transport);
   }
 
   /**
-   * Connects to a gateway, such as `ws://127.0.0.1:8765/bus`. The first connection is tried once.
-   * After that the bus watches the gateway and reconnects, and notices tell of each change.
+   * Connects to a gateway, by the link that it gave at its start or by a URL such as
+   * `ws://127.0.0.1:8765/bus` and a token. The first connection is tried once. After that the bus
+   * watches the gateway and reconnects, and notices tell of each change.
    */
   static async connect(url: string, options: BusOptions = {}): Promise<Bus> {
-    const open = (): Promise<Transport> => connectWebSocket(url, options);
+    const [link, given] = [readLink(url), options.token?.trim()];
+    const token = given ? (readLink(given)?.token ?? given) : link?.token;
+    const open = (): Promise<Transport> =>
+      connectWebSocket(link?.url ?? url, { ...options, token });
     const bus = new Bus(await open());
-    if (options.reconnect !== false) bus.#connection.reopen = open;
-    bus.#connection.watch();
+    if (options.reconnect !== false) bus.#session.reopen = open;
+    bus.#session.watch();
     return bus;
   }
 
   /** While it is `gateway-away`, every call fails at once with the kind `unreachable`. */
   get state(): BusState {
-    return this.#connection.state;
+    return this.#session.state;
   }
 
   /** Replaces all subscriptions, and resolves when the new ones are live. */
   async subscribe(list: readonly BusSubscription[]): Promise<void> {
-    const response = await this.#callWithList(Content.Subscribe, list);
-    this.#connection.subscriptions = [...list];
-    // An older gateway passes over the fields that it does not know.
-    const isNew = (one: BusSubscription): boolean =>
-      typeof one !== "string" && (one.lastValues === true || one.group !== undefined);
-    if (list.some(isNew) && response.message.length === 0) {
-      await this.subscribe([]);
-      const text = "this gateway has no last values and no groups, so nothing is subscribed to";
-      throw new FlowError("failed", text, { status: Status.BadRequest });
-    }
+    await this.#callWithList(Content.Subscribe, list);
+    this.#session.subscriptions = [...list];
   }
 
   /** Reads once the last values that the broker keeps there, in the order of their URIs. */
@@ -96,7 +95,7 @@ export class Bus {
     for (;;) {
       try {
         const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
-        await this.#connection.call(schema.findResponder(this.#builder, uri), limit);
+        await this.#session.call(schema.findResponder(this.#builder, uri), limit);
         return;
       } catch (error) {
         const { status, message } = error as FlowError;
@@ -111,7 +110,7 @@ export class Bus {
 
   /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
   send(method: string, uri: string, body: Body = ""): void {
-    this.#connection.send(schema.message(this.#builder, method, uri, body));
+    this.#session.send(schema.message(this.#builder, method, uri, body));
   }
 
   /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
@@ -123,7 +122,7 @@ export class Bus {
   ): Promise<BusMessage> {
     const limit = timeLimit(timeoutMs);
     const request = schema.message(this.#builder, method, uri, body, limit);
-    const reply = schema.read(await this.#connection.call(request, limit + GRACE_MS));
+    const reply = schema.read(await this.#session.call(request, limit + GRACE_MS));
     if (reply.kind === "message") return reply;
     throw new FlowError("invalid", "the response is no Message");
   }
@@ -139,12 +138,12 @@ export class Bus {
       throw new FlowError("invalid", `${count} is no count of replies`);
     const limit = timeLimit(timeoutMs);
     const request = schema.requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
-    return schema.readCollected(await this.#connection.call(request, limit + GRACE_MS)).messages;
+    return schema.readCollected(await this.#session.call(request, limit + GRACE_MS)).messages;
   }
 
   /** It gives `undefined` when the bus has closed and all that came has been received. */
   receive(): Promise<BusMessage | BusNotice | undefined> {
-    return this.#connection.arrivals.next();
+    return this.#session.arrivals.next();
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<BusMessage | BusNotice> {
@@ -152,12 +151,12 @@ export class Bus {
   }
 
   close(): void {
-    this.#connection.close();
+    this.#session.close();
   }
 
   #callWithList(type: schema.WithList, list: readonly BusSubscription[]): Promise<Delivery> {
     if (typeof list === "string") throw new FlowError("invalid", "expected an array of URIs");
-    return this.#connection.call(schema.withList(this.#builder, type, list));
+    return this.#session.call(schema.withList(this.#builder, type, list));
   }
 }
 

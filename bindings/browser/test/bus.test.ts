@@ -1,21 +1,24 @@
 // A Bus as a new user meets it: bodies, failures to connect, time-outs and restarts.
 
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 
 import { Bus, connectWebSocket, Status } from "../src/node.js";
-import { kill, programs } from "./programs.js";
+import { kill, programs, TOKEN as token } from "./programs.js";
 
 const options = { timeout: 120_000 };
 
 async function site(t) {
   const all = programs(t);
   const server = await all.broker();
-  const { child, busUrl, address } = await all.gateway("--writable", "/mine");
+  const { child, link, busUrl, address } = await all.gateway(
+    "--writable",
+    "/mine",
+    "--token-file",
+    "token",
+  );
   const connect = async () => {
-    const bus = await Bus.connect(busUrl);
+    const bus = await Bus.connect(link);
     t.after(() => bus.close());
     return bus;
   };
@@ -69,20 +72,34 @@ test("a body is sent as it is meant, or refused", options, async (t) => {
 });
 
 test("a failure to connect says why", options, async (t) => {
-  const { folder, gateway, broker } = programs(t);
-  const token = "0123456789abcdef";
-  writeFileSync(join(folder, "token"), token);
+  const { gateway, broker } = programs(t);
   const server = await broker();
   const { child, busUrl } = await gateway("--token-file", "token");
   const fails = (url, given, expected) => assert.rejects(Bus.connect(url, given), expected);
 
-  await fails(busUrl, {}, { kind: "unreachable", reason: "token", message: /wants a token/ });
+  await fails(
+    busUrl,
+    {},
+    {
+      kind: "unreachable",
+      reason: "token",
+      message: /wants a token; give the contents of its --token-file/,
+    },
+  );
   await fails(busUrl, { token: "grün" }, { reason: "token", message: /is wrong/ });
   for (const path of ["/", "/buss"])
     await fails(busUrl.replace("/bus", path), { token }, { reason: "path" });
   const small = await gateway("--max-peers", "1");
-  const only = await Bus.connect(small.busUrl);
-  await fails(small.busUrl, {}, { reason: "too-many-peers" });
+  await fails(small.busUrl, {}, { reason: "token", message: /give Bus.connect the link/ });
+  await fails(
+    `${small.url}#token=secret%`,
+    {},
+    { reason: "token", message: /^(?!.*secret).*is wrong/ },
+  );
+  const only = await Bus.connect(small.busUrl, { token: small.link });
+  await fails(small.link, {}, { reason: "too-many-peers" });
+  (await Bus.connect(busUrl, { token: `${token}\r\n` })).close();
+  (await Bus.connect(`${busUrl}#token=${token}`)).close();
   only.close();
   await kill(server);
   await fails(busUrl, { token }, { reason: "broker-away" });
@@ -132,7 +149,7 @@ test("a frozen broker is noticed", options, async (t) => {
 test("a restart is told, and a late reply or a close is safe in it", options, async (t) => {
   const { connect, child, busUrl, address, gateway, run } = await site(t);
   const [bus, closing] = [await connect(), await connect()];
-  const single = new Bus(await connectWebSocket(busUrl));
+  const single = new Bus(await connectWebSocket(busUrl, { token }));
   await bus.subscribe(["/mine"]);
   run("fims", "request", "get", "/mine");
   const request = await bus.receive();
@@ -145,7 +162,7 @@ test("a restart is told, and a late reply or a close is safe in it", options, as
   closing.close();
   for await (const next of closing) assert.equal(next.reason, "gateway-away");
 
-  await gateway("--listen", address);
+  await gateway("--listen", address, "--token-file", "token");
   await nextNotice(bus, "gateway-back");
   request.reply("late");
   assert.equal((await bus.receive()).reason, "refused");

@@ -1,11 +1,13 @@
 // Last values, groups, patterns, waiting and asking everyone, through the gateway.
 
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 
 import { WebSocket } from "ws";
 
-import { Bus, connectWebSocket, Status } from "../src/index.js";
+import { Bus, Status } from "../src/index.js";
 import { programs } from "./programs.js";
 
 const options = { timeout: 120_000 };
@@ -14,9 +16,8 @@ const text = ({ body }) => new TextDecoder().decode(body);
 async function site(t, count: number) {
   const { gateway, broker } = programs(t);
   await broker("--retain", "/");
-  const { url } = await gateway("--writable", "/mine", "--max-rate", "100000");
-  const connect = async () =>
-    new Bus(await connectWebSocket(`${url.replace("http", "ws")}bus`, { WebSocket }));
+  const { link } = await gateway("--writable", "/mine", "--max-rate", "100000");
+  const connect = () => Bus.connect(link, { WebSocket });
   const buses = await Promise.all(Array.from({ length: count }, connect));
   t.after(() => buses.forEach((bus) => bus.close()));
   return buses;
@@ -75,4 +76,31 @@ test("peers wait for responders, share work and ask everyone", options, async (t
   const shared = [await asker.request("get", "/mine/job"), await asker.request("get", "/mine/job")];
   const all = await asker.requestAll("get", "/mine/name", "", { timeoutMs: 60_000, count: 2 });
   for (const replies of [shared, all]) assert.deepEqual(replies.map(text).sort(), ["0", "1"]);
+});
+
+test("a reply that cannot be opened is told of, though another comes", options, async (t) => {
+  const { folder, gateway, broker } = programs(t);
+  writeFileSync(join(folder, "key"), "7".repeat(64), { mode: 0o600 });
+  await broker();
+  const [keyed, plain] = [
+    await gateway("--writable", "/", "--key-file", "key"),
+    await gateway("--writable", "/"),
+  ];
+  const buses = await Promise.all(
+    [keyed, keyed, plain, plain].map(({ link }) => Bus.connect(link, { WebSocket })),
+  );
+  t.after(() => buses.forEach((bus) => bus.close()));
+  const [asker, insider, outsider, watcher] = buses;
+  await Promise.all([
+    insider.subscribe(["/name"]),
+    outsider.subscribe(["/name"]),
+    watcher.subscribe(["/_reply"]),
+  ]);
+
+  const replies = asker.requestAll("get", "/name", "", { timeoutMs: 60_000, count: 1 });
+  (await outsider.receive()).reply("outsider");
+  await watcher.receive();
+  (await insider.receive()).reply("insider");
+  assert.deepEqual((await replies).map(text), ["insider"]);
+  assert.equal((await asker.receive()).reason, "skipped");
 });

@@ -67,12 +67,8 @@ test("TypeScript and Rust call each other over a WebSocket", options, async (t) 
 test("a Bus listens, sends and answers through the gateway", options, async (t) => {
   const { run, gateway, broker } = programs(t);
   await broker();
-  const { url } = await gateway("--writable", "/mine");
-  const [bus, other] = await Promise.all(
-    [0, 1].map(
-      async () => new Bus(await connectWebSocket(`${url.replace("http", "ws")}bus`, { WebSocket })),
-    ),
-  );
+  const { link } = await gateway("--writable", "/mine");
+  const [bus, other] = await Promise.all([0, 1].map(() => Bus.connect(link, { WebSocket })));
   await bus.subscribe(["/mine", { uri: "/theirs", pubOnly: true }]);
   await assert.rejects(bus.subscribe(["bad"]), { status: Status.BadRequest });
   await assert.rejects(other.request("get", "/theirs"), { status: Status.NoResponders });

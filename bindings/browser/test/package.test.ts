@@ -1,70 +1,109 @@
-// The packed tarball, installed outside the checkout.
+// The manual's own commands and programs, in a fresh copy of the tree, and the tarball that they pack.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { execFileSync, spawn } from "node:child_process";
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { test } from "node:test";
 
 import { kill, line, programs } from "./programs.js";
 
-function examples(page: string) {
-  const blocks = readFileSync(page, "utf8").matchAll(/^```(?:js|ts)\n([^]*?)^```/gm);
-  return Array.from(blocks, ([, code]) => code);
+function blocks(page: string, language: string) {
+  const fenced = new RegExp(`^\`\`\`${language}\n([^]*?)^\`\`\``, "gm");
+  return Array.from(readFileSync(page, "utf8").matchAll(fenced), ([, code]) => code);
 }
 
-test("the packed tarball", { timeout: 600_000 }, async (t) => {
-  const { folder, run, finish, gateway, broker, echo } = programs(t);
-  const inFolder = { cwd: folder, encoding: "utf8" };
-  execFileSync("npm", ["pack", "--silent", "--pack-destination", folder]);
-  writeFileSync(join(folder, "package.json"), '{"type":"module"}');
-  const tarball = readdirSync(folder).find((name) => name.endsWith(".tgz"));
-  execFileSync(
-    "npm",
-    ["install", "--silent", "--prefer-offline", "--no-audit", `./${tarball}`],
-    inFolder,
-  );
+test("the manual and the packed tarball", { timeout: 600_000 }, async (t) => {
+  const { folder, env, run, finish, gateway, broker, echo } = programs(t);
+  const [clone, project] = [join(folder, "clone"), join(folder, "clone/hmi")];
+  const isSource = (path) => !/\/(node_modules|dist|build|LICENSE-\w+)$/.test(path);
+  for (const path of ["package.json", "package-lock.json", "LICENSE-MIT", "LICENSE-APACHE"])
+    cpSync(`../../${path}`, join(clone, path));
+  for (const path of ["bindings/browser", "gateway/monitor"])
+    cpSync(`../../${path}`, join(clone, path), { recursive: true, filter: isSource });
+
+  /** Runs commands until the line is printed. Only the port differs, as the usual one may be taken. */
+  const typeUntil = async (commands, printed) => {
+    const anyPort = 'fims-gateway() { command fims-gateway --listen 127.0.0.1:0 "$@"; }';
+    // A user's shell has neither the variables nor the PATH that `npm test` adds.
+    const own = Object.fromEntries(
+      Object.entries(env).filter(([name]) => !name.startsWith("npm_")),
+    );
+    const PATH = env.PATH.split(":")
+      .filter((it) => !it.includes("node_modules"))
+      .join(":");
+    const shell = spawn("bash", ["-ec", [anyPort, "trap 'kill 0' EXIT", ...commands].join("\n")], {
+      cwd: clone,
+      env: {
+        ...own,
+        PATH,
+        npm_config_prefer_offline: "true",
+        npm_config_audit: "false",
+        npm_config_loglevel: "error",
+      },
+      detached: true,
+    });
+    shell.stderr.pipe(process.stderr);
+    await line(shell.stdout, printed);
+    process.kill(-shell.pid, "SIGKILL");
+  };
 
   let server = await broker("--retain", "/components");
-  const first = await gateway("--writable", "/site");
-  const start = (code) => {
-    writeFileSync(join(folder, "example.js"), code.replace("127.0.0.1:8765", first.address));
-    return run(process.execPath, "example.js");
-  };
   const publish = (kw) => finish("fims", "send", "pub", "/components/ess_1/active_power", kw);
-  await Promise.all([echo("/ess/1/soc", "87"), echo("/site/mode", "{}"), publish("500")]);
-  const [program] = examples("../../README.md");
+  const [program] = blocks("../../README.md", "ts");
 
-  await t.test("it has its README and licences", () => {
-    const files = readdirSync(join(folder, "node_modules/fims-flow"));
-    assert.deepEqual(files.sort(), [
-      "LICENSE-APACHE",
-      "LICENSE-MIT",
-      "README.md",
-      "dist",
-      "package.json",
-    ]);
+  await t.test("typescript.md runs as written", async () => {
+    const commands = blocks("../../docs/typescript.md", "sh");
+    const save = `cat > hmi.mts <<'END'\n${blocks("../../docs/typescript.md", "ts")[0]}END`;
+    await typeUntil(commands.toSpliced(-1, 0, save), /^(87)$/);
   });
 
-  await t.test("its types check without the DOM library", () => {
+  await Promise.all([echo("/ess/1/soc", "87"), echo("/site/mode", "{}"), publish("500")]);
+
+  await t.test("the README runs as written", async () => {
+    for (const made of ["node_modules", "bindings/browser/dist"])
+      rmSync(join(clone, made), { recursive: true });
+    writeFileSync(join(clone, "commissioning.mts"), program);
+    const commands = blocks("../../README.md", "sh").filter((block) => block.includes("npx tsx"));
+    await typeUntil(commands, /^(\/components\/ess_1\/active_power 500)$/);
+  });
+
+  await t.test("the tarball has its README and licences", () => {
+    const files = readdirSync(join(project, "node_modules/fims-flow")).sort().join(" ");
+    assert.equal(files, "LICENSE-APACHE LICENSE-MIT README.md dist package.json");
+  });
+
+  await t.test("its types check without the DOM library or Node's", () => {
     const exported = 'import type { Body, ConnectOptions } from "fims-flow";';
     const used = "export const used: [Body, ConnectOptions] = [{ kw: 1 }, { timeoutMs: 1 }];";
     const console = "declare const console: Record<'log' | 'warn', (...all: unknown[]) => void>;";
-    writeFileSync(join(folder, "typed.ts"), [exported, console, used, program].join("\n"));
-    const flags = "--strict --noEmit --lib es2022 --target es2022 --module nodenext typed.ts";
-    execFileSync(resolve("../../node_modules/.bin/tsc"), flags.split(" "), {
-      ...inFolder,
-      stdio: "inherit",
-    });
+    const reader = "declare const readFileSync: (...all: string[]) => string;";
+    const code = program.replace(/.*"node:fs";/, reader);
+    writeFileSync(join(project, "typed.mts"), [exported, console, used, code].join("\n"));
+    const compilerOptions = {
+      strict: true,
+      noEmit: true,
+      lib: ["es2022"],
+      module: "nodenext",
+      types: [],
+    };
+    writeFileSync(
+      join(project, "tsconfig.json"),
+      JSON.stringify({ compilerOptions, files: ["typed.mts"] }),
+    );
+    execFileSync(resolve("../../node_modules/.bin/tsc"), { cwd: project, stdio: "inherit" });
   });
 
-  await t.test("the manual's examples run", async () => {
-    for (const code of [...examples("README.md"), examples("../../docs/typescript.md")[0]]) {
-      const child = start(code);
-      assert.equal(await line(child.stdout, /(.+)/), "87");
-      child.kill();
-    }
+  const flags = ["--token-file", "token", "--writable", "/site"];
+  const first = await gateway(...flags);
+  const start = (code) => {
+    writeFileSync(join(project, "example.mjs"), code);
+    return run(process.execPath, join(project, "example.mjs"));
+  };
+
+  await t.test("the example in its README runs", async () => {
+    assert.equal(await line(start(blocks("README.md", "js")[0]).stdout, /(.+)/), "87");
   });
 
   await t.test("the README's program outlasts restarts of gateway and broker", async () => {
@@ -82,7 +121,7 @@ test("the packed tarball", { timeout: 600_000 }, async (t) => {
     await kill(first.child);
     await tells(/connection to the gateway has been lost/);
     await publish("501");
-    await gateway("--listen", first.address);
+    await gateway("--listen", first.address, ...flags);
     await tells(/gateway is back/);
     await prints("/components/ess_1/active_power 501");
 

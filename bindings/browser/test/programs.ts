@@ -2,14 +2,16 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
 const built = resolve("../..", process.env.CARGO_TARGET_DIR ?? "target", "debug");
 
-/** Starts programs that share a socket, and ends them with the test. */
+export const TOKEN = "0123456789abcdef/+=&%";
+
+/** Starts programs that share a socket, and ends them with the test. The file `token` is there. */
 export function programs(test) {
   const folder = mkdtempSync(join(tmpdir(), "fims-"));
   const env = {
@@ -17,6 +19,7 @@ export function programs(test) {
     FIMS_SOCKET: join(folder, "fims.socket"),
     PATH: `${built}:${process.env.PATH}`,
   };
+  writeFileSync(join(folder, "token"), `${TOKEN}\n`, { mode: 0o600 });
   const children = [];
   test.after(() => {
     for (const child of children) child.kill("SIGKILL");
@@ -30,10 +33,17 @@ export function programs(test) {
     const child = run(
       "fims-gateway",
       ...(flags.includes("--listen") ? [] : ["--listen", "127.0.0.1:0"]),
-      ...flags,
+      ...["--link-file", "gateway.link", ...flags],
     );
     const url = await line(child.stderr, /listening on (\S+)/);
-    return { child, url, busUrl: `${url.replace("http", "ws")}bus`, address: new URL(url).host };
+    const link = readFileSync(join(folder, "gateway.link"), "utf8");
+    return {
+      child,
+      url,
+      link,
+      busUrl: `${url.replace("http", "ws")}bus`,
+      address: new URL(url).host,
+    };
   };
   const broker = async (...flags) => {
     const child = run("fims_server", "--workers", "1", ...flags);
@@ -45,7 +55,7 @@ export function programs(test) {
     run("fims_echo", "-u", uri, "-b", body);
     await finish("fims", "wait", uri);
   };
-  return { folder, run, finish, gateway, broker, echo };
+  return { folder, env, run, finish, gateway, broker, echo };
 }
 
 export async function kill(child) {

@@ -1373,7 +1373,15 @@ function postingTransport(target, release) {
 // ../../bindings/browser/src/bus.ts
 import { Builder as Builder3 } from "./flatbuffers.js";
 
-// ../../bindings/browser/src/connection.ts
+// ../../bindings/browser/src/link.ts
+function readLink(text) {
+  const [, rest, token] = /^(?:http|ws)(s?:\/\/\S*?)(?:\/|\/bus)?#token=(\S*)$/.exec(text.trim()) ?? [];
+  if (rest === void 0 || token === void 0) return void 0;
+  const decoded = new URLSearchParams(`=${token.replace(/[+&]/g, encodeURIComponent)}`).get("");
+  return { url: `ws${rest}/bus`, token: decoded ?? "" };
+}
+
+// ../../bindings/browser/src/session.ts
 import { Builder as Builder2 } from "./flatbuffers.js";
 var CALL_TIMEOUT_MS = 1e4;
 var QUEUE_BYTES = 32 << 20;
@@ -1382,7 +1390,7 @@ var RETRY_MS_MAX = 1e3;
 var TICK_MS = 1e3;
 var SILENT_TICKS_UNTIL_AWAY = 4;
 var SILENT_TICKS_UNTIL_CLOSED = 30;
-var Connection = class {
+var GatewaySession = class {
   state = "live";
   /** What a new connection subscribes to. */
   subscriptions = [];
@@ -1414,11 +1422,10 @@ var Connection = class {
       throw this.#explained(error);
     }
   }
-  /** Asks for heartbeats, and takes the gateway for away when they stop. An older one has none. */
+  /** Asks for heartbeats, and takes the gateway for away when they stop. */
   watch() {
-    const ticker = setInterval(() => this.#tick(), TICK_MS);
-    [this.#ticker, this.#silentTicks] = [ticker, 0];
-    this.#flow.call(heartbeat(new Builder2()), Infinity).catch(() => clearInterval(ticker));
+    [this.#ticker, this.#silentTicks] = [setInterval(() => this.#tick(), TICK_MS), 0];
+    this.#flow.call(heartbeat(new Builder2()), Infinity).catch(() => void 0);
   }
   close() {
     this.state = "closed";
@@ -1553,8 +1560,12 @@ async function interpret(response, token) {
   const reader = response.body?.getReader();
   const text = new TextDecoder().decode((await reader?.read())?.value);
   await reader?.cancel();
-  if (status === 401) return ["token", token ? "the token is wrong" : "the gateway wants a token"];
-  if (status === 403) return ["origin", "the gateway does not admit this origin or host name"];
+  if (status === 401) {
+    const cure = text.includes("use the link") ? "give Bus.connect the link from the gateway's latest start, or start that with --token-file for a token that lasts" : "give the contents of its --token-file as the option `token`";
+    return ["token", `${token ? "the token is wrong" : "the gateway wants a token"}; ${cure}`];
+  }
+  if (status === 403)
+    return ["origin", "the gateway does not admit this origin; see its --allow-origin"];
   if (status === 404 || status === 200)
     return ["path", "there is no WebSocket at this path; the gateway's is /bus"];
   if (status === 503 && text.includes("--max-peers"))
@@ -1624,39 +1635,36 @@ var GRACE_MS = 500;
 var TIMEOUT_MS_MAX = 6e4;
 var LOOK_INTERVAL_MS = 50;
 var Bus2 = class _Bus {
-  #connection;
+  #session;
   #builder = new Builder3();
   /** The gateway serves one reading of last values at a time. */
   #lastReading = Promise.resolve();
   /** Over one transport, with which it ends. */
   constructor(transport) {
-    this.#connection = new Connection(transport);
+    this.#session = new GatewaySession(transport);
   }
   /**
-   * Connects to a gateway, such as `ws://127.0.0.1:8765/bus`. The first connection is tried once.
-   * After that the bus watches the gateway and reconnects, and notices tell of each change.
+   * Connects to a gateway, by the link that it gave at its start or by a URL such as
+   * `ws://127.0.0.1:8765/bus` and a token. The first connection is tried once. After that the bus
+   * watches the gateway and reconnects, and notices tell of each change.
    */
   static async connect(url, options = {}) {
-    const open = () => connectWebSocket(url, options);
+    const [link, given] = [readLink(url), options.token?.trim()];
+    const token = given ? readLink(given)?.token ?? given : link?.token;
+    const open = () => connectWebSocket(link?.url ?? url, { ...options, token });
     const bus = new _Bus(await open());
-    if (options.reconnect !== false) bus.#connection.reopen = open;
-    bus.#connection.watch();
+    if (options.reconnect !== false) bus.#session.reopen = open;
+    bus.#session.watch();
     return bus;
   }
   /** While it is `gateway-away`, every call fails at once with the kind `unreachable`. */
   get state() {
-    return this.#connection.state;
+    return this.#session.state;
   }
   /** Replaces all subscriptions, and resolves when the new ones are live. */
   async subscribe(list) {
-    const response = await this.#callWithList(2 /* Subscribe */, list);
-    this.#connection.subscriptions = [...list];
-    const isNew = (one) => typeof one !== "string" && (one.lastValues === true || one.group !== void 0);
-    if (list.some(isNew) && response.message.length === 0) {
-      await this.subscribe([]);
-      const text = "this gateway has no last values and no groups, so nothing is subscribed to";
-      throw new FlowError("failed", text, { status: 2 /* BadRequest */ });
-    }
+    await this.#callWithList(2 /* Subscribe */, list);
+    this.#session.subscriptions = [...list];
   }
   /** Reads once the last values that the broker keeps there, in the order of their URIs. */
   lastValues(list) {
@@ -1686,7 +1694,7 @@ var Bus2 = class _Bus {
     for (; ; ) {
       try {
         const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
-        await this.#connection.call(findResponder(this.#builder, uri), limit);
+        await this.#session.call(findResponder(this.#builder, uri), limit);
         return;
       } catch (error) {
         const { status, message: message2 } = error;
@@ -1700,13 +1708,13 @@ var Bus2 = class _Bus {
   }
   /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
   send(method, uri, body = "") {
-    this.#connection.send(message(this.#builder, method, uri, body));
+    this.#session.send(message(this.#builder, method, uri, body));
   }
   /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
   async request(method, uri, body = "", timeoutMs = 5e3) {
     const limit = timeLimit(timeoutMs);
     const request = message(this.#builder, method, uri, body, limit);
-    const reply = read(await this.#connection.call(request, limit + GRACE_MS));
+    const reply = read(await this.#session.call(request, limit + GRACE_MS));
     if (reply.kind === "message") return reply;
     throw new FlowError("invalid", "the response is no Message");
   }
@@ -1716,21 +1724,21 @@ var Bus2 = class _Bus {
       throw new FlowError("invalid", `${count} is no count of replies`);
     const limit = timeLimit(timeoutMs);
     const request = requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
-    return readCollected(await this.#connection.call(request, limit + GRACE_MS)).messages;
+    return readCollected(await this.#session.call(request, limit + GRACE_MS)).messages;
   }
   /** It gives `undefined` when the bus has closed and all that came has been received. */
   receive() {
-    return this.#connection.arrivals.next();
+    return this.#session.arrivals.next();
   }
   async *[Symbol.asyncIterator]() {
     for (let next; next = await this.receive(); ) yield next;
   }
   close() {
-    this.#connection.close();
+    this.#session.close();
   }
   #callWithList(type, list) {
     if (typeof list === "string") throw new FlowError("invalid", "expected an array of URIs");
-    return this.#connection.call(withList(this.#builder, type, list));
+    return this.#session.call(withList(this.#builder, type, list));
   }
 };
 function timeLimit(timeoutMs) {

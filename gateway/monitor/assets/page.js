@@ -71,13 +71,13 @@ function drawDetail({ followed: followed2, detail, plot, state }) {
   element("plot", HTMLElement).hidden = !plot;
   if (plot) drawPlot(plot, state.name === "live" && !detail?.isStale);
 }
-function drawPlot({ fields, field: field2, points, fromMs, toMs }, isCurrent) {
+function drawPlot({ fields, field: field3, points, fromMs, toMs }, isCurrent) {
   drawChildren(["field", "option"], fields, (option, name) => {
     show(option, asName(name));
     option.setAttribute("value", name);
   });
   const select = element("field", HTMLSelectElement);
-  if (select.value !== field2) select.value = field2;
+  if (select.value !== field3) select.value = field3;
   const lowest = Math.min(...points.map((point) => point[1]));
   const highest = Math.max(...points.map((point) => point[2]));
   const x = (atMs) => (WIDTH * Math.max(0, (atMs - fromMs) / (toMs - fromMs))).toFixed(1);
@@ -140,6 +140,44 @@ form.addEventListener("submit", (event) => {
     void send({ method: method.value.trim(), uri: uri.value.trim(), body: body.value });
 });
 
+// src/page/login.ts
+var KEY = `token for ${location.pathname}`;
+var [login, field] = [element("login", HTMLFormElement), element("token", HTMLInputElement)];
+function drawLogin(state) {
+  const wasHidden = login.hidden;
+  login.hidden = state !== "no-token" && state !== "wrong-token";
+  if (wasHidden && !login.hidden) field.focus();
+  const isWrong = state === "wrong-token";
+  show(
+    "token-label",
+    isWrong ? "That token is wrong. Try again:" : "This gateway needs its link or token:"
+  );
+}
+function useToken(token) {
+  try {
+    token ??= sessionStorage.getItem(KEY) ?? "";
+    sessionStorage.setItem(KEY, token);
+  } catch {
+  }
+  void ask("token", token ?? "");
+}
+function takeLink() {
+  const { href, hash, pathname, search } = location;
+  if (!hash.startsWith("#token=")) return void 0;
+  history.replaceState(null, "", pathname + search);
+  return href;
+}
+useToken(takeLink());
+addEventListener("hashchange", () => {
+  const link = takeLink();
+  if (link) useToken(link);
+});
+login.addEventListener("submit", (event) => {
+  event.preventDefault();
+  useToken(field.value.trim());
+  field.value = "";
+});
+
 // src/page/header.ts
 var TITLES = {
   connecting: "Connecting",
@@ -154,21 +192,13 @@ var CAUSES = {
   "broker-away": "The gateway answers, but the broker does not.",
   "gateway-away": "The gateway does not answer, so nothing is known of the broker."
 };
-var [login, token] = [element("login", HTMLFormElement), element("token", HTMLInputElement)];
 function drawState({ name, sinceMs, why }, hasValues) {
   document.body.dataset.state = name;
   document.title = name === "live" ? "fims monitor" : `${TITLES[name]} \xB7 fims monitor`;
   show("state", TITLES[name]);
   const stale = hasValues ? `The values below are stale; this began at ${time(sinceMs)}.` : "";
   show("outage", name === "live" ? "" : `${CAUSES[name] ?? why} ${stale}`.trim());
-  const wasHidden = login.hidden;
-  login.hidden = name !== "no-token" && name !== "wrong-token";
-  if (wasHidden && !login.hidden) token.focus();
-  const isWrong = name === "wrong-token";
-  show(
-    "token-label",
-    isWrong ? "That token is wrong. Try again:" : "This gateway needs its token:"
-  );
+  drawLogin(name);
 }
 function drawHeader({ state, uris, perSecond, missed, notice }) {
   drawState(state, uris > 0);
@@ -180,11 +210,6 @@ function drawHeader({ state, uris, perSecond, missed, notice }) {
   show("totals", totals.filter(Boolean).join(" \xB7 "));
   show("notice", notice ? `${time(notice.atMs)}: ${notice.text}` : "");
 }
-login.addEventListener("submit", (event) => {
-  event.preventDefault();
-  void ask("token", token.value.trim());
-  token.value = "";
-});
 
 // src/page/list.ts
 var MARGIN_LINES = 20;
@@ -241,7 +266,7 @@ function drawList(snapshot, collapsed2) {
 
 // src/page.ts
 var REFRESH_MS = 500;
-var [filter, field] = [element("filter", HTMLInputElement), element("field", HTMLSelectElement)];
+var [filter, field2] = [element("filter", HTMLInputElement), element("field", HTMLSelectElement)];
 var collapsed = /* @__PURE__ */ new Set();
 var followed = "";
 var step = 0;
@@ -256,7 +281,7 @@ async function draw() {
   const view = {
     filter: filter.value,
     collapsed: [...collapsed],
-    field: field.value,
+    field: field2.value,
     followed,
     step
   };
@@ -322,7 +347,7 @@ list.addEventListener("keydown", (event) => {
 });
 list.addEventListener("scroll", () => void refresh());
 filter.addEventListener("input", () => void refresh());
-field.addEventListener("input", () => void refresh());
+field2.addEventListener("input", () => void refresh());
 element("use-uri", HTMLButtonElement).addEventListener("click", () => useUri(followed));
 addEventListener("pointerdown", ({ button: button2, target }) => {
   isPressed = button2 === 0 && target instanceof Element && target.closest("#lines, pre, td") !== null;

@@ -235,16 +235,21 @@ var Listener = class {
   missed = 0;
   clients = [];
   #notice;
-  #token = "";
+  /** Nothing is tried until the page has said what it has. */
+  #token;
+  #url;
   constructor(url) {
-    void this.#keepListening(url);
+    this.#url = url;
     void this.#keepListingClients();
   }
   get notice() {
     return Date.now() - (this.#notice?.atMs ?? 0) < NOTICE_SHOWN_MS ? this.#notice : void 0;
   }
   useToken(token) {
+    const isFirst = this.#token === void 0;
     this.#token = token;
+    this.bus?.close();
+    if (isFirst) void this.#keepListening();
     this.#enter("connecting");
   }
   #enter(name, why = "") {
@@ -254,11 +259,11 @@ var Listener = class {
     this.#notice = void 0;
   }
   /** It does the reconnecting itself, since the token may change and each failure has its words. */
-  async #keepListening(url) {
+  async #keepListening() {
     for (; ; ) {
       const token = this.#token;
       try {
-        await this.#listen(await Bus.connect(url, { token, reconnect: false }));
+        await this.#listen(await Bus.connect(this.#url, { token, reconnect: false }));
       } catch (error) {
         if (token !== this.#token) continue;
         const { kind, reason, message: message2 } = error;

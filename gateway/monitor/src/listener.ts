@@ -19,10 +19,12 @@ export class Listener {
   missed = 0;
   clients: Snapshot["clients"] = [];
   #notice: Snapshot["notice"];
-  #token = "";
+  /** Nothing is tried until the page has said what it has. */
+  #token: string | undefined;
+  readonly #url: string;
 
   constructor(url: string) {
-    void this.#keepListening(url);
+    this.#url = url;
     void this.#keepListingClients();
   }
 
@@ -31,7 +33,10 @@ export class Listener {
   }
 
   useToken(token: string): void {
+    const isFirst = this.#token === undefined;
     this.#token = token;
+    this.bus?.close();
+    if (isFirst) void this.#keepListening();
     this.#enter("connecting");
   }
 
@@ -43,11 +48,11 @@ export class Listener {
   }
 
   /** It does the reconnecting itself, since the token may change and each failure has its words. */
-  async #keepListening(url: string): Promise<never> {
+  async #keepListening(): Promise<never> {
     for (;;) {
       const token = this.#token;
       try {
-        await this.#listen(await Bus.connect(url, { token, reconnect: false }));
+        await this.#listen(await Bus.connect(this.#url, { token, reconnect: false }));
       } catch (error) {
         if (token !== this.#token) continue;
         const { kind, reason, message } = error as FlowError;

@@ -7,19 +7,17 @@ import { test } from "node:test";
 
 import { Bus } from "../../../bindings/browser/src/node.js";
 import { openPage } from "../../../bindings/browser/test/chromium.js";
-import { kill, programs } from "../../../bindings/browser/test/programs.js";
+import { kill, programs, TOKEN } from "../../../bindings/browser/test/programs.js";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
-const TOKEN = "0123456789abcdef/+=";
 
 test("the monitor in Chromium", { timeout: 600_000 }, async (t) => {
   const { folder, run, finish, gateway, broker, echo } = programs(t);
-  writeFileSync(join(folder, "token"), `${TOKEN}\n`);
   let server = await broker("--retain", "/kept");
   const flags = ["--token-file", "token", "--writable", "/mine"];
   const { url, address, child } = await gateway(...flags);
   const second = await gateway("--writable", "/", "--max-rate", "100000");
-  const other = await Bus.connect(second.busUrl);
+  const other = await Bus.connect(second.link);
   t.after(() => other.close());
   const { page, errors } = await openPage(t);
   const shows = (selector, text) =>
@@ -48,10 +46,32 @@ test("the monitor in Chromium", { timeout: 600_000 }, async (t) => {
     }
   };
 
+  await t.test("the link opens it, also after a reload, and its token goes nowhere", async () => {
+    const requests = [];
+    page.on("request", (request) =>
+      requests.push(JSON.stringify([request.url(), request.headers()])),
+    );
+    await page.goto(second.link);
+    await shows("header", "Live");
+    assert.equal(await page.evaluate(() => location.href), second.url);
+    await page.reload();
+    await shows("header", "Live");
+    await picture("link");
+    const token = second.link.trim().split("=")[1];
+    assert.ok(requests.length > 1 && !requests.join().includes(token));
+
+    // A link that differs only in its fragment does not load the page again.
+    await page.goto(`${second.url}#token=of-an-earlier-start`);
+    await shows("header", "Wrong token");
+    await page.keyboard.type(second.link);
+    await shows("header", "Live");
+  });
+
   await t.test("it asks for the token, and says when that is wrong", async () => {
     await publish("/kept/soc", "before the page");
     await page.goto(url);
     await shows("header", "Token needed");
+    await picture("no-token");
     await page.keyboard.type("not the right token\n");
     await shows("#login", /token is wrong/);
     await picture("token");

@@ -1,12 +1,13 @@
 //! Who gets in, and what is served.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 
 use fims_client::flow::Transport;
-use fims_testkit::{Bus, until};
+use fims_testkit::{Bus, Process, until};
 
-use crate::{PATIENCE, Site, TOKEN, start_gateway};
+use crate::{PATIENCE, Site, TOKEN, gateway_command};
 
 /// Gives the head of the response, and the connection.
 fn ask(site: &Site, request: &str) -> (String, TcpStream) {
@@ -31,6 +32,23 @@ fn code(site: &Site, host: &str, headers: &str) -> String {
     upgrade(site, host, headers).0[9..12].to_owned()
 }
 
+/// These headers, and the right token.
+fn with_token(site: &Site, headers: &str) -> String {
+    format!("Authorization: Bearer {}\r\n{headers}", site.token).trim_end().into()
+}
+
+#[test]
+fn by_default_only_the_token_of_this_start_gets_in() {
+    let (site, other) = (Site::start(""), Site::start(""));
+    for wrong in ["", "Authorization: Bearer ", "Origin: http://localhost", &with_token(&other, "")]
+    {
+        assert_eq!(code(&site, "localhost", wrong), "401", "{wrong}");
+    }
+    assert_eq!(code(&site, "localhost", &with_token(&site, "")), "101");
+    assert!(fetch(&site, "/bus", "Host: localhost").contains("use the link that the gateway gave"));
+    assert_eq!((site.token.len(), site.gateway.log().matches(&site.token).count()), (32, 1));
+}
+
 #[test]
 fn only_its_own_page_and_allowed_origins_get_in() {
     let site = Site::start("--allow-origin HTTPS://Hmi.example:443/");
@@ -45,10 +63,10 @@ fn only_its_own_page_and_allowed_origins_get_in() {
         ("127.0.0.1:8765", "Origin: http://127.0.0.1:3000", "403"),
         ("127.0.0.1:8765", "Origin: null", "403"),
         ("127.0.0.1:8765", "Origin: grün", "403"),
-        ("rebound.example:8765", "Origin: http://rebound.example:8765", "403"),
+        ("proxy.example", "Origin: https://proxy.example", "101"),
     ];
     for (host, origin, expected) in cases {
-        assert_eq!(code(&site, host, origin), expected, "{origin}");
+        assert_eq!(code(&site, host, &with_token(&site, origin)), expected, "{origin}");
     }
 }
 
@@ -74,35 +92,62 @@ async fn a_token_is_taken_as_a_header_or_a_subprotocol() {
             .await
             .is_ok()
     );
-    assert!(!site.gateway.log().contains(TOKEN) && !site.gateway.log().contains("no token"));
+    assert!(!site.gateway.log().contains(TOKEN) && !site.gateway.log().contains("token="));
 }
 
 #[test]
-fn unsafe_or_unusable_settings_stop_it_from_starting() {
+fn unsafe_or_unusable_settings_stop_a_start_and_a_check_alike() {
+    let bus = Bus::start();
+    let public = bus.folder.file("public", TOKEN);
+    std::fs::set_permissions(public, PermissionsExt::from_mode(0o644)).unwrap();
+    bus.folder.file("empty", "");
+    bus.folder.file("pasted", format!("{TOKEN}\u{a0}\n"));
+    bus.folder.file("wide", b"\xff\xfe0\x001\x00");
     let cases = [
         ("--listen 0.0.0.0:0", "needs --token-file"),
         ("--listen [::]:0", "needs --token-file"),
-        ("--token-file /dev/null", "must have 16 to 512 characters"),
+        ("--listen 192.0.2.1:0 --token-file token", "cannot listen on 192.0.2.1:0"),
+        ("--token-file empty", "must have 16 to 512 characters"),
         ("--token-file absent", "cannot use the token file absent"),
+        ("--token-file public", "chmod o= public"),
+        ("--token-file pasted", "a no-break space (U+00A0)"),
+        ("--token-file wide", "UTF-16"),
+        ("--link-file absent/link", "cannot write the link to absent/link"),
+        ("--link-file token", "holds something other than a link"),
+        ("--link-file .", "not an ordinary file"),
         ("--key-file token", "cannot use the key file token"),
+        ("--legacy-key-file absent", "cannot use the key file absent"),
+        ("--key-file key --legacy-key-file key", "one scheme at a time"),
         ("--writable=", "begins with /"),
+        ("--writable /a\u{200b}", "a zero-width space (U+200B)"),
+        ("--writable\u{a0}/a", "a no-break space"),
+        ("--max-peers 1\u{a0}", "a no-break space"),
         ("--allow-origin *", "a scheme and a host"),
-        ("--socket absent", "cannot connect to absent"),
+        ("--allow-origin https://a\u{a0}", "a no-break space"),
     ];
+    let run = |flags: &str| Process::start(&mut gateway_command(&bus, flags)).wait();
     for (flags, cause) in cases {
-        let (status, log) = start_gateway(&Bus::start(), flags).wait();
-        assert!(log.contains(cause), "{log}");
-        assert!(!status.success());
+        for (status, log) in [run(flags), run(&format!("{flags} --check"))] {
+            assert!(log.contains(cause) && !status.success(), "{flags}: {log}");
+        }
     }
+    assert!(run("--socket absent").1.contains("cannot connect to absent"));
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let sound = "--check --socket absent --key-file key --link-file link --writable /a/#";
+    let (status, log) = run(&format!("{sound} --listen {}", taken.local_addr().unwrap()));
+    assert!(status.success() && log.contains("is taken literally"), "{log}");
+    assert!(!bus.folder.path().join("link").exists());
 }
 
 #[test]
 fn peers_are_limited_and_a_place_comes_free_again() {
     let site = Site::start("--max-peers 1");
-    let (_, first) = upgrade(&site, "localhost", "");
-    assert_eq!(code(&site, "localhost", ""), "503");
+    let token = with_token(&site, "");
+    let (_, first) = upgrade(&site, "localhost", &token);
+    assert_eq!(code(&site, "localhost", &token), "503");
     drop(first);
-    until("the place is free", || code(&site, "localhost", "") == "101");
+    until("the place is free", || code(&site, "localhost", &token) == "101");
 }
 
 #[test]
@@ -112,8 +157,8 @@ fn it_serves_the_page_and_nothing_else_whatever_others_send() {
     let get = |path: &str| ask(&site, &format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n")).0;
     assert!(!get(&"/x".repeat(20_000)).contains(" 200 "));
     assert!(ask(&site, "\0\u{1}junk\r\n\r\n").0.contains(" 400 "));
-    assert!(get("/bus").contains(" 400 ") && get("/../token").contains(" 404 "));
-    for path in ["/", "/page.js", "/worker.js", "/monitor.css"] {
+    assert!(get("/bus").contains(" 401 ") && get("/../token").contains(" 404 "));
+    for path in ["/", "/page.js", "/worker.js", "/common.js", "/flatbuffers.js", "/monitor.css"] {
         assert!(get(path).contains(" 200 ") && get(path).contains("default-src 'self'"));
     }
 }
@@ -146,6 +191,7 @@ fn metrics_count_the_bus_and_keep_names_as_text() {
         assert!(metrics.lines().any(|found| found == line), "{metrics}");
     }
     assert!(fetch(&site, "/metrics", "Host: rebound.example").contains(" 403 "));
+    assert!(fetch(&site, "/metrics", &with_token(&site, "Host: site")).contains(" 200 "));
 
     let site = Site::start("--token-file token");
     assert!(fetch(&site, "/metrics", "Host: localhost").contains(" 401 "));

@@ -6,9 +6,12 @@ mod admission;
 #[rustfmt::skip]
 #[path = "../../src/bus_schema/generated.rs"]
 mod generated;
+mod link;
 mod messaging;
 mod peer;
 mod service;
+
+use std::process::Command;
 
 use fims_client::asynchronous::Client;
 use fims_testkit::{Bus, Embedded, PATIENCE, Process};
@@ -19,14 +22,19 @@ struct Site {
     gateway: Process,
     bus: Bus<Embedded>,
     address: String,
+    token: String,
 }
 
 impl Site {
     fn start(flags: &str) -> Self {
         let bus = Bus::start();
-        let gateway = start_gateway(&bus, flags);
+        let gateway = Process::start(&mut gateway_command(&bus, flags));
         let address = gateway.logged_after("listening on http://").replace('/', "");
-        Self { gateway, bus, address }
+        let token = match flags.contains("--token-file") {
+            true => TOKEN.into(),
+            false => gateway.logged_after(&format!("is at http://{address}/#token=")),
+        };
+        Self { gateway, bus, address, token }
     }
 
     async fn client(&self) -> Client {
@@ -34,11 +42,17 @@ impl Site {
     }
 }
 
-/// Its folder has the files `key` and `token`.
-fn start_gateway(bus: &Bus<Embedded>, flags: &str) -> Process {
+/// Its folder has the files `key` and `token`. It is no service, even if the tests are run by one.
+fn gateway_command(bus: &Bus<Embedded>, flags: &str) -> Command {
     bus.folder.key_file();
     bus.folder.file("token", format!("\u{feff}{TOKEN}\r\n"));
-    let mut arguments: Vec<_> = flags.split_whitespace().collect();
+    let mut arguments: Vec<_> = flags.split_ascii_whitespace().collect();
     arguments.extend((!flags.contains("--listen")).then_some("--listen=127.0.0.1:0"));
-    Process::start(&mut bus.command(env!("CARGO_BIN_EXE_fims-gateway"), &arguments))
+    let mut command = bus.command(env!("CARGO_BIN_EXE_fims-gateway"), &arguments);
+    command
+        .env_remove("INVOCATION_ID")
+        .env_remove("JOURNAL_STREAM")
+        .env_remove("RUNTIME_DIRECTORY");
+    command.env("TMPDIR", bus.folder.path());
+    command
 }

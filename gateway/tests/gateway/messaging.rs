@@ -162,6 +162,20 @@ async fn a_peer_is_limited_to_the_rate_and_to_a_number_of_calls() {
 }
 
 #[tokio::test]
+async fn a_peer_is_told_of_a_request_that_it_cannot_reply_to() {
+    let site = Site::start("--writable /a");
+    let (peer, client) = (site.peer(&["/a"]).await, site.client().await);
+    let mut held = Vec::new();
+    for number in 0..65 {
+        let request = client.start_request(&Message::new("get", "/a"), PATIENCE).await.unwrap();
+        let (_, responder) = peer.next().await;
+        assert_eq!(responder.is_some(), number < 64);
+        held.push((request, responder));
+    }
+    assert!(peer.text().await.contains("a request to /a could not be replied to"));
+}
+
+#[tokio::test]
 async fn nonsense_costs_only_itself_and_an_oversized_buffer_only_its_sender() {
     let site = Site::start("");
     let (mut outlet, inlet) = site.transport().await.split();

@@ -80,7 +80,9 @@ pub fn status<T>(outcome: Result<T, Error>) -> Status {
 
 impl Site {
     pub async fn transport(&self) -> Transport {
-        Transport::connect_websocket(&format!("ws://{}/bus", self.address), None).await.unwrap()
+        Transport::connect_websocket(&format!("ws://{}/bus", self.address), Some(&self.token))
+            .await
+            .unwrap()
     }
 
     pub async fn peer(&self, uris: &[&str]) -> Peer {

@@ -8,7 +8,7 @@ use fims_client::Message;
 use fims_testkit::{Bus, Process};
 use rustix::process::Signal;
 
-use crate::{PATIENCE, Site};
+use crate::{PATIENCE, Site, gateway_command};
 
 fn exchange(address: &str, line: &str, body: &[u8]) -> String {
     let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
@@ -71,7 +71,7 @@ fn counters_start_at_0_never_fall_and_outlast_the_broker() {
 fn neither_a_blocked_log_nor_a_hangup_stops_it() {
     let (bus, (mut reader, log)) = (Bus::start(), UnixStream::pair().unwrap());
     let filler = log.try_clone().unwrap();
-    let mut command = bus.command(env!("CARGO_BIN_EXE_fims-gateway"), &["--listen=127.0.0.1:0"]);
+    let mut command = gateway_command(&bus, "");
     let mut gateway = Process::spawn(command.stderr(std::os::fd::OwnedFd::from(log)));
     let mut lines =
         std::io::BufRead::lines(std::io::BufReader::new(&mut reader)).map(Result::unwrap);
@@ -80,7 +80,7 @@ fn neither_a_blocked_log_nor_a_hangup_stops_it() {
     while rustix::net::send(&filler, &[0; 512], rustix::net::SendFlags::DONTWAIT).is_ok() {}
 
     gateway.signal(Signal::HUP);
-    assert!(exchange(&address, "GET /bus", b"").contains(" 400 "));
+    assert!(exchange(&address, "GET /bus", b"").contains(" 401 "));
     assert!(exchange(&address, "GET /health", b"").contains(" 200 "));
     gateway.signal(Signal::TERM);
     assert!(gateway.exit_status().success());

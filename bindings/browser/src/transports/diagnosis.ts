@@ -34,8 +34,14 @@ async function interpret(response: Response, token: string | undefined): Promise
   const reader = response.body?.getReader();
   const text = new TextDecoder().decode((await reader?.read())?.value);
   await reader?.cancel();
-  if (status === 401) return ["token", token ? "the token is wrong" : "the gateway wants a token"];
-  if (status === 403) return ["origin", "the gateway does not admit this origin or host name"];
+  if (status === 401) {
+    const cure = text.includes("use the link")
+      ? "give Bus.connect the link from the gateway's latest start, or start that with --token-file for a token that lasts"
+      : "give the contents of its --token-file as the option `token`";
+    return ["token", `${token ? "the token is wrong" : "the gateway wants a token"}; ${cure}`];
+  }
+  if (status === 403)
+    return ["origin", "the gateway does not admit this origin; see its --allow-origin"];
   if (status === 404 || status === 200)
     return ["path", "there is no WebSocket at this path; the gateway's is /bus"];
   if (status === 503 && text.includes("--max-peers"))

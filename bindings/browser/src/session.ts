@@ -1,4 +1,5 @@
-// A bus's connection to the gateway: what arrives on it, whether it is alive, and making it again.
+// A bus's session with the gateway, which outlasts a connection: what arrives, whether the gateway
+// is alive, and connecting again.
 
 import { Builder } from "flatbuffers";
 
@@ -27,7 +28,7 @@ const SILENT_TICKS_UNTIL_CLOSED = 30;
 /** Whether messages flow and, if not, why. Only `closed` is final. */
 export type BusState = "live" | "broker-away" | "gateway-away" | "closed";
 
-export class Connection {
+export class GatewaySession {
   state: BusState = "live";
   /** What a new connection subscribes to. */
   subscriptions: readonly BusSubscription[] = [];
@@ -63,11 +64,11 @@ export class Connection {
     }
   }
 
-  /** Asks for heartbeats, and takes the gateway for away when they stop. An older one has none. */
+  /** Asks for heartbeats, and takes the gateway for away when they stop. */
   watch(): void {
-    const ticker = setInterval(() => this.#tick(), TICK_MS);
-    [this.#ticker, this.#silentTicks] = [ticker, 0];
-    this.#flow.call(schema.heartbeat(new Builder()), Infinity).catch(() => clearInterval(ticker));
+    [this.#ticker, this.#silentTicks] = [setInterval(() => this.#tick(), TICK_MS), 0];
+    // It fails only with the connection, and `#run` tells of that.
+    this.#flow.call(schema.heartbeat(new Builder()), Infinity).catch(() => undefined);
   }
 
   close(): void {
