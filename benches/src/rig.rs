@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fims_broker::logic::{
+use fims_broker_logic::{
     Action, Bus, Credentials, LastValues, Packets, Received, Rule, Settings, Stop, Transport,
     Worker, Writer, Written, stats,
 };

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::Error;
-use crate::logic::{Rule, Rules};
+use fims_broker_logic::{Rule, Rules};
 
 const FILE_BYTES_MAX: usize = 1 << 20;
 

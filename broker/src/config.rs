@@ -6,8 +6,8 @@ use fims_wire::subscription::Refusal;
 use fims_wire::subscription::Subscription;
 use fims_wire::{DEFAULT_SOCKET, FIELD_BYTES_MAX, MESSAGE_BYTES_MAX, uri};
 
-use crate::logic::{Placement, Settings};
-use crate::{AccessRules, Error, IoDriver};
+use fims_broker_logic::{self as logic, Settings};
+use crate::{AccessRules, Error, IoDriver, Loss, Placement};
 
 const WORKERS_MAX: usize = 1024;
 
@@ -65,6 +65,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
+        let usual = Settings::default();
         Self {
             socket: DEFAULT_SOCKET.into(),
             socket_mode: 0o660,
@@ -73,15 +74,15 @@ impl Default for Config {
             pin_workers: true,
             placement: Placement::Adaptive,
             io: IoDriver::Auto,
-            max_message_size: MESSAGE_BYTES_MAX,
-            backlog_bytes: 8 << 20,
-            total_backlog_bytes: 256 << 20,
-            pub_age_max: None,
-            command_age_max: None,
-            max_connections: 16_384,
-            max_lanes: 128,
-            handshake_timeout: Duration::from_secs(10),
-            hold_timeout: Duration::from_secs(5),
+            max_message_size: usual.message_bytes_max,
+            backlog_bytes: usual.backlog_bytes,
+            total_backlog_bytes: usual.total_backlog_bytes,
+            pub_age_max: usual.pub_age_max,
+            command_age_max: usual.command_age_max,
+            max_connections: usual.connections_max,
+            max_lanes: usual.lanes_max,
+            handshake_timeout: usual.handshake_timeout,
+            hold_timeout: usual.hold_timeout,
             busy_poll: Duration::ZERO,
             legacy_key_file: None,
             access: None,
@@ -140,7 +141,10 @@ impl From<&Config> for Settings {
     fn from(config: &Config) -> Self {
         Self {
             workers: config.workers,
-            placement: config.placement,
+            placement: match config.placement {
+                Placement::Adaptive => logic::Placement::Adaptive,
+                Placement::Spread => logic::Placement::Spread,
+            },
             message_bytes_max: config.max_message_size,
             backlog_bytes: config.backlog_bytes,
             total_backlog_bytes: config.total_backlog_bytes,

@@ -17,26 +17,19 @@
 //! It logs through [`tracing`] from its workers, so a subscriber should not block.
 
 mod access_file;
+mod choices;
 mod config;
 mod driver;
 mod error;
-mod io_driver;
 mod legacy_key;
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod logic;
-#[cfg(not(feature = "internals"))]
-mod logic;
 mod server;
 mod sys;
-#[doc(hidden)]
 pub mod takeover;
 mod upkeep;
 
 pub use access_file::AccessRules;
+pub use choices::{IoDriver, Loss, Placement};
 pub use config::Config;
 pub use error::Error;
 pub use fims_wire::stats::Stats;
-pub use io_driver::IoDriver;
-pub use logic::Placement;
 pub use server::{Broker, Handle};

@@ -13,7 +13,7 @@ use fims_wire::legacy;
 use tracing::{info, warn};
 
 use crate::driver::{self, Assignment, Registration, Shared};
-use crate::logic::{self, ACCEPTING_WORKER, Bus, LastValues, Settings};
+use fims_broker_logic::{self as logic, ACCEPTING_WORKER, Bus, LastValues, Settings};
 use crate::sys::{Connection, During, Listener, host};
 use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key, upkeep};
 

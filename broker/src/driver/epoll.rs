@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::interface::{Driver, Peer, Signal, Signals, Worker, entry_at};
 use super::memory;
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes, SlotIo};
-use crate::logic::{Packets, Writer, Written};
+use fims_broker_logic::{Packets, Writer, Written};
 use crate::sys::{Connection, During, RoomEvent};
 
 const EVENTS_PER_TURN: usize = 64;

@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use super::interface::{Driver, Registration, Signal, Worker};
 use super::memory;
 use super::shared::Assignment;
-use crate::logic::Action;
+use fims_broker_logic::Action;
 use crate::sys::{During, Listener};
 
 /// What a storm of connections may take from one turn.

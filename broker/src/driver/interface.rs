@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fims_wire::stats::Io;
 
-use crate::logic::{self, Writer};
+use fims_broker_logic::{self as logic, Writer};
 use crate::sys::Connection;
 
 pub type Peer = logic::Peer<Connection>;

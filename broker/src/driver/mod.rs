@@ -1,4 +1,4 @@
-//! The event loops that move bytes for the [logic](crate::logic), one for each way of doing I/O.
+//! The event loops that move bytes for the [logic](fims_broker_logic), one for each way of doing I/O.
 #![allow(unsafe_code)]
 
 mod epoll;

@@ -13,7 +13,7 @@ use rustix::net::{self, RecvFlags};
 
 use super::interface::{Peer, Worker};
 use super::memory::{LARGE_PACKET_BYTES, POOL_BUFFERS, Pool};
-use crate::logic::{Received, Writer};
+use fims_broker_logic::{Received, Writer};
 use crate::sys::connection::{Connection, Zero, last_errno, message_header};
 
 /// What one connection may have read through the slot in a turn, so that others get theirs.

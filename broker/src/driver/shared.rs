@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::IoDriver;
-use crate::logic::Bus;
+use fims_broker_logic::Bus;
 use crate::sys::{Connection, EventFd, Listener, WaitLimit};
 
 /// The bus, and the means to wake those who serve it.
@@ -14,9 +14,9 @@ pub struct Shared {
     pub bus: Arc<Bus<Connection>>,
     /// One for each worker.
     pub(super) wakers: Vec<Waker>,
-    /// Notified for [`Action::ReportVacated`](crate::logic::Action::ReportVacated).
+    /// Notified for [`Action::ReportVacated`](fims_broker_logic::Action::ReportVacated).
     pub vacated: EventFd,
-    /// Notified for [`Action::ReleaseMemory`](crate::logic::Action::ReleaseMemory).
+    /// Notified for [`Action::ReleaseMemory`](fims_broker_logic::Action::ReleaseMemory).
     pub memory_freed: EventFd,
     /// Notified when the shutdown begins, and never cleared.
     pub stopping: EventFd,

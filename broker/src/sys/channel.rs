@@ -18,9 +18,9 @@ use super::connection::credentials_of;
 use super::during::During;
 use super::socket::{address_of, unix_socket};
 use super::{Connection, WaitLimit};
-use crate::logic::Credentials;
-use crate::logic::handover::Sink;
-use crate::logic::record::Record;
+use fims_broker_logic::Credentials;
+use fims_broker_logic::handover::Sink;
+use fims_broker_logic::record::Record;
 
 /// What is gathered for one write, and asked of one read.
 const PIECE_BYTES: usize = 32 * 1024;

@@ -16,7 +16,7 @@ use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Sh
 
 use super::during::During;
 use super::lane::{Lane, Output};
-use crate::logic::{self, Credentials, PACKETS_MAX, Packets, Stop, Transport, Written};
+use fims_broker_logic::{self as logic, Credentials, PACKETS_MAX, Packets, Stop, Transport, Written};
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 

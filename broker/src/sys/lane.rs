@@ -8,7 +8,7 @@ use crossbeam_utils::atomic::AtomicCell;
 use fims_lane::{Broken, Cut, End, Refusal, RoomBells, Side};
 use fims_wire::MESSAGE_BYTES_MAX;
 
-use crate::logic::{self, Packets, Stop, Written};
+use fims_broker_logic::{self as logic, Packets, Stop, Written};
 
 /// It only moves on in this order, during writes, which the outbox's lock keeps apart.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -16,8 +16,8 @@ use super::lock::Lock;
 use super::owned_path::OwnedPath;
 use super::socket::{Ownership, address_of, listen_at};
 use super::socket_files::{Restored, SocketFiles};
-use crate::logic::Credentials;
-use crate::logic::record::FileIdentity;
+use fims_broker_logic::Credentials;
+use fims_broker_logic::record::FileIdentity;
 use crate::{Config, Error};
 
 const PRIVATE: Ownership = Ownership { mode: 0o600, group: None };

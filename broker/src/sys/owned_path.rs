@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
-use crate::logic::record::FileIdentity;
+use fims_broker_logic::record::FileIdentity;
 
 /// A file that is removed on drop, unless another has taken its name or it is another broker's.
 pub struct OwnedPath {

@@ -1,5 +1,5 @@
 //! Brokers that can replace one another, for `fims_server`. No promise covers this module; the
-//! [format](crate::logic::record) has its own.
+//! [format](fims_broker_logic::record) has its own.
 
 mod predecessor;
 mod succession;

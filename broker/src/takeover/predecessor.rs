@@ -12,9 +12,9 @@ use tracing::{info, warn};
 use super::succession::{Commit, Succession, out_of_turn};
 use crate::Broker;
 use crate::driver::Shared;
-use crate::logic::Credentials;
-use crate::logic::handover::{self, Export};
-use crate::logic::record::{Hello, Offer, Record, Version};
+use fims_broker_logic::Credentials;
+use fims_broker_logic::handover::{self, Export};
+use fims_broker_logic::record::{Hello, Offer, Record, Version};
 use crate::sys::{Channel, Claim, Listener, stopping};
 
 /// What a successor has for all that it does while the bus still runs.

@@ -13,8 +13,8 @@ use tracing::{info, warn};
 
 use super::predecessor;
 use super::succession::{Commit, Succession, out_of_turn};
-use crate::logic::handover::Import;
-use crate::logic::record::{Hello, Offer, Record, Version};
+use fims_broker_logic::handover::Import;
+use fims_broker_logic::record::{Hello, Offer, Record, Version};
 use crate::sys::{Channel, Connection, Incoming, Listener, WaitLimit, host};
 use crate::{Broker, Config, Error};
 

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use super::ring::{Generation, Ring};
 use crate::driver::interface::{Peer, Registration};
 use crate::driver::reader::{self, SlotIo};
-use crate::logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
+use fims_broker_logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
 use crate::sys::{Connection, host};
 
 /// The slot's index among the registered buffers.

@@ -24,7 +24,7 @@ use self::ring::{Completion, Purpose, Ring};
 use super::interface::{Driver, Peer, Registration, Signal, Signals, Worker, entry_at};
 use super::memory::{self, POOL_BUFFERS};
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes};
-use crate::logic::Writer;
+use fims_broker_logic::Writer;
 use crate::sys::Connection;
 
 /// How small packets come in.

@@ -10,7 +10,7 @@ use memmap2::MmapRaw;
 
 use super::ring::{Completion, Purpose, Ring};
 use crate::driver::memory::{self, POOL_BUFFERS, Pool};
-use crate::logic::Received;
+use fims_broker_logic::Received;
 use crate::sys::During;
 
 pub const GROUP: u16 = 0;

@@ -5,7 +5,7 @@ use std::io;
 use io_uring::{EnterFlags, IoUring, opcode, squeue};
 use rustix::io::Errno;
 
-use crate::logic::PACKETS_MAX;
+use fims_broker_logic::PACKETS_MAX;
 use crate::sys::During;
 
 /// One write's packets fit as one chain. Before Linux 5.12 the ring counts against the memlock

@@ -5,8 +5,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use fims_broker::Config;
-use fims_broker::logic::{
+use fims_broker_logic::{
     Action, Bus, Credentials, LastValues, Packets, Received, Settings, Stop, Transport, Worker,
     Writer, Written,
 };
@@ -51,7 +50,7 @@ static SETTINGS: std::sync::LazyLock<Settings> = std::sync::LazyLock::new(|| Set
     workers: 1,
     message_bytes_max: 1024,
     backlog_bytes: 400,
-    ..Settings::from(&Config::default())
+    ..Settings::default()
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -79,6 +78,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             }
         }
     }
-    let stats = fims_broker::logic::stats(&bus, Instant::now());
+    let stats = fims_broker_logic::stats(&bus, Instant::now());
     assert!(stats.inbound.adds_up() && stats.outbound.adds_up() && stats.last_values.adds_up());
 });

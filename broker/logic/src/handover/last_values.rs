@@ -1,0 +1,138 @@
+//! Last values as records: the store, of which each round sends what has changed, and the snapshots
+//! that clients are still reading, each of which is sent once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fims_wire::{Frame, uri};
+
+use crate::bus::{Journal, LastValues};
+use crate::types::record::{self, Invalid, Record, require};
+use crate::types::{Key, LastValue, Selection, Snapshot, Values, canonical};
+
+/// A record ends with the value that takes it past this size.
+const VALUES_BYTES: usize = 64 * 1024;
+
+const KEYS_MAX: usize = 256;
+
+/// What a snapshot's entry costs if it shares its value with the store.
+const SHARED_ENTRY_BYTES: usize = 128;
+
+/// Beside four times the store's limit, of which a predecessor's snapshots can keep three alive.
+const SNAPSHOT_SLACK_BYTES: usize = 256 << 20;
+
+/// What the new broker has been sent.
+#[derive(Default)]
+pub struct Sent {
+    journal: Arc<Journal>,
+    snapshots: BTreeSet<u64>,
+}
+
+/// The snapshots that have come, by their numbers in the old broker.
+#[derive(Default)]
+pub struct Gathered {
+    snapshots: BTreeMap<u64, Values>,
+    bytes: usize,
+}
+
+impl Sent {
+    /// Presence is left out, since the new broker makes it anew from the connections.
+    pub fn update_store(
+        &mut self,
+        last_values: &LastValues,
+        now: Instant,
+        mut put: impl FnMut(Record, &[&[u8]]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (values, changed) = last_values.changes(&self.journal);
+        let Some(changed) = changed else {
+            let all = values.iter().filter(|(key, _)| !uri::is_reserved(key));
+            return send(None, all.map(|(_, value)| value), now, put);
+        };
+        // All go before any comes, or a store that is nearly full could lack room in between.
+        for keys in changed.chunks(KEYS_MAX) {
+            put(Record::Forgotten { keys: keys.iter().map(|key| key.to_vec()).collect() }, &[])?;
+        }
+        send(None, changed.iter().filter_map(|key| values.get(key)), now, put)
+    }
+
+    pub fn add_snapshot(
+        &mut self,
+        snapshot: &Snapshot,
+        now: Instant,
+        put: impl FnMut(Record, &[&[u8]]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if !self.snapshots.insert(snapshot.number) {
+            return Ok(());
+        }
+        send(Some(snapshot.number), snapshot.rest().map(|(_, value)| value), now, put)
+    }
+}
+
+impl Gathered {
+    /// Takes the contents of a `values` record.
+    pub fn add(
+        &mut self,
+        last_values: &LastValues,
+        (snapshot, frames): (Option<u64>, Vec<(record::Dialect, u32, u64)>),
+        mut raw: &[u8],
+        now: Instant,
+    ) -> Result<(), Invalid> {
+        for (dialect, size, age_us) in frames {
+            let (bytes, dialect) =
+                (raw.split_off(..size as usize).unwrap_or_default(), dialect.into());
+            let frame = Frame::parse(bytes, dialect).ok().filter(Frame::is_pub);
+            let uri = frame.ok_or(Invalid("a last value is no pub"))?.uri;
+            let sent_at = now.checked_sub(Duration::from_micros(age_us)).unwrap_or(now);
+            if let Some(number) = snapshot {
+                let key = Key::from(&canonical(uri)[..]);
+                let value = last_values.share(&key, (bytes, dialect), sent_at);
+                let is_shared = Arc::strong_count(&value) > 1;
+                self.bytes += if is_shared { SHARED_ENTRY_BYTES } else { value.charge() };
+                self.snapshots.entry(number).or_default().insert_mut(key, value);
+            } else if last_values.retains(uri) {
+                last_values.keep(uri, (bytes, dialect), sent_at);
+            }
+        }
+        require(
+            self.bytes.saturating_sub(SNAPSHOT_SLACK_BYTES) / 4
+                <= last_values.counts().bytes_max as usize,
+            "the last values that clients have yet to read are far over --retain-bytes",
+        )
+    }
+
+    pub fn restore(&mut self, last_values: &LastValues, record: record::Snapshot) -> Snapshot {
+        Snapshot {
+            values: self.snapshots.remove(&record.number).unwrap_or_default(),
+            next: record.next.map(Key::from),
+            announced: record.announced,
+            ..last_values.snapshot(Selection::all())
+        }
+    }
+}
+
+pub fn describe(snapshot: &Snapshot) -> record::Snapshot {
+    let &Snapshot { number, ref next, announced, .. } = snapshot;
+    record::Snapshot { number, next: next.as_deref().map(Vec::from), announced }
+}
+
+fn send<'a>(
+    snapshot: Option<u64>,
+    values: impl Iterator<Item = &'a Arc<LastValue>>,
+    now: Instant,
+    mut put: impl FnMut(Record, &[&[u8]]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut values = values.peekable();
+    while values.peek().is_some() {
+        let (mut frames, mut raw, mut size) = (Vec::new(), Vec::new(), 0);
+        while let Some(value) = values.next_if(|_| size < VALUES_BYTES) {
+            let (bytes, age_us) = (value.bytes(), value.age(now).as_micros() as u64);
+            frames.push((value.dialect.into(), bytes.len() as u32, age_us));
+            raw.push(bytes);
+            size += bytes.len();
+        }
+        put(Record::Values { snapshot, frames }, &raw)?;
+    }
+    Ok(())
+}

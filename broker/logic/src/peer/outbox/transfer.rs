@@ -1,0 +1,56 @@
+//! An outbox as a hand-over carries it.
+
+use std::time::{Duration, Instant};
+
+use super::Outbox;
+use super::progress::Progress;
+use crate::peer::backlog::Backlog;
+use crate::types::record::{self, Invalid, Output, Version};
+
+impl Outbox {
+    /// Only for an outbox that no worker has yet, since nothing done to it is counted.
+    pub fn backlog_to_restore(&mut self) -> &mut Backlog {
+        &mut self.backlog
+    }
+
+    pub fn describe(&self, now: Instant) -> Output {
+        let (position, next_number) = self.backlog.span();
+        Output {
+            features: self.features.to_list(),
+            position,
+            next_number,
+            is_stalled: self.is_stalled,
+            is_closed: self.is_closed,
+            cut_off: self.cut_off,
+            outbound: self.counts().into(),
+            is_lagging: Some(self.is_lagging),
+            progress: self.progress.map(|Progress { written, unread_bytes, seen_at }| {
+                let age_ms = now.saturating_duration_since(seen_at).as_millis() as u64;
+                record::Progress { written, unread_bytes, age_ms }
+            }),
+        }
+    }
+
+    /// The frames and answers must be in the backlog already.
+    pub fn restore(
+        &mut self,
+        output: Output,
+        version: Version,
+        now: Instant,
+    ) -> Result<(), Invalid> {
+        if output.outbound.queued != self.backlog.frames() as u64 {
+            return Err(Invalid("a backlog has not come whole"));
+        }
+        self.backlog.restore_span(output.position, output.next_number)?;
+        self.features = version.features_in(&output.features)?;
+        (self.is_stalled, self.is_closed) = (output.is_stalled, output.is_closed);
+        (self.cut_off, self.counts) = (output.cut_off, output.outbound.into());
+        self.is_lagging = output.is_lagging == Some(true);
+        self.progress =
+            output.progress.map(|record::Progress { written, unread_bytes, age_ms }| {
+                let seen_at = now.checked_sub(Duration::from_millis(age_ms)).unwrap_or(now);
+                Progress { written, unread_bytes, seen_at }
+            });
+        Ok(())
+    }
+}

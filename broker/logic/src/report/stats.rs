@@ -1,0 +1,54 @@
+//! A snapshot of the counters.
+
+use std::time::Instant;
+
+use fims_wire::stats::{ClientStats, Stats};
+
+use crate::bus::Bus;
+use crate::peer::Peer;
+use crate::types::sync::Ordering;
+use crate::types::{Credentials, Subscription, Transport};
+
+/// More than a real program has, and it keeps the counters small.
+const URIS_SHOWN_MAX: usize = 40;
+
+/// The clients share this evenly. At the limits their first 40 would take twenty times as much.
+const URI_BYTES_MAX: usize = 8 << 20;
+
+/// Each client's counters add up, and so their sum does.
+pub fn stats<T: Transport>(bus: &Bus<T>, now: Instant) -> Stats {
+    let uri_bytes_max = URI_BYTES_MAX / bus.registry.open_count().max(1);
+    let (mut stats, clients) = bus.registry.snapshot(|peer| describe(peer, uri_bytes_max, now));
+    stats.clients = clients;
+    stats.unheard = bus.unheard.lock().report(now);
+    stats.backlog_bytes_max = bus.settings.backlog_bytes as u64;
+    stats.total_backlog_bytes = bus.backlog_bytes.load(Ordering::Relaxed) as u64;
+    stats.last_values = bus.last_values.counts();
+    stats.clients.sort_unstable_by_key(|client| client.id);
+    for client in &stats.clients {
+        stats.inbound += client.inbound;
+        stats.outbound += client.outbound;
+    }
+    bus.workers.iter().for_each(|worker| stats.io += *worker.io.lock());
+    stats
+}
+
+fn describe<T: Transport>(peer: &Peer<T>, mut uri_bytes_left: usize, now: Instant) -> ClientStats {
+    let mut stats = ClientStats::default();
+    (stats.id, stats.has_lane) = (peer.id, peer.has_lane());
+    stats.name = peer.name().unwrap_or_default().to_owned();
+    Credentials { pid: stats.pid, uid: stats.uid, gid: stats.gid } = peer.credentials;
+    let outbox = peer.outbox.lock();
+    (stats.outbound, stats.lag_ms) =
+        (outbox.counts(), outbox.backlog().lag(now).as_millis() as u64);
+    drop(outbox);
+    let profile = peer.profile.lock();
+    (stats.inbound, stats.worker) = (profile.inbound, profile.worker);
+    stats.subscriptions = profile.subscriptions.len();
+    let show = |one: &Subscription| {
+        uri_bytes_left = uri_bytes_left.checked_sub(one.uri.len() + 1)?;
+        Some(format!("/{}", one.uri.escape_ascii()))
+    };
+    stats.uris = profile.subscriptions.iter().take(URIS_SHOWN_MAX).map_while(show).collect();
+    stats
+}

@@ -1,0 +1,148 @@
+//! Reports trouble when it starts, at intervals while it lasts, and when it ends: a few lines for
+//! each client, however many messages are involved.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use fims_wire::stats::Shed;
+use tracing::{debug, warn};
+
+use super::disconnection::describe;
+use crate::peer::Peer;
+use crate::types::Credentials;
+
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Trouble {
+    /// Messages to the client are being shed.
+    Loss,
+    /// Frames from the client are being skipped.
+    Malformed,
+    /// The access rules are denying its frames.
+    Denial,
+}
+
+struct Watch<T> {
+    /// If it goes first, the line about its disconnection has the totals.
+    peer: Weak<Peer<T>>,
+    trouble: Trouble,
+    count_at_start: u64,
+    count_reported: u64,
+    due: Instant,
+}
+
+pub struct Watchlist<T> {
+    /// In order of `due`.
+    watches: VecDeque<Watch<T>>,
+}
+
+impl<T> Watchlist<T> {
+    pub fn new() -> Self {
+        Self { watches: Default::default() }
+    }
+
+    /// The caller has marked the outbox as watched. It had lost `lost_before` until now.
+    pub fn note_loss(&mut self, peer: &Arc<Peer<T>>, shed: &Shed, lost_before: u64, now: Instant) {
+        warn!("{peer} has started losing messages; shed so far: {}", describe(shed));
+        self.watch(peer, Trouble::Loss, lost_before, now);
+    }
+
+    /// For a frame that has just been counted as malformed.
+    pub fn note_malformed(&mut self, peer: &Arc<Peer<T>>, flaw: impl fmt::Display, now: Instant) {
+        let mut profile = peer.profile.lock();
+        if !std::mem::replace(&mut profile.are_malformed_watched, true) {
+            warn!("{peer} sent a malformed frame, which was skipped: {flaw}");
+            self.watch(peer, Trouble::Malformed, profile.inbound.malformed - 1, now);
+        }
+    }
+
+    /// For a frame that has just been counted as denied.
+    pub fn note_denial(&mut self, peer: &Arc<Peer<T>>, what: fmt::Arguments<'_>, now: Instant) {
+        let mut profile = peer.profile.lock();
+        let denials = profile.denials();
+        let is_watched = std::mem::replace(&mut profile.are_denials_watched, true);
+        drop(profile);
+        let Credentials { uid, gid, .. } = peer.credentials;
+        let line = format_args!("{peer}, uid {uid} and gid {gid}, was denied {what}");
+        if is_watched {
+            debug!("{line}");
+        } else {
+            warn!("{line}");
+            self.watch(peer, Trouble::Denial, denials - 1, now);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.watches.front().map(|watch| watch.due)
+    }
+
+    pub fn handle_time(&mut self, now: Instant) {
+        while self.deadline().is_some_and(|due| due <= now) {
+            if let Some(mut watch) = self.watches.pop_front()
+                && watch.report()
+            {
+                watch.due = now + REPORT_INTERVAL;
+                self.watches.push_back(watch);
+            }
+        }
+    }
+
+    /// Follows trouble whose start has been logged. `count` is the client's tally before it.
+    fn watch(&mut self, peer: &Arc<Peer<T>>, trouble: Trouble, count: u64, now: Instant) {
+        self.watches.push_back(Watch {
+            peer: Arc::downgrade(peer),
+            trouble,
+            count_at_start: count,
+            count_reported: count,
+            due: now + REPORT_INTERVAL,
+        });
+    }
+}
+
+impl<T> Watch<T> {
+    /// Says whether the trouble goes on.
+    fn report(&mut self) -> bool {
+        let Some(peer) = self.peer.upgrade() else { return false };
+        let count = match self.trouble {
+            Trouble::Loss => {
+                let mut outbox = peer.outbox.lock();
+                outbox.is_watched = outbox.lost() > self.count_reported;
+                outbox.lost()
+            }
+            Trouble::Malformed => {
+                let mut profile = peer.profile.lock();
+                profile.are_malformed_watched = profile.inbound.malformed > self.count_reported;
+                profile.inbound.malformed
+            }
+            Trouble::Denial => {
+                let mut profile = peer.profile.lock();
+                profile.are_denials_watched = profile.denials() > self.count_reported;
+                profile.denials()
+            }
+        };
+        let (lately, in_all) = (count - self.count_reported, count - self.count_at_start);
+        match (self.trouble, lately) {
+            (Trouble::Loss, 0) => warn!("{peer} has stopped losing messages: {in_all} were shed"),
+            (Trouble::Loss, _) => {
+                warn!("{peer} is losing messages: {lately} shed lately, {in_all} so far")
+            }
+            (Trouble::Denial, 0) => warn!("{peer} is no longer being denied: {in_all} frames were"),
+            (Trouble::Denial, _) => {
+                warn!("{peer} is being denied: {lately} frames lately, {in_all} so far")
+            }
+            (Trouble::Malformed, 0) => {
+                warn!("{peer} has stopped sending malformed frames: {in_all} were skipped");
+            }
+            (Trouble::Malformed, _) => {
+                warn!(
+                    "{peer} is sending malformed frames: {lately} skipped lately, {in_all} so far"
+                );
+            }
+        }
+        self.count_reported = count;
+        lately > 0
+    }
+}

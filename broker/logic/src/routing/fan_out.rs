@@ -1,0 +1,89 @@
+//! Staging one frame for its subscribers.
+
+use fims_wire::{Dialect, Frame};
+
+use super::groups::Picker;
+use super::staging::{Span, Staging};
+use super::target::Target;
+use crate::bus::Context;
+use crate::types::Transport;
+
+/// Whom a frame matched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Match {
+    Nobody,
+    /// Only passive subscribers.
+    NoResponder,
+    /// Subscribers that a frame like it cannot simply follow it to, such as one in the other dialect.
+    Singly,
+    /// Subscribers that get every frame like it as it is.
+    WithAlike,
+}
+
+/// For subscribers of which none is passive or in a group.
+#[inline(always)]
+pub fn stage<T>(
+    staging: &mut Staging<T>,
+    targets: &[Target<T>],
+    frame: (&Frame<'_>, Dialect),
+    span: Span,
+) -> Match {
+    let (mut is_routed, mut converted) = (false, None);
+    staging.next_frame();
+    for target in targets {
+        is_routed |= add(staging, target, frame, span, &mut converted);
+    }
+    match (is_routed, converted) {
+        (false, _) => Match::Nobody,
+        (true, Some(_)) => Match::Singly,
+        (true, None) => Match::WithAlike,
+    }
+}
+
+/// For any subscribers, in [their order](Target::sort).
+pub fn stage_by_kind<T: Transport>(
+    (staging, picker): (&mut Staging<T>, &mut Picker<T>),
+    context: &Context<T>,
+    targets: &[Target<T>],
+    frame: (&Frame<'_>, Dialect),
+    span: Span,
+) -> Match {
+    let (mut is_routed, mut has_responder, mut converted) = (false, false, None);
+    staging.next_frame();
+    for members in targets.chunk_by(|a, b| a.group.is_some() && a.group == b.group) {
+        let target = match members {
+            [only] => Some(only),
+            // A client cannot tell which of its subscriptions a message is for. So a member that
+            // gets it anyway must be the one, or two would act on it.
+            _ => (members.iter().find(|member| staging.has_frame_for(member)))
+                .or_else(|| picker.pick(members, &context.bus, context.now)),
+        };
+        if let Some(target) = target.filter(|one| add(staging, one, frame, span, &mut converted)) {
+            (is_routed, has_responder) = (true, has_responder || !target.is_passive);
+        }
+    }
+    let has_groups = targets.last().is_some_and(|last| last.group.is_some());
+    match (is_routed, has_responder) {
+        (false, _) => Match::Nobody,
+        (true, false) => Match::NoResponder,
+        (true, true) if has_groups || converted.is_some() => Match::Singly,
+        (true, true) => Match::WithAlike,
+    }
+}
+
+#[inline(always)]
+fn add<T>(
+    staging: &mut Staging<T>,
+    target: &Target<T>,
+    (frame, dialect): (&Frame<'_>, Dialect),
+    span: Span,
+    converted: &mut Option<Span>,
+) -> bool {
+    let span = match target.dialect == dialect {
+        true => span,
+        // A copy, or the usual case too would have to keep the frame in memory.
+        false => *converted
+            .get_or_insert_with(|| staging.convert(&Frame { ..*frame }, target.dialect, span)),
+    };
+    staging.add(target, span)
+}

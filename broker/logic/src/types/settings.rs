@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+/// The worker that accepts connections, and on which a quiet bus runs.
+pub const ACCEPTING_WORKER: usize = 0;
+
+/// The settings that the logic follows. `fims_broker::Config` describes them.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub workers: usize,
+    pub placement: Placement,
+    pub message_bytes_max: usize,
+    pub backlog_bytes: usize,
+    pub total_backlog_bytes: usize,
+    pub connections_max: usize,
+    pub lanes_max: usize,
+    pub handshake_timeout: Duration,
+    pub hold_timeout: Duration,
+    pub pub_age_max: Option<Duration>,
+    pub command_age_max: Option<Duration>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            workers: 1,
+            placement: Placement::Adaptive,
+            message_bytes_max: fims_wire::MESSAGE_BYTES_MAX,
+            backlog_bytes: 8 << 20,
+            total_backlog_bytes: 256 << 20,
+            connections_max: 16_384,
+            lanes_max: 128,
+            handshake_timeout: Duration::from_secs(10),
+            hold_timeout: Duration::from_secs(5),
+            pub_age_max: None,
+            command_age_max: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    Adaptive,
+    Spread,
+}

@@ -1,0 +1,70 @@
+//! A lane with no memory behind it. What the client reads is in the wire's one stream either way.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::VecDeque;
+
+use fims_broker_logic::Lane;
+use fims_lane::Broken;
+
+use crate::client::Sent;
+use crate::driver::FakeSocket;
+
+thread_local! {
+    /// What the broker has read from each client's lane, or that it found nothing to read, in order.
+    pub static TAKEN: RefCell<Vec<(usize, Option<Sent>)>> = RefCell::default();
+}
+
+#[derive(Default)]
+pub struct FakeLane {
+    pub up: VecDeque<Sent>,
+    pub is_awake: bool,
+    /// It can be read only up to the packet with this number.
+    pub spoilt_at: Option<usize>,
+    pub has_failed: bool,
+    /// The client has given the down ring back, and then the broker has noticed.
+    pub is_given_back: bool,
+    pub is_back_on_socket: bool,
+}
+
+impl FakeSocket {
+    fn fake_lane(&self) -> RefMut<'_, FakeLane> {
+        RefMut::map(self.0.borrow_mut(), |wire| wire.lane.as_mut().unwrap())
+    }
+}
+
+impl Lane for FakeSocket {
+    fn read(&self, buffer: &mut [u8]) -> Result<usize, Broken> {
+        let client = self.0.borrow().client;
+        let (mut lane, mut bytes) = (self.fake_lane(), 0);
+        while let Some(next) = lane.up.front()
+            && lane.spoilt_at.is_none_or(|number| next.number < number)
+            && let Some(place) = buffer.get_mut(bytes..bytes + next.bytes.len())
+        {
+            place.copy_from_slice(&next.bytes);
+            bytes += place.len();
+            TAKEN.with_borrow_mut(|taken| taken.push((client, lane.up.pop_front())));
+        }
+        lane.has_failed |= bytes == 0 && !lane.up.is_empty();
+        if bytes == 0 {
+            TAKEN.with_borrow_mut(|taken| taken.push((client, None)));
+        }
+        if lane.has_failed { Err(Broken::Frame) } else { Ok(bytes) }
+    }
+
+    fn sleep(&self) -> bool {
+        let mut lane = self.fake_lane();
+        lane.is_awake &= !lane.up.is_empty();
+        lane.up.is_empty()
+    }
+
+    fn takes_writes(&self) -> bool {
+        !self.fake_lane().is_back_on_socket
+    }
+
+    fn has_leftovers(&self) -> bool {
+        let lane = self.fake_lane();
+        lane.is_given_back && !lane.is_back_on_socket
+    }
+
+    fn resume(&self) {}
+}

@@ -1,0 +1,187 @@
+//! Takeovers that begin, advance and fail at any moment of a run.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fastrand::Rng;
+use fims_broker_logic::Placement;
+use fims_broker_logic::handover::{self, Export, Import, Sink};
+use fims_broker_logic::record::{Record, Version};
+use fims_broker_logic::{Bus, Settings};
+
+use crate::driver::FakeSocket;
+use crate::store::Retention;
+use crate::world::{Coverage, new_bus};
+
+struct Successor {
+    bus: Arc<Bus<FakeSocket>>,
+    import: Import<FakeSocket>,
+    version: Version,
+    now: Instant,
+}
+
+enum Attempt {
+    None,
+    Copying(Export, Successor),
+    Pausing(Export, Successor),
+    Ready(Successor),
+}
+
+/// What the world must do next.
+#[expect(clippy::large_enum_variant, reason = "it is used as soon as it is made")]
+pub enum Consequence {
+    Nothing,
+    WakeAll,
+    /// Start workers on this paused bus, and only then commit. A hand-over in version 1 comes with
+    /// the time of its last round.
+    Replace(Arc<Bus<FakeSocket>>, Settings, Import<FakeSocket>, Option<Instant>),
+}
+
+pub struct Takeovers {
+    rng: Rng,
+    settings: Settings,
+    retention: Retention,
+    /// Those that the run's takeovers choose from.
+    versions: &'static [Version],
+    attempt: Attempt,
+    pub coverage: Coverage,
+}
+
+impl Takeovers {
+    pub fn new(seed: u64, settings: Settings, retention: Retention) -> Self {
+        let events = [
+            "takeovers",
+            "takeovers undone",
+            "carried: drained",
+            "takeovers refused",
+            "carried: kept",
+            "carried: shared",
+            "carried: closed",
+            "carried: answer",
+            "carried: hold",
+            "carried: lane",
+            "carried: ungreeted",
+            "carried: last values",
+            "carried: snapshot",
+        ];
+        let coverage = events.into_iter().map(|event| (event, 0)).collect();
+        let versions: &[_] = if seed.is_multiple_of(2) { &Version::ALL } else { &[Version::TWO] };
+        let (rng, attempt) = (Rng::with_seed(!seed), Attempt::None);
+        Self { rng, settings, retention, versions, attempt, coverage }
+    }
+
+    pub fn step(&mut self, old: &Bus<FakeSocket>, now: Instant) -> Consequence {
+        let luck = self.rng.usize(..100);
+        let mut consequence = Consequence::Nothing;
+        self.attempt = match std::mem::replace(&mut self.attempt, Attempt::None) {
+            Attempt::None if luck < 2 => {
+                self.settings.workers = self.rng.usize(1..=4);
+                self.settings.placement =
+                    if self.rng.bool() { Placement::Spread } else { Placement::Adaptive };
+                let bus = new_bus(self.settings, self.retention);
+                bus.lifecycle.pause();
+                let version = *self.rng.choice(self.versions).unwrap();
+                let import = Import::new(version, bus.clone());
+                match Export::new(version, old) {
+                    Ok(export) => Attempt::Copying(export, Successor { import, bus, version, now }),
+                    Err(error) => self.refuse(old, version, &error.to_string()),
+                }
+            }
+            Attempt::Pausing(..) | Attempt::Ready(_) if luck == 99 => {
+                handover::carry_on(old);
+                consequence = Consequence::WakeAll;
+                *self.coverage.entry("takeovers undone").or_default() += 1;
+                Attempt::None
+            }
+            Attempt::Copying(mut export, mut successor) if luck < 5 => {
+                successor.now = now;
+                export.copy(old, now, &mut (&mut successor, &mut self.coverage)).unwrap();
+                Attempt::Copying(export, successor)
+            }
+            Attempt::Copying(export, successor) if luck < 8 => {
+                consequence = Consequence::WakeAll;
+                match export.pause(old) {
+                    Ok(true) => Attempt::Pausing(export, successor),
+                    other => self.refuse(old, successor.version, &format!("{other:?}")),
+                }
+            }
+            Attempt::Pausing(export, mut successor) if handover::is_at_rest(old) => {
+                successor.now = now;
+                if !export.can_carry_newcomers(old) {
+                    handover::carry_on(old);
+                    consequence = Consequence::WakeAll;
+                    Attempt::Copying(export, successor)
+                } else if let Err(error) =
+                    export.finish(old, now, &mut (&mut successor, &mut self.coverage))
+                {
+                    consequence = Consequence::WakeAll;
+                    self.refuse(old, successor.version, &error.to_string())
+                } else {
+                    assert!(successor.import.is_complete());
+                    Attempt::Ready(successor)
+                }
+            }
+            // The old workers have had further turns meanwhile, in which they must do nothing.
+            Attempt::Ready(Successor { bus, import, version, now }) if luck < 10 => {
+                assert_eq!(handover::commit(old, || Ok::<(), ()>(())), Some(Ok(())));
+                consequence = Consequence::Replace(
+                    bus,
+                    self.settings,
+                    import,
+                    version.is_first().then_some(now),
+                );
+                *self.coverage.entry("takeovers").or_default() += 1;
+                Attempt::None
+            }
+            unchanged => unchanged,
+        };
+        consequence
+    }
+
+    /// Only version 1 has reasons to refuse these buses.
+    fn refuse(&mut self, old: &Bus<FakeSocket>, version: Version, why: &str) -> Attempt {
+        let is_known = why.contains("only by sharing frames") || why.contains(" cannot carry");
+        assert!(version.is_first() && is_known, "{why}");
+        handover::carry_on(old);
+        *self.coverage.entry("takeovers refused").or_default() += 1;
+        Attempt::None
+    }
+}
+
+impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
+    fn put(
+        &mut self,
+        record: Record,
+        raw: &[&[u8]],
+        socket: Option<&FakeSocket>,
+    ) -> std::io::Result<()> {
+        let (successor, coverage) = self;
+        let has_lane = socket.is_some_and(|socket| socket.0.borrow().lane.is_some());
+        assert_eq!(record.has_lane(), has_lane && !successor.version.is_first());
+        let event = match &record {
+            _ if record.has_lane() => Some("carried: lane"),
+            Record::Kept { .. } => Some("carried: kept"),
+            Record::Queued { frames, .. } if frames.iter().any(|(.., one)| one.size() == 0) => {
+                Some("carried: shared")
+            }
+            Record::Drained { .. } => Some("carried: drained"),
+            Record::Closed { .. } => Some("carried: closed"),
+            Record::Values { snapshot: None, .. } => Some("carried: last values"),
+            Record::Values { .. } => Some("carried: snapshot"),
+            Record::Answer { .. } => Some("carried: answer"),
+            Record::Connection(connection) if connection.hold.is_some() => Some("carried: hold"),
+            Record::Connection(connection) if connection.stage.is_none() => {
+                Some("carried: ungreeted")
+            }
+            _ => None,
+        };
+        event.into_iter().for_each(|event| *coverage.entry(event).or_default() += 1);
+        let record = serde_json::from_slice(&serde_json::to_vec(&record)?)?;
+        let socket = socket.map(|socket| FakeSocket::open(&socket.0));
+        socket.iter().for_each(|socket| socket.1.set(Record::has_lane(&record)));
+        successor
+            .import
+            .apply(record, &raw.concat(), socket, successor.now)
+            .map_err(std::io::Error::other)
+    }
+}
