@@ -36,6 +36,15 @@ pub enum Broken {
     Frame,
 }
 
+/// Whether the side that has just moved its cursor must wake the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bell {
+    /// The other side has asked for one, and waits until it comes.
+    Due,
+    /// The other side is not waiting.
+    NotDue,
+}
+
 /// A place in the stream. Both counts wrap round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
-use crate::cursor::Broken;
+use crate::cursor::{Bell, Broken};
 use crate::memory::{self, Ring};
 use crate::reader::{Cut, Reader};
 use crate::writer::Writer;
@@ -88,7 +88,7 @@ impl End {
     pub fn read(&self, buffer: &mut [u8], cut: Cut) -> Result<usize, Broken> {
         let mut reader = self.reader();
         let packet = reader.peek(buffer, cut)?;
-        if packet.bytes > 0 && reader.consume(packet)? {
+        if packet.bytes > 0 && reader.consume(packet)? == Bell::Due {
             drop(reader);
             self.ring_room_bell();
         }
@@ -108,7 +108,7 @@ impl End {
     }
 
     /// Wakes the other side's writer.
-    pub fn ring_room_bell(&self) {
+    fn ring_room_bell(&self) {
         // If the socket is full a bell is waiting anyway, and if it is closed nobody is.
         let sent = net::send(&self.room, BELL, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         if sent.is_err_and(|errno| errno != Errno::AGAIN) {

@@ -7,13 +7,13 @@ use loom::thread;
 
 use crate::cursor::{Cursor, FRAMES_MAX};
 use crate::memory::Ring;
-use crate::{Cut, Reader, Refusal, Writer};
+use crate::{Bell, Cut, Reader, Refusal, Room, Sleep, Writer};
 
-/// As a socket is: it stays rung until it is heard, and never rings by itself.
+/// A bell stays in it until it is heard.
 #[derive(Default)]
-struct Bell(Mutex<bool>, Condvar);
+struct Socket(Mutex<bool>, Condvar);
 
-impl Bell {
+impl Socket {
     fn ring(&self) {
         *self.0.lock().unwrap() = true;
         self.1.notify_one();
@@ -33,15 +33,15 @@ fn ends() -> (Writer, Reader) {
 }
 
 /// Writes a frame with a body of one byte.
-fn write(writer: &mut Writer, body: u8) -> Result<bool, Refusal> {
+fn write(writer: &mut Writer, body: u8) -> Result<Bell, Refusal> {
     writer.push(&[&[0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, body][..]], 1)?;
     writer.publish()
 }
 
-/// Gives the next body, and whether to ring the room bell.
-fn read(reader: &mut Reader) -> Option<(u8, bool)> {
+/// Gives the next body.
+fn read(reader: &mut Reader) -> Option<(u8, Bell)> {
     let mut buffer = [0; 13];
-    let packet = reader.peek(&mut buffer, Cut::Always).unwrap();
+    let packet = reader.peek(&mut buffer, Cut::Never).unwrap();
     (packet.bytes > 0).then(|| (buffer[12], reader.consume(packet).unwrap()))
 }
 
@@ -52,16 +52,16 @@ fn read_all(reader: &mut Reader) -> Vec<u8> {
 #[test]
 fn a_sleeping_reader_is_always_woken_and_reads_all_in_order() {
     loom::model(|| {
-        let ((mut writer, mut reader), bell) = (ends(), Arc::new(Bell::default()));
+        let ((mut writer, mut reader), bell) = (ends(), Arc::new(Socket::default()));
         let rung = bell.clone();
         thread::spawn(move || {
-            (0..3).filter(|&body| write(&mut writer, body).unwrap()).for_each(|_| rung.ring())
+            (0..3).filter(|&body| write(&mut writer, body) == Ok(Bell::Due)).for_each(|_| rung.ring())
         });
         let mut next = 0;
         while next < 3 {
             match read(&mut reader) {
                 Some((body, _)) => assert_eq!(body, std::mem::replace(&mut next, body + 1)),
-                None if reader.sleep().is_some() => bell.wait(),
+                None if reader.sleep() != Sleep::Refused => bell.wait(),
                 None => {}
             }
         }
@@ -71,7 +71,7 @@ fn a_sleeping_reader_is_always_woken_and_reads_all_in_order() {
 #[test]
 fn a_writer_that_awaits_room_is_always_woken() {
     loom::model(|| {
-        let (ring, bell) = (Ring::new(), Arc::new(Bell::default()));
+        let (ring, bell) = (Ring::new(), Arc::new(Socket::default()));
         let (mut writer, mut reader) = (Writer::new(ring.clone()), Reader::new(ring.clone()));
         (0..2).for_each(|body| assert!(write(&mut writer, body).is_ok()));
         // By their count, there is room once these two are read.
@@ -81,9 +81,9 @@ fn a_writer_that_awaits_room_is_always_woken() {
         reader.resume();
         let rung = bell.clone();
         thread::spawn(move || {
-            (0..2).filter(|_| read(&mut reader).unwrap().1).for_each(|_| rung.ring())
+            (0..2).filter(|_| read(&mut reader).unwrap().1 == Bell::Due).for_each(|_| rung.ring())
         });
-        while !writer.want_room() {
+        while writer.want_room() == Room::Awaited {
             bell.wait();
         }
     });
@@ -101,18 +101,3 @@ fn a_write_that_races_with_closing_is_either_refused_or_read() {
     });
 }
 
-#[test]
-fn what_was_written_to_a_ring_that_is_given_back_is_read_or_taken_back() {
-    loom::model(|| {
-        let (mut writer, mut reader) = ends();
-        let reading = thread::spawn(move || {
-            let first = read(&mut reader).map(|(body, _)| body);
-            reader.give_back();
-            first.into_iter().chain(read_all(&mut reader)).collect::<Vec<_>>()
-        });
-        let written: Vec<_> = (0..2).filter(|&body| write(&mut writer, body).is_ok()).collect();
-        let mut heard = reading.join().unwrap();
-        heard.extend(read_all(&mut writer.take_back().unwrap()));
-        assert_eq!(heard, written);
-    });
-}

@@ -1,5 +1,5 @@
 //! A lane: two rings of frames in memory that a broker and one client share. The client writes the
-//! up ring and the broker the down ring. `docs/lane.md` has the format. No promise covers this API.
+//! up ring and the broker the down ring. `docs/lane.md` has the format.
 //!
 //! Neither side trusts the other. Each keeps its own cursor in private, checks the other's whenever
 //! it looks, and uses only copies of the ring's bytes.
@@ -21,9 +21,9 @@ mod reader;
 mod spin;
 mod writer;
 
-pub use self::cursor::{Broken, FRAMES_MAX, GATHER_BYTES_MAX};
+pub use self::cursor::{Bell, Broken, FRAMES_MAX, GATHER_BYTES_MAX};
 #[cfg(not(all(test, feature = "loom")))]
 pub use self::end::{End, RoomBells, Side};
-pub use self::reader::{Cut, Packet, Reader};
+pub use self::reader::{Cut, Reader, Sleep};
 pub use self::spin::Spin;
-pub use self::writer::{Refusal, Writer};
+pub use self::writer::{Refusal, Room, Writer};

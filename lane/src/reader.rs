@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use fims_wire::Dialect;
 
-use crate::cursor::{Broken, CLOSED, Cursor, EXCHANGES_MAX, SLEEPING, Unread, WANTS_ROOM};
+use crate::cursor::{Bell, Broken, CLOSED, Cursor, EXCHANGES_MAX, SLEEPING, Unread, WANTS_ROOM};
 use crate::memory::Ring;
 
 const HEADER_BYTES: usize = Dialect::Long.header_bytes();
@@ -19,19 +19,28 @@ pub enum Cut {
     Never,
     /// Before and after each frame of the broker's own, as on a socket.
     AtAnswers,
-    /// After one frame.
-    Always,
+}
+
+/// What came of a reader's wish to sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sleep {
+    /// There is something to read first.
+    Refused,
+    /// A bell follows the next write.
+    Begun,
+    /// It had asked already, or has closed the ring, so no further bell comes of this.
+    Continued,
 }
 
 /// Whole frames that have been copied to the start of a buffer.
 #[derive(Clone, Copy, Debug)]
-pub struct Packet {
+pub(crate) struct Packet {
     /// 0 if the ring is empty.
     pub bytes: usize,
     end: Cursor,
 }
 
-/// Frames are [peeked at](Self::peek) and then [consumed](Self::consume).
+/// Frames are first copied out, and then their place is freed.
 pub struct Reader {
     ring: Ring,
     head: Cursor,
@@ -43,11 +52,7 @@ impl Reader {
     /// It goes on from the cursor in the ring.
     pub(crate) fn new(ring: Ring) -> Self {
         let head = Cursor::in_word(ring.head().load(Acquire));
-        Self::between(ring, head, None)
-    }
-
-    pub(crate) fn between(ring: Ring, head: Cursor, last_tail: Option<Cursor>) -> Self {
-        Self { ring, head, last_tail }
+        Self { ring, head, last_tail: None }
     }
 
     pub(crate) fn resume(&mut self) {
@@ -56,20 +61,21 @@ impl Reader {
 
     /// Copies the next frames. A frame that is longer than the buffer is an error.
     #[inline]
-    pub fn peek(&self, buffer: &mut [u8], cut: Cut) -> Result<Packet, Broken> {
+    pub(crate) fn peek(&self, buffer: &mut [u8], cut: Cut) -> Result<Packet, Broken> {
         match self.unread()? {
             Unread { bytes: 0, .. } => Ok(Packet { bytes: 0, end: self.head }),
             unread => self.copy_frames(unread, buffer, cut),
         }
     }
 
-    /// Frees a packet's place, and says whether to ring the writer's room bell.
-    pub fn consume(&mut self, packet: Packet) -> Result<bool, Broken> {
+    /// Frees a packet's place. The bell is the writer's room bell.
+    pub(crate) fn consume(&mut self, packet: Packet) -> Result<Bell, Broken> {
         let head = std::mem::replace(&mut self.head, packet.end).to_word();
         let (mut expected, mut next) = (head, packet.end.to_word());
         for _ in 0..EXCHANGES_MAX {
             match self.ring.head().compare_exchange(expected, next, AcqRel, Acquire) {
-                Ok(_) => return Ok(expected & !next & WANTS_ROOM != 0),
+                Ok(_) if expected & !next & WANTS_ROOM != 0 => return Ok(Bell::Due),
+                Ok(_) => return Ok(Bell::NotDue),
                 Err(found) if found & !WANTS_ROOM == head => {
                     let is_due = self.unread()?.leaves_room();
                     expected = found;
@@ -96,18 +102,19 @@ impl Reader {
         self.ring.tail().load(Acquire) & SLEEPING != 0
     }
 
-    /// Asks for a bell after the next write, unless there is something to read. Gives `None` then,
-    /// and otherwise whether the request is a new one.
-    pub fn sleep(&self) -> Option<bool> {
+    /// Asks for a bell after the next write, unless there is something to read.
+    pub fn sleep(&self) -> Sleep {
         if self.last_tail.is_some() {
-            return self.is_empty().then_some(false);
+            return if self.is_empty() { Sleep::Continued } else { Sleep::Refused };
         }
-        let word = self.ring.tail().load(Acquire);
-        self.head.up_to(Cursor::in_word(word)).ok().filter(|unread| unread.bytes == 0)?;
-        if word & SLEEPING != 0 {
-            return Some(false);
+        let (tail, word) = (self.ring.tail(), self.ring.tail().load(Acquire));
+        match self.head.up_to(Cursor::in_word(word)) {
+            Ok(Unread { bytes: 0, .. }) if word & SLEEPING != 0 => Sleep::Continued,
+            Ok(Unread { bytes: 0, .. }) => tail
+                .compare_exchange(word, word | SLEEPING, AcqRel, Acquire)
+                .map_or(Sleep::Refused, |_| Sleep::Begun),
+            _ => Sleep::Refused,
         }
-        self.ring.tail().compare_exchange(word, word | SLEEPING, AcqRel, Acquire).ok().map(|_| true)
     }
 
     /// Makes further writes fail. What has been published can still be read.
@@ -116,13 +123,6 @@ impl Reader {
             self.ring.tail().fetch_or(CLOSED, AcqRel);
             self.last_tail = Some(Cursor::in_word(self.ring.tail().load(Acquire)));
         }
-    }
-
-    /// Closes the ring, and leaves what is in it for the writer to
-    /// [take back](crate::Writer::take_back).
-    pub fn give_back(&mut self) {
-        self.close();
-        self.last_tail = Some(self.head);
     }
 
     #[inline]
@@ -135,8 +135,7 @@ impl Reader {
     fn copy_frames(&self, unread: Unread, buffer: &mut [u8], cut: Cut) -> Result<Packet, Broken> {
         let bytes_max = unread.bytes.min(buffer.len());
         let (buffer, offset) = (&mut buffer[..bytes_max], unread.start.offset());
-        let first_bytes = if cut == Cut::Always { HEADER_BYTES } else { PACKET_BYTES };
-        let mut copied = first_bytes.min(bytes_max);
+        let mut copied = PACKET_BYTES.min(bytes_max);
         self.ring.load(offset, &mut buffer[..copied]);
         let (mut end, mut frames) = (0, 0);
         while let Some(header) = buffer[..copied].get(end..).and_then(<[u8]>::first_chunk) {
@@ -148,11 +147,8 @@ impl Reader {
                 self.ring.load(offset + copied, &mut buffer[copied..end + frame_bytes]);
                 copied = end + frame_bytes;
             }
-            let stands_alone = match cut {
-                Cut::Never => false,
-                Cut::AtAnswers => buffer[end] == 0 || Dialect::Long.is_for_broker(&buffer[end..]),
-                Cut::Always => true,
-            };
+            let stands_alone = cut == Cut::AtAnswers
+                && (buffer[end] == 0 || Dialect::Long.is_for_broker(&buffer[end..]));
             if !stands_alone || frames == 0 {
                 (end, frames) = (end + frame_bytes, frames + 1);
             }

@@ -4,11 +4,10 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use crate::cursor::{
-    Broken, CLOSED, Cursor, EXCHANGES_MAX, FRAMES_MAX, RING_BYTES, SLEEPING, Unread, WANTS_ROOM,
+    Bell, Broken, CLOSED, Cursor, EXCHANGES_MAX, FRAMES_MAX, RING_BYTES, SLEEPING, Unread, WANTS_ROOM,
 };
 use crate::memory::Ring;
 use crate::pages::Pages;
-use crate::reader::Reader;
 
 /// How often the writer looks whether a reader that never sleeps has emptied the ring. Each look
 /// takes a cache line from the reader.
@@ -23,6 +22,15 @@ pub enum Refusal {
     Closed,
     /// The ring is of no more use.
     Broken(Broken),
+}
+
+/// What came of a writer's wish for room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// The next write has some other answer than [`Refusal::Full`].
+    Ready,
+    /// The reader will ring the room bell.
+    Awaited,
 }
 
 impl From<Broken> for Refusal {
@@ -92,20 +100,19 @@ impl Writer {
         Ok(())
     }
 
-    /// Lets the reader have what was pushed, and says whether to ring its bell. After an error it
-    /// has none of that.
+    /// Lets the reader have what was pushed. After an error it has none of that.
     #[inline(always)]
-    pub fn publish(&mut self) -> Result<bool, Refusal> {
+    pub fn publish(&mut self) -> Result<Bell, Refusal> {
         let (published, tail) = (self.published.to_word(), self.tail.to_word());
         if published == tail {
-            return Ok(false);
+            return Ok(Bell::NotDue);
         }
         let mut expected = published;
         for _ in 0..EXCHANGES_MAX {
             match self.ring.tail().compare_exchange(expected, tail, AcqRel, Acquire) {
                 Ok(_) => {
                     self.published = self.tail;
-                    return Ok(expected & SLEEPING != 0);
+                    return Ok(if expected & SLEEPING != 0 { Bell::Due } else { Bell::NotDue });
                 }
                 Err(found) if found & !SLEEPING == published => expected = found,
                 Err(_) => break,
@@ -120,24 +127,17 @@ impl Writer {
         self.ring.tail().load(Acquire) & CLOSED != 0
     }
 
-    /// Says whether the next write can have any answer but [`Refusal::Full`]. If not, the reader will
-    /// ring the room bell.
-    pub fn want_room(&mut self) -> bool {
+    /// Asks for the room bell.
+    pub fn want_room(&mut self) -> Room {
         self.ring.head().fetch_or(WANTS_ROOM, AcqRel);
-        self.is_closed() || self.look().map_or(true, Unread::leaves_room)
+        let is_ready = self.is_closed() || self.look().map_or(true, Unread::leaves_room);
+        if is_ready { Room::Ready } else { Room::Awaited }
     }
 
     /// What the reader's program has not been given yet. It is only as true as the reader is.
     pub fn unread_bytes(&mut self) -> usize {
         let in_hand = self.ring.in_hand().load(Acquire).min(RING_BYTES as u64);
         self.look().map_or(RING_BYTES, |unread| unread.bytes) + in_hand as usize
-    }
-
-    /// A reader for what was left in a ring that its own reader has closed.
-    pub fn take_back(&mut self) -> Result<Reader, Broken> {
-        let head = Cursor::in_word(self.ring.head().load(Acquire));
-        self.check(head)?;
-        Ok(Reader::between(self.ring.clone(), head, Some(self.published)))
     }
 
     #[inline]
@@ -166,10 +166,7 @@ impl Writer {
     }
 
     fn look(&mut self) -> Result<Unread, Broken> {
-        self.check(Cursor::in_word(self.ring.head().load(Acquire)))
-    }
-
-    fn check(&mut self, head: Cursor) -> Result<Unread, Broken> {
+        let head = Cursor::in_word(self.ring.head().load(Acquire));
         let is_further = |unread: &Unread| {
             unread.bytes <= self.unread_bytes && unread.frames <= self.unread_frames
         };

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use fims_lane::{Broken, Cut, End, FRAMES_MAX, Refusal, RoomBells, Side};
+use fims_lane::{Bell, Broken, Cut, End, FRAMES_MAX, Refusal, Room, RoomBells, Side, Sleep};
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
 
 /// Of the up ring, as `docs/lane.md` has them.
@@ -26,7 +26,7 @@ impl Lane {
         Self { broker, client, file: file.into(), buffer: vec![0; MESSAGE_BYTES_MAX] }
     }
 
-    fn write(&self, frame: &[u8]) -> Result<bool, Refusal> {
+    fn write(&self, frame: &[u8]) -> Result<Bell, Refusal> {
         let mut writer = self.client.writer();
         writer.push(&frame.chunks(100_000).collect::<Vec<_>>(), 1)?;
         writer.publish()
@@ -59,23 +59,23 @@ fn frames_of_every_size_come_whole_and_in_order_through_wraps_and_rewinds() {
             let most = [[0, 200, 200, 20_000][rng.usize(..4)], MESSAGE_BYTES_MAX - 15];
             let body = &bodies[bodies.len() - rng.usize(..=most[usize::from(step % 97 == 0)])..];
             match lane.write(&frame("pub", body)) {
-                Ok(rings) => assert_eq!(rings, std::mem::take(&mut is_asleep)),
+                Ok(bell) => assert_eq!(bell == Bell::Due, std::mem::take(&mut is_asleep)),
                 Err(refusal) => {
-                    assert!(refusal == Refusal::Full && !lane.client.writer().want_room());
+                    assert_eq!((refusal, lane.client.writer().want_room()), (Refusal::Full, Room::Awaited));
                     continue;
                 }
             }
             owed.push_back(body);
             continue;
         }
-        let mut packet = lane.read([Cut::Never, Cut::Always][rng.usize(..2)]).unwrap();
+        let mut packet = lane.read(Cut::Never).unwrap();
         assert_eq!(packet.is_empty(), owed.is_empty());
         while !packet.is_empty() {
             let frame;
             (frame, packet) = Frame::split_first(packet, Dialect::Long).unwrap();
             assert!(frame.body == owed.pop_front().unwrap());
         }
-        is_asleep = lane.broker.reader().sleep().is_some();
+        is_asleep = lane.broker.reader().sleep() != Sleep::Refused;
         assert_eq!(is_asleep, owed.is_empty());
     }
 }
@@ -84,10 +84,10 @@ fn frames_of_every_size_come_whole_and_in_order_through_wraps_and_rewinds() {
 fn a_ring_holds_only_so_many_small_frames_and_rings_when_half_are_read() {
     let (mut lane, small) = (Lane::new(), frame("set", b"1"));
     assert_eq!((0..).take_while(|_| lane.write(&small).is_ok()).count(), FRAMES_MAX);
-    assert!(!lane.client.writer().want_room());
+    assert_eq!(lane.client.writer().want_room(), Room::Awaited);
     for _ in 0..FRAMES_MAX / 2 {
         assert_eq!(lane.client.take_room_bells(), RoomBells::None);
-        lane.read(Cut::Always).unwrap();
+        lane.broker.read(&mut lane.buffer[..small.len()], Cut::Never).unwrap();
     }
     assert_eq!(lane.client.take_room_bells(), RoomBells::Rung);
     drop(lane.broker);
@@ -112,7 +112,7 @@ fn a_light_load_keeps_few_pages_also_after_a_burst() {
         for _ in 0..1100 {
             lane.write(&frame("pub", &[0; 1000])).unwrap();
             lane.read(Cut::Never).unwrap();
-            lane.broker.reader().sleep().unwrap();
+            assert_eq!(lane.broker.reader().sleep(), Sleep::Begun);
         }
         lane.resident_bytes()
     };
@@ -140,11 +140,7 @@ fn what_the_other_side_spoils_is_an_error() {
     }
     assert_eq!(spoilt(BYTES_AT + 20, &[255; 12]).read(Cut::Never), Err(Broken::Frame));
     assert_eq!(spoilt(TAIL_AT, &[7]).write(&frame("pub", b"")), Err(Broken::Cursor.into()));
-    let mut lane = spoilt(BYTES_AT, &[]);
-    lane.client.writer().want_room();
-    lane.file.write_all_at(&[19], HEAD_AT).unwrap();
-    assert_eq!(lane.client.writer().take_back().err(), Some(Broken::Cursor));
-    lane = spoilt(BYTES_AT, &[]);
+    let lane = spoilt(BYTES_AT, &[]);
     assert_eq!(lane.broker.read(&mut [0; 20], Cut::Never), Err(Broken::Frame));
     assert!(lane.file.set_len(0).is_err());
 }

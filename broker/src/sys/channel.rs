@@ -14,10 +14,9 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType,
 };
 
-use super::connection::credentials_of;
 use super::during::During;
 use super::socket::{address_of, unix_socket};
-use super::{Connection, WaitLimit};
+use super::{Connection, WaitLimit, credentials};
 use fims_broker_logic::Credentials;
 use fims_broker_logic::handover::Sink;
 use fims_broker_logic::record::Record;
@@ -75,7 +74,7 @@ impl<'a> Channel<'a> {
     }
 
     pub fn peer(&self) -> io::Result<Credentials> {
-        credentials_of(self.socket.as_fd())
+        credentials::of_peer(self.socket.as_fd())
     }
 
     /// From now on the bus is waiting.

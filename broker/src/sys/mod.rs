@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 mod channel;
-pub mod connection;
+mod credentials;
 mod during;
 mod event_fd;
 mod file_watch;
@@ -10,13 +10,17 @@ pub mod host;
 mod lane;
 mod listener;
 mod lock;
+pub mod mmsg;
 mod owned_path;
 mod socket;
 mod socket_files;
+mod timer;
+mod transport;
 mod wait_limit;
 
 pub use self::channel::{Channel, Incoming};
-pub use self::connection::{Connection, RoomEvent};
+pub use self::timer::Timer;
+pub use self::transport::{Connection, RoomEvent, Zero};
 pub use self::during::During;
 pub use self::event_fd::EventFd;
 pub use self::file_watch::FileWatch;

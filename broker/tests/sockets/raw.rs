@@ -70,12 +70,6 @@ impl Raw {
         Ok(Self { socket, max_message_size: 0, buffer: Vec::with_capacity(1024) })
     }
 
-    /// Reads a connection that is open already.
-    pub fn on(socket: OwnedFd) -> Self {
-        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).unwrap();
-        Self { socket, max_message_size: 0, buffer: Vec::new() }
-    }
-
     pub fn connect(path: &Path, name: &[u8]) -> Self {
         let mut raw = Self::dial(path).unwrap();
         raw.shake_hands(name);

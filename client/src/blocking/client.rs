@@ -179,13 +179,11 @@ impl Client {
         !self.unread.is_empty()
     }
 
-    /// The socket, on which the broker then writes all that this client has not read, lane or not.
+    /// The socket, on which the broker writes to a client that has no lane.
     /// It is for this workspace's load generator, and no promise covers it.
     #[doc(hidden)]
     pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
-        let (session, state) = (&self.0.session, self.0.lock().map_err(io::Error::other)?);
-        let bell_by = Deadline::after(session.options.answer_timeout);
-        session.connection().duplicate_socket(state.input.as_ref().map(|_| bell_by))
+        self.0.session.connection().duplicate_socket()
     }
 
     fn new(session: Session, mut core: Core) -> Result<Self, Error> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use fims_lane::{RoomBells, Spin};
+use fims_lane::{RoomBells, Sleep, Spin};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -74,9 +74,9 @@ pub trait AsyncReader: Sized {
                 spin.end();
                 return Ok(bytes);
             }
-            match connection.lane_to_read() {
+            match &connection.lane {
                 Some(_) if Self::MAY_SPIN && spin.go_on() => tokio::task::yield_now().await,
-                Some(lane) if !lane.sleep() => {}
+                Some(lane) if lane.sleep() == Sleep::Refused => {}
                 _ => {
                     let read = self.receive(buffer).await;
                     bytes = connection.conclude_read(&mut end, read, buffer)?;

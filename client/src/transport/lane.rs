@@ -2,9 +2,9 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, Ordering};
 
-use fims_lane::{Cut, End, Refusal, RoomBells, Side};
+use fims_lane::{Bell, Cut, End, Refusal, Room, RoomBells, Side, Sleep};
 use fims_wire::extension::BELL;
 use parking_lot::Mutex;
 use rustix::event::PollFlags;
@@ -18,7 +18,6 @@ pub struct Lane {
     pub end: End,
     /// How many bells have been asked for and not been read.
     bells_due: AtomicI64,
-    is_given_back: AtomicBool,
     /// The kernel tick in which the broker was last known to be there.
     seen_at: AtomicI64,
     /// One thread at a time waits for the room bell, or it could take another's.
@@ -36,7 +35,6 @@ impl Lane {
         Ok(Self {
             end: End::open(Side::Client, &memory, room)?,
             bells_due: 0.into(),
-            is_given_back: false.into(),
             seen_at: 0.into(),
             room_waiter: Mutex::new(()),
             #[cfg(feature = "tokio")]
@@ -53,7 +51,7 @@ impl Lane {
         let tick = clock_gettime(ClockId::MonotonicCoarse);
         let tick = tick.tv_sec * 1_000_000_000 + tick.tv_nsec as i64;
         match published {
-            Ok(false) if self.seen_at.load(Ordering::Relaxed) == tick => Ok(true),
+            Ok(Bell::NotDue) if self.seen_at.load(Ordering::Relaxed) == tick => Ok(true),
             _ => self.conclude_send(socket, published, tick),
         }
     }
@@ -63,12 +61,12 @@ impl Lane {
     fn conclude_send(
         &self,
         socket: &Socket,
-        published: Result<bool, Refusal>,
+        published: Result<Bell, Refusal>,
         tick: i64,
     ) -> Result<bool, Error> {
         let is_there = match published {
-            Ok(true) => socket.ring_bell(),
-            Ok(false) | Err(Refusal::Full) => !socket.has_hung_up(),
+            Ok(Bell::Due) => socket.ring_bell(),
+            Ok(Bell::NotDue) | Err(Refusal::Full) => !socket.has_hung_up(),
             Err(Refusal::Closed) => false,
             Err(Refusal::Broken(broken)) => {
                 log::warn!("closing the connection to the broker: {broken}");
@@ -101,8 +99,8 @@ impl Lane {
     /// If not, the room bell will ring. `bells` are those that have just been taken.
     pub fn has_room(&self, bells: RoomBells) -> Result<bool, Error> {
         match self.end.writer().want_room() {
-            false if bells == RoomBells::HungUp => Err(Error::Disconnected),
-            has_room => Ok(has_room),
+            Room::Awaited if bells == RoomBells::HungUp => Err(Error::Disconnected),
+            room => Ok(room == Room::Ready),
         }
     }
 
@@ -113,17 +111,12 @@ impl Lane {
         self.end.read(buffer, Cut::AtAnswers).map_err(spoilt)
     }
 
-    /// Whether frames still come through the down ring.
-    pub fn is_read(&self) -> bool {
-        !self.is_given_back.load(Ordering::Relaxed)
-    }
-
-    /// Asks for a bell on the socket, unless there is something to read. Says whether it has.
-    pub fn sleep(&self) -> bool {
+    /// Asks for a bell on the socket, unless there is something to read.
+    pub fn sleep(&self) -> Sleep {
         let reader = self.end.reader();
-        let asked = reader.sleep();
-        self.bells_due.fetch_add((asked == Some(true)).into(), Ordering::Relaxed);
-        asked.is_some()
+        let sleep = reader.sleep();
+        self.bells_due.fetch_add((sleep == Sleep::Begun).into(), Ordering::Relaxed);
+        sleep
     }
 
     /// Whether a packet from the socket is a bell, which is then counted as read.
@@ -132,33 +125,14 @@ impl Lane {
         packet == BELL
     }
 
-    /// Reads the bells that the broker has rung or is about to, until the deadline. No other thread
-    /// may be reading. Frames come on the socket only after the last bell.
-    pub fn take_bells(&self, socket: &Socket, deadline: Deadline) -> io::Result<()> {
+    /// Reads the bells that the broker has rung. No other thread may be reading.
+    pub fn take_bells(&self, socket: &Socket) {
         let is_unanswered = self.end.reader().is_sleeping();
-        while self.bells_due.load(Ordering::Relaxed) > is_unanswered.into() {
-            let mut packet = [0; BELL.len() + 1];
-            match socket.receive(&mut packet, false) {
-                Ok(bytes) if self.hear(&packet[..bytes]) => {}
-                Err(error)
-                    if error.kind() == io::ErrorKind::WouldBlock && !deadline.has_passed() =>
-                {
-                    socket.wait_until_readable(None, deadline.left())?
-                }
-                // The next read finds the same.
-                _ => break,
-            }
-        }
-        Ok(())
+        let mut packet = [0; BELL.len() + 1];
+        // After an error the next read finds the same.
+        while self.bells_due.load(Ordering::Relaxed) > is_unanswered.into()
+            && socket.receive(&mut packet, false).is_ok_and(|bytes| self.hear(&packet[..bytes]))
+        {}
     }
 
-    /// Has the broker write to the socket from now on, beginning with what is unread in the ring.
-    pub fn give_back(&self, socket: &Socket) {
-        if !self.is_given_back.swap(true, Ordering::Relaxed) {
-            self.end.reader().give_back();
-            // One worker may be awaiting room, or else none is about to write.
-            self.end.ring_room_bell();
-            socket.ring_bell();
-        }
-    }
 }

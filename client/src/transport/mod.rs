@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
+use fims_lane::Sleep;
 use fims_wire::extension::Features;
 use fims_wire::{Dialect, FIELD_BYTES_MAX};
 use rustix::event::PollFlags;
@@ -143,7 +144,7 @@ impl Connection {
 
     /// The size of all packets that wait to be read.
     pub fn unread_bytes(&self) -> usize {
-        match self.lane_to_read() {
+        match &self.lane {
             // The last byte is for reading the end, should that be next.
             Some(lane) => lane.end.reader().unread_bytes() + usize::from(self.is_down()),
             None => self.socket.unread_bytes(),
@@ -160,10 +161,10 @@ impl Connection {
     /// the next. No thread may be reading.
     pub fn has_unreported_input(&self) -> bool {
         self.lane.as_ref().is_some_and(|lane| {
-            lane.end.bytes_in_hand() > 0
-                || !lane.end.reader().is_empty()
-                || lane.take_bells(&self.socket, Deadline::Now).is_err()
-                || !lane.sleep()
+            lane.end.bytes_in_hand() > 0 || !lane.end.reader().is_empty() || {
+                lane.take_bells(&self.socket);
+                lane.sleep() == Sleep::Refused
+            }
         })
     }
 
@@ -180,25 +181,15 @@ impl Connection {
         let _ = epoll::delete(epoll, &self.socket);
     }
 
-    /// A descriptor on which the broker's packets arrive from now on, those in a lane first. Unless
-    /// a thread is reading, it waits until then for a bell that would come before them.
-    pub fn duplicate_socket(&self, bell_by: Option<Deadline>) -> io::Result<OwnedFd> {
-        if let Some(lane) = &self.lane {
-            lane.give_back(&self.socket);
-            bell_by.map(|deadline| lane.take_bells(&self.socket, deadline)).transpose()?;
-        }
+    /// Frames arrive on it only if there is no lane.
+    pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
         self.socket.as_fd().try_clone_to_owned()
-    }
-
-    #[inline]
-    fn lane_to_read(&self) -> Option<&Lane> {
-        self.lane.as_ref().filter(|lane| lane.is_read())
     }
 
     /// Gives the size of the next packet in the lane, if there is one.
     #[inline]
     fn read_lane(&self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
-        let bytes = self.lane_to_read().map(|lane| lane.read(buffer)).transpose()?;
+        let bytes = self.lane.as_ref().map(|lane| lane.read(buffer)).transpose()?;
         Ok(bytes.filter(|&bytes| bytes > 0))
     }
 

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use fims_lane::Spin;
+use fims_lane::{Sleep, Spin};
 
 use super::Connection;
 use super::end_of_stream::EndOfStream;
@@ -63,12 +63,12 @@ impl Reader {
             let left = deadline.left();
             let (is_late, is_spinning) = (left == Some(Duration::ZERO), !spinning.has_passed());
             looks += 1;
-            match connection.lane_to_read().filter(|_| !is_late) {
+            match connection.lane.as_ref().filter(|_| !is_late) {
                 Some(_) if is_spinning && !looks.is_multiple_of(LOOKS_PER_SOCKET_READ) => {
                     std::thread::yield_now();
                     continue;
                 }
-                Some(lane) if !is_spinning && (self.spin.go_on() || !lane.sleep()) => continue,
+                Some(lane) if !is_spinning && (self.spin.go_on() || lane.sleep() == Sleep::Refused) => continue,
                 _ => {}
             }
             // Sleeping in the read itself takes the fewest calls, but only the socket can end that.

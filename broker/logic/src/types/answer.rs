@@ -30,10 +30,6 @@ impl Answer {
         bytes.into()
     }
 
-    /// No packet at all, for a transport that has something of its own to write.
-    pub fn nothing() -> Self {
-        Vec::new().into()
-    }
 }
 
 impl From<Vec<u8>> for Answer {

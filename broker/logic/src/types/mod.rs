@@ -21,7 +21,7 @@ pub use access::{Permit, Rule, Rules};
 pub use allowance::Allowances;
 pub use answer::Answer;
 pub use class::Class;
-pub use lane::Lane;
+pub use lane::{Lane, LaneState};
 pub use last_value::{Allocated, Key, LastValue, Values};
 pub use packets::{PACKETS_MAX, Packets};
 pub use reason::Reason;

@@ -1,16 +1,14 @@
 //! Reading lanes. A lane sleeps until its client rings the bell, and is then looked at in every turn
 //! until it sleeps again. So an idle one costs nothing.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_wire::{Dialect, Frame};
 use tracing::warn;
 
 use super::Worker;
-use crate::peer::{Peer, Reading};
-use crate::routing::Turn;
-use crate::types::{Answer, Lane, Reason, Received, Transport, Writer};
+use crate::peer::Reading;
+use crate::types::{Lane, LaneState, Reason, Received, Transport, Writer};
 
 /// Each look takes cache lines from the sender, which then waits to get them back. So one that has
 /// sent several frames since the last look is left alone for this long.
@@ -89,7 +87,8 @@ impl<T: Transport> Worker<T> {
                         && Frame::parse(&buffer[..bytes], Dialect::Long).is_err();
                     self.lanes.listed[place - 1] = Awake { key, read_at: now, is_streaming };
                 }
-                Look::Empty if now < read_at + idle_max || !self.let_lane_sleep(key) => {}
+                Look::Empty if now < read_at + idle_max => {}
+                Look::Empty if self.let_lane_sleep(key) == LaneState::Awake => {}
                 Look::Empty => {
                     place -= 1;
                     self.lanes.remove(place);
@@ -104,15 +103,15 @@ impl<T: Transport> Worker<T> {
         read_bytes
     }
 
-    /// Says whether all have gone to sleep. Until then the driver must not.
-    pub fn let_lanes_sleep(&mut self) -> bool {
+    /// The driver may sleep only once all lanes do.
+    pub fn let_lanes_sleep(&mut self) -> LaneState {
         while let Some(&Awake { key, .. }) = self.lanes.listed.first() {
-            if !self.let_lane_sleep(key) {
-                return false;
+            if self.let_lane_sleep(key) == LaneState::Awake {
+                return LaneState::Awake;
             }
             self.lanes.remove(0);
         }
-        true
+        LaneState::Asleep
     }
 
     /// A client that has gone, or may send no more, can still have frames in its lane.
@@ -133,8 +132,11 @@ impl<T: Transport> Worker<T> {
     }
 
     /// No bell comes through a socket that has ended.
-    fn let_lane_sleep(&self, key: usize) -> bool {
-        !self.has_socket_ended(key) && self.lane_to_read(key).is_none_or(Lane::sleep)
+    fn let_lane_sleep(&self, key: usize) -> LaneState {
+        match self.has_socket_ended(key) {
+            true => LaneState::Awake,
+            false => self.lane_to_read(key).map_or(LaneState::Asleep, Lane::sleep),
+        }
     }
 
     fn look_at_lane(&mut self, writer: &mut impl Writer<T>, key: usize, buffer: &mut [u8]) -> Look {
@@ -159,8 +161,8 @@ impl<T: Transport> Worker<T> {
         }
     }
 
-    /// Says for a socket that has ended what its driver no longer can. If the session is read again,
-    /// here or elsewhere, its driver finds that end once more.
+    /// The driver has forgotten a socket that has ended, so this reports the stop or the end in its
+    /// place. If the session is read again, here or elsewhere, its driver finds that end once more.
     fn conclude_lane(&mut self, writer: &mut impl Writer<T>, key: usize) {
         if self.has_socket_ended(key) {
             self.sessions[key].has_socket_ended = false;
@@ -172,10 +174,3 @@ impl<T: Transport> Worker<T> {
     }
 }
 
-/// A client rings the bell when it gives its down ring back, as nothing else may come to be written.
-#[cold]
-pub fn move_leftovers<T: Transport>(turn: &mut Turn<'_, T, impl Writer<T>>, peer: &Arc<Peer<T>>) {
-    if peer.transport.lane().is_some_and(Lane::has_leftovers) && peer.outbox.lock().is_idle() {
-        turn.answer(peer, Answer::nothing());
-    }
-}

@@ -160,7 +160,6 @@ impl<T: Transport> Worker<T> {
             }
             if bytes == BELL && session.peer.has_lane() {
                 lanes.wake(key, turn.context.now);
-                lanes::move_leftovers(&mut turn, &session.peer);
                 continue;
             }
             let mut cursor = router.begin(source, bytes);

@@ -130,7 +130,10 @@ impl Client {
             return;
         }
         match rng.usize(..100) {
-            14 if has_lane => self.meddle_with_lane(rng),
+            14 if has_lane && rng.usize(..4) == 0 => {
+                let mut wire = self.wire.borrow_mut();
+                wire.lane.as_mut().unwrap().spoilt_at.get_or_insert(self.packets_sent);
+            }
             0..6 | 16..22 if self.repertoire > Repertoire::Plain => self.ask_extended(rng),
             0..12 => {
                 let list: Vec<_> = (0..rng.usize(1..4)).map(|_| Interest::plain(rng)).collect();
@@ -231,23 +234,9 @@ impl Client {
         let Some(lane) = &mut wire.lane else { return wire.to_broker.push_back(sent) };
         lane.up.push_back(sent);
         if !std::mem::replace(&mut lane.is_awake, true) {
-            wire.to_broker.push_back(bell());
+            wire.to_broker.push_back(Sent { bytes: BELL.into(), meanings: Vec::new(), number: 0 });
         }
     }
 
-    /// Spoils what it sends next, or gives the down ring back.
-    fn meddle_with_lane(&mut self, rng: &mut Rng) {
-        let wire = &mut *self.wire.borrow_mut();
-        let lane = wire.lane.as_mut().unwrap();
-        if rng.usize(..4) == 0 {
-            lane.spoilt_at.get_or_insert(self.packets_sent);
-        } else if !wire.is_input_shut {
-            lane.is_given_back = true;
-            wire.to_broker.push_back(bell());
-        }
-    }
 }
 
-fn bell() -> Sent {
-    Sent { bytes: BELL.into(), meanings: Vec::new(), number: 0 }
-}

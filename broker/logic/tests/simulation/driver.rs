@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use fims_broker_logic::{
-    Action, Lane, Packets, Peer, Received, Stop, Transport, Worker, Writer, Written,
+    Action, Lane, LaneState, Packets, Peer, Received, Stop, Transport, Worker, Writer, Written,
 };
 
 use crate::client::{MESSAGE_BYTES_MAX, Sent};
@@ -29,7 +29,7 @@ pub struct Wire {
     /// How many brokers have it open.
     pub descriptors: usize,
     pub lane: Option<FakeLane>,
-    /// How many of the packets written may be batches for being in a lane.
+    /// Which of the packets written may be batches for being in a lane.
     pub lane_packets: std::ops::Range<usize>,
 }
 
@@ -106,13 +106,7 @@ impl FakeWriter {
 impl Writer<FakeSocket> for FakeWriter {
     fn write(&mut self, socket: &FakeSocket, packets: &Packets<'_>) -> Written {
         let mut wire = socket.0.borrow_mut();
-        if let Some(lane) = wire.lane.as_mut().filter(|lane| lane.is_given_back)
-            && !std::mem::replace(&mut lane.is_back_on_socket, true)
-        {
-            wire.lane_packets.end = wire.written.len();
-            return Written { packets: 0, stop: Some(Stop::Full) };
-        }
-        for (index, pieces) in packets.iter().enumerate().filter(|(_, it)| !it[0].is_empty()) {
+        for (index, pieces) in packets.iter().enumerate() {
             let is_short = self.rng.u8(..100) < self.shortage_percent;
             self.shortages += u64::from(is_short);
             if wire.is_output_shut || is_short || wire.to_client.len() >= wire.capacity {
@@ -261,7 +255,7 @@ impl FakeDriver {
 
     /// Reads the lanes that are awake, or lets them sleep.
     pub fn read_lanes(&mut self, rng: &mut Rng, model: &mut Model) {
-        if rng.usize(..4) == 0 && self.worker.let_lanes_sleep() {
+        if rng.usize(..4) == 0 && self.worker.let_lanes_sleep() == LaneState::Asleep {
             return;
         }
         let idle_max = Duration::from_micros(rng.u64(..500));

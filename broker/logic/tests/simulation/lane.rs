@@ -3,8 +3,7 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 
-use fims_broker_logic::Lane;
-use fims_lane::Broken;
+use fims_broker_logic::{Lane, LaneState};
 
 use crate::client::Sent;
 use crate::driver::FakeSocket;
@@ -21,9 +20,6 @@ pub struct FakeLane {
     /// It can be read only up to the packet with this number.
     pub spoilt_at: Option<usize>,
     pub has_failed: bool,
-    /// The client has given the down ring back, and then the broker has noticed.
-    pub is_given_back: bool,
-    pub is_back_on_socket: bool,
 }
 
 impl FakeSocket {
@@ -33,7 +29,7 @@ impl FakeSocket {
 }
 
 impl Lane for FakeSocket {
-    fn read(&self, buffer: &mut [u8]) -> Result<usize, Broken> {
+    fn read(&self, buffer: &mut [u8]) -> Result<usize, Box<dyn std::error::Error>> {
         let client = self.0.borrow().client;
         let (mut lane, mut bytes) = (self.fake_lane(), 0);
         while let Some(next) = lane.up.front()
@@ -48,22 +44,17 @@ impl Lane for FakeSocket {
         if bytes == 0 {
             TAKEN.with_borrow_mut(|taken| taken.push((client, None)));
         }
-        if lane.has_failed { Err(Broken::Frame) } else { Ok(bytes) }
+        if lane.has_failed { Err("it is spoilt".into()) } else { Ok(bytes) }
     }
 
-    fn sleep(&self) -> bool {
+    fn sleep(&self) -> LaneState {
         let mut lane = self.fake_lane();
         lane.is_awake &= !lane.up.is_empty();
-        lane.up.is_empty()
+        if lane.up.is_empty() { LaneState::Asleep } else { LaneState::Awake }
     }
 
-    fn takes_writes(&self) -> bool {
-        !self.fake_lane().is_back_on_socket
-    }
-
-    fn has_leftovers(&self) -> bool {
-        let lane = self.fake_lane();
-        lane.is_given_back && !lane.is_back_on_socket
+    fn gather_bytes_max(&self) -> usize {
+        usize::MAX
     }
 
     fn resume(&self) {}

@@ -14,7 +14,6 @@ use crate::backlogs::{Backlogs, check_charge};
 use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::driver::{FakeDriver, FakeSocket};
 use crate::interest::Repertoire;
-use crate::lane::FakeLane;
 use crate::model::{Model, Promises};
 use crate::store::Retention;
 use crate::takeover::{Consequence, Takeovers};
@@ -137,10 +136,7 @@ impl World {
         let audited = audit(&self.model, &self.clients, &stats);
         let shed = stats.outbound.shed;
         let is_adaptive = self.settings.placement == Placement::Adaptive;
-        let lanes = |counts: fn(&FakeLane) -> bool| {
-            let is_counted = |one: &&Client| one.wire.borrow().lane.as_ref().is_some_and(counts);
-            self.clients.iter().filter(is_counted).count() as u64
-        };
+        let lanes = self.clients.iter().filter(|one| one.wire.borrow().lane.is_some()).count();
         let mut coverage = Coverage::from([
             ("written", stats.outbound.written),
             ("shed: backlog full", shed.backlog_full),
@@ -154,8 +150,7 @@ impl World {
             ("shed: shutdown", shed.shutdown),
             ("cut off", stats.disconnects.get("unread-answers").copied().unwrap_or(0)),
             ("resets", stats.disconnects.get("socket-error").copied().unwrap_or(0)),
-            ("lanes", lanes(|_| true)),
-            ("lanes given back", lanes(|lane| lane.is_back_on_socket)),
+            ("lanes", lanes as u64),
             ("lanes spoilt", stats.disconnects.get("bad-lane").copied().unwrap_or(0)),
             ("shortages", self.drivers.iter().map(|driver| driver.writer.shortages).sum()),
             ("holds", if self.settings.workers == 1 { self.drivers[0].stops } else { 0 }),

@@ -3,7 +3,6 @@
 //! No operation is ever parked on the slot: each is over when its call returns. So one slot is
 //! enough for a worker, and it is always warm.
 
-use std::io::IoSlice;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -11,7 +10,7 @@ use arrayvec::ArrayVec;
 use bytesize::ByteSize;
 use fims_wire::extension::Features;
 use fims_wire::stats::Io;
-use io_uring::{Probe, opcode, squeue, types};
+use io_uring::{opcode, squeue, types};
 use rustix::io::Errno;
 
 use super::ring::{Generation, Ring};
@@ -31,7 +30,6 @@ pub struct FixedIo {
     registered: Range<usize>,
     /// Whether a fixed operation can be told to fail rather than wait.
     has_nowait: bool,
-    has_vectored: bool,
 }
 
 impl FixedIo {
@@ -49,7 +47,6 @@ impl FixedIo {
             generation,
             registered: 0..0,
             has_nowait: false,
-            has_vectored: false,
         };
         let locked_bytes = slot.len().next_multiple_of(rustix::param::page_size());
         let limit = host::memlock_bytes();
@@ -69,12 +66,7 @@ impl FixedIo {
             return (io, Err(format!("the kernel refused to register: {error}")));
         }
         io.registered = addresses(slot);
-        if generation == Generation::Recent {
-            io.has_nowait = io.probe_nowait(slot);
-            let mut probe = Probe::new();
-            io.has_vectored = io.ring.submitter().register_probe(&mut probe).is_ok()
-                && probe.is_supported(opcode::WritevFixed::CODE);
-        }
+        io.has_nowait = generation == Generation::Recent && io.probe_nowait(slot);
         (io, Ok(locked_bytes))
     }
 
@@ -107,25 +99,6 @@ impl FixedIo {
             .build()
     }
 
-    /// The operation that writes these pieces from where they lie, if there is one.
-    fn direct_entry(&self, socket: &Connection, pieces: &[IoSlice<'_>]) -> Option<squeue::Entry> {
-        if !self.has_nowait || !pieces.iter().all(|piece| self.is_in_slot(piece)) {
-            return None;
-        }
-        match pieces {
-            [whole] => Some(self.write_entry(socket, whole)),
-            _ => self.has_vectored.then(|| {
-                let write = opcode::WritevFixed::new(
-                    fd(socket),
-                    pieces.as_ptr().cast(),
-                    pieces.len() as u32,
-                    SLOT,
-                );
-                write.rw_flags(self.rw_flags()).build()
-            }),
-        }
-    }
-
     /// # Safety
     ///
     /// The entries must write the first of `packets` to `socket`, from memory that is borrowed.
@@ -156,11 +129,13 @@ impl Writer<Connection> for FixedIo {
     fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
         let mut all = packets.iter();
         let is_batch = packets.are_batches() && socket.is_plain_socket();
-        let only = all.next().filter(|_| all.len() == 0 && is_batch);
-        match only.and_then(|pieces| self.direct_entry(socket, pieces)) {
-            // SAFETY: the entry points into `packets`.
-            Some(entry) => unsafe { self.run_writes(socket, [entry].into_iter(), packets) },
-            None => socket.send(packets, &mut self.moved),
+        match (all.next(), all.len()) {
+            (Some([only]), 0) if is_batch && self.has_nowait && self.is_in_slot(only) => {
+                let entry = self.write_entry(socket, only);
+                // SAFETY: the entry points into `packets`.
+                unsafe { self.run_writes(socket, [entry].into_iter(), packets) }
+            }
+            _ => socket.send(packets, &mut self.moved),
         }
     }
 }

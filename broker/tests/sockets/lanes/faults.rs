@@ -75,13 +75,15 @@ fn a_spoilt_lane_ends_its_connection_alone(driver: &str) {
     let (mut bystander, sender) =
         (on_lane(&server, Features::empty(), &["/a"]), on_lane(&server, Features::empty(), &[]));
     let (backwards, far) = (1u64.to_ne_bytes(), (1u64 << 31).to_ne_bytes());
-    let faults: [(u64, &[u8]); 6] = [
+    let closed = (1u64 << 49).to_ne_bytes();
+    let faults: [(u64, &[u8]); 7] = [
         (UP_TAIL, &backwards),
         (UP_TAIL, &far),
         (UP_HEAD, &far),
         (UP_BYTES, &[255; 4096]),
         (DOWN_TAIL, &backwards),
         (DOWN_HEAD, &far),
+        (DOWN_TAIL, &closed),
     ];
     for (count, (at, bytes)) in (1..).zip(faults) {
         let mut client = RawLane::connect(&server);

@@ -17,7 +17,6 @@ on_each_driver!(
     a_lossless_sender_that_has_left_is_still_held_and_read_to_its_end,
     one_shot_senders_keep_their_order,
     no_send_succeeds_and_is_lost_in_a_shutdown,
-    a_ring_that_is_given_back_goes_on_in_the_socket,
     idle_lanes_cost_no_cpu_and_little_memory,
 );
 
@@ -137,25 +136,6 @@ fn no_send_succeeds_and_is_lost_in_a_shutdown(driver: &str) {
         assert_eq!(sending.join().unwrap(), heard);
     });
     assert!(server.exit_status().success());
-}
-
-fn a_ring_that_is_given_back_goes_on_in_the_socket(driver: &str) {
-    let server = Server::start(driver);
-    let sender = on_lane(&server, Features::empty(), &[]);
-    // With nothing waiting, with some in the ring, with a backlog too, and in mid-stream.
-    for (waiting, later) in [(0, 10), (10, 0), (5000, 0), (100, 5000)] {
-        let mut client = on_lane(&server, Features::empty(), &["/a"]);
-        // It now awaits a bell, which must not be taken for a frame.
-        assert!(matches!(client.receive(Some(Duration::from_millis(1))), Err(Error::TimedOut)));
-        send(&sender, 0..waiting, 30);
-        sender.flush().unwrap();
-        std::thread::scope(|scope| {
-            scope.spawn(|| send(&sender, waiting..waiting + later, 30));
-            let mut raw = Raw::on(client.duplicate_socket().unwrap());
-            (0..waiting + later).for_each(|n| assert_eq!(number_in(raw.receive().body), n));
-        });
-        client.flush().unwrap();
-    }
 }
 
 fn idle_lanes_cost_no_cpu_and_little_memory(driver: &str) {

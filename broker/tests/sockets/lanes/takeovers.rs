@@ -3,7 +3,6 @@
 use fims_client::Features;
 
 use super::{next_number, on_lane, send};
-use crate::raw::{Raw, number_in};
 use crate::server::Server;
 use crate::takeover::{Relay, relay_version_1, take_over};
 
@@ -11,21 +10,18 @@ on_each_driver!(lanes_go_on_with_what_waits_in_them);
 
 fn lanes_go_on_with_what_waits_in_them(driver: &str) {
     let mut old = Server::start(driver);
-    let [mut stopped, mut returning] = [(); 2].map(|()| on_lane(&old, Features::empty(), &["/a"]));
+    let mut stopped = on_lane(&old, Features::empty(), &["/a"]);
     let sender = on_lane(&old, Features::empty(), &[]);
     send(&sender, 0..5000, 1000);
-    let mut returned = Raw::on(returning.duplicate_socket().unwrap());
     // It keeps the lanes that it inherits.
     let new = std::thread::scope(|scope| {
         scope.spawn(|| send(&sender, 5000..10_000, 10));
         take_over(&mut old, &["--io", driver, "--no-lane"])
     });
-    for n in 0..10_000 {
-        assert_eq!([next_number(&mut stopped), number_in(returned.receive().body)], [n; 2]);
-    }
+    (0..10_000).for_each(|n| assert_eq!(next_number(&mut stopped), n));
     send(&sender, 0..1, 1);
-    assert_eq!([next_number(&mut stopped), next_number(&mut returning)], [0; 2]);
-    assert_eq!(new.stats().clients.iter().filter(|one| one.has_lane).count(), 3);
+    assert_eq!(next_number(&mut stopped), 0);
+    assert_eq!(new.stats().clients.iter().filter(|one| one.has_lane).count(), 2);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use fims_lane::{Cut, End, Side};
+use fims_lane::{Cut, End, Side, Sleep};
 use fims_wire::{Dialect, Frame};
 
 /// The words of both rings, and the start and the end of each.
@@ -38,7 +38,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 }
             }
             (3 | 4, _) => {
-                let cut = [Cut::Never, Cut::AtAnswers, Cut::Always][usize::from(choice / 16 % 3)];
+                let cut = [Cut::Never, Cut::AtAnswers][usize::from(choice / 16 % 2)];
                 let read = end.read(&mut buffer, cut);
                 let mut packet = &buffer[..read.unwrap_or(0)];
                 if !is_spoilt {
@@ -51,7 +51,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             }
             (5, _) => {
                 let reader = end.reader();
-                assert_eq!(reader.sleep().is_some(), reader.is_empty(), "the reader would spin");
+                assert_eq!(reader.sleep() != Sleep::Refused, reader.is_empty(), "the reader would spin");
             }
             (6, []) => end.reader().close(),
             (6, _) => {
@@ -62,8 +62,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 let mut writer = end.writer();
                 assert!(writer.unread_bytes() <= 4 << 20);
                 writer.want_room();
-                let left = writer.take_back().and_then(|left| left.peek(&mut buffer, Cut::Always));
-                assert!(is_spoilt || left.is_ok());
             }
         }
     }

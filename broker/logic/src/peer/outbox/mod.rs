@@ -20,7 +20,7 @@ use self::standing::Pace;
 pub use self::standing::Standing;
 use super::backlog::{self, Backlog, Limit, Next, Queued};
 use crate::types::{
-    Answer, Class, Lane, Packets, Reason, Settings, Stop, Transport, Writer, Written,
+    Answer, Class, Packets, Reason, Settings, Stop, Transport, Writer, Written,
 };
 
 /// A larger packet needs contiguous kernel memory, and is no faster.
@@ -254,8 +254,8 @@ impl Outbox {
     /// It is 0 where each frame needs a packet of its own.
     #[inline]
     fn gather_bytes_max(&self, transport: &impl Transport, settings: &Settings) -> usize {
-        if transport.lane().is_some_and(Lane::takes_writes) {
-            fims_lane::GATHER_BYTES_MAX.min(settings.message_bytes_max)
+        if let Some(lane) = transport.lane() {
+            lane.gather_bytes_max().min(settings.message_bytes_max)
         } else if self.features.contains(Features::BATCH) {
             GATHER_BYTES_MAX.min(settings.message_bytes_max)
         } else {
