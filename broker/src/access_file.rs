@@ -1,9 +1,10 @@
-//! Reading the access rules, which docs/access.md describes.
+//! Reading the access rules, which docs/security.md describes.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use fims_os::text::name_invisible;
 use fims_os::uri::doubt_about_prefix;
 use fims_wire::uri::is_subscribable;
 use serde::Deserialize;
@@ -53,14 +54,17 @@ impl AccessRules {
             .and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| failed(error.to_string()))?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let line = |place| 1 + bytes.iter().take(place).filter(|&&byte| byte == b'\n').count();
-        let warn =
-            |place, doubt| tracing::warn!("{}, line {}: {doubt}", path.display(), line(place));
-        Self::parse(bytes, warn).map_err(|(place, what)| {
-            let what = what.replace(char::is_control, " ");
-            failed(
-                place.map_or_else(|| what.clone(), |place| format!("line {}: {what}", line(place))),
-            )
+        let describe = |place: usize, what: String| {
+            let number = bytes.iter().take(place).filter(|&&byte| byte == b'\n').count();
+            let line = bytes.split(|&byte| byte == b'\n').nth(number).unwrap_or_default();
+            let invisible = name_invisible(&String::from_utf8_lossy(line).replace(['\t', '\r'], " "));
+            let note = invisible.map(|name| format!("; the line has {name}")).unwrap_or_default();
+            format!("line {}: {}{note}", number + 1, what.replace(char::is_control, " "))
+        };
+        let warn = |place, doubt| tracing::warn!("{}, {}", path.display(), describe(place, doubt));
+        Self::parse(bytes, warn).map_err(|flaw| match flaw {
+            (Some(place), what) => failed(describe(place, what)),
+            (None, what) => failed(what.replace(char::is_control, " ")),
         })
     }
 
@@ -76,9 +80,11 @@ impl AccessRules {
             return Err((None, "it has no [[allow]] rule, and would shut everybody out".into()));
         }
         let entries = document.allow.iter().map(Spanned::get_ref);
-        let prefixes = entries.flat_map(|it| [&it.subscribe, &it.send, &it.replyto]).flatten();
-        let doubts: Vec<_> = prefixes
-            .filter_map(|prefix| Some((prefix.span().start, doubt_about_prefix(prefix.get_ref())?)))
+        let prefixes = entries.clone().flat_map(|it| [&it.subscribe, &it.send, &it.replyto]).flatten();
+        let methods = entries.flat_map(|it| it.methods.iter().flatten());
+        let doubts: Vec<_> = (prefixes.map(|it| (it.span(), doubt_about_prefix(it.get_ref()))))
+            .chain(methods.map(|it| (it.span(), doubt_about_method(it.get_ref()))))
+            .filter_map(|(span, doubt)| Some((span.start, doubt?)))
             .collect();
         let rules = document.allow.into_iter().map(rule).collect::<Result<_, _>>()?;
         doubts.into_iter().for_each(|(place, doubt)| warn(place, doubt));
@@ -114,7 +120,7 @@ fn rule(entry: Spanned<Entry>) -> Result<Rule, Flaw> {
             )),
         })?,
         send: each(entry.send, prefix)?,
-        methods: entry.methods.map(|methods| each(methods, method)).transpose()?,
+        methods: entry.methods.map(methods).transpose()?,
         replyto: each(entry.replyto, prefix)?,
         may_read_stats: entry.stats,
     })
@@ -156,13 +162,30 @@ fn prefix(uri: String) -> Result<String, String> {
     }
 }
 
-fn method(method: String) -> Result<String, String> {
-    let is_misspelt = |usual: &&str| *usual != method && usual.eq_ignore_ascii_case(&method);
-    match USUAL_METHODS.into_iter().find(is_misspelt) {
-        Some(usual) => Err(format!("case matters in a method, and programs send {usual:?}")),
-        None if method.is_empty() || method.contains([' ', ',', '*']) => Err(format!(
-            "{method:?} is no method; list each by itself, or leave methods out for all"
-        )),
-        None => Ok(method),
-    }
+/// Methods are free text, but another spelling in place of a usual one is a mistake.
+fn methods(list: Vec<Spanned<String>>) -> Result<Vec<String>, Flaw> {
+    let listed: Vec<_> = list.iter().map(|method| method.get_ref().clone()).collect();
+    each(list, |method| {
+        let letters = method.replace(|one: char| !one.is_ascii_graphic(), "").to_lowercase();
+        let is_spelt_out = |usual: &str| {
+            [("pub", "publish"), ("del", "delete")].contains(&(usual, &letters))
+                && !listed.iter().any(|other| other == usual)
+        };
+        match USUAL_METHODS.into_iter().find(|&usual| usual == letters || is_spelt_out(usual)) {
+            Some(usual) if usual == method => Ok(method),
+            Some(usual) if usual.eq_ignore_ascii_case(&method) => {
+                Err(format!("case matters in a method, and programs send {usual:?}"))
+            }
+            Some(usual) => Err(format!("{method:?} does not allow {usual:?}, which programs send")),
+            None if method.is_empty() || method.contains([' ', ',', '*']) => Err(format!(
+                "{method:?} is no method; list each by itself, or leave methods out for all"
+            )),
+            None => Ok(method),
+        }
+    })
+}
+
+fn doubt_about_method(method: &str) -> Option<String> {
+    (!USUAL_METHODS.contains(&method))
+        .then(|| format!("{method:?} is none of the usual methods: {}", USUAL_METHODS.join(", ")))
 }

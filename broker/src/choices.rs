@@ -33,3 +33,17 @@ impl fmt::Display for IoDriver {
         formatter.pad(value.get_name())
     }
 }
+
+/// What a broker that takes over has of its predecessor's only if its own settings ask for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Loss {
+    /// Anyone who can open the socket may then do anything
+    AccessRules,
+    /// Those outside the new --retain prefixes, or over the new --retain-bytes
+    LastValues,
+    /// Clients that use the original's encryption can then subscribe no more
+    LegacyKey,
+    /// Waiting messages are then delivered however old they are
+    AgeLimits,
+}

@@ -61,6 +61,8 @@ pub struct Config {
     pub retain: Vec<String>,
     /// What those last values may take together.
     pub retain_bytes: usize,
+    /// What a [takeover](crate::takeover) may lose. One that would lose anything else is refused.
+    pub may_drop: Vec<Loss>,
 }
 
 impl Default for Config {
@@ -88,6 +90,7 @@ impl Default for Config {
             access: None,
             retain: Vec::new(),
             retain_bytes: 64 << 20,
+            may_drop: Vec::new(),
         }
     }
 }

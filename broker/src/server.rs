@@ -69,7 +69,7 @@ impl Broker {
 
     /// Leaves it to the caller to [`announce`](Self::announce) it.
     pub(crate) fn start_quietly(config: &Config, socket: Option<OwnedFd>) -> Result<Self, Error> {
-        let key = Self::check(config)?;
+        let key = Self::prepare(config)?;
         let failed = |cause| Error::Socket { path: "the inherited socket".into(), cause };
         let listener = match socket {
             Some(socket) => Listener::inherit(socket).map_err(failed)?,
@@ -79,7 +79,7 @@ impl Broker {
     }
 
     /// Finds what is wrong with the settings before any socket is touched, and gives their key.
-    pub(crate) fn check(config: &Config) -> Result<Option<legacy::Key>, Error> {
+    pub(crate) fn prepare(config: &Config) -> Result<Option<legacy::Key>, Error> {
         config.validate()?;
         config.legacy_key_file.as_deref().map(legacy_key::load).transpose()
     }

@@ -49,3 +49,12 @@ pub fn run_worker(assignment: Assignment, ready: mpsc::Sender<Registration>) -> 
     let (driver, registration) = uring::Uring::new(generation, buffer_bytes, assignment.index)?;
     event_loop::run(driver, &assignment, ready, registration)
 }
+
+/// Fails if this host cannot run the driver. `Auto` can always fall back to epoll.
+pub fn probe(driver: IoDriver) -> io::Result<()> {
+    match driver {
+        IoDriver::Auto | IoDriver::Epoll => Ok(()),
+        IoDriver::Uring => uring::Ring::new(uring::Generation::Recent).map(drop),
+        IoDriver::Uring510 => uring::Ring::new(uring::Generation::Linux510).map(drop),
+    }
+}

@@ -11,7 +11,7 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType,
+    SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType, sockopt,
 };
 
 use super::during::During;
@@ -66,7 +66,7 @@ impl<'a> Channel<'a> {
         // No broker can listen where no socket can be.
         let Ok(address) = address_of(path) else { return Ok(None) };
         let socket = unix_socket(SocketType::STREAM, SocketFlags::NONBLOCK)?;
-        match net::connect(&socket, &address) {
+        match net::connect(&socket, &address).and_then(|()| sockopt::set_socket_passcred(&socket, true)) {
             Ok(()) => Ok(Some(Self::new(socket, limit))),
             Err(Errno::NOENT | Errno::CONNREFUSED) => Ok(None),
             Err(errno) => Err(errno).during(format_args!("connecting to {}", path.display())),
@@ -75,6 +75,21 @@ impl<'a> Channel<'a> {
 
     pub fn peer(&self) -> io::Result<Credentials> {
         credentials::of_peer(self.socket.as_fd())
+    }
+
+    /// Waits for the first answer on a dialled channel, and gives the process that sent it. The
+    /// [`peer`](Self::peer) is the one that made the socket, perhaps many takeovers ago.
+    pub fn await_sender(&self) -> io::Result<Option<u32>> {
+        let pid = loop {
+            self.limit.wait(self.as_fd(), PollFlags::IN)?;
+            match credentials::pid_of_sender(self.as_fd()) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                outcome => break outcome.ok().filter(|&pid| pid != 0),
+            }
+        };
+        // rustix must not meet credentials, whose pid may be 0.
+        sockopt::set_socket_passcred(self, false)?;
+        Ok(pid)
     }
 
     /// From now on the bus is waiting.

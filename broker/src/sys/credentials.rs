@@ -29,8 +29,9 @@ pub fn groups_of_peer(socket: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
     }
 }
 
-/// The process that sent the next bytes of a stream with `SO_PASSCRED`, which stay unread.
-pub fn pid_of_sender(socket: BorrowedFd<'_>) -> Option<u32> {
+/// The process that sent the next bytes of a stream with `SO_PASSCRED`, which stay unread. It
+/// is 0 if unknown.
+pub fn pid_of_sender(socket: BorrowedFd<'_>) -> Result<u32, Errno> {
     #[repr(C)]
     struct Control(libc::cmsghdr, libc::ucred);
 
@@ -43,7 +44,11 @@ pub fn pid_of_sender(socket: BorrowedFd<'_>) -> Option<u32> {
     (header.msg_control, header.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
     // SAFETY: the header points to `piece`, `byte` and `control`, and has their sizes.
     let bytes = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, libc::MSG_PEEK) };
-    (bytes > 0 && control.0.cmsg_type == libc::SCM_CREDENTIALS).then_some(control.1.pid as u32)
+    match (bytes, control.0.cmsg_type) {
+        (..0, _) => Err(last_errno()),
+        (_, libc::SCM_CREDENTIALS) => Ok(control.1.pid as u32),
+        _ => Ok(0),
+    }
 }
 
 /// Also gives how many numbers the option has.

@@ -14,7 +14,7 @@ use rustix::net::{self, Shutdown, SocketAddrUnix, SocketFlags, SocketType, socko
 use super::Connection;
 use super::lock::Lock;
 use super::owned_path::OwnedPath;
-use super::socket::{Ownership, address_of, listen_at};
+use super::socket::{Ownership, check_place, listen_at};
 use super::socket_files::{Restored, SocketFiles};
 use fims_broker_logic::Credentials;
 use fims_broker_logic::record::FileIdentity;
@@ -45,10 +45,16 @@ pub struct Claim<'a> {
 }
 
 impl Listener {
+    /// Finds what would keep [`bind`](Self::bind) from succeeding once the path is free.
+    pub fn check(config: &Config) -> Result<(), Error> {
+        check_place(&config.socket, config.into())
+            .map_err(|cause| Error::Socket { path: config.socket.clone(), cause })
+    }
+
     pub fn bind(config: &Config) -> Result<Self, Error> {
+        Self::check(config)?;
         let path = &config.socket;
         let bind = || {
-            address_of(path)?;
             let Some(lock) = Lock::take(path)? else { return Ok(None) };
             Self::bind_if_free(path, SocketType::SEQPACKET, config.into(), Some(lock))
         };

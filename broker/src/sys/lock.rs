@@ -7,15 +7,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::during::During;
-use super::owned_path::{OwnedPath, beside, identity_of, remove_if_present};
-use super::socket::{Found, probe};
+use super::owned_path::{OwnedPath, beside, identity_of};
+use super::socket::is_served;
 
 const SUFFIX: &str = ".lock";
 
 /// How long a lock's holder has to put a missing socket in place.
 const WAIT_MAX: Duration = Duration::from_secs(2);
 
-/// Far longer than a starting broker takes from the lock to its socket.
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The fields drop in order, so the file is gone before the lock is released.
@@ -56,25 +55,15 @@ impl Lock {
         }
     }
 
-    /// The same, but takes it from a broker that no longer accepts connections. An earlier release
-    /// keeps its lock for as long as it drains.
+    /// The same, but waits a little for a holder that does not serve, and may be about to end.
     pub fn take(socket: &Path) -> io::Result<Option<Self>> {
         let until = Instant::now() + WAIT_MAX;
-        let mut was_refused = false;
         loop {
-            if let Some(lock) = Self::try_take(socket)? {
-                return Ok(Some(lock));
+            let lock = Self::try_take(socket)?;
+            if lock.is_some() || is_served(socket)? || Instant::now() >= until {
+                return Ok(lock);
             }
-            let found = probe(socket)?;
-            if found == Found::Served || Instant::now() >= until {
-                return Ok(None);
-            }
-            if found == Found::Refused && std::mem::take(&mut was_refused) {
-                remove_if_present(&beside(socket, SUFFIX)).during("removing the stale lock")?;
-            } else {
-                was_refused = found == Found::Refused;
-                std::thread::sleep(PROBE_INTERVAL);
-            }
+            std::thread::sleep(PROBE_INTERVAL);
         }
     }
 }

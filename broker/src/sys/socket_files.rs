@@ -11,8 +11,8 @@ use tracing::warn;
 
 use super::during::During;
 use super::lock::Lock;
-use super::owned_path::OwnedPath;
-use super::socket::{Found, Ownership, listen_at, probe};
+use super::owned_path::{OwnedPath, folder_of};
+use super::socket::{Ownership, is_served, listen_at};
 
 /// The fields drop in order, so the lock is released last.
 pub struct SocketFiles {
@@ -62,7 +62,7 @@ impl SocketFiles {
     /// Makes again what is missing.
     pub fn restore(&mut self) -> io::Result<Restored> {
         let path = &self.socket.path.clone();
-        if !self.socket.is_in_place() && probe(path)? == Found::Served {
+        if !self.socket.is_in_place() && is_served(path)? {
             return Ok(Restored::TakenByAnother);
         }
         let folder = folder_of(path);
@@ -88,10 +88,6 @@ impl SocketFiles {
     fn each(&self) -> impl Iterator<Item = &OwnedPath> {
         std::iter::once(&self.socket).chain(self.lock.iter().map(|lock| &lock.path))
     }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn report_restored(file: &OwnedPath) {

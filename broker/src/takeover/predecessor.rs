@@ -9,12 +9,13 @@ use rustix::event::PollFlags;
 use rustix::process::geteuid;
 use tracing::{info, warn};
 
+use super::omissions;
 use super::succession::{Commit, Succession, out_of_turn};
 use crate::Broker;
 use crate::driver::Shared;
 use fims_broker_logic::Credentials;
 use fims_broker_logic::handover::{self, Export};
-use fims_broker_logic::record::{Hello, Offer, Record, Version};
+use fims_broker_logic::record::{Hello, Offer, Record, VERSION};
 use crate::sys::{Channel, Claim, Listener, stopping};
 
 /// What a successor has for all that it does while the bus still runs.
@@ -25,9 +26,6 @@ const PAUSE_MAX: Duration = Duration::from_secs(1);
 
 /// At the descriptor limit `accept` fails, and the socket stays readable.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
-
-/// How long the bus runs between pauses, while it has more newcomers than the version can carry.
-const GREETING_TIME: Duration = Duration::from_millis(10);
 
 struct Predecessor {
     shared: Arc<Shared>,
@@ -77,11 +75,10 @@ impl Predecessor {
 
     fn serve<'a>(&'a self, mut channel: Channel<'a>) {
         let Ok(successor @ Credentials { pid, .. }) = channel.peer() else { return };
-        let outcome = self.agree(&mut channel, successor).and_then(|version| {
-            let export = Export::new(version, &self.shared.bus)?;
+        let outcome = self.agree(&mut channel, successor).and_then(|hello| {
             let mut claims = [self.listener.claim(), self.private.claim()];
-            self.offer(&mut channel, version, &mut claims)?;
-            self.hand_over(&mut channel, export, &claims)
+            self.offer(&mut channel, &hello, &mut claims)?;
+            self.hand_over(&mut channel, &claims)
         });
         match outcome {
             Ok(paused_for) => {
@@ -100,36 +97,33 @@ impl Predecessor {
         }
     }
 
-    fn agree(&self, channel: &mut Channel<'_>, successor: Credentials) -> io::Result<Version> {
+    fn agree(&self, channel: &mut Channel<'_>, successor: Credentials) -> io::Result<Hello> {
         if ![0, geteuid().as_raw()].contains(&successor.uid) {
             return Err(io::Error::other("only the broker's own user or root may take over"));
         }
-        let Record::Hello(Hello { versions, supervisor }) = channel.receive()?.record else {
-            return Err(out_of_turn());
-        };
-        let Some(version) = Version::agree(&versions) else {
+        let Record::Hello(hello) = channel.receive()?.record else { return Err(out_of_turn()) };
+        if !hello.versions.contains(&VERSION) {
             return Err(io::Error::other(format!(
-                "the running broker hands over in version {}, which the new one does not know",
-                Version::known()
+                "the running broker hands over in version {VERSION}, which the new one does not know"
             )));
-        };
+        }
         // The service would end with this process, and might start a second broker on the socket.
-        if self.succession.supervisor.is_some() && supervisor != self.succession.supervisor {
+        if self.succession.supervisor.is_some() && hello.supervisor != self.succession.supervisor {
             return Err(io::Error::other(
                 "the running broker is a systemd service, and its successor must start within that: \
                  use systemctl reload",
             ));
         }
-        Ok(version)
+        Ok(hello)
     }
 
     fn offer(
         &self,
         channel: &mut Channel<'_>,
-        version: Version,
+        hello: &Hello,
         [public, private]: &mut [Claim<'_>; 2],
     ) -> io::Result<()> {
-        // A successor of an earlier release would not put them back.
+        // A successor learns from the files what mode and group they are to have.
         public.restore()?;
         private.restore()?;
         if self.shared.bus.lifecycle.is_stopping() {
@@ -139,11 +133,12 @@ impl Predecessor {
             return Err(io::Error::other("another server has taken the running broker's path"));
         }
         let offer = Offer {
-            version: version.number,
+            version: VERSION,
             message_bytes_max: self.shared.bus.settings.message_bytes_max,
             socket_file: public.file_identity(),
             takeover_file: private.file_identity(),
             watchdog_us: self.succession.watchdog.map(|limit| limit.as_micros() as u64),
+            safeguards: hello.skips_unknown_fields.then(|| omissions::in_force(&self.shared.bus)),
         };
         let sockets = [public.socket(), private.socket()];
         let descriptors: Vec<_> = sockets.iter().map(AsFd::as_fd).chain(public.lock()).collect();
@@ -154,10 +149,9 @@ impl Predecessor {
     fn hand_over<'a>(
         &'a self,
         channel: &mut Channel<'a>,
-        mut export: Export,
         claims: &[Claim<'_>],
     ) -> io::Result<Duration> {
-        let bus = &*self.shared.bus;
+        let (bus, mut export) = (&*self.shared.bus, Export::default());
         loop {
             match channel.receive()?.record {
                 Record::Copy => {
@@ -169,7 +163,8 @@ impl Predecessor {
         }
 
         channel.stop_yielding();
-        let paused_at = self.pause(channel, &export)?;
+        let paused_at = Instant::now();
+        self.pause(channel)?;
         export.finish(bus, Instant::now(), channel)?;
         channel.flush(&[])?;
         if !matches!(channel.receive()?.record, Record::Ready) {
@@ -185,27 +180,17 @@ impl Predecessor {
             .map(|()| paused_at.elapsed())
     }
 
-    /// Brings the bus to rest, and gives when its pause began.
-    fn pause<'a>(&'a self, channel: &mut Channel<'a>, export: &Export) -> io::Result<Instant> {
-        let (bus, preparation) = (&*self.shared.bus, channel.limit);
-        loop {
-            let paused_at = Instant::now();
-            channel.limit = self.shared.limit(Some(PAUSE_MAX));
-            if !export.pause(bus)? {
-                return Err(stopping());
-            }
-            self.shared.wake_all();
-            while !handover::is_at_rest(bus) {
-                channel.limit.wait(self.shared.vacated.as_fd(), PollFlags::IN)?;
-                self.shared.vacated.clear();
-            }
-            if export.can_carry_newcomers(bus) {
-                return Ok(paused_at);
-            }
-            handover::carry_on(bus);
-            self.shared.wake_all();
-            self.shared.limit(Some(GREETING_TIME)).sleep()?;
-            preparation.check()?;
+    /// Brings the bus to rest.
+    fn pause<'a>(&'a self, channel: &mut Channel<'a>) -> io::Result<()> {
+        channel.limit = self.shared.limit(Some(PAUSE_MAX));
+        if !self.shared.bus.lifecycle.pause() {
+            return Err(stopping());
         }
+        self.shared.wake_all();
+        while !handover::is_at_rest(&self.shared.bus) {
+            channel.limit.wait(self.shared.vacated.as_fd(), PollFlags::IN)?;
+            self.shared.vacated.clear();
+        }
+        Ok(())
     }
 }

@@ -11,10 +11,10 @@ use fims_os::SendBuffer;
 use rustix::process::geteuid;
 use tracing::{info, warn};
 
-use super::predecessor;
+use super::{omissions, predecessor};
 use super::succession::{Commit, Succession, out_of_turn};
 use fims_broker_logic::handover::Import;
-use fims_broker_logic::record::{Hello, Offer, Record, Version};
+use fims_broker_logic::record::{Hello, Offer, Record, VERSION};
 use crate::sys::{Channel, Connection, Incoming, Listener, WaitLimit, host};
 use crate::{Broker, Config, Error};
 
@@ -38,7 +38,7 @@ const SPARE_DESCRIPTORS: usize = 1024;
 const RESTORING_MAX: Duration = Duration::from_secs(2);
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Waits a little for a running broker's private socket, which may have just been removed.
+/// Waits up to two seconds for a running broker's private socket, which may have just been removed.
 pub fn await_private_socket(config: &Config, succession: &Succession) {
     let (path, until) = (succession.socket_for(&config.socket), Instant::now() + RESTORING_MAX);
     // It gets its mode just before it listens.
@@ -52,13 +52,13 @@ pub fn await_private_socket(config: &Config, succession: &Succession) {
 /// Takes over from the broker that is running, or gives `None` if there is none. After an error that
 /// broker is as it was.
 pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<Broker>, Error> {
-    let key = Broker::check(config)?;
+    let key = Broker::prepare(config)?;
     let path = succession.socket_for(&config.socket);
     let limit = WaitLimit { until: Some(Instant::now() + WAIT_MAX), stop: None };
     let Some(mut channel) = Channel::dial(&path, limit).map_err(Error::Takeover)? else {
         return Ok(None);
     };
-    let (offer, version, listener, private) =
+    let (offer, listener, private) =
         ask(&mut channel, config, &path, succession).map_err(Error::Takeover)?;
     succession.watchdog = succession.watchdog.or(offer.watchdog_us.map(Duration::from_micros));
     host::reserve_descriptors(
@@ -75,8 +75,8 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
     let mut broker =
         Broker::launch(config, key, Arc::new(listener), offer.message_bytes_max, true)?;
 
-    let mut import = Import::new(version, broker.shared.bus.clone());
-    copy(&mut channel, &mut import)
+    let mut import = Import::new(broker.shared.bus.clone());
+    copy(&mut channel, &mut import, config)
         .and_then(|()| await_commit(&mut channel))
         .map_err(Error::Takeover)?;
     (succession.on_commit)(Commit::TookOver);
@@ -95,13 +95,13 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
     broker.announce(private.ok()).map(Some)
 }
 
-/// Gives the offer, its version, the clients' listener and the private one.
+/// Gives the offer, the clients' listener and the private one.
 fn ask(
     channel: &mut Channel<'_>,
     config: &Config,
     path: &Path,
     succession: &Succession,
-) -> io::Result<(Offer, Version, Listener, Listener)> {
+) -> io::Result<(Offer, Listener, Listener)> {
     // The folder may be /tmp, where anyone can listen under this name.
     let uid = channel.peer()?.uid;
     let owns_the_bus = || std::fs::metadata(&config.socket).is_ok_and(|file| file.uid() == uid);
@@ -111,18 +111,20 @@ fn ask(
             path.display()
         )));
     }
-    let versions = Version::ALL.map(|version| version.number).into();
-    request(channel, Record::Hello(Hello { versions, supervisor: succession.supervisor.clone() }))?;
-    let Incoming { record: Record::Offer(offer), descriptors, .. } = receive(channel)? else {
+    let supervisor = succession.supervisor.clone();
+    let hello = Hello { versions: vec![VERSION], supervisor, skips_unknown_fields: true };
+    request(channel, Record::Hello(hello))?;
+    let pid = channel.await_sender()?;
+    let Incoming { record: Record::Offer(mut offer), descriptors, .. } = receive(channel)? else {
         return Err(out_of_turn());
     };
-    let Some(version) = Version::agree(&[offer.version]) else {
+    if offer.version != VERSION {
         return Err(io::Error::other(format!(
-            "the running broker hands over in version {}, and this one knows only {}",
-            offer.version,
-            Version::known()
+            "the running broker hands over in version {}, and this one knows only {VERSION}",
+            offer.version
         )));
-    };
+    }
+    omissions::check_safeguards(config, offer.safeguards.take(), pid)?;
     if !Config::MESSAGE_BYTES.contains(&offer.message_bytes_max) {
         return Err(io::Error::other("its message limit is out of range"));
     }
@@ -132,19 +134,21 @@ fn ask(
     let public = Listener::borrow(public, config, offer.socket_file, lock)?;
     let private = Listener::borrow_private(private, (path, offer.takeover_file))?;
     channel.expect_no_descriptors()?;
-    Ok((offer, version, public, private))
+    Ok((offer, public, private))
 }
 
-fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>) -> io::Result<()> {
+fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>, config: &Config) -> io::Result<()> {
     for _ in 0..ROUNDS_MAX {
         let started = Instant::now();
         round(channel, import, Record::Copy)?;
+        omissions::check_last_values(config, import.first_value_lost())?;
         if started.elapsed() <= SHORT_ROUND {
             break;
         }
     }
     channel.stop_yielding();
-    round(channel, import, Record::Pause)
+    round(channel, import, Record::Pause)?;
+    omissions::check_last_values(config, import.first_value_lost())
 }
 
 fn round(

@@ -1,13 +1,11 @@
 //! Access rules, with clients that the kernel knows as other users.
 
-use std::process::Command;
-
 use fims_client::{Client, Error, Features, Message, Options, Subscription};
 use rustix::process::{Gid, Signal, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tempfile::NamedTempFile;
 
-use crate::server::{PATIENCE, Server, eventually};
+use crate::server::{PATIENCE, Server, command, eventually};
 
 on_each_driver!(
     sending_is_by_prefix_method_and_replyto,
@@ -233,14 +231,15 @@ fn a_reload_reaches_open_connections_and_a_bad_file_changes_nothing(driver: &str
 fn check(contents: impl AsRef<[u8]>) -> Result<(), String> {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, contents).unwrap();
-    let mut command = Command::new(crate::server::program());
-    let output = command.arg("--check").arg("--access-file").arg(file.path()).output().unwrap();
+    let mut command = command(&file.path().with_extension("socket"), &["--check", "--access-file"]);
+    let output = command.arg(file.path()).output().unwrap();
     output.status.success().then_some(()).ok_or(String::from_utf8(output.stderr).unwrap())
 }
 
 #[test]
 fn a_file_is_taken_however_it_was_saved_or_refused_with_its_line() {
     assert_eq!(check(format!("\u{feff}{}", RULES.trim().replace('\n', " \r\n"))), Ok(()));
+    assert_eq!(check(RULES.replace("\"pub\"", "\"pub\", \"publish\", \"own\"")), Ok(()));
     let cases = [
         ("send = [\"/meter\"]", "Send = [\"/meter\"]", "line 10: unknown field `Send`"),
         ("[\"/meter\"]", "\"/meter\"", "line 10: invalid type"),
@@ -248,6 +247,10 @@ fn a_file_is_taken_however_it_was_saved_or_refused_with_its_line() {
         ("[\"/meter\"]", "[\"/meter/*\"]", "line 10: \"/meter/*\" is no prefix"),
         ("\"pub\"", "\"PUB\"", "line 11: case matters in a method"),
         ("\"pub\"", "\"pub, set\"", "line 11: \"pub, set\" is no method"),
+        ("\"pub\"", "\"publish\"", "line 11: \"publish\" does not allow \"pub\""),
+        ("\"pub\"", "\"pub\u{200b}\"", "U+200B"),
+        ("methods = ", "methods\u{a0}= ", "U+00A0"),
+        ("/meter/a", "/meter/a\u{a0}", "U+00A0"),
         ("[2001]", "[\"no such user\"]", "line 9: there is no user"),
         ("[3000]", "[-1]", "line 14: -1 is no group id"),
         ("users = [2001]", "", "line 8: this rule is for nobody"),

@@ -4,7 +4,7 @@ use fims_wire::legacy::Key;
 use tempfile::NamedTempFile;
 
 use crate::raw::{encode, frame, list};
-use crate::server::{Server, command};
+use crate::server::Server;
 
 on_each_driver!(the_recorded_answers_are_reproduced_and_bodies_pass_untouched);
 
@@ -77,14 +77,3 @@ fn a_wrong_missing_or_unexpected_key_is_refused_and_logged() {
     server.logged("the broker needs --legacy-key-file");
 }
 
-#[test]
-fn a_key_file_that_cannot_be_read_stops_it_from_starting() {
-    let mut server = Server::custom(|socket| {
-        let mut command = command(socket, &[]);
-        command.env("FIMS_LEGACY_KEY_FILE", "/absent/key");
-        command
-    });
-    assert_eq!(server.exit_status().code(), Some(1));
-    server.logged("cannot read the legacy key file /absent/key");
-    assert!(!server.socket.exists());
-}

@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
-use rustix::net::{self, SocketAddrUnix};
 use rustix::process::Signal;
 
-use crate::raw::{Raw, packet_socket};
+use crate::raw::Raw;
 use crate::server::{Server, command, eventually};
 use crate::takeover::take_over;
 
@@ -148,15 +147,3 @@ fn a_new_broker_serves_while_the_old_one_drains(driver: &str) {
     take_over(&mut new, &[]).assert_routes();
 }
 
-#[test]
-fn the_lock_of_a_draining_broker_of_the_first_release_is_taken_from_it() {
-    let (socket, mut lock) = (packet_socket(), None);
-    let server = Server::custom(|path| {
-        lock.insert(fs::File::create(path.with_extension("socket.lock")).unwrap()).lock().unwrap();
-        net::bind(&socket, &SocketAddrUnix::new(path).unwrap()).unwrap();
-        net::listen(&socket, 1).unwrap();
-        net::shutdown(&socket, net::Shutdown::Read).unwrap();
-        command(path, &[])
-    });
-    server.ready().assert_routes();
-}

@@ -44,7 +44,7 @@ fn busy_polling_routes_and_then_sleeps(driver: &str) {
 }
 
 /// Starts a broker under a filter that refuses one system call, as container runtimes do.
-fn under_seccomp(forbidden: i64, driver: &'static str) -> Server {
+fn under_seccomp(forbidden: i64, flags: &'static [&str]) -> Server {
     let starter = std::thread::spawn(move || {
         let refuse = SeccompAction::Errno(libc::EPERM as u32);
         let architecture = std::env::consts::ARCH.try_into().unwrap();
@@ -55,7 +55,7 @@ fn under_seccomp(forbidden: i64, driver: &'static str) -> Server {
             architecture,
         );
         seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-        Server::custom(|socket| command(socket, &["--io", driver, "--workers", "2"]))
+        Server::custom(|socket| command(socket, flags))
     });
     starter.join().unwrap()
 }
@@ -75,7 +75,7 @@ pub fn under_ulimit(limit: &str, flags: &[&str]) -> Server {
 #[test]
 fn auto_falls_back_to_epoll_where_io_uring_is_refused() {
     for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter] {
-        let server = under_seccomp(call, "auto").ready();
+        let server = under_seccomp(call, &["--workers=2"]).ready();
         assert!(server.logged("driver epoll, because").contains("Operation not permitted"));
         server.assert_routes();
     }
@@ -83,10 +83,12 @@ fn auto_falls_back_to_epoll_where_io_uring_is_refused() {
 
 #[test]
 fn a_forced_driver_that_cannot_start_names_the_cause() {
-    let mut server = under_seccomp(libc::SYS_io_uring_setup, "uring-5.10");
+    for flags in [&["--io=uring-5.10"][..], &["--io=uring-5.10", "--check"]] {
+    let mut server = under_seccomp(libc::SYS_io_uring_setup, flags);
     assert_eq!(server.exit_status().code(), Some(1));
     server.logged("the uring-5.10 driver cannot start: io_uring_setup: Operation not permitted");
     assert!(!server.socket.exists());
+}
 }
 
 mod uring_5_10_or_later {
@@ -149,19 +151,15 @@ fn the_environment_can_name_the_socket() {
 }
 
 #[test]
-fn a_file_in_the_sockets_place_is_left_alone() {
-    let mut server = Server::custom(|socket| {
-        fs::write(socket, "precious").unwrap();
-        command(socket, &[])
-    });
-    assert_eq!(server.exit_status().code(), Some(1));
-    server.logged("something that is not a socket has that name");
-    assert_eq!(fs::read(&server.socket).unwrap(), b"precious");
-}
-
-#[test]
-fn settings_out_of_range_are_refused_with_the_rule() {
-    for (flag, value, rule) in [
+fn a_start_and_a_check_refuse_the_same_for_the_same_cause() {
+    let (folder, long) = (fims_testkit::Folder::default(), "x".repeat(200));
+    let precious = folder.file("precious", "1");
+    let run = |flags: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_fims_server"));
+        command.args(flags).env("FIMS_SOCKET", folder.socket()).current_dir(folder.path());
+        fims_testkit::Process::start(&mut command).wait()
+    };
+    for (flag, value, cause) in [
         ("--workers", "0", "from 1 to 1024"),
         ("--max-message-size", "924289", "from 1024 to 924288 bytes"),
         ("--backlog-bytes", "lots", "expected a size"),
@@ -169,9 +167,22 @@ fn settings_out_of_range_are_refused_with_the_rule() {
         ("--socket-group", "no such group", "there is no such group"),
         ("--command-age-max", "0s", "must be above 0"),
         ("--hold-timeout", "100years", "longer than a day"),
+        ("--retain", "site", "must begin with /"),
+        ("--retain", "/ess_*", "whole segment"),
+        ("--retain", "/a/#", "cannot retain"),
+        ("--retain", "/_bus", "always kept"),
+        ("--retain", "/a\u{200b}", "U+200B"),
+        ("--retain\u{a0}/a", "--no-pin", "U+00A0"),
+        ("--legacy-key-file", "absent", "cannot read the legacy key file absent"),
+        ("--socket", "precious", "something that is not a socket has that name"),
+        ("--socket", "precious/socket", "its folder: Not a directory"),
+        ("--socket", "absent/socket", "its folder: No such file"),
+        ("--socket", &long, "not usable for a socket"),
     ] {
-        let mut server = Server::custom(|socket| command(socket, &[flag, value]));
-        assert!(!server.exit_status().success());
-        server.logged(rule);
+        for (status, log) in [run(&[flag, value]), run(&["--check", flag, value])] {
+            assert!(!status.success() && log.contains(cause), "{flag} {value}: {log}");
+        }
     }
+    assert!(run(&["--check", "--retain", "/a/*"]).0.success());
+    assert_eq!((folder.path().read_dir().unwrap().count(), fs::read(precious).unwrap()), (1, b"1".into()));
 }

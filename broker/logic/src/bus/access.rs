@@ -16,6 +16,10 @@ impl Access {
         *access = (access.0 + 1, rules);
     }
 
+    pub fn has_rules(&self) -> bool {
+        self.0.lock().1.is_some()
+    }
+
     pub fn changes(&self) -> u64 {
         self.0.lock().0
     }

@@ -76,9 +76,9 @@ impl LastValues {
         self.store.lock().counts
     }
 
-    /// Makes a frame the last value of its URI. If it does not fit, the one before it goes all the
-    /// same, since that is no longer the last.
-    pub fn keep(&self, uri: &[u8], frame: (&[u8], Dialect), now: Instant) {
+    /// Makes a frame the last value of its URI, and says whether it fits. If not, the one before it
+    /// goes all the same, since that is no longer the last.
+    pub fn keep(&self, uri: &[u8], frame: (&[u8], Dialect), now: Instant) -> bool {
         let (key, store) = (&canonical(uri)[..], &mut *self.store.lock());
         let Store { values, counts, .. } = store;
         let (mut old, charge) = (values.get_mut(key), LastValue::charge_for(key, frame.0) as u64);
@@ -92,7 +92,8 @@ impl LastValues {
             if values.remove_mut(key) {
                 store.note_change(key);
             }
-            return store.warn_of_no_room(uri, now);
+            store.warn_of_no_room(uri, now);
+            return false;
         }
         (counts.kept, counts.bytes) = (counts.kept + 1, counts.bytes + charge);
         let new = || Arc::new(LastValue::new(key, frame, now, &self.allocated));
@@ -104,6 +105,7 @@ impl LastValues {
             None => values.insert_mut(key.into(), new()),
         }
         store.note_change(key);
+        true
     }
 
     /// Drops a few of the selected values from this key on. Gives their number, and the key to go on

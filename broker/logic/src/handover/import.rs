@@ -12,7 +12,7 @@ use super::{last_values, pause};
 use crate::bus::{Bus, Presence, Unheard};
 use crate::delivery;
 use crate::peer::{Backlog, Hold, Queued, Session};
-use crate::types::record::{Connection, Content, Invalid, Record, Totals, Version, require};
+use crate::types::record::{ConnectionState, Content, Invalid, Record, Totals, features_in, require};
 use crate::types::sync::Ordering;
 use crate::types::{
     ACCEPTING_WORKER, Answer, Class, Credentials, Lane, Placement, Subscriptions, Transport,
@@ -26,7 +26,6 @@ const UNKNOWN: Invalid = Invalid("a record names a connection that is not open")
 /// Gathers what the old broker sends.
 pub struct Import<T> {
     bus: Arc<Bus<T>>,
-    version: Version,
     /// Those that await their `connection` record.
     open: BTreeMap<u64, Session<T>>,
     described: BTreeMap<u64, Session<T>>,
@@ -34,21 +33,18 @@ pub struct Import<T> {
     /// The frames of this round that other backlogs may have too, and their bytes in all.
     shared: (Vec<Queued>, usize),
     last_values: last_values::Gathered,
-    is_complete: bool,
 }
 
 impl<T: Transport> Import<T> {
     /// The bus must be new, and paused.
-    pub fn new(version: Version, bus: Arc<Bus<T>>) -> Self {
+    pub fn new(bus: Arc<Bus<T>>) -> Self {
         Self {
             bus,
-            version,
             open: BTreeMap::new(),
             described: BTreeMap::new(),
             ungreeted: BTreeSet::new(),
             shared: Default::default(),
             last_values: Default::default(),
-            is_complete: false,
         }
     }
 
@@ -62,7 +58,6 @@ impl<T: Transport> Import<T> {
         now: Instant,
     ) -> Result<(), Invalid> {
         require(record.raw_bytes() == raw.len() as u64, "a record's sizes do not add up")?;
-        require(self.version.has(&record), "a record has what its version lacks")?;
         match record {
             Record::Opened { id, pid, uid, gid, .. } => {
                 require(self.find(id).is_none(), "a connection came twice")?;
@@ -89,10 +84,6 @@ impl<T: Transport> Import<T> {
                 backlog.keep_from(oldest);
                 Ok(())
             })?,
-            Record::Frames { id, frames } => {
-                let ageless = |(number, class, size)| (number, class, Content::Own(size, 0));
-                self.add_frames(id, frames.into_iter().map(ageless).collect(), raw, now)?;
-            }
             Record::Queued { id, frames } => self.add_frames(id, frames, raw, now)?,
             Record::Kept { id, range, numbers } => self.edit_backlog(id, |backlog| {
                 backlog.keep_pubs(range, &numbers);
@@ -106,8 +97,8 @@ impl<T: Transport> Import<T> {
             }
             Record::Copied => self.shared = Default::default(),
             Record::Answer { id, before, grants, has_allowance, snapshot, .. } => {
-                let grants = self.version.features_in(&grants)?;
-                let allowance = (has_allowance == Some(true))
+                let grants = features_in(&grants)?;
+                let allowance = has_allowance
                     .then(|| self.bus.allowances.take(raw.len()))
                     .flatten();
                 let snapshot =
@@ -126,22 +117,20 @@ impl<T: Transport> Import<T> {
                 )?;
                 self.bus.registry.restore_history(last_id, counters.into());
                 *self.bus.unheard.lock() = Unheard::from_records(unheard, now);
-                let counts = last_values.map(Into::into).unwrap_or_default();
-                if let lacking @ 1.. = self.bus.last_values.restore_counts(counts) {
+                if let lacking @ 1.. = self.bus.last_values.restore_counts(last_values.into()) {
                     warn!(
                         "last values dropped, as outside --retain or over --retain-bytes: {lacking}"
                     );
                 }
-                self.is_complete = true;
             }
             _ => return Err(Invalid("a record came out of turn")),
         }
         Ok(())
     }
 
-    /// Whether the last round has come whole.
-    pub fn is_complete(&self) -> bool {
-        self.is_complete
+    /// The URI of the first last value that this bus does not retain, or has no room for.
+    pub fn first_value_lost(&self) -> Option<&[u8]> {
+        self.last_values.first_lost.as_deref()
     }
 
     /// Gives the sessions to the workers, which the caller wakes, and says how many there are.
@@ -210,7 +199,7 @@ impl<T: Transport> Import<T> {
         outcome
     }
 
-    fn restore(&mut self, connection: Connection, now: Instant) -> Result<(), Invalid> {
+    fn restore(&mut self, connection: ConnectionState, now: Instant) -> Result<(), Invalid> {
         let mut session = self.open.remove(&connection.id).ok_or(UNKNOWN)?;
         let settings = self.bus.settings;
         match connection.stage {
@@ -240,13 +229,13 @@ impl<T: Transport> Import<T> {
         {
             self.bus.last_values.set_presence(uri.as_bytes(), Some((&frame, session.opened_at)));
         }
-        peer.add_features(self.version.features_in(&connection.features)?);
+        peer.add_features(features_in(&connection.features)?);
         let mut outbox = peer.outbox.lock();
-        outbox.restore(connection.output, self.version, now)?;
+        outbox.restore(connection.output, now)?;
         outbox.dialect = session.dialect.unwrap_or(outbox.dialect);
         drop(outbox);
         let mut profile = peer.profile.lock();
-        profile.inbound = connection.inbound.into();
+        profile.inbound = connection.inbound;
         profile.worker = match settings.placement {
             _ if !session.has_sent_frame => ACCEPTING_WORKER,
             Placement::Adaptive => connection.worker % settings.workers,

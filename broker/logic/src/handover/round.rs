@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::peer::{Backlog, Queued};
 use crate::types::Class;
-use crate::types::record::{Content, Record, Version};
+use crate::types::record::{Content, Record};
 
 /// A record of frames ends with the one that takes it past this size.
 const FRAMES_BYTES: usize = 64 * 1024;
@@ -31,8 +31,6 @@ pub struct Mark {
 
 /// How a backlog differs from its copy.
 pub struct Change {
-    /// The version cannot say it, so this is the whole backlog, for a copy that starts anew.
-    pub starts_anew: bool,
     oldest: Option<[Option<u64>; 3]>,
     /// The only `pub`s that still wait below `kept_below`, if others have left from among them.
     kept: Vec<u64>,
@@ -43,16 +41,12 @@ pub struct Change {
 
 impl Mark {
     /// Moves on to the backlog as it is now.
-    pub fn advance(&mut self, backlog: &Backlog, version: Version) -> Change {
+    pub fn advance(&mut self, backlog: &Backlog) -> Change {
         let (oldest, whole_from) = (backlog.oldest_numbers(), backlog.pubs_whole_from());
         let mut kept = backlog.pubs_in(0..whole_from);
         let thinned = (whole_from, kept.len());
         let kept_below = if thinned == self.thinned { 0 } else { whole_from.min(self.next_number) };
         kept.retain(|&number| number < kept_below);
-        if version.is_first() && !kept.is_empty() {
-            *self = Self::default();
-            return Change { starts_anew: true, ..self.advance(backlog, version) };
-        }
         let added: Vec<_> = (backlog.frames_from(self.next_number))
             .map(|(number, class, frame)| (number, class, frame.clone(), frame.is_shared()))
             .collect();
@@ -60,7 +54,6 @@ impl Mark {
         let next_number = added.last().map_or(self.next_number, |(number, ..)| number + 1);
         *self = Self { next_number, oldest, thinned };
         Change {
-            starts_anew: false,
             oldest: has_drained.then_some(oldest),
             kept,
             kept_below,
@@ -71,15 +64,14 @@ impl Mark {
 
 /// Makes records of changes, which must outlive it.
 pub struct Round {
-    version: Version,
     now: Instant,
     /// The index of each shared frame that has been sent, by its address.
     shared: foldhash::HashMap<usize, usize>,
 }
 
 impl Round {
-    pub fn new(version: Version, now: Instant) -> Self {
-        Self { version, now, shared: Default::default() }
+    pub fn new(now: Instant) -> Self {
+        Self { now, shared: Default::default() }
     }
 
     pub fn send(
@@ -106,7 +98,7 @@ impl Round {
                 raw.push(&frame.bytes()[..content.size()]);
                 size += content.size().max(ENTRY_BYTES);
             }
-            put(self.record_of(id, frames), &raw)?;
+            put(Record::Queued { id, frames }, &raw)?;
         }
         Ok(())
     }
@@ -116,7 +108,7 @@ impl Round {
         let age_us = frame.age(self.now).as_micros() as u64;
         match self.shared.get(&address) {
             Some(&index) => Content::Again(index),
-            None if is_shared && !self.version.is_first() => {
+            None if is_shared => {
                 self.shared.insert(address, self.shared.len());
                 Content::Shared(size, age_us)
             }
@@ -124,12 +116,4 @@ impl Round {
         }
     }
 
-    fn record_of(&self, id: u64, frames: Vec<(u64, Class, Content)>) -> Record {
-        if !self.version.is_first() {
-            return Record::Queued { id, frames };
-        }
-        let sized =
-            |(number, class, content): (_, _, Content)| (number, class, content.size() as u32);
-        Record::Frames { id, frames: frames.into_iter().map(sized).collect() }
-    }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use fims_wire::FIELD_BYTES_MAX;
-use fims_wire::extension::Features;
 use fims_wire::subscription::Subscription as Entry;
 use fims_wire::uri::{self, WILDCARD};
 use itertools::{EitherOrBoth, Itertools};
@@ -65,13 +64,6 @@ impl Subscription {
     /// The URI as a client would write it.
     pub fn path(&self) -> Vec<u8> {
         [b"/", &*self.uri].concat()
-    }
-
-    /// What a broker must have, or its client would hear something else.
-    pub fn features(&self) -> Features {
-        let mut entry = Entry::to(&self.uri);
-        entry.group = self.group.as_ref().map(|name| name.as_bytes());
-        entry.features()
     }
 }
 

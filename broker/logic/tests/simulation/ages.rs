@@ -17,8 +17,6 @@ pub struct Delivery {
 pub struct AgeLimits {
     pub pubs: Option<Duration>,
     pub commands: Option<Duration>,
-    /// Version 1 of the hand-over carries no ages, so they start anew from the last such takeover.
-    pub restarted_at: Option<Instant>,
 }
 
 impl AgeLimits {
@@ -43,7 +41,7 @@ impl AgeLimits {
             let is_superseded = one.is_pub()
                 && (next_pubs.insert(&one.message.uri, one.routed_at))
                     .is_some_and(|routed_at| routed_at <= written_at);
-            let since = self.restarted_at.unwrap_or(one.routed_at).max(one.routed_at);
+            let since = one.routed_at;
             let is_too_old = self.limit_for(one).is_some_and(|limit| written_at >= since + limit);
             assert!(
                 !is_too_old || one.is_lossless || one.is_pub() && !is_superseded,

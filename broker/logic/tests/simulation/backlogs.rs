@@ -84,9 +84,9 @@ impl Backlogs {
     }
 }
 
-/// Checks the total against the frames that wait, of which equal ones count once unless a takeover
-/// has parted them. Gives what sharing saves.
-pub fn check_charge(bus: &Bus<FakeSocket>, may_be_parted: bool) -> u64 {
+/// Checks the total against the frames that wait, of which equal ones count once.
+/// Gives what sharing saves.
+pub fn check_charge(bus: &Bus<FakeSocket>) -> u64 {
     let (mut distinct, mut unshared, mut places, mut answers) = (BTreeSet::new(), 0, 0, 0);
     for peer in bus.registry.peers() {
         let outbox = peer.outbox.lock();
@@ -101,7 +101,7 @@ pub fn check_charge(bus: &Bus<FakeSocket>, may_be_parted: bool) -> u64 {
     let stats = stats(bus, Instant::now());
     assert_eq!(stats.outbound.queued_bytes as usize, unshared + places + answers);
     let charged = stats.total_backlog_bytes as usize - places - answers;
-    assert!(charged == shared || may_be_parted && (shared..=unshared).contains(&charged));
+    assert_eq!(charged, shared);
     // Answers are never shed, so they alone may go over.
     assert!(charged + places <= bus.settings.total_backlog_bytes);
     (unshared - charged) as u64

@@ -9,7 +9,6 @@ mod audit;
 mod backlogs;
 mod client;
 mod driver;
-mod handover;
 mod interest;
 mod lane;
 mod model;

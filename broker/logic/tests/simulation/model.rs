@@ -118,14 +118,6 @@ impl Model {
         }
     }
 
-    /// Version 1 of the hand-over carries no ages and no last values, and makes responders of all.
-    pub fn take_over_in_version_1(&mut self, at: Instant) {
-        self.ages.restarted_at = Some(at);
-        self.store.drop(&[Interest { uri: "/", ..Interest::default() }]);
-        let subscriptions = self.accounts.iter_mut().flat_map(|account| &mut account.subscriptions);
-        subscriptions.for_each(|one| one.is_passive = false);
-    }
-
     /// Called as the broker is handed the packet.
     pub fn handle(&mut self, from: usize, sent: &Sent) {
         assert_eq!(

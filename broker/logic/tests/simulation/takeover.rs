@@ -6,7 +6,7 @@ use std::time::Instant;
 use fastrand::Rng;
 use fims_broker_logic::Placement;
 use fims_broker_logic::handover::{self, Export, Import, Sink};
-use fims_broker_logic::record::{Record, Version};
+use fims_broker_logic::record::Record;
 use fims_broker_logic::{Bus, Settings};
 
 use crate::driver::FakeSocket;
@@ -16,7 +16,6 @@ use crate::world::{Coverage, new_bus};
 struct Successor {
     bus: Arc<Bus<FakeSocket>>,
     import: Import<FakeSocket>,
-    version: Version,
     now: Instant,
 }
 
@@ -32,17 +31,14 @@ enum Attempt {
 pub enum Consequence {
     Nothing,
     WakeAll,
-    /// Start workers on this paused bus, and only then commit. A hand-over in version 1 comes with
-    /// the time of its last round.
-    Replace(Arc<Bus<FakeSocket>>, Settings, Import<FakeSocket>, Option<Instant>),
+    /// Start workers on this paused bus, and only then commit.
+    Replace(Arc<Bus<FakeSocket>>, Settings, Import<FakeSocket>),
 }
 
 pub struct Takeovers {
     rng: Rng,
     settings: Settings,
     retention: Retention,
-    /// Those that the run's takeovers choose from.
-    versions: &'static [Version],
     attempt: Attempt,
     pub coverage: Coverage,
 }
@@ -53,7 +49,6 @@ impl Takeovers {
             "takeovers",
             "takeovers undone",
             "carried: drained",
-            "takeovers refused",
             "carried: kept",
             "carried: shared",
             "carried: closed",
@@ -65,9 +60,8 @@ impl Takeovers {
             "carried: snapshot",
         ];
         let coverage = events.into_iter().map(|event| (event, 0)).collect();
-        let versions: &[_] = if seed.is_multiple_of(2) { &Version::ALL } else { &[Version::TWO] };
         let (rng, attempt) = (Rng::with_seed(!seed), Attempt::None);
-        Self { rng, settings, retention, versions, attempt, coverage }
+        Self { rng, settings, retention, attempt, coverage }
     }
 
     pub fn step(&mut self, old: &Bus<FakeSocket>, now: Instant) -> Consequence {
@@ -80,12 +74,8 @@ impl Takeovers {
                     if self.rng.bool() { Placement::Spread } else { Placement::Adaptive };
                 let bus = new_bus(self.settings, self.retention);
                 bus.lifecycle.pause();
-                let version = *self.rng.choice(self.versions).unwrap();
-                let import = Import::new(version, bus.clone());
-                match Export::new(version, old) {
-                    Ok(export) => Attempt::Copying(export, Successor { import, bus, version, now }),
-                    Err(error) => self.refuse(old, version, &error.to_string()),
-                }
+                let successor = Successor { import: Import::new(bus.clone()), bus, now };
+                Attempt::Copying(Export::default(), successor)
             }
             Attempt::Pausing(..) | Attempt::Ready(_) if luck == 99 => {
                 handover::carry_on(old);
@@ -100,35 +90,21 @@ impl Takeovers {
             }
             Attempt::Copying(export, successor) if luck < 8 => {
                 consequence = Consequence::WakeAll;
-                match export.pause(old) {
-                    Ok(true) => Attempt::Pausing(export, successor),
-                    other => self.refuse(old, successor.version, &format!("{other:?}")),
-                }
+                assert!(old.lifecycle.pause());
+                Attempt::Pausing(export, successor)
             }
             Attempt::Pausing(export, mut successor) if handover::is_at_rest(old) => {
                 successor.now = now;
-                if !export.can_carry_newcomers(old) {
-                    handover::carry_on(old);
-                    consequence = Consequence::WakeAll;
-                    Attempt::Copying(export, successor)
-                } else if let Err(error) =
-                    export.finish(old, now, &mut (&mut successor, &mut self.coverage))
-                {
-                    consequence = Consequence::WakeAll;
-                    self.refuse(old, successor.version, &error.to_string())
-                } else {
-                    assert!(successor.import.is_complete());
-                    Attempt::Ready(successor)
-                }
+                export.finish(old, now, &mut (&mut successor, &mut self.coverage)).unwrap();
+                Attempt::Ready(successor)
             }
             // The old workers have had further turns meanwhile, in which they must do nothing.
-            Attempt::Ready(Successor { bus, import, version, now }) if luck < 10 => {
+            Attempt::Ready(Successor { bus, import, .. }) if luck < 10 => {
                 assert_eq!(handover::commit(old, || Ok::<(), ()>(())), Some(Ok(())));
                 consequence = Consequence::Replace(
                     bus,
                     self.settings,
                     import,
-                    version.is_first().then_some(now),
                 );
                 *self.coverage.entry("takeovers").or_default() += 1;
                 Attempt::None
@@ -138,14 +114,6 @@ impl Takeovers {
         consequence
     }
 
-    /// Only version 1 has reasons to refuse these buses.
-    fn refuse(&mut self, old: &Bus<FakeSocket>, version: Version, why: &str) -> Attempt {
-        let is_known = why.contains("only by sharing frames") || why.contains(" cannot carry");
-        assert!(version.is_first() && is_known, "{why}");
-        handover::carry_on(old);
-        *self.coverage.entry("takeovers refused").or_default() += 1;
-        Attempt::None
-    }
 }
 
 impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
@@ -157,7 +125,7 @@ impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
     ) -> std::io::Result<()> {
         let (successor, coverage) = self;
         let has_lane = socket.is_some_and(|socket| socket.0.borrow().lane.is_some());
-        assert_eq!(record.has_lane(), has_lane && !successor.version.is_first());
+        assert_eq!(record.has_lane(), has_lane);
         let event = match &record {
             _ if record.has_lane() => Some("carried: lane"),
             Record::Kept { .. } => Some("carried: kept"),

@@ -61,7 +61,7 @@ impl World {
         // Each list below begins with a value under which nothing is shed.
         let choices = |all| if repertoire == Repertoire::All { ..1 } else { ..all };
         let mut age_max = || [None, None, Some(tick * 5), Some(tick * 100)][rng.usize(choices(4))];
-        let ages = AgeLimits { pubs: age_max(), commands: age_max(), restarted_at: None };
+        let ages = AgeLimits { pubs: age_max(), commands: age_max() };
         let settings = Settings {
             workers: rng.usize(1..=4),
             placement: if rng.bool() { Placement::Spread } else { Placement::Adaptive },
@@ -127,7 +127,7 @@ impl World {
             self.advance_takeover();
             if step % 200 == 0 {
                 most_workers_in_use = most_workers_in_use.max(self.check_counters());
-                saved_by_sharing += check_charge(&self.bus, self.model.ages.restarted_at.is_some());
+                saved_by_sharing += check_charge(&self.bus);
             }
         }
         let carried = self.takeovers.take().map(|takeovers| takeovers.coverage);
@@ -169,8 +169,7 @@ impl World {
         match takeovers.step(&self.bus, self.now) {
             Consequence::Nothing => return,
             Consequence::WakeAll => {}
-            Consequence::Replace(bus, settings, import, version_1_at) => {
-                version_1_at.into_iter().for_each(|at| self.model.take_over_in_version_1(at));
+            Consequence::Replace(bus, settings, import) => {
                 self.bus.request_stop();
                 for mut driver in self.drivers.drain(..) {
                     driver.worker.handle_wake(&mut driver.writer);

@@ -6,21 +6,28 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use fims_broker::{Config, IoDriver, Placement};
+use fims_broker::{Config, IoDriver, Loss, Placement};
+use fims_os::text::name_invisible;
 use fims_wire::legacy;
 use tracing::level_filters::LevelFilter;
+
+const EXAMPLES: &str = "\
+Examples:
+  fims_server --retain /components --backlog-bytes 32MiB --pub-age-max 1s
+  fims_server --check --access-file /etc/fims/access.toml
+  fims_server --upgrade --retain /components --drop age-limits";
 
 /// A fims message broker on thread-per-core io_uring
 ///
 /// Sizes are in bytes, or with a unit such as 64KiB or 8MiB. Times take a unit, such as 500ms or 5s.
 #[derive(clap::Parser)]
-#[command(name = "fims_server", version)]
+#[command(name = "fims_server", version, after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Where to listen
+    /// Where to listen; PATH.lock is kept beside it
     #[arg(long, value_name = "PATH", env = fims_wire::SOCKET_VARIABLE, default_value_os_t = defaults().socket)]
     socket: PathBuf,
 
-    /// The socket's permissions, in octal
+    /// The socket's permissions, in octal, which it has before anyone can connect
     #[arg(long, value_name = "MODE", value_parser = octal, default_value = format!("{:04o}", defaults().socket_mode))]
     socket_mode: u32,
 
@@ -32,7 +39,7 @@ pub struct Arguments {
     #[arg(long, value_name = "COUNT", default_value_t = defaults().workers)]
     workers: usize,
 
-    /// Leave the workers free to run on any CPU, as where a real-time task owns one
+    /// Do not pin each worker to a CPU, as where a real-time task owns one
     #[arg(long)]
     no_pin: bool,
 
@@ -40,7 +47,7 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value_t = defaults().placement)]
     placement: Placement,
 
-    /// How the bytes are moved
+    /// How the bytes are moved; a named driver that cannot start is an error
     #[arg(long, value_name = "DRIVER", value_enum, default_value_t = defaults().io)]
     io: IoDriver,
 
@@ -48,15 +55,15 @@ pub struct Arguments {
     #[arg(long, value_name = "MICROSECONDS", default_value_t = defaults().busy_poll.as_micros() as u64)]
     busy_poll: u64,
 
-    /// The largest frame, header and strings included
+    /// The largest frame, header and strings included; a larger one is skipped. It is at least 1024, and net.core.wmem_max may allow less
     #[arg(long, value_name = "SIZE", value_parser = size, default_value_t = defaults().max_message_size)]
     max_message_size: usize,
 
-    /// What may wait for one subscriber whose socket is full
+    /// What may wait for one subscriber whose socket or lane is full, before its messages are shed
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = show(defaults().backlog_bytes))]
     backlog_bytes: usize,
 
-    /// What may wait for all subscribers together; the largest backlogs give way first
+    /// What may wait for all subscribers together; beyond it the largest backlogs are cut down to a common level
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = show(defaults().total_backlog_bytes))]
     total_backlog_bytes: usize,
 
@@ -68,15 +75,15 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME")]
     command_age_max: Option<humantime::Duration>,
 
-    /// Keep the newest pub of each URI under this prefix, for clients that ask; it may be repeated
+    /// Keep the newest pub of each URI under this prefix or pattern, for clients that ask; it may be repeated [default: none]
     #[arg(long, value_name = "PREFIX")]
     retain: Vec<String>,
 
-    /// What those last values may take together
+    /// What those last values may take together; a further one is still routed, but not kept
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = show(defaults().retain_bytes))]
     retain_bytes: usize,
 
-    /// Further connections are closed at once
+    /// Further connections are closed before their greeting
     #[arg(long, value_name = "COUNT", default_value_t = defaults().max_connections)]
     max_connections: usize,
 
@@ -88,7 +95,7 @@ pub struct Arguments {
     #[arg(long)]
     no_lane: bool,
 
-    /// How long a client may take over its handshake
+    /// A client that takes longer over its handshake is disconnected
     #[arg(long, value_name = "TIME", default_value_t = defaults().handshake_timeout.into())]
     handshake_timeout: humantime::Duration,
 
@@ -100,11 +107,11 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH", env = legacy::KEY_FILE_VARIABLE)]
     legacy_key_file: Option<OsString>,
 
-    /// A TOML file of access rules, which SIGHUP reads again; what it does not allow is denied
+    /// A TOML file of access rules, which SIGHUP reads again; what it does not allow is denied [default: none, and all is allowed]
     #[arg(long, value_name = "PATH")]
     pub access_file: Option<PathBuf>,
 
-    /// Only check the access file, and exit
+    /// Only check the flags, their files, the socket's place and the driver as a start would, and exit
     #[arg(long)]
     pub check: bool,
 
@@ -115,6 +122,10 @@ pub struct Arguments {
     /// Start a broker in the background that takes over, and exit when it has; fail if none is running
     #[arg(long, conflicts_with = "takeover")]
     pub upgrade: bool,
+
+    /// Let a takeover lose these, which commas separate; otherwise it refuses if it lacks flags of the running broker that they need
+    #[arg(long, value_name = "WHAT", value_enum, value_delimiter = ',')]
+    drop: Vec<Loss>,
 
     /// The private socket at which a broker is asked to hand over [default: the socket, with .takeover added]
     #[arg(long, value_name = "PATH", env = "FIMS_TAKEOVER_SOCKET")]
@@ -147,6 +158,7 @@ impl Arguments {
         config.command_age_max = self.command_age_max.map(Into::into);
         config.retain = self.retain;
         config.retain_bytes = self.retain_bytes;
+        config.may_drop = self.drop;
         config.max_connections = self.max_connections;
         config.max_lanes = if self.no_lane { 0 } else { self.max_lanes };
         config.handshake_timeout = self.handshake_timeout.into();
@@ -154,6 +166,14 @@ impl Arguments {
         config.legacy_key_file = fims_os::key_file::find_legacy(self.legacy_key_file);
         config
     }
+}
+
+/// Names the first in any argument, since a message that quotes it would seem to be wrong.
+pub fn invisible_character() -> Option<String> {
+    std::env::args_os().skip(1).find_map(|argument| {
+        let argument = argument.to_string_lossy();
+        Some(format!("the argument {argument:?} has {}", name_invisible(&argument)?))
+    })
 }
 
 fn defaults() -> Config {

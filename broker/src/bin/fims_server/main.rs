@@ -23,12 +23,18 @@ use signal_hook::iterator::Signals;
 use tracing::{error, info, warn};
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| {
+        if let Some(note) = arguments::invisible_character().filter(|_| error.use_stderr()) {
+            eprintln!("note: {note}");
+        }
+        error.exit()
+    });
     let inherited = systemd::inherited_socket();
     let log = log::start(arguments.log_level);
     let outcome = serve(arguments, inherited);
     if let Err(error) = &outcome {
-        error!("{error}");
+        let note = arguments::invisible_character().map(|note| format!("; {note}"));
+        error!("{error}{}", note.unwrap_or_default());
     }
     log.finish();
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -58,8 +64,14 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
     let socket = arguments.takeover_socket.take();
     let mut config = arguments.into_config();
     config.access = access_file.as_deref().map(AccessRules::load).transpose()?;
+    let mut succession = Succession {
+        socket,
+        supervisor: systemd::invocation(),
+        watchdog: sd_notify::watchdog_enabled(),
+        on_commit: Arc::new(drop),
+    };
     if is_only_checking {
-        return Ok(());
+        return Ok(takeover::check(&config, &succession)?);
     }
     access_file.iter().for_each(|path| info!("access is by the rules in {}", path.display()));
     raise_descriptor_limit();
@@ -73,18 +85,13 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let has_handed_over = Arc::new(AtomicBool::new(false));
     let (asking, handed_over) = (is_only_asking.clone(), has_handed_over.clone());
-    let mut succession = Succession {
-        socket,
-        supervisor: systemd::invocation(),
-        watchdog: sd_notify::watchdog_enabled(),
-        on_commit: Arc::new(move |commit| match commit {
-            Commit::TookOver => asking.store(false, Ordering::SeqCst),
-            Commit::HandedOver { pid } => {
-                handed_over.store(true, Ordering::SeqCst);
-                systemd::notify(NotifyState::MainPid(pid));
-            }
-        }),
-    };
+    succession.on_commit = Arc::new(move |commit| match commit {
+        Commit::TookOver => asking.store(false, Ordering::SeqCst),
+        Commit::HandedOver { pid } => {
+            handed_over.store(true, Ordering::SeqCst);
+            systemd::notify(NotifyState::MainPid(pid));
+        }
+    });
     let broker = enter(entry, &config, inherited?, &mut succession, &is_only_asking)?;
     systemd::notify(NotifyState::Ready);
     systemd::start_watchdog(broker.handle(), succession.watchdog)?;

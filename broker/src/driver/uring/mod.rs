@@ -19,8 +19,8 @@ use memmap2::MmapMut;
 
 use self::fixed::{FixedIo, fd};
 use self::provided::Provided;
-pub use self::ring::Generation;
-use self::ring::{Completion, Purpose, Ring};
+pub use self::ring::{Generation, Ring};
+use self::ring::{Completion, Purpose};
 use super::interface::{Driver, Peer, Registration, Signal, Signals, Worker, entry_at};
 use super::memory::{self, POOL_BUFFERS};
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes};

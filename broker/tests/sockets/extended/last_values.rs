@@ -167,15 +167,3 @@ fn readers_that_never_read_cannot_keep_outdated_values_without_bound() {
     fims_testkit::until("it has asked too often", || cut_off() == 11);
 }
 
-#[test]
-fn a_bad_prefix_is_refused_with_its_cause() {
-    for (prefix, cause) in
-        [("site", "must begin with /"), ("/ess_*", "whole segment"), ("/_bus", "always kept")]
-    {
-        let folder = fims_testkit::Folder::default();
-        let output = command(&folder.socket(), &["--retain", prefix]).output().unwrap();
-        let errors = String::from_utf8(output.stderr).unwrap();
-        assert!(!output.status.success() && errors.contains(cause), "{errors}");
-        assert!(!folder.socket().exists());
-    }
-}

@@ -6,7 +6,7 @@ use super::last_values::fill;
 use super::{connect, read, send_all, so_far};
 use crate::raw::number_in;
 use crate::server::{PATIENCE, Server};
-use crate::takeover::{relay_version_1, take_over};
+use crate::takeover::take_over;
 
 on_each_driver!(all_of_it_goes_on_in_the_successor);
 
@@ -30,7 +30,7 @@ fn all_of_it_goes_on_in_the_successor(driver: &str) {
         fims_testkit::until("it is 50 ms old", || age() >= Some(Duration::from_millis(50)));
         let (there, age_before) = (read(&watcher, "/_bus/clients/test"), age());
 
-        let new = take_over(&mut old, &["--io", driver, "--retain", "/a", "--retain", "/many"]);
+        let new = take_over(&mut old, &["--io", driver, "--retain=/a", "--retain=/many", "--drop=last-values"]);
         assert!(age() >= age_before);
         assert_eq!(read(&watcher, "/_bus/clients/test"), there);
         assert_eq!([read(&sender, "/a"), read(&sender, "/b")].concat(), ["last /a/kw 1"]);
@@ -51,38 +51,4 @@ fn all_of_it_goes_on_in_the_successor(driver: &str) {
         drop(passive);
         assert!(watcher.receive(Some(PATIENCE)).unwrap().body.starts_with(br#"{"state":"down""#));
     }
-}
-
-#[test]
-fn a_successor_that_would_serve_a_list_wrongly_is_refused() {
-    let old = Server::start("auto");
-    let client = connect(&old, "test", false);
-    for (entry, feature) in [
-        ("/*/kw".into(), "patterns"),
-        ("/_bus".into(), "presence"),
-        (Subscription::to("/jobs").group("g"), "groups"),
-    ] {
-        client.subscribe([entry]).unwrap();
-        let mut relay = relay_version_1(&old, &[]);
-        let refused = relay.until("refused");
-        relay.pass(refused);
-        relay.new.logged(&format!("uses {feature}, which version 1 of the hand-over cannot carry"));
-        relay.new.exit_status();
-    }
-}
-
-#[test]
-fn version_1_makes_a_responder_of_a_passive_listener_and_says_what_it_leaves() {
-    let old = Server::with("auto", &["--retain", "/"]);
-    let [mut passive, sender] = [(); 2].map(|()| connect(&old, "test", false));
-    passive.subscribe([Subscription::to("/a").passive()]).unwrap();
-    send_all(&sender, &["pub /b 1"]);
-    let mut relay = relay_version_1(&old, &["--retain", "/"]);
-    let commit = relay.until("commit");
-    relay.pass(commit);
-    relay.new.wait_until_listening();
-    old.logged("cannot carry last values; left behind: 1");
-    sender.wait_for_responder("/a", Duration::ZERO).unwrap();
-    send_all(&sender, &["pub /a 2"]);
-    assert_eq!([so_far(&mut passive), read(&sender, "/")], [["/a 2"], ["last /a 2"]]);
 }

@@ -4,7 +4,7 @@ use fims_client::Features;
 
 use super::{next_number, on_lane, send};
 use crate::server::Server;
-use crate::takeover::{Relay, relay_version_1, take_over};
+use crate::takeover::{Relay, take_over};
 
 on_each_driver!(lanes_go_on_with_what_waits_in_them);
 
@@ -31,21 +31,9 @@ fn a_lane_that_is_granted_during_the_copy_is_carried() {
     let copied = relay.until("copied");
     let mut listener = on_lane(&old, Features::empty(), &["/a"]);
     relay.pass(copied);
-    let commit = relay.until("commit");
-    relay.pass(commit);
+    relay.through("commit");
     relay.new.wait_until_listening();
     relay.new.raw().send("set", "/a", b"7");
     assert_eq!(next_number(&mut listener), 7);
 }
 
-#[test]
-fn a_successor_that_knows_no_lanes_is_refused_while_there_is_one() {
-    let old = Server::start("auto");
-    let mut listener = on_lane(&old, Features::empty(), &["/a"]);
-    let mut relay = relay_version_1(&old, &[]);
-    let refused = relay.until("refused");
-    relay.pass(refused);
-    relay.new.logged("uses lane, which version 1 of the hand-over cannot carry");
-    old.raw().send("set", "/a", b"7");
-    assert_eq!(next_number(&mut listener), 7);
-}

@@ -1,4 +1,4 @@
-//! The private channel as `docs/takeover.md` gives it, to stand between two brokers or in for one.
+//! The private channel as `docs/protocol.md` gives it, to stand between two brokers or in for one.
 
 use std::collections::VecDeque;
 use std::io::{IoSlice, IoSliceMut};
@@ -30,8 +30,8 @@ impl Record {
             Value::String(name) => (name, Value::Null),
             record => record.as_object().unwrap().clone().into_iter().next().unwrap(),
         };
-        let contents = fields["frames"].as_array().into_iter().flatten().map(|frame| &frame[2]);
-        let sizes = contents.flat_map(|one| [one, &one["own"][0], &one["shared"][0]]);
+        let contents = fields["frames"].as_array().into_iter().flatten();
+        let sizes = contents.flat_map(|one| [&one[1], &one[2]["own"][0], &one[2]["shared"][0]]);
         let end =
             line + sizes.chain([&fields["size"]]).filter_map(Value::as_u64).sum::<u64>() as usize;
         (stream.len() >= end).then(|| Self {
@@ -138,7 +138,7 @@ impl End {
 pub struct Relay {
     pub new: Server,
     pub to_old: End,
-    to_new: End,
+    pub to_new: End,
     is_olds_turn: bool,
 }
 
@@ -156,6 +156,12 @@ impl Relay {
         if self.is_olds_turn { &self.to_new } else { &self.to_old }
             .send(&record.bytes, &record.descriptors);
         self.is_olds_turn ^= record.ends_turn();
+    }
+
+    /// Passes records along up to and with the next that has this name.
+    pub fn through(&mut self, name: &str) {
+        let record = self.until(name);
+        self.pass(record);
     }
 
     /// Passes records along until one with this name comes, and gives that.

@@ -120,8 +120,7 @@ fn a_successor_that_hangs_is_given_up(driver: &str) {
     // It wakes with a whole state, which is stale.
     relay.new.signal(Signal::CONT);
     relay.pass(totals);
-    let refusal = relay.until("refused");
-    relay.pass(refusal);
+    relay.through("refused");
     assert_eq!(relay.new.exit_status().code(), Some(1));
     relay.new.logged("it was refused: it took too long");
     site.assert_can_still_be_replaced();
@@ -135,8 +134,7 @@ fn a_shutdown_during_the_pause_loses_nothing(driver: &str) {
     site.server.signal(Signal::TERM);
     site.server.logged("carries on");
     relay.pass(ready);
-    let refusal = relay.until("refused");
-    relay.pass(refusal);
+    relay.through("refused");
     site.assert_stream_is_whole();
     site.assert_backlog_is_whole();
     assert!(site.server.exit_status().success());

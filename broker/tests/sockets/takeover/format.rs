@@ -174,8 +174,7 @@ fn a_descriptor_too_many_is_refused_before_it_can_pass_for_a_clients_socket() {
         record.descriptors.push(tempfile::tempfile().unwrap().into());
         relay.pass(record);
         if name == "opened" {
-            let copied = relay.until("copied");
-            relay.pass(copied);
+            relay.through("copied");
         }
         assert_eq!(relay.new.exit_status().code(), Some(1), "{name}");
         relay.new.logged("belongs to no record");

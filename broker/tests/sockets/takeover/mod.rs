@@ -4,12 +4,12 @@ mod backlogs;
 mod channel;
 mod failures;
 mod format;
+mod omissions;
 
 use fims_client::{Error, Features, Message};
 use fims_wire::{Dialect, Frame};
 use rustix::process::Signal;
 
-pub use self::backlogs::relay_version_1;
 pub use self::channel::Relay;
 use crate::raw::{Raw, encode_as, frame, list, number_in, numbered};
 use crate::server::{PATIENCE, Server, command};
@@ -186,7 +186,7 @@ fn the_successors_access_rules_apply_and_what_was_asked_outlives_them() {
         take_over(&mut first, &["--workers", "1", "--access-file", rules.to_str().unwrap()]);
     second.logged("subscriptions changed by the access rules");
     assert_eq!(heard(), ["/a"]);
-    let _third = take_over(&mut second, &["--workers", "1"]);
+    let _third = take_over(&mut second, &["--workers", "1", "--drop=access-rules"]);
     assert_eq!(heard(), ["/a", "/b"]);
 }
 

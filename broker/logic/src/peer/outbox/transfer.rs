@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Outbox;
 use super::progress::Progress;
 use crate::peer::backlog::Backlog;
-use crate::types::record::{self, Invalid, Output, Version};
+use crate::types::record::{self, Invalid, Output};
 
 impl Outbox {
     /// Only for an outbox that no worker has yet, since nothing done to it is counted.
@@ -23,7 +23,7 @@ impl Outbox {
             is_closed: self.is_closed,
             cut_off: self.cut_off,
             outbound: self.counts().into(),
-            is_lagging: Some(self.is_lagging),
+            is_lagging: self.is_lagging,
             progress: self.progress.map(|Progress { written, unread_bytes, seen_at }| {
                 let age_ms = now.saturating_duration_since(seen_at).as_millis() as u64;
                 record::Progress { written, unread_bytes, age_ms }
@@ -35,17 +35,16 @@ impl Outbox {
     pub fn restore(
         &mut self,
         output: Output,
-        version: Version,
         now: Instant,
     ) -> Result<(), Invalid> {
         if output.outbound.queued != self.backlog.frames() as u64 {
             return Err(Invalid("a backlog has not come whole"));
         }
         self.backlog.restore_span(output.position, output.next_number)?;
-        self.features = version.features_in(&output.features)?;
+        self.features = record::features_in(&output.features)?;
         (self.is_stalled, self.is_closed) = (output.is_stalled, output.is_closed);
         (self.cut_off, self.counts) = (output.cut_off, output.outbound.into());
-        self.is_lagging = output.is_lagging == Some(true);
+        self.is_lagging = output.is_lagging;
         self.progress =
             output.progress.map(|record::Progress { written, unread_bytes, age_ms }| {
                 let seen_at = now.checked_sub(Duration::from_millis(age_ms)).unwrap_or(now);

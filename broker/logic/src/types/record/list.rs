@@ -4,7 +4,7 @@ use fims_wire::subscription;
 use fims_wire::{FIELD_BYTES_MAX, uri};
 use serde::{Deserialize, Serialize};
 
-use super::invalid::{Invalid, require};
+use super::{Invalid, require};
 use crate::types::subscription::{Subscription, Subscriptions};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -15,23 +15,8 @@ pub struct List(Vec<Entry>);
 enum Entry {
     /// A URI, and whether it hears only `pub`s.
     Plain(String, bool),
-    /// The same, whether it is passive, and its group. It is from version 2.
+    /// The same, whether it is passive, and its group.
     Extended(String, bool, bool, Option<String>),
-}
-
-impl List {
-    pub(super) fn is_plain(&self) -> bool {
-        self.0.iter().all(|entry| matches!(entry, Entry::Plain(..)))
-    }
-
-    /// A passive subscription becomes an ordinary one, as on any broker that has none.
-    pub(super) fn make_plain(&mut self) {
-        for entry in &mut self.0 {
-            if let Entry::Extended(uri, pub_only, ..) = entry {
-                *entry = Entry::Plain(std::mem::take(uri), *pub_only);
-            }
-        }
-    }
 }
 
 impl From<&Subscriptions> for List {

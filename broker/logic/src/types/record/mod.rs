@@ -1,30 +1,29 @@
-//! The hand-over format, which `docs/takeover.md` describes.
+//! The hand-over format, which `docs/protocol.md` describes.
 //!
-//! A broker of an earlier release passes over fields that it does not know, and takes any
-//! descriptor for the next client's socket. So what is written in a [`Version`] never changes, and
-//! these types are the format's own: a new field needs a new version, and must be left out of the
-//! older ones. In turn this broker refuses any field that it does not know.
+//! It grows by fields. A reader skips those that it does not know and gives absent ones their
+//! default, so a new field must be one that is safe to miss. An unknown record or extension is
+//! refused, since a client would lose by it.
 
 mod counters;
-mod invalid;
 mod list;
-mod version;
 
 use std::ops::Range;
 
+use fims_wire::extension::Features;
+use fims_wire::stats::Inbound;
 use serde::{Deserialize, Serialize};
 
-pub use self::counters::{Counters, Inbound, LastValues, Outbound};
-pub use self::invalid::{Invalid, require};
+pub use self::counters::{Counters, LastValues, Outbound};
 pub use self::list::List;
-pub use self::version::Version;
 use super::class::Class;
 use super::reason::Reason;
 use super::stage::Stage;
 
+pub const VERSION: u32 = 2;
+
 /// A line of JSON. Some are followed by raw bytes, and some come with descriptors.
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[serde(rename_all = "snake_case")]
 pub enum Record {
     // From the new broker.
     Hello(Hello),
@@ -42,9 +41,9 @@ pub enum Record {
         pid: u32,
         uid: u32,
         gid: u32,
-        /// From version 2. If it has, the lane's memory and its room socket follow its socket.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        has_lane: Option<bool>,
+        /// If it has, the lane's memory and its room socket follow its socket.
+        #[serde(default)]
+        has_lane: bool,
     },
     Closed {
         id: u64,
@@ -59,27 +58,22 @@ pub enum Record {
         id: u64,
         oldest: [Option<u64>; 3],
     },
-    /// The number, class and size of each. Version 1 has this in place of `Queued`.
-    Frames {
-        id: u64,
-        frames: Vec<(u64, Class, u32)>,
-    },
-    /// The number, class and content of each, from version 2.
+    /// The number, class and content of each.
     Queued {
         id: u64,
         frames: Vec<(u64, Class, Content)>,
     },
-    /// Of the `pub`s in this range, the ones that still wait. It is from version 2.
+    /// Of the `pub`s in this range, the ones that still wait.
     Kept {
         id: u64,
         range: Range<u64>,
         numbers: Vec<u64>,
     },
-    /// The keys of last values that have gone, or are about to be sent anew. It is from version 2.
+    /// The keys of last values that have gone, or are about to be sent anew.
     Forgotten {
         keys: Vec<Vec<u8>>,
     },
-    /// The dialect, size and age in microseconds of each, from version 2. They are for the store,
+    /// The dialect, size and age in microseconds of each. They are for the store,
     /// or else for the snapshot with this number.
     Values {
         snapshot: Option<u64>,
@@ -91,14 +85,13 @@ pub enum Record {
         before: u64,
         grants: String,
         size: u32,
-        /// From version 2.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        has_allowance: Option<bool>,
-        /// From version 2, if last values go before it.
+        #[serde(default)]
+        has_allowance: bool,
+        /// If last values go before it.
         #[serde(skip_serializing_if = "Option::is_none")]
         snapshot: Option<Snapshot>,
     },
-    Connection(Box<Connection>),
+    Connection(Box<ConnectionState>),
     Totals(Box<Totals>),
     Commit,
 }
@@ -106,13 +99,12 @@ pub enum Record {
 impl Record {
     /// Whether a lane's descriptors come with it.
     pub fn has_lane(&self) -> bool {
-        matches!(self, Self::Opened { has_lane: Some(true), .. })
+        matches!(self, Self::Opened { has_lane: true, .. })
     }
 
     /// How many raw bytes follow the line.
     pub fn raw_bytes(&self) -> u64 {
         match self {
-            Self::Frames { frames, .. } => frames.iter().map(|&(.., size)| u64::from(size)).sum(),
             Self::Queued { frames, .. } => frames.iter().map(|(.., one)| one.size() as u64).sum(),
             Self::Values { frames, .. } => frames.iter().map(|&(_, size, _)| u64::from(size)).sum(),
             Self::Answer { size, .. } => (*size).into(),
@@ -143,8 +135,8 @@ impl Content {
 }
 
 /// How far a client has come through the values of a snapshot.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Snapshot {
     pub number: u64,
     /// The key to go on from, unless all have been written.
@@ -153,18 +145,20 @@ pub struct Snapshot {
     pub announced: usize,
 }
 
-/// It comes before a version is agreed, so a later release may add to it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Hello {
     pub versions: Vec<u32>,
     pub supervisor: Option<String>,
+    /// Release 0.1.1 does not, and refuses a field that it does not know.
+    pub skips_unknown_fields: bool,
 }
 
 /// A file's device and inode.
 pub type FileIdentity = (u64, u64);
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Offer {
     pub version: u32,
     pub message_bytes_max: usize,
@@ -172,11 +166,14 @@ pub struct Offer {
     pub socket_file: Option<FileIdentity>,
     pub takeover_file: Option<FileIdentity>,
     pub watchdog_us: Option<u64>,
+    /// The flags in force that a successor must not omit by mistake. Release 0.1.1 does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub safeguards: Option<Vec<String>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Connection {
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConnectionState {
     pub id: u64,
     /// Absent if it has been accepted and not yet greeted.
     pub stage: Option<Stage>,
@@ -193,15 +190,15 @@ pub struct Connection {
     pub output: Output,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Hold {
     pub subscribers: Vec<u64>,
     pub left_ms: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Output {
     /// These lag behind the connection's while the answer that grants them waits.
     pub features: String,
@@ -211,17 +208,15 @@ pub struct Output {
     pub is_closed: bool,
     pub cut_off: Option<Reason>,
     pub outbound: Outbound,
-    /// From version 2.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub is_lagging: Option<bool>,
-    /// From version 2, if a sender has been held for it.
+    pub is_lagging: bool,
+    /// If a sender has been held for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
 }
 
 /// What was last seen of a subscriber's reading.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Progress {
     pub written: u64,
     pub unread_bytes: usize,
@@ -229,20 +224,18 @@ pub struct Progress {
     pub age_ms: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Totals {
     pub last_id: u64,
     /// Of the connections that have ended, but with all the bytes moved.
     pub counters: Counters,
     pub unheard: Vec<Unheard>,
-    /// From version 2.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_values: Option<LastValues>,
+    pub last_values: LastValues,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Unheard {
     /// Method, uri and process name.
     pub strings: [Vec<u8>; 3],
@@ -274,4 +267,20 @@ impl From<Dialect> for fims_wire::Dialect {
             Dialect::Short => Self::Short,
         }
     }
+}
+
+/// What is wrong with a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub &'static str);
+
+pub fn require(condition: bool, otherwise: &'static str) -> Result<(), Invalid> {
+    condition.then_some(()).ok_or(Invalid(otherwise))
+}
+
+/// A client relies on what it was granted, so none may be skipped.
+pub fn features_in(list: &str) -> Result<Features, Invalid> {
+    let is_known = |name: &str| !Features::from_list(name.as_bytes()).is_empty();
+    require(list.split_terminator(',').all(is_known), "a client uses an extension that this broker lacks")?;
+    Ok(Features::from_list(list.as_bytes()))
 }
