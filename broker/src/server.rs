@@ -12,14 +12,14 @@ use fims_os::SendBuffer;
 use fims_wire::legacy;
 use tracing::{info, warn};
 
-use crate::driver::{self, Assignment, Registration, Shared};
+use crate::driver::{self, Assignment, Registration, Runtime};
 use fims_broker_logic::{self as logic, ACCEPTING_WORKER, Bus, LastValues, Settings};
-use crate::sys::{Connection, During, Listener, host};
+use crate::sys::{UnixTransport, During, Listener, host};
 use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key, upkeep};
 
 /// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Broker {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) runtime: Arc<Runtime>,
     threads: Vec<JoinHandle<io::Result<()>>>,
     driver: IoDriver,
     pub(crate) listener: Arc<Listener>,
@@ -27,7 +27,7 @@ pub struct Broker {
 
 /// Steers a broker from another thread.
 #[derive(Clone)]
-pub struct Handle(Arc<Shared>);
+pub struct Handle(Arc<Runtime>);
 
 // The lanes' locks do not poison, but a handle never takes one.
 impl UnwindSafe for Handle {}
@@ -125,13 +125,13 @@ impl Broker {
     /// place.
     pub(crate) fn announce(mut self, private: Option<Arc<Listener>>) -> Result<Self, Error> {
         let listeners: Vec<_> = private.into_iter().chain([self.listener.clone()]).collect();
-        let shared = self.shared.clone();
+        let runtime = self.runtime.clone();
         self.spawn("fims-files".into(), move || {
-            upkeep::keep_files(&shared, &listeners);
+            upkeep::keep_files(&runtime, &listeners);
             Ok(())
         })
         .map_err(Error::Worker)?;
-        let Settings { workers, message_bytes_max, .. } = self.shared.bus.settings;
+        let Settings { workers, message_bytes_max, .. } = self.runtime.bus.settings;
         let path = self.listener.path.display();
         info!(
             "listening on {path} with {workers} worker(s); messages up to {message_bytes_max} bytes"
@@ -157,18 +157,18 @@ impl Broker {
 
     /// The counters as they stand.
     pub fn stats(&self) -> Stats {
-        logic::stats(&self.shared.bus, Instant::now())
+        logic::stats(&self.runtime.bus, Instant::now())
     }
 
     /// A handle for other threads, such as one that makes [`wait`](Self::wait) return.
     pub fn handle(&self) -> Handle {
-        Handle(self.shared.clone())
+        Handle(self.runtime.clone())
     }
 
     /// Removes the socket, routes what was already sent, and delivers backlogs for up to three
     /// seconds. Gives the final counters.
     pub fn stop(self) -> Result<Stats, Error> {
-        self.shared.request_stop();
+        self.runtime.request_stop();
         self.wait()
     }
 
@@ -188,17 +188,17 @@ impl Broker {
     /// Starts every worker on one driver, or none: trying it is the only probe to be trusted.
     fn launch_on(
         config: &Config,
-        bus: Bus<Connection>,
+        bus: Bus<UnixTransport>,
         driver: IoDriver,
         listener: &Arc<Listener>,
     ) -> Result<(Self, Vec<Registration>), Error> {
         let failed = |cause| Error::Driver { driver, cause };
         bus.access.replace(config.access.clone().map(|rules| rules.0));
-        let shared = Arc::new(Shared::new(bus).map_err(failed)?);
-        let mut broker = Self { shared, threads: Vec::new(), driver, listener: listener.clone() };
-        let shared = broker.shared.clone();
+        let runtime = Arc::new(Runtime::new(bus).map_err(failed)?);
+        let mut broker = Self { runtime, threads: Vec::new(), driver, listener: listener.clone() };
+        let runtime = broker.runtime.clone();
         let release = move || {
-            upkeep::release_memory(&shared);
+            upkeep::release_memory(&runtime);
             Ok(())
         };
         broker.spawn("fims-memory".into(), release).map_err(failed)?;
@@ -209,7 +209,7 @@ impl Broker {
             (0..config.workers).filter(|&index| index != ACCEPTING_WORKER).chain([ACCEPTING_WORKER])
         {
             let assignment = Assignment {
-                shared: broker.shared.clone(),
+                runtime: broker.runtime.clone(),
                 index,
                 driver,
                 cpu: cpus.get(index % cpus.len().max(1)).copied(),
@@ -222,7 +222,7 @@ impl Broker {
             match report.recv() {
                 Ok(registration) => registrations.push(registration),
                 Err(mpsc::RecvError) => {
-                    broker.shared.request_stop();
+                    broker.runtime.request_stop();
                     return Err(failed(broker.join().err().unwrap_or(io::ErrorKind::Other.into())));
                 }
             }
@@ -233,7 +233,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.shared.request_stop();
+        self.runtime.request_stop();
         if let Err(error) = self.join() {
             tracing::error!("{}", Error::Worker(error));
         }

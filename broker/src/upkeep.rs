@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use tracing::warn;
 
-use crate::driver::Shared;
+use crate::driver::Runtime;
 use crate::sys::{FileWatch, Listener, host};
 
 /// How long a missing file is left missing. Whoever removed it may be about to start a server
@@ -20,20 +20,20 @@ const SETTLING_TIME: Duration = Duration::from_millis(500);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Gives freed memory back whenever a worker asks.
-pub fn release_memory(shared: &Shared) {
-    while shared.limit(None).wait(shared.memory_freed.as_fd(), PollFlags::IN).is_ok() {
-        shared.memory_freed.clear();
+pub fn release_memory(runtime: &Runtime) {
+    while runtime.limit(None).wait(runtime.memory_freed.as_fd(), PollFlags::IN).is_ok() {
+        runtime.memory_freed.clear();
         host::release_memory();
     }
 }
 
 /// Keeps the listeners' files in place, and removes them in this order as soon as the broker stops.
-pub fn keep_files(shared: &Shared, listeners: &[Arc<Listener>]) {
+pub fn keep_files(runtime: &Runtime, listeners: &[Arc<Listener>]) {
     // A user may have only so many.
     let watch = FileWatch::new().ok();
     let mut is_failing = false;
-    while !shared.bus.lifecycle.is_stopping() {
-        if await_removal(shared, listeners, watch.as_ref()).is_err() {
+    while !runtime.bus.lifecycle.is_stopping() {
+        if await_removal(runtime, listeners, watch.as_ref()).is_err() {
             continue;
         }
         let was_failing = std::mem::take(&mut is_failing);
@@ -52,7 +52,7 @@ pub fn keep_files(shared: &Shared, listeners: &[Arc<Listener>]) {
 }
 
 fn await_removal(
-    shared: &Shared,
+    runtime: &Runtime,
     listeners: &[Arc<Listener>],
     watch: Option<&FileWatch>,
 ) -> io::Result<()> {
@@ -61,14 +61,14 @@ fn await_removal(
         let paths: Vec<_> = listeners.iter().flat_map(|one| one.claim().paths_to_watch()).collect();
         let watch = watch.filter(|watch| paths.iter().all(|path| watch.add(path).is_ok()));
         if listeners.iter().any(|listener| listener.claim().needs_restoring()) {
-            return shared.limit(Some(SETTLING_TIME)).sleep();
+            return runtime.limit(Some(SETTLING_TIME)).sleep();
         }
         match watch {
             Some(watch) => {
-                shared.limit(None).wait(watch.as_fd(), PollFlags::IN)?;
+                runtime.limit(None).wait(watch.as_fd(), PollFlags::IN)?;
                 watch.clear();
             }
-            None => shared.limit(Some(LOOK_INTERVAL)).sleep()?,
+            None => runtime.limit(Some(LOOK_INTERVAL)).sleep()?,
         }
     }
 }

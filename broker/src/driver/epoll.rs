@@ -11,11 +11,11 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::interface::{Driver, Peer, Signal, Signals, Worker, entry_at};
+use super::interface::{Driver, Peer, Signal, Signals, Wait, Worker, entry_at};
 use super::memory;
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes, SlotIo};
 use fims_broker_logic::{Packets, Writer, Written};
-use crate::sys::{Connection, During, RoomEvent};
+use crate::sys::{UnixTransport, During, RoomEvent};
 
 const EVENTS_PER_TURN: usize = 64;
 
@@ -70,7 +70,7 @@ impl Epoll {
     }
 
     fn drain(&mut self, worker: &mut Worker) -> io::Result<()> {
-        collect(&self.room, &mut self.room_events, false)?;
+        collect(&self.room, &mut self.room_events, Wait::Poll)?;
         for event in &self.room_events {
             let key = event.data.u64() as usize;
             if let Some((peer, event)) = self.drains[key].take() {
@@ -129,8 +129,8 @@ impl Driver for Epoll {
         .during("epoll_ctl")
     }
 
-    fn wait(&mut self, may_sleep: bool) -> io::Result<bool> {
-        collect(&self.readable, &mut self.events, may_sleep)?;
+    fn wait(&mut self, wait: Wait) -> io::Result<bool> {
+        collect(&self.readable, &mut self.events, wait)?;
         Ok(!self.events.is_empty())
     }
 
@@ -146,7 +146,7 @@ impl Driver for Epoll {
         Ok(fired)
     }
 
-    fn writer(&mut self) -> &mut impl Writer<Connection> {
+    fn writer(&mut self) -> &mut impl Writer<UnixTransport> {
         &mut self.io
     }
 
@@ -155,17 +155,17 @@ impl Driver for Epoll {
     }
 }
 
-fn collect(epoll: &OwnedFd, events: &mut Vec<Event>, may_sleep: bool) -> io::Result<()> {
+fn collect(epoll: &OwnedFd, events: &mut Vec<Event>, wait: Wait) -> io::Result<()> {
     events.clear();
-    let timeout = (!may_sleep).then(Timespec::default);
+    let timeout = (wait == Wait::Poll).then(Timespec::default);
     match epoll::wait(epoll, spare_capacity(events), timeout.as_ref()) {
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(errno) => Err(errno).during("epoll_wait"),
     }
 }
 
-impl Writer<Connection> for PlainIo {
-    fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
+impl Writer<UnixTransport> for PlainIo {
+    fn write(&mut self, socket: &UnixTransport, packets: &Packets<'_>) -> Written {
         socket.send(packets, &mut self.moved)
     }
 }

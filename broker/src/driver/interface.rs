@@ -7,10 +7,10 @@ use std::sync::Arc;
 use fims_wire::stats::Io;
 
 use fims_broker_logic::{self as logic, Writer};
-use crate::sys::Connection;
+use crate::sys::UnixTransport;
 
-pub type Peer = logic::Peer<Connection>;
-pub type Worker = logic::Worker<Connection>;
+pub type Peer = logic::Peer<UnixTransport>;
+pub type Worker = logic::Worker<UnixTransport>;
 
 /// How many bytes a worker registered with the kernel, or why none.
 pub type Registration = Result<usize, String>;
@@ -21,6 +21,13 @@ pub enum Signal {
     Wake,
     Timer,
     Listener,
+}
+
+/// What a driver does when it has no event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    Sleep,
+    Poll,
 }
 
 /// Which [`Signal`]s have fired, by discriminant.
@@ -37,12 +44,12 @@ pub trait Driver {
     fn watch_signal(&mut self, signal: Signal, fd: BorrowedFd<'_>) -> io::Result<()>;
 
     /// Collects events, and says whether there are any.
-    fn wait(&mut self, may_sleep: bool) -> io::Result<bool>;
+    fn wait(&mut self, wait: Wait) -> io::Result<bool>;
 
     /// Tells the worker of the collected events.
     fn dispatch(&mut self, worker: &mut Worker) -> io::Result<Signals>;
 
-    fn writer(&mut self) -> &mut impl Writer<Connection>;
+    fn writer(&mut self) -> &mut impl Writer<UnixTransport>;
 
     /// The bytes moved since the last call.
     fn take_moved(&mut self) -> Io;

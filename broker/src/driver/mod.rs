@@ -1,38 +1,40 @@
 //! The event loops that move bytes for the [logic](fims_broker_logic), one for each way of doing I/O.
 #![allow(unsafe_code)]
 
+mod acceptor;
 mod epoll;
 mod event_loop;
 mod interface;
 mod memory;
+mod pacing;
 mod reader;
-mod shared;
+mod runtime;
 mod uring;
 
 use std::io;
 use std::sync::{Arc, mpsc};
 
 pub use self::interface::Registration;
-pub use self::shared::{Assignment, Shared};
+pub use self::runtime::{Assignment, Runtime};
 use crate::IoDriver;
 use crate::sys::host;
 
 /// A worker thread's whole life. It sends on `ready` if its driver starts.
 pub fn run_worker(assignment: Assignment, ready: mpsc::Sender<Registration>) -> io::Result<()> {
     /// However one worker ends, the rest must not go on without it.
-    struct StopAll(Arc<Shared>);
+    struct StopAll(Arc<Runtime>);
     impl Drop for StopAll {
         fn drop(&mut self) {
             self.0.request_stop();
         }
     }
-    let _stop_all = StopAll(assignment.shared.clone());
+    let _stop_all = StopAll(assignment.runtime.clone());
 
     if let Some(Err(error)) = assignment.cpu.map(host::pin_to) {
         tracing::warn!("worker {} is not pinned to a CPU: {error}", assignment.index);
     }
     // One byte more than any frame, so that a longer packet shows as too long instead of cut.
-    let buffer_bytes = assignment.shared.bus.settings.message_bytes_max + 1;
+    let buffer_bytes = assignment.runtime.bus.settings.message_bytes_max + 1;
     let generation = match assignment.driver {
         IoDriver::Auto | IoDriver::Uring => uring::Generation::Recent,
         IoDriver::Uring510 => uring::Generation::Linux510,

@@ -15,7 +15,7 @@ use super::interface::{Peer, Worker};
 use super::memory::{LARGE_PACKET_BYTES, POOL_BUFFERS, Pool};
 use fims_broker_logic::{Received, Writer};
 use crate::sys::mmsg::{last_errno, message_header};
-use crate::sys::{Connection, Zero};
+use crate::sys::{UnixTransport, Zero};
 
 /// What one connection may have read through the slot in a turn, so that others get theirs.
 const SLOT_TURN_BYTES: usize = 512 * 1024;
@@ -44,7 +44,7 @@ impl RecentSizes {
 }
 
 /// A driver's way of reading into its slot.
-pub trait SlotIo: Writer<Connection> {
+pub trait SlotIo: Writer<UnixTransport> {
     fn moved(&mut self) -> &mut Io;
 
     /// Whether the first packet of every readable socket goes through the slot, whatever its size.
@@ -55,7 +55,7 @@ pub trait SlotIo: Writer<Connection> {
 }
 
 pub fn read_unregistered(
-    socket: &Connection,
+    socket: &UnixTransport,
     slot: &mut [u8],
     moved: &mut Io,
 ) -> Result<usize, Errno> {
@@ -187,7 +187,7 @@ impl BurstReader {
         if zeros > 0 { ready.after_zeros(zeros, io, worker) } else { outcome }
     }
 
-    fn receive(&mut self, socket: &Connection) -> Result<usize, Errno> {
+    fn receive(&mut self, socket: &UnixTransport) -> Result<usize, Errno> {
         let (headers, count) = (self.headers.as_mut_ptr(), self.headers.len());
         // SAFETY: each of the `count` headers points to one buffer of the pool, none of which is
         // borrowed.

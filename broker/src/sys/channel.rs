@@ -16,7 +16,7 @@ use rustix::net::{
 
 use super::during::During;
 use super::socket::{address_of, unix_socket};
-use super::{Connection, WaitLimit, credentials};
+use super::{UnixTransport, WaitLimit, credentials};
 use fims_broker_logic::Credentials;
 use fims_broker_logic::handover::Sink;
 use fims_broker_logic::record::Record;
@@ -222,12 +222,12 @@ impl AsFd for Channel<'_> {
     }
 }
 
-impl Sink<Connection> for Channel<'_> {
+impl Sink<UnixTransport> for Channel<'_> {
     fn put(
         &mut self,
         record: Record,
         raw: &[&[u8]],
-        socket: Option<&Connection>,
+        socket: Option<&UnixTransport>,
     ) -> io::Result<()> {
         self.gather(&record, raw)?;
         let descriptors = socket.map_or(Vec::new(), |socket| socket.descriptors(record.has_lane()));

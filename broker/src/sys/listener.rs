@@ -11,7 +11,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::net::{self, Shutdown, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
-use super::Connection;
+use super::UnixTransport;
 use super::lock::Lock;
 use super::owned_path::OwnedPath;
 use super::socket::{Ownership, check_place, listen_at};
@@ -112,8 +112,8 @@ impl Listener {
         }
     }
 
-    pub fn accept(&self) -> io::Result<Option<(Connection, Credentials)>> {
-        self.accept_socket()?.map(Connection::accepted).transpose()
+    pub fn accept(&self) -> io::Result<Option<(UnixTransport, Credentials)>> {
+        self.accept_socket()?.map(UnixTransport::accepted).transpose()
     }
 
     fn sockets(&self) -> MutexGuard<'_, VecDeque<Arc<OwnedFd>>> {

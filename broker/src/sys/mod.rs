@@ -20,7 +20,7 @@ mod wait_limit;
 
 pub use self::channel::{Channel, Incoming};
 pub use self::timer::Timer;
-pub use self::transport::{Connection, RoomEvent, Zero};
+pub use self::transport::{UnixTransport, RoomEvent, Zero};
 pub use self::during::During;
 pub use self::event_fd::EventFd;
 pub use self::file_watch::FileWatch;

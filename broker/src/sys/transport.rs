@@ -21,7 +21,7 @@ use fims_broker_logic::{self as logic, Credentials, Packets, Stop, Transport, Wr
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
-pub struct Connection {
+pub struct UnixTransport {
     socket: OwnedFd,
     lane: OnceLock<Box<Lane>>,
 }
@@ -42,7 +42,7 @@ pub enum Zero {
     End,
 }
 
-impl Connection {
+impl UnixTransport {
     pub fn accepted(socket: OwnedFd) -> io::Result<(Self, Credentials)> {
         SendBuffer::enlarge(&socket).during("SO_SNDBUF")?;
         let credentials = credentials::of_peer(socket.as_fd())?;
@@ -154,14 +154,14 @@ impl Connection {
     }
 }
 
-impl AsFd for Connection {
+impl AsFd for UnixTransport {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
 // Shutting down a Unix socket cannot fail.
-impl Transport for Connection {
+impl Transport for UnixTransport {
     fn shut_down(&self) {
         self.lane.get().inspect(|lane| lane.shut_down());
         let _ = net::shutdown(self, Shutdown::Both);

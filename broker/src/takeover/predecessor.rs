@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::omissions;
 use super::succession::{Commit, Succession, out_of_turn};
 use crate::Broker;
-use crate::driver::Shared;
+use crate::driver::Runtime;
 use fims_broker_logic::Credentials;
 use fims_broker_logic::handover::{self, Export};
 use fims_broker_logic::record::{Hello, Offer, Record, VERSION};
@@ -28,7 +28,7 @@ const PAUSE_MAX: Duration = Duration::from_secs(1);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
 struct Predecessor {
-    shared: Arc<Shared>,
+    runtime: Arc<Runtime>,
     private: Arc<Listener>,
     listener: Arc<Listener>,
     succession: Succession,
@@ -43,7 +43,7 @@ pub fn await_successors(
 ) -> io::Result<Arc<Listener>> {
     let private = Arc::new(private);
     let predecessor = Predecessor {
-        shared: broker.shared.clone(),
+        runtime: broker.runtime.clone(),
         private: private.clone(),
         listener: broker.listener.clone(),
         succession: succession.clone(),
@@ -57,14 +57,14 @@ pub fn await_successors(
 
 impl Predecessor {
     fn run(&self) {
-        while !self.shared.bus.lifecycle.is_stopping() {
-            let waited = self.shared.limit(None).wait(self.private.socket().as_fd(), PollFlags::IN);
+        while !self.runtime.bus.lifecycle.is_stopping() {
+            let waited = self.runtime.limit(None).wait(self.private.socket().as_fd(), PollFlags::IN);
             match waited.and_then(|()| self.private.accept_socket()) {
                 Ok(Some(socket)) => {
-                    self.serve(Channel::new(socket, self.shared.limit(Some(PREPARATION_MAX))))
+                    self.serve(Channel::new(socket, self.runtime.limit(Some(PREPARATION_MAX))))
                 }
                 Ok(None) => {}
-                Err(_) if self.shared.bus.lifecycle.is_stopping() => {}
+                Err(_) if self.runtime.bus.lifecycle.is_stopping() => {}
                 Err(error) => {
                     warn!("cannot accept a takeover: {error}");
                     std::thread::sleep(ACCEPT_BACKOFF);
@@ -83,12 +83,12 @@ impl Predecessor {
         match outcome {
             Ok(paused_for) => {
                 (self.succession.on_commit)(Commit::HandedOver { pid });
-                self.shared.request_stop();
+                self.runtime.request_stop();
                 info!("handed over to pid {pid}, after a pause of {paused_for:.1?}");
             }
             Err(error) => {
-                handover::carry_on(&self.shared.bus);
-                self.shared.wake_all();
+                handover::carry_on(&self.runtime.bus);
+                self.runtime.wake_all();
                 warn!("the takeover by pid {pid} is off, and this broker carries on: {error}");
                 // It may have gone, or not be reading.
                 channel.limit.until = Some(Instant::now());
@@ -126,7 +126,7 @@ impl Predecessor {
         // A successor learns from the files what mode and group they are to have.
         public.restore()?;
         private.restore()?;
-        if self.shared.bus.lifecycle.is_stopping() {
+        if self.runtime.bus.lifecycle.is_stopping() {
             return Err(stopping());
         }
         if public.is_given_up() {
@@ -134,11 +134,11 @@ impl Predecessor {
         }
         let offer = Offer {
             version: VERSION,
-            message_bytes_max: self.shared.bus.settings.message_bytes_max,
+            message_bytes_max: self.runtime.bus.settings.message_bytes_max,
             socket_file: public.file_identity(),
             takeover_file: private.file_identity(),
             watchdog_us: self.succession.watchdog.map(|limit| limit.as_micros() as u64),
-            safeguards: hello.skips_unknown_fields.then(|| omissions::in_force(&self.shared.bus)),
+            safeguards: hello.skips_unknown_fields.then(|| omissions::in_force(&self.runtime.bus)),
         };
         let sockets = [public.socket(), private.socket()];
         let descriptors: Vec<_> = sockets.iter().map(AsFd::as_fd).chain(public.lock()).collect();
@@ -151,7 +151,7 @@ impl Predecessor {
         channel: &mut Channel<'a>,
         claims: &[Claim<'_>],
     ) -> io::Result<Duration> {
-        let (bus, mut export) = (&*self.shared.bus, Export::default());
+        let (bus, mut export) = (&*self.runtime.bus, Export::default());
         loop {
             match channel.receive()?.record {
                 Record::Copy => {
@@ -182,14 +182,14 @@ impl Predecessor {
 
     /// Brings the bus to rest.
     fn pause<'a>(&'a self, channel: &mut Channel<'a>) -> io::Result<()> {
-        channel.limit = self.shared.limit(Some(PAUSE_MAX));
-        if !self.shared.bus.lifecycle.pause() {
+        channel.limit = self.runtime.limit(Some(PAUSE_MAX));
+        if !self.runtime.bus.lifecycle.pause() {
             return Err(stopping());
         }
-        self.shared.wake_all();
-        while !handover::is_at_rest(&self.shared.bus) {
-            channel.limit.wait(self.shared.vacated.as_fd(), PollFlags::IN)?;
-            self.shared.vacated.clear();
+        self.runtime.wake_all();
+        while !handover::is_at_rest(&self.runtime.bus) {
+            channel.limit.wait(self.runtime.vacated.as_fd(), PollFlags::IN)?;
+            self.runtime.vacated.clear();
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use super::{omissions, predecessor};
 use super::succession::{Commit, Succession, out_of_turn};
 use fims_broker_logic::handover::Import;
 use fims_broker_logic::record::{Hello, Offer, Record, VERSION};
-use crate::sys::{Channel, Connection, Incoming, Listener, WaitLimit, host};
+use crate::sys::{Channel, UnixTransport, Incoming, Listener, WaitLimit, host};
 use crate::{Broker, Config, Error};
 
 /// Outlasts the old broker's limits, also behind another successor that hangs.
@@ -75,7 +75,7 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
     let mut broker =
         Broker::launch(config, key, Arc::new(listener), offer.message_bytes_max, true)?;
 
-    let mut import = Import::new(broker.shared.bus.clone());
+    let mut import = Import::new(broker.runtime.bus.clone());
     copy(&mut channel, &mut import, config)
         .and_then(|()| await_commit(&mut channel))
         .map_err(Error::Takeover)?;
@@ -83,7 +83,7 @@ pub fn take_over(config: &Config, succession: &mut Succession) -> Result<Option<
     broker.listener.claim().set_ours(true);
     private.claim().set_ours(true);
     let connections = import.commit();
-    broker.shared.wake_all();
+    broker.runtime.wake_all();
 
     channel.limit.until = Some(Instant::now() + EXIT_WAIT_MAX);
     while channel.receive().is_ok() {}
@@ -137,7 +137,7 @@ fn ask(
     Ok((offer, public, private))
 }
 
-fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>, config: &Config) -> io::Result<()> {
+fn copy(channel: &mut Channel<'_>, import: &mut Import<UnixTransport>, config: &Config) -> io::Result<()> {
     for _ in 0..ROUNDS_MAX {
         let started = Instant::now();
         round(channel, import, Record::Copy)?;
@@ -153,7 +153,7 @@ fn copy(channel: &mut Channel<'_>, import: &mut Import<Connection>, config: &Con
 
 fn round(
     channel: &mut Channel<'_>,
-    import: &mut Import<Connection>,
+    import: &mut Import<UnixTransport>,
     kind: Record,
 ) -> io::Result<()> {
     let is_last = matches!(kind, Record::Pause);
@@ -167,7 +167,7 @@ fn round(
             _ => false,
         };
         let connection = match record {
-            Record::Opened { .. } => Connection::inherited(descriptors, record.has_lane())?,
+            Record::Opened { .. } => UnixTransport::inherited(descriptors, record.has_lane())?,
             _ => None,
         };
         import.apply(record, raw, connection, asked_at).map_err(io::Error::other)?;

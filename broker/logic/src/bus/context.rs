@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::shared::Bus;
+use super::Bus;
 use crate::peer::Peer;
 
 pub struct Context<T> {

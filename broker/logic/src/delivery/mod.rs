@@ -109,7 +109,7 @@ impl<T: Transport> Delivery<T> {
         self.with_outbox(context, peer, |outbox, bus| {
             if !bus.lifecycle.is_paused() {
                 outbox.shed_old(&bus.settings, now);
-                if outbox.is_stalled || !outbox.waiting_workers.is_empty() {
+                if outbox.congestion.is_stalled || !outbox.congestion.waiting_workers.is_empty() {
                     outbox.look_for_progress(&peer.transport, now);
                 }
             }
@@ -139,7 +139,7 @@ impl<T: Transport> Delivery<T> {
             return (result, false);
         }
         let has_grown = self.settle(context, peer, &mut outbox);
-        if outbox.lost() > lost_before && !std::mem::replace(&mut outbox.is_watched, true) {
+        if outbox.lost() > lost_before && !std::mem::replace(&mut outbox.reported.is_losing, true) {
             let shed = outbox.counts().shed;
             drop(outbox);
             self.watchlist.note_loss(peer, &shed, lost_before, context.now);
@@ -157,7 +157,7 @@ impl<T: Transport> Delivery<T> {
             self.drains.start(context, peer);
         }
         if !outbox.is_congested(&context.bus.settings) {
-            for worker in outbox.waiting_workers.drain(..) {
+            for worker in outbox.congestion.waiting_workers.drain(..) {
                 context.bus.workers[worker].relieved.push(peer.clone());
                 context.actions.push_back(Action::Wake { worker });
             }

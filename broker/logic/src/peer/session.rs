@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use fims_wire::{Dialect, FIELD_BYTES_MAX, Greeting, LAYOUT_VERSION};
 
-use super::shared::Peer;
+use super::Peer;
 use crate::types::{Permit, Reason, Stage, Subscriptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

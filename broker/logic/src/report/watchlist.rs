@@ -44,7 +44,7 @@ impl<T> Watchlist<T> {
         Self { watches: Default::default() }
     }
 
-    /// The caller has marked the outbox as watched. It had lost `lost_before` until now.
+    /// The caller has noted in the outbox that its loss is reported. It had lost `lost_before` until now.
     pub fn note_loss(&mut self, peer: &Arc<Peer<T>>, shed: &Shed, lost_before: u64, now: Instant) {
         warn!("{peer} has started losing messages; shed so far: {}", describe(shed));
         self.watch(peer, Trouble::Loss, lost_before, now);
@@ -109,7 +109,7 @@ impl<T> Watch<T> {
         let count = match self.trouble {
             Trouble::Loss => {
                 let mut outbox = peer.outbox.lock();
-                outbox.is_watched = outbox.lost() > self.count_reported;
+                outbox.reported.is_losing = outbox.lost() > self.count_reported;
                 outbox.lost()
             }
             Trouble::Malformed => {

@@ -1,15 +1,15 @@
-//! One worker's logic: the connections that it reads, from their greeting to their end.
+//! One worker's turn: each event from its driver goes to the part that deals with it.
 
 mod admission;
 mod departures;
 mod handshakes;
-mod hold_index;
 mod holds;
 mod lanes;
 mod moves;
 mod pause;
 mod placement;
 mod presence;
+mod sessions;
 mod shutdown;
 mod stalls;
 
@@ -18,22 +18,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fims_wire::extension::BELL;
-use fims_wire::{Greeting, LAYOUT_VERSION};
 use slab::Slab;
-use tracing::warn;
 
 use self::admission::Admission;
 use self::departures::Departures;
 use self::handshakes::Handshakes;
-use self::hold_index::HoldIndex;
+use self::holds::Holds;
 use self::lanes::AwakeLanes;
 use super::bus::{Action, Bus, Context};
 use super::control::{self, Control};
 use super::delivery::{Delivery, MemoryRelease};
-use super::peer::{Reading, Session};
-use super::report::log_disconnection;
+use super::peer::Session;
 use super::routing::{Router, Turn};
-use super::types::{ACCEPTING_WORKER, Credentials, Reason, Received, Stage, Transport, Writer};
+use super::types::{Reason, Received, Stage, Transport, Writer};
 
 /// The state machine that one thread's driver runs.
 pub struct Worker<T> {
@@ -47,7 +44,7 @@ pub struct Worker<T> {
     release: MemoryRelease,
     admission: Admission<T>,
     handshakes: Handshakes,
-    holds: HoldIndex,
+    holds: Holds,
     lanes: AwakeLanes,
     departures: Departures<T>,
     balance: moves::Balance,
@@ -71,7 +68,7 @@ impl<T: Transport> Worker<T> {
             release: MemoryRelease::default(),
             admission: Admission::new(),
             handshakes: Handshakes::default(),
-            holds: HoldIndex::default(),
+            holds: Holds::default(),
             lanes: AwakeLanes::default(),
             departures: Departures::new(),
             balance: moves::Balance::new(now),
@@ -103,33 +100,6 @@ impl<T: Transport> Worker<T> {
             self.shutdown_deadline(),
         ];
         deadlines.into_iter().flatten().min()
-    }
-
-    /// Whether the driver may accept a connection now.
-    pub fn wants_connections(&self) -> bool {
-        !self.has_accepting_stopped && !self.bus().lifecycle.is_stopping()
-    }
-
-    /// Takes a new connection.
-    pub fn handle_accepted(
-        &mut self,
-        writer: &mut impl Writer<T>,
-        transport: T,
-        credentials: Credentials,
-    ) {
-        let connections_max = self.bus().settings.connections_max;
-        match self.bus().registry.register(transport, credentials, connections_max) {
-            Some(peer) => {
-                self.bus().lifecycle.add_unfinished(1);
-                self.admission.begin(Session::new(peer, self.now()));
-                self.admit_newcomers(writer);
-            }
-            None => warn!(
-                "refused pid {}: {}, as {connections_max} are open (--max-connections)",
-                credentials.pid,
-                Reason::TooManyConnections.name()
-            ),
-        }
     }
 
     /// Routes packets, and has written or queued every copy when it returns.
@@ -174,26 +144,15 @@ impl<T: Transport> Worker<T> {
         router.flush(&mut turn);
         drop(turn);
         control.end_turn();
-        self.hold_congesting_senders();
-    }
-
-    /// The socket has been read to its end, or reading it has failed.
-    pub fn handle_input_ended(
-        &mut self,
-        writer: &mut impl Writer<T>,
-        key: usize,
-        error: Option<&std::io::Error>,
-    ) {
-        match error {
-            None if self.sessions[key].peer.has_lane() => self.read_lane_to_end(key),
-            _ => self.end_input(writer, key, error),
+        while let Some((key, subscriber)) = self.router.congestion.pop() {
+            // A shutdown must read all that was sent, which is no more than the sockets contain.
+            if self.stop_by.is_none() {
+                self.holds.hold(&self.context, (key, &mut self.sessions[key]), subscriber);
+            }
+            if self.sessions[key].hold.is_some() {
+                self.stop_reading(key);
+            }
         }
-    }
-
-    /// The driver has done as [`Action::StopReading`] asked.
-    pub fn handle_reading_stopped(&mut self, key: usize) {
-        self.sessions[key].reading = Reading::Stopped;
-        self.continue_reading(key);
     }
 
     /// The transport of [`Action::AwaitRoom`] has room, or has closed.
@@ -215,7 +174,11 @@ impl<T: Transport> Worker<T> {
         }
         self.adopt_arrivals();
         self.follow_pause();
-        self.release_relieved_senders();
+        let mut released = self.holds.release_relieved(&self.context, &mut self.sessions);
+        if self.stop_by.is_some() {
+            released.extend(self.holds.release_all(&mut self.sessions));
+        }
+        released.into_iter().for_each(|key| self.continue_reading(key));
         self.admit_newcomers(writer);
     }
 
@@ -225,7 +188,9 @@ impl<T: Transport> Worker<T> {
             let (session, reason) = (&mut self.sessions[key], Reason::HandshakeTimeout);
             self.handshakes.refuse(&mut self.context, &mut self.delivery, session, reason);
         }
-        self.review_overdue_holds();
+        for key in self.holds.release_overdue(&mut self.context, &mut self.delivery, &mut self.sessions) {
+            self.continue_reading(key);
+        }
         self.admit_newcomers(writer);
         self.departures.handle_time(&self.context.bus);
         self.delivery.handle_time(&mut self.context);
@@ -253,124 +218,4 @@ impl<T: Transport> Worker<T> {
         self.context.actions.push_back(action);
     }
 
-    fn admit_newcomers(&mut self, writer: &mut impl Writer<T>) {
-        while let Some(session) = self.admission.admit(self.now()) {
-            let max_message_size = self.bus().settings.message_bytes_max as u32;
-            let greeting = Greeting { layout_version: LAYOUT_VERSION, max_message_size };
-            let greeting = greeting.to_bytes().to_vec().into();
-            self.delivery.answer(&mut self.context, writer, &session.peer, greeting);
-            self.adopt(session);
-        }
-    }
-
-    /// Takes a session that is new, or comes from another worker, a pause or another broker.
-    fn adopt(&mut self, mut session: Session<T>) {
-        session.unpark(self.now());
-        // The rules may have changed while it was between workers.
-        control::apply_rules(self.bus(), &mut session);
-        session.peer.profile.lock().worker = self.index();
-        // An inherited backlog has no drainer yet, and this broker's limit may be lower.
-        self.delivery.with_outbox(&mut self.context, &session.peer, |_, _| ());
-        self.delivery.enforce_total(&mut self.context);
-        if self.stop_by.is_some() {
-            session.peer.transport.shut_down_input();
-        }
-        let key = self.sessions.vacant_key();
-        self.handshakes.follow(&session, key, self.context.bus.settings.handshake_timeout);
-        self.sessions.insert(session);
-        self.adopt_hold(key);
-        self.continue_reading(key);
-    }
-
-    fn stop_reading(&mut self, key: usize) {
-        stop_reading(&mut self.context, key, &mut self.sessions[key]);
-    }
-
-    /// Has a stopped session read again, here or on its next worker, unless it is held or the bus
-    /// is pausing.
-    fn continue_reading(&mut self, key: usize) {
-        if self.sessions[key].reading != Reading::Stopped
-            || self.bus().lifecycle.is_paused() && self.park(key)
-        {
-            return;
-        }
-        let is_stopping = self.bus().lifecycle.is_stopping();
-        let session = &mut self.sessions[key];
-        if session.hold.is_some() {
-            return;
-        }
-        if let Some(worker) = session.moving_to.take().filter(|_| !is_stopping) {
-            let session = self.sessions.remove(key);
-            self.bus().workers[worker].arrivals.push(session);
-            self.act(Action::Wake { worker });
-        } else {
-            session.reading = Reading::Active;
-            let peer = session.peer.clone();
-            // Its bell may have been heard already.
-            if peer.has_lane() {
-                self.lanes.wake(key, self.now());
-            }
-            self.act(Action::StartReading { key, peer });
-        }
-    }
-
-    fn end_input(
-        &mut self,
-        writer: &mut impl Writer<T>,
-        key: usize,
-        error: Option<&std::io::Error>,
-    ) {
-        self.take_hold(key);
-        let session = &mut self.sessions[key];
-        session.reading = Reading::Ended;
-        let peer = session.peer.clone();
-        self.handshakes.forget(&peer);
-        let reason = match error {
-            Some(error) => {
-                warn!("cannot read from {peer}: {error}");
-                Some(Reason::SocketError)
-            }
-            None => self.stop_by.is_none().then_some(Reason::ClosedByClient),
-        };
-        if let Some(reason) = reason {
-            self.close(key, reason, |worker, reason| worker.publish_down(writer, &peer, reason));
-        }
-        self.bus().lifecycle.finish_one();
-        self.release.schedule(self.now());
-        if peer.end_input() && self.index() != ACCEPTING_WORKER {
-            self.act(Action::Wake { worker: ACCEPTING_WORKER });
-        }
-        self.admit_newcomers(writer);
-        self.report_if_vacated();
-    }
-
-    /// `tell` is given the final reason while the connection still counts as open, so that a pause
-    /// does not take effect before what it writes.
-    fn close(&mut self, key: usize, reason: Reason, tell: impl FnOnce(&mut Self, Reason)) {
-        let session = self.sessions.remove(key);
-        let peer = &session.peer.clone();
-        // At shutdown the whole table goes at once.
-        if reason != Reason::Shutdown {
-            self.departures.add(&self.context.bus, session);
-        }
-        let (reason, shed) = self.delivery.with_outbox(&mut self.context, peer, |outbox, _| {
-            outbox.close(|shed| match reason {
-                Reason::Shutdown => &mut shed.shutdown,
-                _ => &mut shed.disconnected,
-            });
-            (outbox.cut_off.unwrap_or(reason), outbox.counts().shed)
-        });
-        tell(self, reason);
-        self.bus().registry.retire(peer, reason);
-        // Also ends any other worker's wait for room.
-        peer.transport.shut_down();
-        log_disconnection(peer, reason, &shed);
-    }
-}
-
-fn stop_reading<T>(context: &mut Context<T>, key: usize, session: &mut Session<T>) {
-    if session.reading == Reading::Active {
-        session.reading = Reading::Stopping;
-        context.actions.push_back(Action::StopReading { key });
-    }
 }

@@ -4,7 +4,8 @@
 use std::time::{Duration, Instant};
 
 use super::placement::{self, Move};
-use super::{Worker, stop_reading};
+use super::Worker;
+use super::sessions::stop_reading;
 use crate::bus::Context;
 use crate::peer::Session;
 use crate::types::{ACCEPTING_WORKER, Placement, Transport};

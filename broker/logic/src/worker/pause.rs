@@ -29,9 +29,8 @@ impl<T: Transport> Worker<T> {
         let mut session = self.sessions.remove(key);
         (session.moving_to, session.parked_at) = (None, Some(self.context.now));
         self.handshakes.forget(&session.peer);
-        if let Some(hold) = &session.hold {
-            self.holds.remove(key, hold);
-        }
+        // Its hold goes with it, but out of this worker's index.
+        session.hold = self.holds.take(key, &mut session);
         parked.sessions.push(session);
         drop(parked);
         self.report_if_vacated();

@@ -17,7 +17,7 @@ use super::ring::{Generation, Ring};
 use crate::driver::interface::{Peer, Registration};
 use crate::driver::reader::{self, SlotIo};
 use fims_broker_logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
-use crate::sys::{Connection, host};
+use crate::sys::{UnixTransport, host};
 
 /// The slot's index among the registered buffers.
 const SLOT: u16 = 0;
@@ -71,7 +71,7 @@ impl FixedIo {
     }
 
     /// A writer for backlogs, which copies their frames into the slot and writes from there.
-    pub fn through<'a>(&'a mut self, slot: &'a mut [u8]) -> impl Writer<Connection> + 'a {
+    pub fn through<'a>(&'a mut self, slot: &'a mut [u8]) -> impl Writer<UnixTransport> + 'a {
         ThroughSlot { io: self, slot }
     }
 
@@ -93,7 +93,7 @@ impl FixedIo {
         self.registered.start <= bytes.start && bytes.end <= self.registered.end
     }
 
-    fn write_entry(&self, socket: &Connection, packet: &[u8]) -> squeue::Entry {
+    fn write_entry(&self, socket: &UnixTransport, packet: &[u8]) -> squeue::Entry {
         opcode::WriteFixed::new(fd(socket), packet.as_ptr(), packet.len() as u32, SLOT)
             .rw_flags(self.rw_flags())
             .build()
@@ -104,7 +104,7 @@ impl FixedIo {
     /// The entries must write the first of `packets` to `socket`, from memory that is borrowed.
     unsafe fn run_writes(
         &mut self,
-        socket: &Connection,
+        socket: &UnixTransport,
         entries: impl ExactSizeIterator<Item = squeue::Entry>,
         packets: &Packets<'_>,
     ) -> Written {
@@ -124,9 +124,9 @@ impl FixedIo {
     }
 }
 
-impl Writer<Connection> for FixedIo {
+impl Writer<UnixTransport> for FixedIo {
     /// Several packets cost less in one `sendmmsg` than in a chain of operations.
-    fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
+    fn write(&mut self, socket: &UnixTransport, packets: &Packets<'_>) -> Written {
         let mut all = packets.iter();
         let is_batch = packets.are_batches() && socket.is_plain_socket();
         match (all.next(), all.len()) {
@@ -175,8 +175,8 @@ struct ThroughSlot<'a> {
     slot: &'a mut [u8],
 }
 
-impl Writer<Connection> for ThroughSlot<'_> {
-    fn write(&mut self, socket: &Connection, packets: &Packets<'_>) -> Written {
+impl Writer<UnixTransport> for ThroughSlot<'_> {
+    fn write(&mut self, socket: &UnixTransport, packets: &Packets<'_>) -> Written {
         if !self.io.is_in_slot(self.slot) || !socket.is_plain_socket() {
             return socket.send(packets, &mut self.io.moved);
         }

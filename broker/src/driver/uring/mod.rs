@@ -21,11 +21,11 @@ use self::fixed::{FixedIo, fd};
 use self::provided::Provided;
 pub use self::ring::{Generation, Ring};
 use self::ring::{Completion, Purpose};
-use super::interface::{Driver, Peer, Registration, Signal, Signals, Worker, entry_at};
+use super::interface::{Driver, Peer, Registration, Signal, Signals, Wait, Worker, entry_at};
 use super::memory::{self, POOL_BUFFERS};
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes};
 use fims_broker_logic::Writer;
-use crate::sys::Connection;
+use crate::sys::UnixTransport;
 
 /// How small packets come in.
 enum Intake {
@@ -212,9 +212,9 @@ impl Driver for Uring {
         Ok(())
     }
 
-    fn wait(&mut self, may_sleep: bool) -> io::Result<bool> {
+    fn wait(&mut self, wait: Wait) -> io::Result<bool> {
         self.arm_receives();
-        self.io.ring.wait(may_sleep && self.unarmed.is_empty());
+        self.io.ring.wait(if self.unarmed.is_empty() { wait } else { Wait::Poll });
         Ok(!self.io.ring.completions.is_empty())
     }
 
@@ -246,7 +246,7 @@ impl Driver for Uring {
         Ok(fired)
     }
 
-    fn writer(&mut self) -> &mut impl Writer<Connection> {
+    fn writer(&mut self) -> &mut impl Writer<UnixTransport> {
         &mut self.io
     }
 

@@ -6,6 +6,7 @@ use io_uring::{EnterFlags, IoUring, opcode, squeue};
 use rustix::io::Errno;
 
 use fims_broker_logic::PACKETS_MAX;
+use crate::driver::interface::Wait;
 use crate::sys::During;
 
 /// One write's packets fit as one chain. Before Linux 5.12 the ring counts against the memlock
@@ -124,8 +125,8 @@ impl Ring {
     }
 
     /// Submits what is queued and reaps what has completed.
-    pub fn wait(&mut self, may_sleep: bool) {
-        self.enter(usize::from(may_sleep && self.completions.is_empty()), self.wait_flags);
+    pub fn wait(&mut self, wait: Wait) {
+        self.enter(usize::from(wait == Wait::Sleep && self.completions.is_empty()), self.wait_flags);
     }
 
     /// Runs operations in order, each only if the one before succeeded, and gives their results.

@@ -3,7 +3,8 @@
 //! Frames go straight into the transport while the backlog is idle, and behind the backlog
 //! otherwise. Each one is counted on the way in, and then as written, queued or shed.
 
-mod progress;
+mod congestion;
+mod drain;
 mod snapshot;
 mod standing;
 mod transfer;
@@ -11,16 +12,17 @@ mod transfer;
 use std::io;
 use std::time::Instant;
 
-use fims_wire::extension::{self, Features};
+use fims_wire::extension::Features;
 use fims_wire::stats::{Outbound, Shed};
 use fims_wire::{Dialect, Frame};
 
-use self::progress::Progress;
+use self::congestion::Congestion;
+pub use self::drain::Drain;
 use self::standing::Pace;
 pub use self::standing::Standing;
-use super::backlog::{self, Backlog, Limit, Next, Queued};
+use super::backlog::{self, Backlog, Limit, Queued};
 use crate::types::{
-    Answer, Class, Packets, Reason, Settings, Stop, Transport, Writer, Written,
+    Answer, Class, Packets, Reason, Settings, Stop, Transport, Writer,
 };
 
 /// A larger packet needs contiguous kernel memory, and is no faster.
@@ -32,9 +34,6 @@ const ANSWER_BYTES_MAX: usize = 8 << 20;
 /// The same, while backlogs are over their total limit.
 const ANSWER_BYTES_MAX_UNDER_PRESSURE: usize = 4096;
 
-/// What one drain may do before the worker turns to others.
-const DRAIN_WRITES_MAX: usize = 4;
-
 /// Frames that lie back to back, in the subscriber's dialect.
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
@@ -45,15 +44,6 @@ pub struct Run<'a> {
 
 /// The copies made in one flush, by the address of the original, so that backlogs share them.
 pub type Copies = foldhash::HashMap<usize, Queued>;
-
-/// What the worker that drains a backlog should do next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Drain {
-    Done,
-    WhenThereIsRoom,
-    /// The transport claimed to have room and took nothing, so awaiting room would spin.
-    AfterBackoff,
-}
 
 pub struct Outbox {
     pub dialect: Dialect,
@@ -67,17 +57,17 @@ pub struct Outbox {
     pub is_retired: bool,
     /// Some worker has taken on the backlog.
     pub is_draining: bool,
-    /// Some worker is reporting this client's losses.
-    pub is_watched: bool,
-    /// A sender has waited here in vain, so none waits until the subscriber reads again.
-    pub is_stalled: bool,
-    /// Its lag has been logged, and it has not caught up since.
-    pub is_lagging: bool,
-    progress: Option<Progress>,
+    pub congestion: Congestion,
+    pub reported: Reported,
     /// Once it has been considered as a member of a queue group.
     pace: Option<Box<Pace>>,
-    /// Workers that hold a sender back for this subscriber.
-    pub waiting_workers: Vec<usize>,
+}
+
+/// What the log has said of a subscriber, and has yet to take back.
+#[derive(Default)]
+pub struct Reported {
+    pub is_losing: bool,
+    pub is_lagging: bool,
 }
 
 impl Outbox {
@@ -91,12 +81,9 @@ impl Outbox {
             cut_off: None,
             is_retired: false,
             is_draining: false,
-            is_watched: false,
-            is_stalled: false,
-            is_lagging: false,
-            progress: None,
+            congestion: Congestion::default(),
+            reported: Reported::default(),
             pace: None,
-            waiting_workers: Vec::new(),
         }
     }
 
@@ -129,11 +116,6 @@ impl Outbox {
     pub fn lost(&self) -> u64 {
         let shed = &self.counts.shed;
         shed.total() - shed.disconnected - shed.shutdown
-    }
-
-    /// Whether lossless senders should wait for this subscriber.
-    pub fn is_congested(&self, settings: &Settings) -> bool {
-        !self.is_stalled && self.backlog.lossless_bytes() > settings.backlog_bytes / 2
     }
 
     pub fn deliver<'a, T: Transport>(
@@ -189,37 +171,6 @@ impl Outbox {
             return Err(io::Error::other("messages are waiting for this client"));
         }
         transport.open_lane(&answer.bytes).map(|()| self.features |= answer.grants)
-    }
-
-    pub fn drain<T: Transport>(
-        &mut self,
-        writer: &mut impl Writer<T>,
-        transport: &T,
-        settings: &Settings,
-        now: Instant,
-    ) -> Drain {
-        self.shed_old(settings, now);
-        let mut has_written = false;
-        for _ in 0..DRAIN_WRITES_MAX {
-            let step = self.write_snapshot_step((writer, transport), settings, now);
-            let written = step.unwrap_or_else(|| self.write_next(writer, transport, settings));
-            has_written |= written.packets > 0;
-            match written.stop {
-                None if step.is_some() => break,
-                None => {}
-                Some(Stop::Full) => break,
-                Some(Stop::Gone) => self.close(|shed| &mut shed.disconnected),
-                Some(Stop::TooLarge) => self.give_up_next(),
-                Some(Stop::BadLane) => self.cut_off_for(Reason::BadLane),
-            }
-        }
-        self.is_stalled &= !has_written;
-        self.is_draining = !self.is_idle();
-        match (self.is_draining, has_written) {
-            (false, _) => Drain::Done,
-            (true, true) => Drain::WhenThereIsRoom,
-            (true, false) => Drain::AfterBackoff,
-        }
     }
 
     /// Applies the age limits.
@@ -289,7 +240,7 @@ impl Outbox {
     }
 
     fn queue(&mut self, frame: Run<'_>, copies: &mut Copies, settings: &Settings, now: Instant) {
-        let is_lossless = frame.is_lossless && !self.is_stalled;
+        let is_lossless = frame.is_lossless && !self.congestion.is_stalled;
         if frame.bytes.len() > settings.message_bytes_max {
             self.backlog.push_gap();
             self.counts.shed.oversized += 1;
@@ -312,61 +263,6 @@ impl Outbox {
         }
     }
 
-    fn write_next<T: Transport>(
-        &mut self,
-        writer: &mut impl Writer<T>,
-        transport: &T,
-        settings: &Settings,
-    ) -> Written {
-        let reports_gaps = self.features.contains(Features::GAP);
-        if let (Next::Gap(frames), false) = (self.backlog.next(), reports_gaps) {
-            self.backlog.pass_gap(frames);
-        }
-        let stop = match self.backlog.next() {
-            Next::Nothing => return Written { packets: 0, stop: None },
-            Next::Frames => {
-                let mut packets = Packets::new(self.gather_bytes_max(transport, settings));
-                self.backlog.frames_in_order(reports_gaps).all(|frame| packets.push(frame, 1));
-                let written = writer.write(transport, &packets);
-                let frames = packets.frames_in(written.packets);
-                drop(packets);
-                self.backlog.pop_frames(frames);
-                self.counts.written += frames;
-                return written;
-            }
-            Next::Gap(frames) => {
-                let count = frames.to_string();
-                let notice =
-                    Frame { method: extension::GAP, body: count.as_bytes(), ..Frame::default() };
-                let stop = write_answer(writer, transport, &Answer::new(notice, self.dialect));
-                if stop.is_none() {
-                    self.backlog.pass_gap(frames);
-                }
-                stop
-            }
-            Next::Answer(answer) => {
-                let stop = write_answer(writer, transport, answer);
-                if stop.is_none() {
-                    self.features |= self.backlog.pop_answer();
-                }
-                stop
-            }
-        };
-        Written { packets: usize::from(stop.is_none()), stop }
-    }
-
-    /// The transport has become too small for a packet, as a socket does when `wmem_max` is lowered.
-    fn give_up_next(&mut self) {
-        if let Next::Gap(frames) = self.backlog.next() {
-            self.backlog.pass_gap(frames);
-        }
-        if let Next::Frames = self.backlog.next() {
-            self.backlog.shed_next();
-            self.counts.shed.oversized += 1;
-        } else {
-            self.cut_off_for(Reason::SocketError);
-        }
-    }
 }
 
 impl<'a> Run<'a> {

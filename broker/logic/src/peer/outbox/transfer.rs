@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Outbox;
-use super::progress::Progress;
+use super::congestion::Progress;
 use crate::peer::backlog::Backlog;
 use crate::types::record::{self, Invalid, Output};
 
@@ -19,12 +19,12 @@ impl Outbox {
             features: self.features.to_list(),
             position,
             next_number,
-            is_stalled: self.is_stalled,
+            is_stalled: self.congestion.is_stalled,
             is_closed: self.is_closed,
             cut_off: self.cut_off,
             outbound: self.counts().into(),
-            is_lagging: self.is_lagging,
-            progress: self.progress.map(|Progress { written, unread_bytes, seen_at }| {
+            is_lagging: self.reported.is_lagging,
+            progress: self.congestion.progress.map(|Progress { written, unread_bytes, seen_at }| {
                 let age_ms = now.saturating_duration_since(seen_at).as_millis() as u64;
                 record::Progress { written, unread_bytes, age_ms }
             }),
@@ -42,10 +42,10 @@ impl Outbox {
         }
         self.backlog.restore_span(output.position, output.next_number)?;
         self.features = record::features_in(&output.features)?;
-        (self.is_stalled, self.is_closed) = (output.is_stalled, output.is_closed);
+        (self.congestion.is_stalled, self.is_closed) = (output.is_stalled, output.is_closed);
         (self.cut_off, self.counts) = (output.cut_off, output.outbound.into());
-        self.is_lagging = output.is_lagging;
-        self.progress =
+        self.reported.is_lagging = output.is_lagging;
+        self.congestion.progress =
             output.progress.map(|record::Progress { written, unread_bytes, age_ms }| {
                 let seen_at = now.checked_sub(Duration::from_millis(age_ms)).unwrap_or(now);
                 Progress { written, unread_bytes, seen_at }

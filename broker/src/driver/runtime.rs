@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use crate::IoDriver;
 use fims_broker_logic::Bus;
-use crate::sys::{Connection, EventFd, Listener, WaitLimit};
+use crate::sys::{UnixTransport, EventFd, Listener, WaitLimit};
 
 /// The bus, and the means to wake those who serve it.
-pub struct Shared {
-    pub bus: Arc<Bus<Connection>>,
+pub struct Runtime {
+    pub bus: Arc<Bus<UnixTransport>>,
     /// One for each worker.
     pub(super) wakers: Vec<Waker>,
     /// Notified for [`Action::ReportVacated`](fims_broker_logic::Action::ReportVacated).
@@ -27,8 +27,8 @@ pub(super) struct Waker {
     pub wakes_handled: AtomicU64,
 }
 
-impl Shared {
-    pub fn new(bus: Bus<Connection>) -> io::Result<Self> {
+impl Runtime {
+    pub fn new(bus: Bus<UnixTransport>) -> io::Result<Self> {
         let waker = |_| Ok(Waker { event: EventFd::new()?, wakes_handled: AtomicU64::new(0) });
         Ok(Self {
             wakers: (0..bus.settings.workers).map(waker).collect::<io::Result<_>>()?,
@@ -62,7 +62,7 @@ impl Shared {
 
 /// What one worker thread is to do.
 pub struct Assignment {
-    pub shared: Arc<Shared>,
+    pub runtime: Arc<Runtime>,
     pub index: usize,
     pub driver: IoDriver,
     pub cpu: Option<usize>,
