@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fims_broker::{Config, Stats};
 use fims_broker_logic::{
     Action, Bus, Credentials, LastValues, Packets, Received, Rule, Settings, Stop, Transport,
     Worker, Writer, Written, stats,
 };
-use fims_broker::{Config, Stats};
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 

@@ -57,7 +57,7 @@ impl AccessRules {
         let describe = |place: usize, what: String| {
             let number = bytes.iter().take(place).filter(|&&byte| byte == b'\n').count();
             let line = bytes.split(|&byte| byte == b'\n').nth(number).unwrap_or_default();
-            let invisible = name_invisible(&String::from_utf8_lossy(line).replace(['\t', '\r'], " "));
+            let invisible = name_invisible(&String::from_utf8_lossy(line));
             let note = invisible.map(|name| format!("; the line has {name}")).unwrap_or_default();
             format!("line {}: {}{note}", number + 1, what.replace(char::is_control, " "))
         };
@@ -80,7 +80,8 @@ impl AccessRules {
             return Err((None, "it has no [[allow]] rule, and would shut everybody out".into()));
         }
         let entries = document.allow.iter().map(Spanned::get_ref);
-        let prefixes = entries.clone().flat_map(|it| [&it.subscribe, &it.send, &it.replyto]).flatten();
+        let prefixes =
+            entries.clone().flat_map(|it| [&it.subscribe, &it.send, &it.replyto]).flatten();
         let methods = entries.flat_map(|it| it.methods.iter().flatten());
         let doubts: Vec<_> = (prefixes.map(|it| (it.span(), doubt_about_prefix(it.get_ref()))))
             .chain(methods.map(|it| (it.span(), doubt_about_method(it.get_ref()))))

@@ -6,8 +6,8 @@ use fims_wire::subscription::Refusal;
 use fims_wire::subscription::Subscription;
 use fims_wire::{DEFAULT_SOCKET, FIELD_BYTES_MAX, MESSAGE_BYTES_MAX, uri};
 
-use fims_broker_logic::{self as logic, Settings};
 use crate::{AccessRules, Error, IoDriver, Loss, Placement};
+use fims_broker_logic::{self as logic, Settings};
 
 const WORKERS_MAX: usize = 1024;
 

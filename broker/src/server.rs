@@ -13,9 +13,9 @@ use fims_wire::legacy;
 use tracing::{info, warn};
 
 use crate::driver::{self, Assignment, Registration, Runtime};
-use fims_broker_logic::{self as logic, ACCEPTING_WORKER, Bus, LastValues, Settings};
-use crate::sys::{UnixTransport, During, Listener, host};
+use crate::sys::{During, Listener, UnixTransport, host};
 use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key, upkeep};
+use fims_broker_logic::{self as logic, ACCEPTING_WORKER, Bus, LastValues, Settings};
 
 /// A running broker. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Broker {

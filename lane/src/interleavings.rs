@@ -55,7 +55,9 @@ fn a_sleeping_reader_is_always_woken_and_reads_all_in_order() {
         let ((mut writer, mut reader), bell) = (ends(), Arc::new(Socket::default()));
         let rung = bell.clone();
         thread::spawn(move || {
-            (0..3).filter(|&body| write(&mut writer, body) == Ok(Bell::Due)).for_each(|_| rung.ring())
+            (0..3)
+                .filter(|&body| write(&mut writer, body) == Ok(Bell::Due))
+                .for_each(|_| rung.ring())
         });
         let mut next = 0;
         while next < 3 {
@@ -100,4 +102,3 @@ fn a_write_that_races_with_closing_is_either_refused_or_read() {
         assert_eq!(read_all(&mut reader), writing.join().unwrap());
     });
 }
-

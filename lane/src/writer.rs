@@ -4,7 +4,8 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use crate::cursor::{
-    Bell, Broken, CLOSED, Cursor, EXCHANGES_MAX, FRAMES_MAX, RING_BYTES, SLEEPING, Unread, WANTS_ROOM,
+    Bell, Broken, CLOSED, Cursor, EXCHANGES_MAX, FRAMES_MAX, RING_BYTES, SLEEPING, Unread,
+    WANTS_ROOM,
 };
 use crate::memory::Ring;
 use crate::pages::Pages;

@@ -61,7 +61,10 @@ fn frames_of_every_size_come_whole_and_in_order_through_wraps_and_rewinds() {
             match lane.write(&frame("pub", body)) {
                 Ok(bell) => assert_eq!(bell == Bell::Due, std::mem::take(&mut is_asleep)),
                 Err(refusal) => {
-                    assert_eq!((refusal, lane.client.writer().want_room()), (Refusal::Full, Room::Awaited));
+                    assert_eq!(
+                        (refusal, lane.client.writer().want_room()),
+                        (Refusal::Full, Room::Awaited)
+                    );
                     continue;
                 }
             }

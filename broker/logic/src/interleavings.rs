@@ -113,8 +113,7 @@ fn explore(
     second: fn(&mut Side),
     check: fn(&Bus<Fake>, &mut Side, &mut Side),
 ) {
-    let settings =
-        Settings { workers: 2, backlog_bytes: 300, ..Settings::default() };
+    let settings = Settings { workers: 2, backlog_bytes: 300, ..Settings::default() };
     loom::model(move || {
         let scenario = on_a_large_stack(move || {
             let last_values = LastValues::new(vec!["/kept".into()], 1 << 20);

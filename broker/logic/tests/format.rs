@@ -47,10 +47,15 @@ fn grow(fields: &mut Value) {
 fn absent_fields_have_their_defaults() {
     let read = |record| serde_json::from_value::<Record>(record).unwrap();
     assert!(!read(json!({"opened": {"id": 1, "pid": 2, "uid": 3, "gid": 4}})).has_lane());
-    let Record::Connection(state) = read(json!({"connection": {"id": 1, "output": {"position": 2}}})) else {
+    let Record::Connection(state) =
+        read(json!({"connection": {"id": 1, "output": {"position": 2}}}))
+    else {
         panic!()
     };
-    assert_eq!((state.id, state.age_ms, state.output.position, state.output.is_lagging), (1, 0, 2, false));
+    assert_eq!(
+        (state.id, state.age_ms, state.output.position, state.output.is_lagging),
+        (1, 0, 2, false)
+    );
     assert!(matches!(read(json!({"hello": {}})), Record::Hello(it) if !it.skips_unknown_fields));
     assert!(matches!(read(json!({"offer": {}})), Record::Offer(it) if it.safeguards.is_none()));
     assert!(matches!(read(json!({"totals": {}})), Record::Totals(it) if it.unheard.is_empty()));

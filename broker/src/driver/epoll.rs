@@ -14,8 +14,8 @@ use rustix::io::Errno;
 use super::interface::{Driver, Peer, Signal, Signals, Wait, Worker, entry_at};
 use super::memory;
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes, SlotIo};
+use crate::sys::{During, RoomEvent, UnixTransport};
 use fims_broker_logic::{Packets, Writer, Written};
-use crate::sys::{UnixTransport, During, RoomEvent};
 
 const EVENTS_PER_TURN: usize = 64;
 

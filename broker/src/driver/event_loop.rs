@@ -64,7 +64,8 @@ pub fn run(
                 acceptor.wake();
             }
         }
-        let lane_bytes = worker.read_lanes(driver.writer(), &mut lane_buffer, pacing.lane_idle_max());
+        let lane_bytes =
+            worker.read_lanes(driver.writer(), &mut lane_buffer, pacing.lane_idle_max());
         has_busy_lanes = lane_bytes.is_some();
         if !has_events && !has_busy_lanes {
             pacing.note_idleness(last_turn);
@@ -94,4 +95,3 @@ fn carry_out_actions(driver: &mut impl Driver, worker: &mut Worker, assignment: 
         }
     }
 }
-

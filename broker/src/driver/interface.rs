@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use fims_wire::stats::Io;
 
-use fims_broker_logic::{self as logic, Writer};
 use crate::sys::UnixTransport;
+use fims_broker_logic::{self as logic, Writer};
 
 pub type Peer = logic::Peer<UnixTransport>;
 pub type Worker = logic::Worker<UnixTransport>;

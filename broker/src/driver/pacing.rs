@@ -44,7 +44,8 @@ impl Pacing {
         if !has_work && !self.is_spinning && worker.let_lanes_sleep() == LaneState::Asleep {
             return Some(Wait::Sleep);
         }
-        (!worker.has_awake_lanes() || self.now - self.polled_at >= POLL_INTERVAL).then_some(Wait::Poll)
+        (!worker.has_awake_lanes() || self.now - self.polled_at >= POLL_INTERVAL)
+            .then_some(Wait::Poll)
     }
 
     /// Gives the start of the turn before.

@@ -13,9 +13,9 @@ use rustix::net::{self, RecvFlags};
 
 use super::interface::{Peer, Worker};
 use super::memory::{LARGE_PACKET_BYTES, POOL_BUFFERS, Pool};
-use fims_broker_logic::{Received, Writer};
 use crate::sys::mmsg::{last_errno, message_header};
 use crate::sys::{UnixTransport, Zero};
+use fims_broker_logic::{Received, Writer};
 
 /// What one connection may have read through the slot in a turn, so that others get theirs.
 const SLOT_TURN_BYTES: usize = 512 * 1024;

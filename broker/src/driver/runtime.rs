@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::IoDriver;
+use crate::sys::{EventFd, Listener, UnixTransport, WaitLimit};
 use fims_broker_logic::Bus;
-use crate::sys::{UnixTransport, EventFd, Listener, WaitLimit};
 
 /// The bus, and the means to wake those who serve it.
 pub struct Runtime {

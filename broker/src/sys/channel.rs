@@ -66,7 +66,9 @@ impl<'a> Channel<'a> {
         // No broker can listen where no socket can be.
         let Ok(address) = address_of(path) else { return Ok(None) };
         let socket = unix_socket(SocketType::STREAM, SocketFlags::NONBLOCK)?;
-        match net::connect(&socket, &address).and_then(|()| sockopt::set_socket_passcred(&socket, true)) {
+        match net::connect(&socket, &address)
+            .and_then(|()| sockopt::set_socket_passcred(&socket, true))
+        {
             Ok(()) => Ok(Some(Self::new(socket, limit))),
             Err(Errno::NOENT | Errno::CONNREFUSED) => Ok(None),
             Err(errno) => Err(errno).during(format_args!("connecting to {}", path.display())),

@@ -41,7 +41,8 @@ pub fn pid_of_sender(socket: BorrowedFd<'_>) -> Result<u32, Errno> {
     // SAFETY: it has only integers, for which zero is valid.
     let mut control: Control = unsafe { std::mem::zeroed() };
     // The credentials come first, and leave no room for descriptors.
-    (header.msg_control, header.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
+    (header.msg_control, header.msg_controllen) =
+        ((&raw mut control).cast(), size_of::<Control>() as _);
     // SAFETY: the header points to `piece`, `byte` and `control`, and has their sizes.
     let bytes = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, libc::MSG_PEEK) };
     match (bytes, control.0.cmsg_type) {
@@ -55,6 +56,7 @@ pub fn pid_of_sender(socket: BorrowedFd<'_>) -> Result<u32, Errno> {
 fn get_option(socket: BorrowedFd<'_>, name: i32, value: &mut [u32]) -> (Result<(), Errno>, usize) {
     let (mut size, place) = (size_of_val(value) as libc::socklen_t, value.as_mut_ptr().cast());
     // SAFETY: the kernel writes at most `size` bytes to `value`, which is that large.
-    let status = unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, place, &mut size) };
+    let status =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, place, &mut size) };
     (if status == 0 { Ok(()) } else { Err(last_errno()) }, size as usize / size_of::<u32>())
 }

@@ -22,7 +22,11 @@ impl Lane {
     }
 
     pub fn inherited(memory: OwnedFd, room: OwnedFd) -> io::Result<Self> {
-        Ok(Self { end: End::open(Side::Broker, &memory, room)?, memory, is_shut_down: false.into() })
+        Ok(Self {
+            end: End::open(Side::Broker, &memory, room)?,
+            memory,
+            is_shut_down: false.into(),
+        })
     }
 
     pub fn memory(&self) -> BorrowedFd<'_> {

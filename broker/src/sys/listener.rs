@@ -16,9 +16,9 @@ use super::lock::Lock;
 use super::owned_path::OwnedPath;
 use super::socket::{Ownership, check_place, listen_at};
 use super::socket_files::{Restored, SocketFiles};
+use crate::{Config, Error};
 use fims_broker_logic::Credentials;
 use fims_broker_logic::record::FileIdentity;
-use crate::{Config, Error};
 
 const PRIVATE: Ownership = Ownership { mode: 0o600, group: None };
 

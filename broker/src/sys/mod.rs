@@ -19,11 +19,11 @@ mod transport;
 mod wait_limit;
 
 pub use self::channel::{Channel, Incoming};
-pub use self::timer::Timer;
-pub use self::transport::{UnixTransport, RoomEvent, Zero};
 pub use self::during::During;
 pub use self::event_fd::EventFd;
 pub use self::file_watch::FileWatch;
 pub use self::listener::{Claim, Listener};
 pub use self::owned_path::beside;
+pub use self::timer::Timer;
+pub use self::transport::{RoomEvent, UnixTransport, Zero};
 pub use self::wait_limit::{WaitLimit, stopping};

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
-use rustix::process::{Gid, getegid, geteuid, getgroups};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{Gid, getegid, geteuid, getgroups};
 
 use super::during::During;
 use super::owned_path::{OwnedPath, folder_of, remove_if_present};
@@ -46,7 +46,10 @@ impl Ownership {
 pub fn check_place(path: &Path, ownership: Ownership) -> io::Result<()> {
     address_of(path)?;
     let is_member = |gid| getegid() == gid || getgroups().is_ok_and(|all| all.contains(&gid));
-    if ownership.group.is_some_and(|gid| !geteuid().is_root() && !is_member(Gid::from_raw_unchecked(gid))) {
+    if ownership
+        .group
+        .is_some_and(|gid| !geteuid().is_root() && !is_member(Gid::from_raw_unchecked(gid)))
+    {
         return Err(io::Error::other("this user is not in the group that it is to have"));
     }
     if has_socket(path)? {

@@ -43,4 +43,3 @@ impl Timer {
         self.fires_at = None;
     }
 }
-

@@ -223,4 +223,3 @@ impl Transport for UnixTransport {
         self.lane.get().map(|lane| &**lane as _)
     }
 }
-

@@ -18,19 +18,25 @@ const SAFEGUARDS: [(&str, Loss); 4] = [
 
 /// The flags of the safeguards that a running bus has.
 pub fn in_force<T>(bus: &Bus<T>) -> Vec<String> {
-    let (pubs, commands) = (bus.settings.pub_age_max.is_some(), bus.settings.command_age_max.is_some());
+    let (pubs, commands) =
+        (bus.settings.pub_age_max.is_some(), bus.settings.command_age_max.is_some());
     flags([bus.access.has_rules(), bus.legacy_key.is_some(), pubs, commands])
 }
 
 /// `offered` are the safeguards of the predecessor, if it has said, and `pid` is its process.
-pub fn check_safeguards(config: &Config, offered: Option<Vec<String>>, pid: Option<u32>) -> io::Result<()> {
+pub fn check_safeguards(
+    config: &Config,
+    offered: Option<Vec<String>>,
+    pid: Option<u32>,
+) -> io::Result<()> {
     let (pubs, commands) = (config.pub_age_max.is_some(), config.command_age_max.is_some());
     let ours = flags([config.access.is_some(), config.legacy_key_file.is_some(), pubs, commands]);
     let (theirs, has) = match offered.or_else(|| of_process(pid?)) {
         Some(theirs) => (theirs, "has"),
         None => (flags([true, false, false, false]), "does not show its flags, and may have"),
     };
-    let is_omitted = |flag: &str| theirs.iter().any(|it| it == flag) && !ours.iter().any(|it| it == flag);
+    let is_omitted =
+        |flag: &str| theirs.iter().any(|it| it == flag) && !ours.iter().any(|it| it == flag);
     SAFEGUARDS.into_iter().filter(|(flag, _)| is_omitted(flag)).try_for_each(|(flag, loss)| {
         refuse(config, loss, format!("{has} {flag}, which this one lacks; give it that"))
     })
@@ -54,7 +60,12 @@ fn refuse(config: &Config, loss: Loss, why: String) -> io::Result<()> {
 }
 
 fn flags(are_set: [bool; SAFEGUARDS.len()]) -> Vec<String> {
-    SAFEGUARDS.iter().zip(are_set).filter(|(_, is_set)| *is_set).map(|((flag, _), _)| (*flag).into()).collect()
+    SAFEGUARDS
+        .iter()
+        .zip(are_set)
+        .filter(|(_, is_set)| *is_set)
+        .map(|((flag, _), _)| (*flag).into())
+        .collect()
 }
 
 /// The offer of release 0.1.1 names no safeguards, but its command line and environment do.
@@ -68,7 +79,8 @@ fn of_process(pid: u32) -> Option<Vec<String>> {
         words.iter().find_map(|word| Some(!word.strip_prefix(name)?.strip_prefix('=')?.is_empty()))
     };
     Some(flags(SAFEGUARDS.map(|(flag, loss)| {
-        let next = arguments.windows(2).find(|pair| pair[0] == flag).map(|pair| !pair[1].is_empty());
+        let next =
+            arguments.windows(2).find(|pair| pair[0] == flag).map(|pair| !pair[1].is_empty());
         let variable = assigned(&variables, KEY_FILE_VARIABLE).filter(|_| loss == Loss::LegacyKey);
         next.or(assigned(&arguments, flag)).or(variable) == Some(true)
     })))

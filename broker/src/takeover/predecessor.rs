@@ -13,10 +13,10 @@ use super::omissions;
 use super::succession::{Commit, Succession, out_of_turn};
 use crate::Broker;
 use crate::driver::Runtime;
+use crate::sys::{Channel, Claim, Listener, stopping};
 use fims_broker_logic::Credentials;
 use fims_broker_logic::handover::{self, Export};
 use fims_broker_logic::record::{Hello, Offer, Record, VERSION};
-use crate::sys::{Channel, Claim, Listener, stopping};
 
 /// What a successor has for all that it does while the bus still runs.
 const PREPARATION_MAX: Duration = Duration::from_secs(10);
@@ -58,7 +58,8 @@ pub fn await_successors(
 impl Predecessor {
     fn run(&self) {
         while !self.runtime.bus.lifecycle.is_stopping() {
-            let waited = self.runtime.limit(None).wait(self.private.socket().as_fd(), PollFlags::IN);
+            let waited =
+                self.runtime.limit(None).wait(self.private.socket().as_fd(), PollFlags::IN);
             match waited.and_then(|()| self.private.accept_socket()) {
                 Ok(Some(socket)) => {
                     self.serve(Channel::new(socket, self.runtime.limit(Some(PREPARATION_MAX))))

@@ -11,12 +11,12 @@ use fims_os::SendBuffer;
 use rustix::process::geteuid;
 use tracing::{info, warn};
 
-use super::{omissions, predecessor};
 use super::succession::{Commit, Succession, out_of_turn};
+use super::{omissions, predecessor};
+use crate::sys::{Channel, Incoming, Listener, UnixTransport, WaitLimit, host};
+use crate::{Broker, Config, Error};
 use fims_broker_logic::handover::Import;
 use fims_broker_logic::record::{Hello, Offer, Record, VERSION};
-use crate::sys::{Channel, UnixTransport, Incoming, Listener, WaitLimit, host};
-use crate::{Broker, Config, Error};
 
 /// Outlasts the old broker's limits, also behind another successor that hangs.
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -137,7 +137,11 @@ fn ask(
     Ok((offer, public, private))
 }
 
-fn copy(channel: &mut Channel<'_>, import: &mut Import<UnixTransport>, config: &Config) -> io::Result<()> {
+fn copy(
+    channel: &mut Channel<'_>,
+    import: &mut Import<UnixTransport>,
+    config: &Config,
+) -> io::Result<()> {
     for _ in 0..ROUNDS_MAX {
         let started = Instant::now();
         round(channel, import, Record::Copy)?;

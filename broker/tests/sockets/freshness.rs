@@ -14,12 +14,7 @@ on_each_driver!(
 
 /// A subscriber to `/site` that has not read, and whose socket is full.
 pub fn stopped(server: &Server) -> Client {
-    stopped_with(server, true)
-}
-
-pub fn stopped_with(server: &Server, has_lane: bool) -> Client {
-    let options = server.options_with_only("slow", Features::GAP);
-    let client = options.lane(has_lane).connect().unwrap();
+    let client = server.options_with_only("slow", Features::GAP).connect().unwrap();
     client.subscribe(["/site"]).unwrap();
     server.fill_socket("/site/filler");
     client

@@ -76,4 +76,3 @@ fn a_wrong_missing_or_unexpected_key_is_refused_and_logged() {
     assert_eq!(server.raw().ask(&wrongly_keyed), "Malformed subscription.");
     server.logged("the broker needs --legacy-key-file");
 }
-

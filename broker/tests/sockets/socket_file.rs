@@ -146,4 +146,3 @@ fn a_new_broker_serves_while_the_old_one_drains(driver: &str) {
     assert!(!new.log().contains("put back"));
     take_over(&mut new, &[]).assert_routes();
 }
-

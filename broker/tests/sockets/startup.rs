@@ -84,11 +84,12 @@ fn auto_falls_back_to_epoll_where_io_uring_is_refused() {
 #[test]
 fn a_forced_driver_that_cannot_start_names_the_cause() {
     for flags in [&["--io=uring-5.10"][..], &["--io=uring-5.10", "--check"]] {
-    let mut server = under_seccomp(libc::SYS_io_uring_setup, flags);
-    assert_eq!(server.exit_status().code(), Some(1));
-    server.logged("the uring-5.10 driver cannot start: io_uring_setup: Operation not permitted");
-    assert!(!server.socket.exists());
-}
+        let mut server = under_seccomp(libc::SYS_io_uring_setup, flags);
+        assert_eq!(server.exit_status().code(), Some(1));
+        server
+            .logged("the uring-5.10 driver cannot start: io_uring_setup: Operation not permitted");
+        assert!(!server.socket.exists());
+    }
 }
 
 mod uring_5_10_or_later {
@@ -184,5 +185,8 @@ fn a_start_and_a_check_refuse_the_same_for_the_same_cause() {
         }
     }
     assert!(run(&["--check", "--retain", "/a/*"]).0.success());
-    assert_eq!((folder.path().read_dir().unwrap().count(), fs::read(precious).unwrap()), (1, b"1".into()));
+    assert_eq!(
+        (folder.path().read_dir().unwrap().count(), fs::read(precious).unwrap()),
+        (1, b"1".into())
+    );
 }

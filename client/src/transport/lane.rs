@@ -132,7 +132,7 @@ impl Lane {
         // After an error the next read finds the same.
         while self.bells_due.load(Ordering::Relaxed) > is_unanswered.into()
             && socket.receive(&mut packet, false).is_ok_and(|bytes| self.hear(&packet[..bytes]))
-        {}
+        {
+        }
     }
-
 }

@@ -68,7 +68,11 @@ impl Reader {
                     std::thread::yield_now();
                     continue;
                 }
-                Some(lane) if !is_spinning && (self.spin.go_on() || lane.sleep() == Sleep::Refused) => continue,
+                Some(lane)
+                    if !is_spinning && (self.spin.go_on() || lane.sleep() == Sleep::Refused) =>
+                {
+                    continue;
+                }
                 _ => {}
             }
             // Sleeping in the read itself takes the fewest calls, but only the socket can end that.

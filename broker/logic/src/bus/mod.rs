@@ -19,17 +19,17 @@ mod unheard;
 use crossbeam_utils::CachePadded;
 use fims_wire::legacy;
 
+use self::access::Access;
 pub use self::context::{Action, Context};
 pub use self::last_values::{Journal, LastValues};
+use self::lifecycle::Lifecycle;
+use self::per_worker::PerWorker;
 pub use self::presence::Presence;
+use self::registry::Registry;
+use self::routes::Routes;
 pub use self::routes::{Edition, Route};
 pub use self::table::Alike;
 pub use self::unheard::Unheard;
-use self::access::Access;
-use self::lifecycle::Lifecycle;
-use self::per_worker::PerWorker;
-use self::registry::Registry;
-use self::routes::Routes;
 use crate::types::sync::{AtomicUsize, Mutex};
 use crate::types::{Allowances, Settings};
 

@@ -12,7 +12,9 @@ use super::{last_values, pause};
 use crate::bus::{Bus, Presence, Unheard};
 use crate::delivery;
 use crate::peer::{Backlog, Hold, Queued, Session};
-use crate::types::record::{ConnectionState, Content, Invalid, Record, Totals, features_in, require};
+use crate::types::record::{
+    ConnectionState, Content, Invalid, Record, Totals, features_in, require,
+};
 use crate::types::sync::Ordering;
 use crate::types::{
     ACCEPTING_WORKER, Answer, Class, Credentials, Lane, Placement, Subscriptions, Transport,
@@ -98,9 +100,8 @@ impl<T: Transport> Import<T> {
             Record::Copied => self.shared = Default::default(),
             Record::Answer { id, before, grants, has_allowance, snapshot, .. } => {
                 let grants = features_in(&grants)?;
-                let allowance = has_allowance
-                    .then(|| self.bus.allowances.take(raw.len()))
-                    .flatten();
+                let allowance =
+                    has_allowance.then(|| self.bus.allowances.take(raw.len())).flatten();
                 let snapshot =
                     snapshot.map(|it| self.last_values.restore(&self.bus.last_values, it).into());
                 let answer = Answer { bytes: raw.into(), grants, allowance, snapshot };

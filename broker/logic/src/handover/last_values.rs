@@ -93,7 +93,8 @@ impl Gathered {
                 let is_shared = Arc::strong_count(&value) > 1;
                 self.bytes += if is_shared { SHARED_ENTRY_BYTES } else { value.charge() };
                 self.snapshots.entry(number).or_default().insert_mut(key, value);
-            } else if !last_values.retains(uri) || !last_values.keep(uri, (bytes, dialect), sent_at) {
+            } else if !last_values.retains(uri) || !last_values.keep(uri, (bytes, dialect), sent_at)
+            {
                 self.first_lost.get_or_insert_with(|| uri.into());
             }
         }

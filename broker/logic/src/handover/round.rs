@@ -53,12 +53,7 @@ impl Mark {
         let has_drained = self.oldest != oldest && self.oldest != [None; 3];
         let next_number = added.last().map_or(self.next_number, |(number, ..)| number + 1);
         *self = Self { next_number, oldest, thinned };
-        Change {
-            oldest: has_drained.then_some(oldest),
-            kept,
-            kept_below,
-            added,
-        }
+        Change { oldest: has_drained.then_some(oldest), kept, kept_below, added }
     }
 }
 
@@ -115,5 +110,4 @@ impl Round {
             None => Content::Own(size, age_us),
         }
     }
-
 }

@@ -12,8 +12,11 @@ const LAG_LOGGED_MIN: Duration = Duration::from_secs(2);
 pub fn follow_lag<T>(peer: &Peer<T>, now: Instant) {
     let mut outbox = peer.outbox.lock();
     let (lag, frames) = (outbox.backlog().lag(now), outbox.backlog().frames());
-    let is_lagging = if outbox.reported.is_lagging { !outbox.is_idle() } else { lag >= LAG_LOGGED_MIN };
-    if !outbox.is_open() || std::mem::replace(&mut outbox.reported.is_lagging, is_lagging) == is_lagging {
+    let is_lagging =
+        if outbox.reported.is_lagging { !outbox.is_idle() } else { lag >= LAG_LOGGED_MIN };
+    if !outbox.is_open()
+        || std::mem::replace(&mut outbox.reported.is_lagging, is_lagging) == is_lagging
+    {
         return;
     }
     drop(outbox);

@@ -29,7 +29,6 @@ impl Answer {
             .expect("the fields are the broker's own or came out of a frame");
         bytes.into()
     }
-
 }
 
 impl From<Vec<u8>> for Answer {

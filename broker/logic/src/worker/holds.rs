@@ -140,7 +140,8 @@ fn stalls_at<T: Transport>(
     let now = context.now;
     let until = delivery.with_outbox(context, subscriber, |outbox, bus| {
         outbox.is_congested(&bus.settings).then(|| {
-            let until = outbox.look_for_progress(&subscriber.transport, now) + bus.settings.hold_timeout;
+            let until =
+                outbox.look_for_progress(&subscriber.transport, now) + bus.settings.hold_timeout;
             outbox.congestion.is_stalled = until <= now;
             until
         })

@@ -173,4 +173,3 @@ impl<T: Transport> Worker<T> {
         }
     }
 }
-

@@ -188,7 +188,9 @@ impl<T: Transport> Worker<T> {
             let (session, reason) = (&mut self.sessions[key], Reason::HandshakeTimeout);
             self.handshakes.refuse(&mut self.context, &mut self.delivery, session, reason);
         }
-        for key in self.holds.release_overdue(&mut self.context, &mut self.delivery, &mut self.sessions) {
+        for key in
+            self.holds.release_overdue(&mut self.context, &mut self.delivery, &mut self.sessions)
+        {
             self.continue_reading(key);
         }
         self.admit_newcomers(writer);
@@ -217,5 +219,4 @@ impl<T: Transport> Worker<T> {
     fn act(&mut self, action: Action<T>) {
         self.context.actions.push_back(action);
     }
-
 }

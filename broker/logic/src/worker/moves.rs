@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::placement::{self, Move};
 use super::Worker;
+use super::placement::{self, Move};
 use super::sessions::stop_reading;
 use crate::bus::Context;
 use crate::peer::Session;

@@ -150,7 +150,12 @@ impl<T: Transport> Worker<T> {
 
     /// `tell` is given the final reason while the connection still counts as open, so that a pause
     /// does not take effect before what it writes.
-    pub(super) fn close(&mut self, key: usize, reason: Reason, tell: impl FnOnce(&mut Self, Reason)) {
+    pub(super) fn close(
+        &mut self,
+        key: usize,
+        reason: Reason,
+        tell: impl FnOnce(&mut Self, Reason),
+    ) {
         let session = self.sessions.remove(key);
         let peer = &session.peer.clone();
         // At shutdown the whole table goes at once.

@@ -237,6 +237,4 @@ impl Client {
             wire.to_broker.push_back(Sent { bytes: BELL.into(), meanings: Vec::new(), number: 0 });
         }
     }
-
 }
-

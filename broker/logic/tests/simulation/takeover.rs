@@ -101,11 +101,7 @@ impl Takeovers {
             // The old workers have had further turns meanwhile, in which they must do nothing.
             Attempt::Ready(Successor { bus, import, .. }) if luck < 10 => {
                 assert_eq!(handover::commit(old, || Ok::<(), ()>(())), Some(Ok(())));
-                consequence = Consequence::Replace(
-                    bus,
-                    self.settings,
-                    import,
-                );
+                consequence = Consequence::Replace(bus, self.settings, import);
                 *self.coverage.entry("takeovers").or_default() += 1;
                 Attempt::None
             }
@@ -113,7 +109,6 @@ impl Takeovers {
         };
         consequence
     }
-
 }
 
 impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {

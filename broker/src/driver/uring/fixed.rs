@@ -16,8 +16,8 @@ use rustix::io::Errno;
 use super::ring::{Generation, Ring};
 use crate::driver::interface::{Peer, Registration};
 use crate::driver::reader::{self, SlotIo};
-use fims_broker_logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
 use crate::sys::{UnixTransport, host};
+use fims_broker_logic::{PACKETS_MAX, Packets, Stop, Writer, Written};
 
 /// The slot's index among the registered buffers.
 const SLOT: u16 = 0;
@@ -41,13 +41,8 @@ impl FixedIo {
         slot: &mut [u8],
         worker: usize,
     ) -> (Self, Registration) {
-        let mut io = Self {
-            ring,
-            moved: Io::default(),
-            generation,
-            registered: 0..0,
-            has_nowait: false,
-        };
+        let mut io =
+            Self { ring, moved: Io::default(), generation, registered: 0..0, has_nowait: false };
         let locked_bytes = slot.len().next_multiple_of(rustix::param::page_size());
         let limit = host::memlock_bytes();
         if ((worker + 1) * locked_bytes) as u64 > limit / 2 {

@@ -19,13 +19,13 @@ use memmap2::MmapMut;
 
 use self::fixed::{FixedIo, fd};
 use self::provided::Provided;
-pub use self::ring::{Generation, Ring};
 use self::ring::{Completion, Purpose};
+pub use self::ring::{Generation, Ring};
 use super::interface::{Driver, Peer, Registration, Signal, Signals, Wait, Worker, entry_at};
 use super::memory::{self, POOL_BUFFERS};
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes};
-use fims_broker_logic::Writer;
 use crate::sys::UnixTransport;
+use fims_broker_logic::Writer;
 
 /// How small packets come in.
 enum Intake {

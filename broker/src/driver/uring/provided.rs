@@ -10,8 +10,8 @@ use memmap2::MmapRaw;
 
 use super::ring::{Completion, Purpose, Ring};
 use crate::driver::memory::{self, POOL_BUFFERS, Pool};
-use fims_broker_logic::Received;
 use crate::sys::During;
+use fims_broker_logic::Received;
 
 pub const GROUP: u16 = 0;
 

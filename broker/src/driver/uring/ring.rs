@@ -5,9 +5,9 @@ use std::io;
 use io_uring::{EnterFlags, IoUring, opcode, squeue};
 use rustix::io::Errno;
 
-use fims_broker_logic::PACKETS_MAX;
 use crate::driver::interface::Wait;
 use crate::sys::During;
+use fims_broker_logic::PACKETS_MAX;
 
 /// One write's packets fit as one chain. Before Linux 5.12 the ring counts against the memlock
 /// limit, and this size takes two pages.
@@ -126,7 +126,10 @@ impl Ring {
 
     /// Submits what is queued and reaps what has completed.
     pub fn wait(&mut self, wait: Wait) {
-        self.enter(usize::from(wait == Wait::Sleep && self.completions.is_empty()), self.wait_flags);
+        self.enter(
+            usize::from(wait == Wait::Sleep && self.completions.is_empty()),
+            self.wait_flags,
+        );
     }
 
     /// Runs operations in order, each only if the one before succeeded, and gives their results.

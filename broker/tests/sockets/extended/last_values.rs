@@ -7,7 +7,7 @@ use fims_wire::{Dialect, Frame, extension};
 
 use super::{ask, both_ways, connect, read, send_all, so_far};
 use crate::raw::{encode, encode_as, frame, number_in, numbered};
-use crate::server::{PATIENCE, Server, command};
+use crate::server::{PATIENCE, Server};
 
 on_each_driver!(
     the_newest_pub_of_each_retained_uri_is_kept_until_it_is_dropped,
@@ -166,4 +166,3 @@ fn readers_that_never_read_cannot_keep_outdated_values_without_bound() {
     (0..16).for_each(|_| readers[11].send("sub+last", "", &list));
     fims_testkit::until("it has asked too often", || cut_off() == 11);
 }
-

@@ -30,7 +30,10 @@ fn all_of_it_goes_on_in_the_successor(driver: &str) {
         fims_testkit::until("it is 50 ms old", || age() >= Some(Duration::from_millis(50)));
         let (there, age_before) = (read(&watcher, "/_bus/clients/test"), age());
 
-        let new = take_over(&mut old, &["--io", driver, "--retain=/a", "--retain=/many", "--drop=last-values"]);
+        let new = take_over(
+            &mut old,
+            &["--io", driver, "--retain=/a", "--retain=/many", "--drop=last-values"],
+        );
         assert!(age() >= age_before);
         assert_eq!(read(&watcher, "/_bus/clients/test"), there);
         assert_eq!([read(&sender, "/a"), read(&sender, "/b")].concat(), ["last /a/kw 1"]);

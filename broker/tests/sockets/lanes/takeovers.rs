@@ -36,4 +36,3 @@ fn a_lane_that_is_granted_during_the_copy_is_carried() {
     relay.new.raw().send("set", "/a", b"7");
     assert_eq!(next_number(&mut listener), 7);
 }
-

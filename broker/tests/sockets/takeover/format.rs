@@ -13,7 +13,7 @@ use super::channel::{End, Record, Relay};
 use crate::raw::{Raw, encode, frame, packet_socket};
 use crate::server::Server;
 
-const VERSION_1: &[u8] = include_bytes!("version-1.bin");
+const VERSION_1: &[u8] = include_bytes!("../../../logic/tests/version-2.bin");
 
 struct Replay {
     new: Server,

@@ -37,7 +37,11 @@ impl Outbox {
         let (written, unread_bytes) = (self.counts.written, transport.unread_bytes());
         let has_read = |last: &Progress| written > last.written || unread_bytes < last.unread_bytes;
         self.congestion.is_stalled &= !self.congestion.progress.as_ref().is_some_and(has_read);
-        let seen_at = self.congestion.progress.filter(|last| !has_read(last)).map_or(now, |last| last.seen_at);
+        let seen_at = self
+            .congestion
+            .progress
+            .filter(|last| !has_read(last))
+            .map_or(now, |last| last.seen_at);
         self.congestion.progress = Some(Progress { written, unread_bytes, seen_at });
         seen_at
     }

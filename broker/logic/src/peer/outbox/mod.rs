@@ -21,9 +21,7 @@ pub use self::drain::Drain;
 use self::standing::Pace;
 pub use self::standing::Standing;
 use super::backlog::{self, Backlog, Limit, Queued};
-use crate::types::{
-    Answer, Class, Packets, Reason, Settings, Stop, Transport, Writer,
-};
+use crate::types::{Answer, Class, Packets, Reason, Settings, Stop, Transport, Writer};
 
 /// A larger packet needs contiguous kernel memory, and is no faster.
 const GATHER_BYTES_MAX: usize = 128 * 1024;
@@ -262,7 +260,6 @@ impl Outbox {
                 self.backlog.shed_down_to(settings.backlog_bytes, Limit::Own);
         }
     }
-
 }
 
 impl<'a> Run<'a> {

@@ -24,19 +24,17 @@ impl Outbox {
             cut_off: self.cut_off,
             outbound: self.counts().into(),
             is_lagging: self.reported.is_lagging,
-            progress: self.congestion.progress.map(|Progress { written, unread_bytes, seen_at }| {
-                let age_ms = now.saturating_duration_since(seen_at).as_millis() as u64;
-                record::Progress { written, unread_bytes, age_ms }
-            }),
+            progress: self.congestion.progress.map(
+                |Progress { written, unread_bytes, seen_at }| {
+                    let age_ms = now.saturating_duration_since(seen_at).as_millis() as u64;
+                    record::Progress { written, unread_bytes, age_ms }
+                },
+            ),
         }
     }
 
     /// The frames and answers must be in the backlog already.
-    pub fn restore(
-        &mut self,
-        output: Output,
-        now: Instant,
-    ) -> Result<(), Invalid> {
+    pub fn restore(&mut self, output: Output, now: Instant) -> Result<(), Invalid> {
         if output.outbound.queued != self.backlog.frames() as u64 {
             return Err(Invalid("a backlog has not come whole"));
         }

@@ -32,7 +32,13 @@ macro_rules! copy_of {
 copy_of!(Outbound { deliveries: u64, written: u64, queued: u64, queued_bytes: u64, shed: Shed });
 copy_of!(LastValues { kept: u64, replaced: u64, dropped: u64, no_room: u64 });
 copy_of!(
-    Shed { backlog_full: u64, total_backlog_full: u64, oversized: u64, disconnected: u64, shutdown: u64 },
+    Shed {
+        backlog_full: u64,
+        total_backlog_full: u64,
+        oversized: u64,
+        disconnected: u64,
+        shutdown: u64
+    },
     too_old = [pub_too_old, command_too_old]
 );
 

@@ -281,6 +281,9 @@ pub fn require(condition: bool, otherwise: &'static str) -> Result<(), Invalid> 
 /// A client relies on what it was granted, so none may be skipped.
 pub fn features_in(list: &str) -> Result<Features, Invalid> {
     let is_known = |name: &str| !Features::from_list(name.as_bytes()).is_empty();
-    require(list.split_terminator(',').all(is_known), "a client uses an extension that this broker lacks")?;
+    require(
+        list.split_terminator(',').all(is_known),
+        "a client uses an extension that this broker lacks",
+    )?;
     Ok(Features::from_list(list.as_bytes()))
 }
