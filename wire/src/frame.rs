@@ -3,6 +3,8 @@ use std::ops::Deref;
 
 /// Which of layout 1's two headers a connection uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "stats", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "stats", serde(rename_all = "snake_case"))]
 pub enum Dialect {
     /// Twelve bytes: five string lengths, padding, and the body's length.
     Long,

@@ -132,7 +132,7 @@ impl Copied {
             return Ok(());
         }
         // Read second, as it is settled before the first subscription.
-        let dialect = peer.outbox.lock().dialect.into();
+        let dialect = peer.outbox.lock().dialect;
         let list = (&subscriptions).into();
         self.subscriptions = subscriptions;
         sink.put(Record::Subscribed { id: peer.id, dialect, list }, &[], None)
@@ -151,7 +151,7 @@ fn describe<T>(session: &Session<T>, now: Instant) -> ConnectionState {
         age_ms: now.saturating_duration_since(session.opened_at).as_millis() as u64,
         worker: profile.worker,
         has_sent_frame: session.has_sent_frame,
-        dialect: session.dialect.map(Into::into),
+        dialect: session.dialect,
         features: peer.features().to_list(),
         asked: (session.asked != session.subscriptions).then(|| (&session.asked).into()),
         hold: session.hold.as_ref().map(|hold| Hold {

@@ -78,8 +78,8 @@ impl<T: Transport> Import<T> {
             }
             Record::Subscribed { id, dialect, list } => {
                 let session = self.open.get_mut(&id).ok_or(UNKNOWN)?;
-                session.dialect = Some(dialect.into());
-                session.peer.outbox.lock().dialect = dialect.into();
+                session.dialect = Some(dialect);
+                session.peer.outbox.lock().dialect = dialect;
                 self.bus.routes.replace(session, list.try_into()?);
             }
             Record::Drained { id, oldest } => self.edit_backlog(id, |backlog| {
@@ -211,7 +211,7 @@ impl<T: Transport> Import<T> {
         session.opened_at =
             now.checked_sub(Duration::from_millis(connection.age_ms)).unwrap_or(now);
         session.has_sent_frame = connection.has_sent_frame;
-        session.dialect = connection.dialect.map(Into::into);
+        session.dialect = connection.dialect;
         session.asked = match connection.asked {
             Some(list) => list.try_into()?,
             None => session.subscriptions.clone(),

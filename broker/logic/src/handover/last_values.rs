@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fims_wire::{Frame, uri};
+use fims_wire::{Dialect, Frame, uri};
 
 use crate::bus::{Journal, LastValues};
 use crate::types::record::{self, Invalid, Record, require};
@@ -77,13 +77,12 @@ impl Gathered {
     pub fn add(
         &mut self,
         last_values: &LastValues,
-        (snapshot, frames): (Option<u64>, Vec<(record::Dialect, u32, u64)>),
+        (snapshot, frames): (Option<u64>, Vec<(Dialect, u32, u64)>),
         mut raw: &[u8],
         now: Instant,
     ) -> Result<(), Invalid> {
         for (dialect, size, age_us) in frames {
-            let (bytes, dialect) =
-                (raw.split_off(..size as usize).unwrap_or_default(), dialect.into());
+            let bytes = raw.split_off(..size as usize).unwrap_or_default();
             let frame = Frame::parse(bytes, dialect).ok().filter(Frame::is_pub);
             let uri = frame.ok_or(Invalid("a last value is no pub"))?.uri;
             let sent_at = now.checked_sub(Duration::from_micros(age_us)).unwrap_or(now);
@@ -131,7 +130,7 @@ fn send<'a>(
         let (mut frames, mut raw, mut size) = (Vec::new(), Vec::new(), 0);
         while let Some(value) = values.next_if(|_| size < VALUES_BYTES) {
             let (bytes, age_us) = (value.bytes(), value.age(now).as_micros() as u64);
-            frames.push((value.dialect.into(), bytes.len() as u32, age_us));
+            frames.push((value.dialect, bytes.len() as u32, age_us));
             raw.push(bytes);
             size += bytes.len();
         }

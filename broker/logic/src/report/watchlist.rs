@@ -124,23 +124,14 @@ impl<T> Watch<T> {
             }
         };
         let (lately, in_all) = (count - self.count_reported, count - self.count_at_start);
-        match (self.trouble, lately) {
-            (Trouble::Loss, 0) => warn!("{peer} has stopped losing messages: {in_all} were shed"),
-            (Trouble::Loss, _) => {
-                warn!("{peer} is losing messages: {lately} shed lately, {in_all} so far")
-            }
-            (Trouble::Denial, 0) => warn!("{peer} is no longer being denied: {in_all} frames were"),
-            (Trouble::Denial, _) => {
-                warn!("{peer} is being denied: {lately} frames lately, {in_all} so far")
-            }
-            (Trouble::Malformed, 0) => {
-                warn!("{peer} has stopped sending malformed frames: {in_all} were skipped");
-            }
-            (Trouble::Malformed, _) => {
-                warn!(
-                    "{peer} is sending malformed frames: {lately} skipped lately, {in_all} so far"
-                );
-            }
+        let (doing, befell) = match self.trouble {
+            Trouble::Loss => ("losing messages", "shed"),
+            Trouble::Malformed => ("sending malformed frames", "skipped"),
+            Trouble::Denial => ("being denied", "denied"),
+        };
+        match lately {
+            0 => warn!("{peer} has stopped {doing}: {in_all} were {befell}"),
+            _ => warn!("{peer} is {doing}: {lately} {befell} lately, {in_all} so far"),
         }
         self.count_reported = count;
         lately > 0

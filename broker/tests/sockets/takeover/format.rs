@@ -1,24 +1,26 @@
-//! Taking over from a recording of all that a broker sent in version 1, and from damaged copies.
-//!
-//! The recording is what later releases must go on reading, so it is never made again.
+//! Taking over from a recording of all that release 0.1.1 sent, and from damaged copies of it.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 
-use fims_wire::{Dialect, Frame, extension};
+use fims_lane::{Cut, Side};
+use fims_wire::{Dialect, Frame};
 use rustix::net::{self, SocketAddrUnix};
 
 use super::channel::{End, Record, Relay};
 use crate::raw::{Raw, encode, frame, packet_socket};
 use crate::server::Server;
 
-const VERSION_1: &[u8] = include_bytes!("../../../logic/tests/version-2.bin");
+const RECORDING: &[u8] = include_bytes!("../../../logic/tests/version-2.bin");
+
+const BACKLOG: [&str; 1] = [""];
 
 struct Replay {
     new: Server,
     /// The clients' ends, by id.
     clients: BTreeMap<u64, Raw>,
+    lane: Option<fims_lane::End>,
     /// What the successor said.
     requests: Vec<String>,
     _folder: tempfile::TempDir,
@@ -33,11 +35,16 @@ fn replay(old: &str, new: &str) -> Replay {
     let private = UnixListener::bind(folder.path().join("private")).unwrap();
     let mut offered: Vec<OwnedFd> =
         vec![listener.try_clone().unwrap(), private.into(), tempfile::tempfile().unwrap().into()];
-    let (mut end, server) = End::to_new(&path, &["--workers", "2"]);
-    let mut replay =
-        Replay { new: server, clients: BTreeMap::new(), requests: Vec::new(), _folder: folder };
+    let (mut end, server) = End::to_new(&path, &["--workers=2", "--retain=/kept"]);
+    let mut replay = Replay {
+        new: server,
+        clients: BTreeMap::new(),
+        lane: None,
+        requests: Vec::new(),
+        _folder: folder,
+    };
 
-    let (mut recording, mut change) = (VERSION_1.to_vec(), Some((old, new)));
+    let (mut recording, mut change) = (RECORDING.to_vec(), Some((old, new)));
     let mut request = end.receive();
     while let Some(asked) = &request
         && let Some(mut record) = Record::take_from(&mut recording)
@@ -62,6 +69,12 @@ fn replay(old: &str, new: &str) -> Replay {
             let flags = net::SocketFlags::CLOEXEC | net::SocketFlags::NONBLOCK;
             record.descriptors.push(net::accept_with(&listener, flags).unwrap());
         }
+        if record.fields["has_lane"] == true {
+            let (other, descriptors) = fims_lane::End::create().unwrap();
+            let room = other.room_socket().try_clone_to_owned().unwrap();
+            replay.lane = fims_lane::End::open(Side::Client, &descriptors[0], room).ok();
+            record.descriptors.extend(descriptors);
+        }
         let at = record.bytes.windows(old.len().max(1)).position(|window| window == old.as_bytes());
         if let Some((at, (old, new))) = at.and_then(|at| Some((at, change.take()?))) {
             record.bytes.splice(at..at + old.len(), new.bytes());
@@ -76,8 +89,8 @@ fn replay(old: &str, new: &str) -> Replay {
 }
 
 #[test]
-fn version_1_is_taken_over_whole() {
-    let Replay { new, mut clients, requests, _folder } = replay("", "");
+fn the_recording_is_taken_over_whole() {
+    let Replay { new, mut clients, lane, requests, _folder } = replay("", "");
     assert_eq!(requests, ["hello", "copy", "pause", "ready"]);
     let new = new.ready();
     let mut client = |id| clients.remove(&id).unwrap();
@@ -87,11 +100,13 @@ fn version_1_is_taken_over_whole() {
     let describe = |frame: Frame<'_>| {
         format!("{} {}", frame.method.escape_ascii(), frame.body.trim_ascii().escape_ascii())
     };
-    let backlog: Vec<_> = (0..6).map(|_| describe(stopped.receive())).collect();
-    let gap = format!("{} 3", extension::GAP.escape_ascii());
+    let backlog: Vec<_> = (0..BACKLOG.len()).map(|_| describe(stopped.receive())).collect();
+    assert_eq!(backlog, BACKLOG);
+    let (mut members, mut pattern, mut reader) = ([client(9), client(10)], client(11), client(12));
+    let heard: Vec<_> = (0..6).map(|_| describe(reader.receive())).collect();
     assert_eq!(
-        backlog,
-        [&gap, "set command", "pub newest", " SUCCESS", "set held", "pub between the rounds"]
+        [&heard[..2], &heard[3..]].concat(),
+        ["set shared", " SUCCESS", "pub first", "pub second", "sub+ages "]
     );
 
     greeted.send_packet(b"\x01\0\0\0\0\0\0\0");
@@ -107,29 +122,35 @@ fn version_1_is_taken_over_whole() {
     );
     assert_eq!([(); 2].map(|()| describe(stopped.receive())), ["set 2", "set 3"]);
 
-    let stats = new.stats();
-    let names: Vec<_> = stats.clients.iter().map(|client| (client.id, &*client.name)).collect();
+    let mut packet = [0; 100];
+    let bytes = lane.unwrap().read(&mut packet, Cut::Never).unwrap();
     assert_eq!(
-        names,
-        [
-            (1, "stopped"),
-            (2, "caf\\xc3\\xa9"),
-            (3, "short"),
-            (4, "held"),
-            (5, "late"),
-            (6, "late"),
-            (8, "stats")
-        ]
+        packet[..bytes],
+        [frame("set", "/b", b"not a pub"), frame("pub", "/b", b"1")].map(encode).concat()
     );
-    assert_eq!((stats.outbound.shed.backlog_full, stats.disconnects["closed-by-client"]), (3, 1));
-    assert_eq!((&*stats.unheard[1].uri, stats.inbound.malformed), ("/nobody", 1));
+    ["/jobs", "/jobs", "/narrowed/kw"].iter().for_each(|uri| sender.send("set", uri, b""));
+    assert_eq!(pattern.receive().uri, b"/narrowed/kw");
+    assert_eq!(members.each_mut().map(|member| member.uris_so_far().len()), [1, 1]);
+    let values = (*new)
+        .client()
+        .last_values(["/kept"])
+        .unwrap()
+        .map(|it| it.unwrap().body().to_vec())
+        .collect::<Vec<_>>();
+    assert_eq!(values, [b"first", b"newer"]);
+
+    let stats = new.stats();
+    let names: Vec<_> = stats.clients.iter().take(7).map(|client| &*client.name).collect();
+    assert_eq!(names, ["stopped", "caf\\xc3\\xa9", "short", "held", "late", "late", "lane"]);
+    assert_eq!((stats.outbound.shed.pub_too_old, stats.inbound.malformed), (1, 1));
+    assert!(stats.unheard.iter().any(|request| request.uri == "/nobody"));
 }
 
 #[test]
 fn an_unknown_version_is_refused_before_anything_is_asked_for() {
-    let mut replay = replay("\"version\":1", "\"version\":99");
+    let mut replay = replay("\"version\":2", "\"version\":99");
     assert_eq!(replay.new.exit_status().code(), Some(1));
-    replay.new.logged("hands over in version 99, and this one knows only 1 or 2");
+    replay.new.logged("hands over in version 99, and this one knows only 2");
     assert!(replay.requests == ["hello"] && replay.clients.is_empty());
 }
 
@@ -147,14 +168,9 @@ fn a_damaged_state_is_refused_before_ready() {
             "an extension that this broker lacks",
         ),
         ("\"position\":", "\"position\":9", "out of order"),
-        ("\"queued\":", "\"queued\":9", "has not come whole"),
-        ("\"last_id\":7", "\"last_id\":1", "out of range"),
-        ("\"age_ms\":", "\"mood\":1,\"age_ms\":", "unknown field"),
-        ("\"shutdown\":", "\"stale\":1,\"shutdown\":", "unknown field"),
-        ("\"shutdown\":", "\"too_old\":[0,0],\"shutdown\":", "what its version lacks"),
-        ("\"position\":", "\"is_lagging\":true,\"position\":", "what its version lacks"),
-        ("\"version\":1", "\"version\":2", "what its version lacks"),
-        ("\"pid\":", "\"ring\":1,\"pid\":", "unknown field"),
+        ("\"queued\":0", "\"queued\":9", "has not come whole"),
+        ("\"last_id\":", "\"last_id\":1,\"was\":", "out of range"),
+        ("{\"closed\"", "{\"novelty\"", "unknown variant"),
         ("\"stage\":\"open", "\"stage\":\"ajar", "cannot be read"),
     ] {
         let mut replay = replay(old, new);

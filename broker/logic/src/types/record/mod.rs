@@ -9,6 +9,7 @@ mod list;
 
 use std::ops::Range;
 
+use fims_wire::Dialect;
 use fims_wire::extension::Features;
 use fims_wire::stats::Inbound;
 use serde::{Deserialize, Serialize};
@@ -242,31 +243,6 @@ pub struct Unheard {
     pub pid: u32,
     pub count: u64,
     pub age_ms: u64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Dialect {
-    Long,
-    Short,
-}
-
-impl From<fims_wire::Dialect> for Dialect {
-    fn from(dialect: fims_wire::Dialect) -> Self {
-        match dialect {
-            fims_wire::Dialect::Long => Self::Long,
-            fims_wire::Dialect::Short => Self::Short,
-        }
-    }
-}
-
-impl From<Dialect> for fims_wire::Dialect {
-    fn from(dialect: Dialect) -> Self {
-        match dialect {
-            Dialect::Long => Self::Long,
-            Dialect::Short => Self::Short,
-        }
-    }
 }
 
 /// What is wrong with a record.
