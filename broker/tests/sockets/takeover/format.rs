@@ -14,8 +14,6 @@ use crate::server::Server;
 
 const RECORDING: &[u8] = include_bytes!("../../../logic/tests/version-2.bin");
 
-const BACKLOG: [&str; 1] = [""];
-
 struct Replay {
     new: Server,
     /// The clients' ends, by id.
@@ -100,8 +98,8 @@ fn the_recording_is_taken_over_whole() {
     let describe = |frame: Frame<'_>| {
         format!("{} {}", frame.method.escape_ascii(), frame.body.trim_ascii().escape_ascii())
     };
-    let backlog: Vec<_> = (0..BACKLOG.len()).map(|_| describe(stopped.receive())).collect();
-    assert_eq!(backlog, BACKLOG);
+    let backlog: Vec<_> = (0..7).map(|_| describe(stopped.receive())).collect();
+    assert_eq!(backlog, ["sub+gap 1", "set shared", "pub alarm", "sub+gap 1", " SUCCESS", "pub between the rounds", "set held"]);
     let (mut members, mut pattern, mut reader) = ([client(9), client(10)], client(11), client(12));
     let heard: Vec<_> = (0..6).map(|_| describe(reader.receive())).collect();
     assert_eq!(
