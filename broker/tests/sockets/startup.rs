@@ -156,7 +156,7 @@ fn a_start_and_a_check_refuse_the_same_for_the_same_cause() {
     let (folder, long) = (fims_testkit::Folder::default(), "x".repeat(200));
     let precious = folder.file("precious", "1");
     let run = |flags: &[&str]| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fims_server"));
+        let mut command = Command::new(crate::server::program());
         command.args(flags).env("FIMS_SOCKET", folder.socket()).current_dir(folder.path());
         fims_testkit::Process::start(&mut command).wait()
     };

@@ -34,7 +34,7 @@ fn a_bad_list_is_refused_with_its_cause_and_changes_nothing() {
         (to("/b/ess_*"), "a * must be a whole segment"),
         (to("/b/**"), "a * must be a whole segment"),
         (to("b/*"), "it must begin with /"),
-        (to("/b/#"), "a segment is * or has only"),
+        (to("/b/#"), "# is no wildcard here"),
         (to(&deep), "among the first 8 segments"),
         (to("/b").group(""), "a name is 1 to 64"),
         (to("/b").group(&long), "a name is 1 to 64"),

@@ -99,7 +99,18 @@ fn the_recording_is_taken_over_whole() {
         format!("{} {}", frame.method.escape_ascii(), frame.body.trim_ascii().escape_ascii())
     };
     let backlog: Vec<_> = (0..7).map(|_| describe(stopped.receive())).collect();
-    assert_eq!(backlog, ["sub+gap 1", "set shared", "pub alarm", "sub+gap 1", " SUCCESS", "pub between the rounds", "set held"]);
+    assert_eq!(
+        backlog,
+        [
+            "sub+gap 1",
+            "set shared",
+            "pub alarm",
+            "sub+gap 1",
+            " SUCCESS",
+            "pub between the rounds",
+            "set held"
+        ]
+    );
     let (mut members, mut pattern, mut reader) = ([client(9), client(10)], client(11), client(12));
     let heard: Vec<_> = (0..6).map(|_| describe(reader.receive())).collect();
     assert_eq!(
