@@ -36,7 +36,7 @@ fn frames_pass_between_threads_whole_and_in_order() {
             let _ = reader.sleep();
             thread::yield_now();
         }
-        let packet = reader.peek(&mut buffer, Cut::Always).unwrap();
+        let packet = reader.peek(&mut buffer[..frame.len()], Cut::Never).unwrap();
         assert!(buffer[..packet.bytes] == frame);
         let _ = reader.consume(packet).unwrap();
     }
