@@ -8,12 +8,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
-use fims_broker::{Broker, Config};
-use fims_client::{Error, Message};
+use fims_client::Error;
 use serde::Serialize;
 
+use crate::report::{median, table};
 use crate::systems::{Setup, bare_options};
-use crate::workload::{Workload, read_stamp, stamp};
+use crate::workload::{Workload, read_stamp};
 
 #[derive(clap::Args)]
 pub struct Freshness {
@@ -26,7 +26,7 @@ pub struct Freshness {
     /// Messages read a second
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     read_rate: u32,
-    /// For --pub-age-max and --command-age-max
+    /// The brokers' --pub-age-max and --command-age-max
     #[arg(long, value_name = "TIME", default_value = "1s")]
     age_max: humantime::Duration,
 }
@@ -60,12 +60,10 @@ impl Freshness {
         std::thread::scope(|scope| {
             let running = cases.map(|(name, pub_age_max, command_age_max)| {
                 scope.spawn(move || {
-                    let (folder, mut config) = (tempfile::tempdir()?, Config::default());
-                    (config.socket, config.io) = (folder.path().join("fims.socket"), setup.io);
+                    let mut config = setup.config();
                     (config.pub_age_max, config.command_age_max) = (pub_age_max, command_age_max);
-                    config.workers = setup.workers;
-                    let _broker = Broker::start(&config)?;
-                    self.measure(name, &config.socket)
+                    let bus = setup.embed(&config)?;
+                    self.measure(name, &bus.socket)
                 })
             });
             running.into_iter().map(|one| one.join().map_err(|_| anyhow!("it panicked"))?).collect()
@@ -73,22 +71,18 @@ impl Freshness {
     }
 
     fn measure(&self, limits: String, socket: &Path) -> anyhow::Result<Row> {
-        let (mix, options) = (Workload::site_mix(), bare_options("loadgen").socket(socket));
+        let (mut mix, options) = (Workload::site_mix(), bare_options("loadgen").socket(socket));
         let (publisher, mut subscriber) = (options.connect()?, options.connect()?);
         subscriber.subscribe(mix.subscribers[0].iter().map(String::as_str))?;
-        let mut script = mix.scripts.concat();
+        mix.scripts = vec![mix.scripts.concat()];
         let due = |number: u64, rate: u32| Duration::from_secs(number) / rate;
-        let (mut sent, mut reads, mut last_read) = (0, 0, None);
+        let (mut script, mut reads, mut last_read) = (mix.play(0), 0, None);
         let (mut ages, started) = ([Vec::new(), Vec::new()], Instant::now());
         while started.elapsed() < *self.duration {
-            let (send_at, read_at) = (due(sent, self.rate), due(reads, self.read_rate));
+            let (send_at, read_at) = (due(script.sent, self.rate), due(reads, self.read_rate));
             std::thread::sleep(send_at.min(read_at).saturating_sub(started.elapsed()));
             if send_at <= read_at {
-                let place = sent as usize % script.len();
-                let step = &mut script[place];
-                stamp(&mut step.body, 0, sent);
-                publisher.send(&Message::new(step.method, &step.uri).body(&step.body))?;
-                sent += 1;
+                publisher.send(&script.advance().message())?;
                 continue;
             }
             reads += 1;
@@ -106,20 +100,18 @@ impl Freshness {
         let [pubs, commands] = ages.map(|ages| Ages {
             read: ages.len(),
             oldest_s: ages.iter().copied().reduce(f64::max),
-            median_s: crate::report::median(ages),
+            median_s: median(ages),
         });
         Ok(Row { limits, pubs, commands })
     }
 }
 
 pub fn text(rows: &[Row]) -> String {
-    let ages = |ages: &Ages| {
-        let [median, oldest] = [ages.median_s, ages.oldest_s]
-            .map(|age| age.map_or("-".into(), |age| format!("{age:.1} s")));
-        format!("{:>15}{median:>9}{oldest:>9}", ages.read)
-    };
-    let head = |kind: &str| format!("{kind:>15}{:>9}{:>9}", "median", "oldest");
-    let line = |row: &Row| format!("{:28}{}{}\n", row.limits, ages(&row.pubs), ages(&row.commands));
-    let lines: String = rows.iter().map(line).collect();
-    format!("{:28}{}{}\n{lines}", "Age limits", head("pubs read"), head("commands read"))
+    let seconds = |age: Option<f64>| age.map_or("-".into(), |age| format!("{age:.1} s"));
+    let cells =
+        |ages: &Ages| [ages.read.to_string(), seconds(ages.median_s), seconds(ages.oldest_s)];
+    let line =
+        |row: &Row| [&[row.limits.clone()][..], &cells(&row.pubs), &cells(&row.commands)].concat();
+    let heads = ["age limits", "pubs", "median", "oldest", "commands", "median", "oldest"];
+    table(&heads, 1, rows.iter().map(line))
 }

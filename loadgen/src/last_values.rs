@@ -7,12 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
-use fims_broker::{Broker, Config};
 use fims_client::{Client, Features, Message, Options};
 use serde::Serialize;
 
 use crate::plan::{body_size, count};
-use crate::report::median;
+use crate::report::{median, short, table};
 use crate::systems::{LOSS_TIMEOUT, Setup, bare_options};
 use crate::workload::{read_stamp, stamp};
 
@@ -41,13 +40,10 @@ pub struct Row {
 
 impl LastValues {
     pub fn run(&self, setup: &Setup, rounds: u16) -> anyhow::Result<Vec<Row>> {
-        ensure!(setup.socket.is_none(), "this would fill the store of a running broker");
-        let (folder, mut config) = (tempfile::tempdir()?, Config::default());
-        (config.socket, config.io) = (folder.path().join("fims.socket"), setup.io);
-        (config.workers, config.placement) = (setup.workers, setup.placement);
+        let mut config = setup.config();
         (config.retain, config.retain_bytes) = (vec!["/components".into()], usize::MAX);
-        let broker = Broker::start(&config)?;
-        let options = bare_options("loadgen").socket(&config.socket);
+        let bus = setup.embed(&config)?;
+        let options = bare_options("loadgen").socket(&bus.socket);
         self.publish(&options)?;
         let (asker, mut responder) = (options.connect()?, options.connect()?);
         responder.subscribe(["/echo"])?;
@@ -63,7 +59,7 @@ impl LastValues {
         let measure =
             |(name, options): (_, Options)| self.measure(name, &options.connect()?, &asker, rounds);
         let rows = readers.into_iter().map(measure).collect();
-        broker.stop()?;
+        bus.broker.stop()?;
         rows
     }
 
@@ -136,11 +132,9 @@ impl LastValues {
 }
 
 pub fn text(rows: &[Row]) -> String {
-    let line =
-        |&Row { reader, read_ms, usual_p99_us: usual, meanwhile_p99_us: meanwhile }: &Row| {
-            let times = meanwhile / usual;
-            format!("{reader:10}{read_ms:>8.0} ms{usual:>17.0} µs{meanwhile:>9.0} µs{times:>8.2}\n")
-        };
-    let lines: String = rows.iter().map(line).collect();
-    format!("Reader       all read     bystander's p99   meanwhile   times\n{lines}")
+    let line = |&Row { reader, read_ms, usual_p99_us, meanwhile_p99_us }: &Row| {
+        vec![reader.to_owned(), short(read_ms), short(usual_p99_us), short(meanwhile_p99_us)]
+    };
+    let heads = ["reader", "all read, ms", "bystander's p99, µs", "meanwhile"];
+    table(&heads, 1, rows.iter().map(line))
 }

@@ -1,7 +1,6 @@
 //! `fims-loadgen`: measures fims brokers beside baselines and peers, and checks every delivery.
 #![forbid(unsafe_code)]
 
-mod client_process;
 mod cpus;
 mod freshness;
 mod last_values;
@@ -14,6 +13,7 @@ mod scenarios;
 mod soak;
 mod systems;
 mod takeover;
+mod waits;
 mod workload;
 
 use std::io::Write;
@@ -28,7 +28,8 @@ use self::report::Report;
 
 /// Measures fims brokers beside baselines and peers, and checks every delivery for loss and order
 #[derive(Parser)]
-#[command(name = "fims-loadgen", version)]
+#[command(name = "fims-loadgen", version, args_override_self = true)]
+#[command(after_help = "Example:\n  fims-loadgen compare --peers")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -41,15 +42,23 @@ enum Command {
     #[command(flatten)]
     Measure(Measurement),
     /// The site mix with clients that are stopped, resumed, killed and restarted; checks the accounting
+    #[command(after_help = "Example:\n  fims-loadgen soak --duration 1min --seed 7")]
     Soak(soak::Soak),
     /// The site mix while one fims_server after another takes over; measures the pause
+    #[command(after_help = "Example:\n  fims-loadgen takeover --clients 1000 --takeovers 20")]
     Takeover(takeover::Takeover),
     /// The site mix to a subscriber that is too slow for it; measures the age of what that reads
+    #[command(after_help = "Example:\n  fims-loadgen freshness --duration 1min --age-max 500ms")]
     Freshness(freshness::Freshness),
     /// Reading many last values; measures that, and a bystander's round trips meanwhile
+    #[command(after_help = "Example:\n  fims-loadgen last-values --values 10000 --size 1KiB")]
     LastValues(last_values::LastValues),
     /// Each client in a process of its own and nothing pinned, with lanes and with FIMS_LANE=off
+    #[command(after_help = "Example:\n  fims-loadgen processes --size 128 --rounds 11")]
     Processes(processes::Processes),
+    /// How late the blocking client's timed waits end
+    #[command(after_help = "Example:\n  fims-loadgen waits --round-time 1s")]
+    Waits,
     #[command(hide = true)]
     ProcessClient { role: String },
     #[command(hide = true)]
@@ -61,34 +70,7 @@ fn main() -> ExitCode {
     let descriptors = getrlimit(Resource::Nofile);
     // If this fails, the scenario that runs out says so.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
-    let outcome = match command {
-        Command::Measure(measurement) => measure(&measurement, &common),
-        Command::Soak(soak) => soak
-            .run(&common.setup())
-            .and_then(|report| Ok(std::io::stdout().write_all(report.as_bytes())?)),
-        Command::Takeover(takeover) => {
-            warn_of_debug_build();
-            takeover
-                .run(&common.setup())
-                .and_then(|outcome| print(&common, &outcome, ToString::to_string))
-        }
-        Command::Freshness(freshness) => freshness
-            .run(&common.setup())
-            .and_then(|rows| print(&common, &rows, |rows| freshness::text(rows))),
-        Command::LastValues(last_values) => {
-            warn_of_debug_build();
-            (last_values.run(&common.setup(), common.rounds))
-                .and_then(|rows| print(&common, &rows, |rows| last_values::text(rows)))
-        }
-        Command::Processes(processes) => {
-            warn_of_debug_build();
-            (common.method().and_then(|method| processes.run(common.rounds, method)))
-                .and_then(|rows| print(&common, &rows, |rows| processes::text(rows)))
-        }
-        Command::ProcessClient { role } => processes::run_client(&role),
-        Command::SoakClient(client) => soak::run_client(&client),
-    };
-    outcome.map_or_else(
+    run(command, &common).map_or_else(
         |error| {
             eprintln!("fims-loadgen: {error:#}");
             ExitCode::FAILURE
@@ -97,13 +79,31 @@ fn main() -> ExitCode {
     )
 }
 
-fn warn_of_debug_build() {
-    if cfg!(debug_assertions) {
+fn run(command: Command, common: &Common) -> anyhow::Result<()> {
+    let (setup, rounds) = (&common.setup(), common.rounds);
+    let is_timed = !matches!(
+        command,
+        Command::Soak(_) | Command::SoakClient(_) | Command::ProcessClient { .. }
+    );
+    if is_timed && cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
+    }
+    match command {
+        Command::Measure(measurement) => measure(&measurement, common),
+        Command::Soak(soak) => Ok(std::io::stdout().write_all(soak.run(setup)?.as_bytes())?),
+        Command::Takeover(one) => print(common, &one.run(setup)?, ToString::to_string),
+        Command::Freshness(one) => print(common, &*one.run(setup)?, freshness::text),
+        Command::LastValues(one) => print(common, &*one.run(setup, rounds)?, last_values::text),
+        Command::Processes(one) => {
+            print(common, &*one.run(rounds, common.method()?)?, processes::text)
+        }
+        Command::Waits => print(common, &*waits::run(setup, common.round_time)?, waits::text),
+        Command::ProcessClient { role } => processes::run_client(&role),
+        Command::SoakClient(client) => soak::run_client(&client),
     }
 }
 
-fn print<T: serde::Serialize>(
+fn print<T: serde::Serialize + ?Sized>(
     common: &Common,
     figures: &T,
     text: fn(&T) -> String,
@@ -114,7 +114,6 @@ fn print<T: serde::Serialize>(
 }
 
 fn measure(measurement: &Measurement, common: &Common) -> anyhow::Result<()> {
-    warn_of_debug_build();
     let (setup, method) = (common.setup(), common.method()?);
     let rows = runner::run(&measurement.groups(common)?, common.rounds, &setup, method)?;
     anyhow::ensure!(!rows.is_empty(), "none of those systems can run this scenario");

@@ -19,24 +19,30 @@ const COMPARED_RATE: u64 = 20_000;
 #[derive(clap::Subcommand)]
 pub enum Measurement {
     /// Every scenario on the JSON baseline, the threaded relay, and our broker plain, through lanes and batched
+    #[command(after_help = "Example:\n  fims-loadgen compare --peers --svg chart.svg")]
     Compare,
     /// Publishers to subscribers that each hear all of them
+    #[command(after_help = "Example:\n  fims-loadgen throughput --size 128,4KiB --subscribers 1,8")]
     Throughput {
         #[command(flatten)]
         bodies: Bodies,
+        /// How many publishers there are
         #[arg(long, default_value_t = 1, value_parser = count(PUBLISHERS_MAX))]
         publishers: usize,
+        /// How many subscribers there are, such as 1,8 for a run with each
         #[arg(long, default_value = "1", value_delimiter = ',', value_parser = count(1000))]
         subscribers: Vec<usize>,
         #[command(flatten)]
         stopped: Stopped,
     },
     /// One request and its reply at a time
+    #[command(after_help = "Example:\n  fims-loadgen round-trip --systems broker,lane")]
     RoundTrip {
         #[command(flatten)]
         bodies: Bodies,
     },
     /// One-way latency at a fixed rate, counted from when each message was due
+    #[command(after_help = "Example:\n  fims-loadgen latency --rate 1000 --round-time 2s")]
     Latency {
         #[command(flatten)]
         bodies: Bodies,
@@ -47,12 +53,16 @@ pub enum Measurement {
         stopped: Stopped,
     },
     /// Traffic shaped like a battery site's
+    #[command(after_help = "Example:\n  fims-loadgen mix --socket /tmp/trial.socket")]
     Mix,
     /// Independent pairs on one worker, two, and so on up to the number of CPUs
+    #[command(after_help = "Example:\n  fims-loadgen scaling --systems batched")]
     Scaling,
     /// Routing and subscribing among 1,000 and 100,000 subscriptions
+    #[command(after_help = "Example:\n  fims-loadgen churn --rounds 7")]
     Churn,
     /// From one bus to another through fims-gateway and NATS, beside NATS used directly
+    #[command(after_help = "Example:\n  fims-loadgen bridge --size 128,64KiB")]
     Bridge {
         #[command(flatten)]
         bodies: Bodies,
@@ -85,7 +95,7 @@ pub struct Common {
     /// Also run the JSON baseline with whole envelopes encrypted, and our broker with sealed bodies
     #[arg(long, global = true, conflicts_with = "mmsg")]
     encrypted: bool,
-    /// Measure the running broker at this socket instead of an embedded one
+    /// Measure the running broker at this socket instead of an embedded one. FIMS_SOCKET is ignored
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// The embedded broker's workers, and the CPUs that every server gets
@@ -105,17 +115,17 @@ pub struct Common {
     pub rounds: u16,
     /// How long each round is measured
     #[arg(long, global = true, value_name = "TIME", default_value = "130ms", value_parser = round_time)]
-    round_time: Duration,
+    pub round_time: Duration,
     /// The most messages that a publisher has in flight [default: as many small ones as a socket holds]
-    #[arg(long, global = true, value_name = "COUNT",  value_parser = count(1 << 24))]
+    #[arg(long, global = true, value_name = "COUNT", value_parser = count(1 << 24))]
     window: Option<usize>,
     /// The most bytes of bodies that a publisher has in flight [default: half of a socket's buffer]
-    #[arg(long, global = true, value_name = "SIZE",  value_parser = size)]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     window_bytes: Option<usize>,
     /// Print JSON, with every round's figures, instead of tables
     #[arg(long, global = true)]
     pub json: bool,
-    /// Also write a chart to this file
+    /// Also draw the rates as a chart in this file
     #[arg(long, global = true, value_name = "FILE")]
     pub svg: Option<PathBuf>,
 }

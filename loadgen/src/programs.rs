@@ -1,8 +1,8 @@
-//! The project's other programs, which some measurements run as users do.
+//! The processes that measurements start.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, ensure};
 
@@ -21,9 +21,18 @@ pub fn command(program: &str) -> Command {
     command
 }
 
-/// A running program, killed on drop.
+pub struct KilledOnDrop(pub Child);
+
+impl Drop for KilledOnDrop {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// One of the project's servers.
 pub struct Program {
-    child: Child,
+    child: KilledOnDrop,
     log: BufReader<ChildStderr>,
 }
 
@@ -36,7 +45,7 @@ impl Program {
                 format!("cannot run {name}; `cargo build --release` puts it beside this program")
             })?;
         let log = BufReader::new(child.stderr.take().context("no pipe")?);
-        let (mut program, mut said) = (Self { child, log }, String::new());
+        let (mut program, mut said) = (Self { child: KilledOnDrop(child), log }, String::new());
         while !said.contains(sign) {
             ensure!(program.log.read_line(&mut said)? > 0, "{name} has ended:\n{said}");
         }
@@ -44,22 +53,41 @@ impl Program {
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.child.0.id()
     }
 
     /// Waits for it to end by itself, which it must do without an error.
     pub fn wait(mut self) -> anyhow::Result<()> {
         let mut said = String::new();
         self.log.read_to_string(&mut said)?;
-        let status = self.child.wait()?;
+        let status = self.child.0.wait()?;
         ensure!(status.success(), "a program has ended with {status}:\n{said}");
         Ok(())
     }
 }
 
-impl Drop for Program {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+/// This program, run again as a client that speaks in lines on its standard input and output.
+pub struct ClientProcess {
+    pub child: KilledOnDrop,
+    output: BufReader<ChildStdout>,
+}
+
+impl ClientProcess {
+    /// Returns when it has printed its first line.
+    pub fn start(mut command: Command) -> anyhow::Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(child.stdout.take().context("no pipe")?);
+        let mut process = Self { child: KilledOnDrop(child), output };
+        process.read_line().map(|_| process)
+    }
+
+    pub fn read_line(&mut self) -> anyhow::Result<String> {
+        let mut line = String::new();
+        ensure!(self.output.read_line(&mut line)? > 0, "a client has failed");
+        Ok(line)
+    }
+
+    pub fn send_line(&self) -> anyhow::Result<()> {
+        Ok(writeln!(self.child.0.stdin.as_ref().context("its input is closed")?)?)
     }
 }

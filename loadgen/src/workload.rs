@@ -5,6 +5,7 @@
 
 use std::fmt::Write;
 
+use fims_client::Message;
 use fims_wire::uri;
 
 /// `{"n":"`, the stamp, and `"}`.
@@ -30,6 +31,33 @@ pub struct Step {
     pub method: &'static str,
     pub uri: String,
     pub body: Vec<u8>,
+}
+
+impl Step {
+    pub fn message(&self) -> Message<'_> {
+        Message::new(self.method, &self.uri).body(&self.body)
+    }
+}
+
+/// A publisher's place in its script.
+pub struct Playback {
+    script: Vec<Step>,
+    publisher: usize,
+    place: usize,
+    /// The number of the next message.
+    pub sent: u64,
+}
+
+impl Playback {
+    /// The next step, stamped.
+    #[inline]
+    pub fn advance(&mut self) -> &Step {
+        let place = self.place;
+        stamp(&mut self.script[place].body, self.publisher, self.sent);
+        self.sent += 1;
+        self.place = if place + 1 == self.script.len() { 0 } else { place + 1 };
+        &self.script[place]
+    }
 }
 
 /// Every first segment begins with `loadgen`, so no equipment on a live bus takes it for a command.
@@ -103,6 +131,10 @@ impl Workload {
                 devices(1),
             ],
         }
+    }
+
+    pub fn play(&self, publisher: usize) -> Playback {
+        Playback { script: self.scripts[publisher].clone(), publisher, place: 0, sent: 0 }
     }
 
     pub fn mean_body_bytes(&self) -> usize {

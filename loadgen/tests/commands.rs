@@ -27,6 +27,16 @@ fn measured(arguments: &str) -> Value {
         .unwrap()
 }
 
+fn systems(report: &Value) -> Vec<&str> {
+    let rows = report["results"].as_array().unwrap().iter();
+    rows.map(|row| row["system"].as_str().unwrap()).collect()
+}
+
+/// The first cell of each row of a table.
+fn names(table: &str) -> Vec<&str> {
+    table.lines().skip(2).map(|row| row.split('|').nth(1).unwrap().trim()).collect()
+}
+
 fn external_broker(backlog_bytes: usize) -> (Bus<Embedded>, String) {
     let bus = Bus::start_with(|config, _| config.backlog_bytes = backlog_bytes);
     let flag = format!("--socket {}", bus.socket.display());
@@ -51,33 +61,37 @@ fn compare_runs_every_scenario_on_every_system_and_draws_them() {
         ["site-mix", "routing", "subscribing"].map(|kind| count("/scenario/kind", kind)),
         [7, 4, 4]
     );
-    assert_eq!(report["lane"].as_array().unwrap().len(), 11);
     assert_eq!(count("/system", "iceoryx2"), if cfg!(feature = "iceoryx2") { 11 } else { 0 });
-    assert_eq!(report["gains"].as_array().unwrap().len(), 11);
     assert_eq!(report["conditions"]["peers"].as_array().unwrap().len(), 2);
     assert_eq!(std::fs::read_to_string(svg).unwrap().matches(">fims-uring batched<").count(), 11);
 }
 
 #[test]
-fn encrypted_adds_a_row_for_each_system_that_can_be_and_their_costs() {
-    let report = measured("mix --systems json,relay,broker,batched --encrypted");
-    let systems = |table: &str| {
-        let rows = report[table].as_array().unwrap().iter();
-        rows.map(|row| row["system"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
-    };
+fn encrypted_adds_a_row_for_each_system_that_can_be() {
     assert_eq!(
-        systems("results"),
+        systems(&measured("mix --systems json,relay,broker,batched --encrypted")).join(" "),
         "json json-encrypted relay broker sealed batched batched-sealed"
     );
-    assert_eq!(systems("encryption"), "json-encrypted sealed batched-sealed");
 }
 
 #[test]
 fn the_bridge_is_measured_beside_nats() {
-    let report = measured("bridge");
-    let systems = report["results"].as_array().unwrap().iter().map(|row| &row["system"]);
-    assert!(systems.eq(["nats", "bridged"].repeat(4).iter()));
-    assert_eq!(report["bridge"].as_array().unwrap().len(), 4);
+    assert_eq!(systems(&measured("bridge")), ["nats", "bridged"].repeat(4));
+}
+
+#[test]
+fn the_help_of_every_command_has_an_example_that_parses() {
+    let help = succeeding("--help");
+    let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands = commands.map_while(|line| line.strip_prefix("  ")?.split(' ').next());
+    let commands = Vec::from_iter(commands.filter(|name| !["", "help"].contains(name)));
+    assert!(commands.contains(&"waits") && help.contains("Example:"), "{help}");
+    for command in commands {
+        let help = succeeding(&format!("{command} --help"));
+        let example = help.split_once("Example:\n  fims-loadgen ").expect(command).1.trim();
+        assert!(example.starts_with(command), "{example}");
+        succeeding(&format!("{example} --help"));
+    }
 }
 
 #[test]
@@ -85,9 +99,14 @@ fn the_table_states_the_window_and_the_figures() {
     let table = succeeding(
         "throughput --publishers 3 --subscribers 2 --size 1KiB --window 64 --mmsg --rounds 2 --round-time 20ms",
     );
-    for expected in
-        ["at most 64 messages", "1 KiB, 3 to 2", "threaded relay", "CPU ns each", "p99 µs", "fixed"]
-    {
+    for expected in [
+        "at most 64 messages",
+        "1 KiB, 3 to 2",
+        "threaded relay",
+        "CPU ns each",
+        "fixed",
+        "lane/socket",
+    ] {
         assert!(table.contains(expected), "{table}");
     }
 }
@@ -145,19 +164,19 @@ fn a_short_soak_adds_up() {
 #[test]
 fn freshness_has_a_row_for_each_set_of_limits() {
     let table = succeeding("freshness --duration 1s --rate 2000 --age-max 50ms");
-    let rows: Vec<_> = table.lines().skip(1).collect();
-    assert!(rows.len() == 3 && rows[1].starts_with("--pub-age-max 50ms"), "{table}");
-    assert!(rows.iter().all(|row| row.contains(" s")), "{table}");
+    assert_eq!(names(&table), ["none", "--pub-age-max 50ms", "and --command-age-max 50ms"]);
+    assert!(table.lines().skip(2).all(|row| row.contains(" s |")), "{table}");
 }
 
 #[test]
 fn last_values_are_read_whole_by_each_kind_of_reader() {
     let table = succeeding("last-values --values 1000 --duration 20ms");
-    let readers: Vec<_> = table.lines().filter_map(|row| row.split(' ').next()).collect();
-    assert!(
-        readers == ["Reader", "socket", "batched", "lane"] && !table.contains("NaN"),
-        "{table}"
-    );
+    assert!(names(&table) == ["socket", "batched", "lane"] && !table.contains("NaN"), "{table}");
+}
+
+#[test]
+fn every_kind_of_timed_wait_times_out() {
+    assert_eq!(names(&succeeding("waits --round-time 1ms")).len(), 16);
 }
 
 /// Named for its drivers, so that `scripts/test` can skip it on a host that lacks one.

@@ -1,5 +1,5 @@
 //! Waits with a limit: to receive, to send to a broker that is not reading, and to connect.
-//! How late they end is measured in `benches/`.
+//! How late they end is measured by `fims-loadgen waits`.
 
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};

@@ -1,5 +1,4 @@
-//! One client's process. It uses only what the first release offered, with every option at its
-//! default, and sends one message at a time.
+//! One client's process. It leaves every option at its default, and sends one message at a time.
 //!
 //! It prints a line when it is ready, starts when it is sent one, prints its figures, and exits when
 //! its standard input closes.
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::scenarios::{Checker, Method, SMALL_BODY_BYTES};
 use crate::systems::LOSS_TIMEOUT;
-use crate::workload::{Step, Workload, json_body, stamp};
+use crate::workload::{Workload, json_body, stamp};
 
 const DATA: &str = "/loadgen";
 const ACKNOWLEDGEMENTS: &str = "/loadgen_heard";
@@ -63,30 +62,13 @@ pub fn run_client(role: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-struct Script(Vec<Step>, u64);
-
-impl Script {
-    fn new(body_bytes: usize) -> Self {
-        Self(Workload::fan_out(body_bytes, 1, 1).scripts.concat(), 0)
-    }
-
-    fn send_next(&mut self, client: &Client) -> anyhow::Result<()> {
-        let Self(steps, sent) = self;
-        let place = *sent as usize % steps.len();
-        let step = &mut steps[place];
-        stamp(&mut step.body, 0, *sent);
-        *sent += 1;
-        Ok(client.send(&Message::new(step.method, &step.uri).body(&step.body))?)
-    }
-}
-
 fn send(client: &mut Client, body_bytes: usize, method: Method) -> anyhow::Result<Vec<f64>> {
-    let (mut script, mut heard) = (Script::new(body_bytes), 0);
+    let (mut script, mut heard) = (Workload::fan_out(body_bytes, 1, 1).play(0), 0);
     let mut run_for = |duration| {
         let (started, before) = (Instant::now(), heard);
         while started.elapsed() < duration {
-            while script.1 < heard + method.window(body_bytes) {
-                script.send_next(client)?;
+            while script.sent < heard + method.window(body_bytes) {
+                client.send(&script.advance().message())?;
             }
             heard = u64::from_le_bytes(client.receive(Some(LOSS_TIMEOUT))?.body.try_into()?);
         }
@@ -153,11 +135,12 @@ fn respond(client: &mut Client) -> anyhow::Result<Vec<f64>> {
 }
 
 fn tick(client: &Client, ticks: u32) -> anyhow::Result<Vec<f64>> {
-    let (mut script, started) = (Script::new(TICK_BODY_BYTES), Instant::now());
+    let (mut script, started) = (Workload::fan_out(TICK_BODY_BYTES, 1, 1).play(0), Instant::now());
     let one = |number| {
         std::thread::sleep((TICK * number).saturating_sub(started.elapsed()));
         let began = now_us();
-        (0..PUBS_PER_TICK).try_for_each(|_| script.send_next(client)).and(began)
+        (0..PUBS_PER_TICK).try_for_each(|_| client.send(&script.advance().message()))?;
+        began
     };
     (1..=ticks).map(one).collect()
 }

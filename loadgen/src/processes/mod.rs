@@ -13,8 +13,7 @@ use serde::Serialize;
 
 pub use self::client::run_client;
 use self::client::{PUBS_PER_TICK, Role, TICK};
-use crate::client_process::ClientProcess;
-use crate::programs::{self, Program};
+use crate::programs::{self, ClientProcess, Program};
 use crate::report::{median, short, table};
 use crate::scenarios::{Method, size_label};
 use crate::systems::bare_options;
@@ -125,7 +124,7 @@ fn play(roles: &[Role], has_lanes: bool) -> anyhow::Result<(Vec<Vec<f64>>, Durat
     let lanes = stats.clients.iter().filter(|client| client.has_lane).count();
     ensure!(lanes == if has_lanes { roles.len() } else { 0 }, "{lanes} clients have a lane");
 
-    let pids: Vec<_> = clients.iter().map(|one| one.child.id()).chain([broker.pid()]).collect();
+    let pids: Vec<_> = clients.iter().map(|one| one.child.0.id()).chain([broker.pid()]).collect();
     let cpu = || pids.iter().map(|&pid| cpus::process_time(pid)).sum::<Option<Duration>>();
     let before = cpu();
     clients.iter().rev().try_for_each(ClientProcess::send_line)?;
@@ -169,11 +168,8 @@ pub fn text(rows: &[Row]) -> String {
         let [least, most] =
             [f64::min, f64::max].map(|pick| row.lane.iter().copied().fold(lane, pick));
         let range = format!("{} to {}", short(least), short(most));
-        [row.figure.clone(), short(socket), short(lane), range, short(lane / socket)]
+        vec![row.figure.clone(), short(socket), short(lane), range, short(lane / socket)]
     };
-    table(
-        ["median", "socket", "lane", "lane's rounds", "ratio"],
-        1,
-        rows.iter().map(line).collect(),
-    )
+    let heads = ["median", "socket", "lane", "lane's rounds", "ratio"];
+    table(&heads, 1, rows.iter().map(line))
 }

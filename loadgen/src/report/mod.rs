@@ -1,4 +1,4 @@
-//! The results of a run, and what follows from them.
+//! The results of a run.
 
 mod chart;
 mod text;
@@ -18,11 +18,6 @@ use crate::systems::{Setup, System};
 pub struct Report {
     conditions: Conditions,
     results: Vec<Summary>,
-    gains: Vec<Gain>,
-    lane: Vec<LaneGain>,
-    encryption: Vec<EncryptionCost>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    bridge: Vec<BridgeCost>,
 }
 
 #[derive(Serialize)]
@@ -49,45 +44,6 @@ struct Summary {
     rounds: Vec<Sample>,
 }
 
-/// The steps from the JSON baseline to our broker batched, as ratios of median rates.
-#[derive(Serialize)]
-struct Gain {
-    scenario: Scenario,
-    framing: f64,
-    broker: f64,
-    batching: f64,
-    over_fastest_peer: Option<f64>,
-}
-
-/// How many times the others' rates one `send` for each message gets through lanes.
-#[derive(Serialize)]
-struct LaneGain {
-    scenario: Scenario,
-    over_json: Option<f64>,
-    over_socket: Option<f64>,
-    over_nats: Option<f64>,
-    over_redis: Option<f64>,
-    over_iceoryx2: Option<f64>,
-}
-
-/// What turning encryption on does to one system in one scenario.
-#[derive(Serialize)]
-struct EncryptionCost {
-    scenario: Scenario,
-    system: System,
-    share_of_plain_rate: f64,
-    /// Processor time added to each delivery.
-    clients_ns: f64,
-    server_ns: Option<f64>,
-    over_encrypted_json: Option<f64>,
-}
-
-#[derive(Serialize)]
-struct BridgeCost {
-    scenario: Scenario,
-    share_of_direct_rate: f64,
-}
-
 impl Report {
     pub fn new(rows: Vec<Row>, rounds: u16, setup: &Setup, method: Method) -> anyhow::Result<Self> {
         let (server_cpus, load_cpus) = cpus::divide(setup.workers)?;
@@ -97,10 +53,7 @@ impl Report {
         let ran = |peer: &System| rows.iter().any(|row| row.system == *peer);
         let conditions = Conditions {
             cpu: model.map_or("unknown CPU", |(_, name)| name).to_owned(),
-            kernel: fs::read_to_string("/proc/sys/kernel/osrelease")
-                .unwrap_or_default()
-                .trim()
-                .to_owned(),
+            kernel: fs::read_to_string("/proc/sys/kernel/osrelease")?.trim().to_owned(),
             broker: match &setup.socket {
                 Some(socket) => format!("running at {}", socket.display()),
                 None => format!("embedded, --io {} --workers {}", setup.io, setup.workers),
@@ -114,23 +67,7 @@ impl Report {
             clients_use_mmsg: setup.uses_mmsg,
             peers: System::PEERS.into_iter().filter(ran).filter_map(System::peer_version).collect(),
         };
-        let mut report = Self {
-            conditions,
-            results: rows.into_iter().map(summarise).collect(),
-            gains: Vec::new(),
-            lane: Vec::new(),
-            encryption: Vec::new(),
-            bridge: Vec::new(),
-        };
-        report.gains =
-            report.scenarios().filter_map(|rows| report.gain(rows[0].scenario)).collect();
-        report.lane =
-            report.scenarios().filter_map(|rows| report.lane_gain(rows[0].scenario)).collect();
-        report.encryption =
-            report.results.iter().filter_map(|plain| report.encryption_cost(plain)).collect();
-        report.bridge =
-            report.scenarios().filter_map(|rows| report.bridge_cost(rows[0].scenario)).collect();
-        Ok(report)
+        Ok(Self { conditions, results: rows.into_iter().map(summarise).collect() })
     }
 
     /// The results, scenario by scenario.
@@ -144,64 +81,6 @@ impl Report {
             .iter()
             .find(|summary| (summary.scenario, summary.system) == (scenario, system));
         Some(summary?.median)
-    }
-
-    fn encryption_cost(
-        &self,
-        &Summary { scenario, system, median: plain, .. }: &Summary,
-    ) -> Option<EncryptionCost> {
-        let system = system.encrypted()?;
-        let encrypted = self.median(scenario, system).filter(|_| !scenario.is_about_latency())?;
-        let clients_ns = |sample: Sample| 1e9 * sample.load_cpus_used / sample.per_second;
-        let json = self.median(scenario, System::JsonEncrypted).filter(|_| system.is_ours());
-        Some(EncryptionCost {
-            scenario,
-            system,
-            share_of_plain_rate: encrypted.per_second / plain.per_second,
-            clients_ns: clients_ns(encrypted) - clients_ns(plain),
-            server_ns: encrypted
-                .server_cpu_ns_each
-                .zip(plain.server_cpu_ns_each)
-                .map(|(with, without)| with - without),
-            over_encrypted_json: json.map(|json| encrypted.per_second / json.per_second),
-        })
-    }
-
-    fn bridge_cost(&self, scenario: Scenario) -> Option<BridgeCost> {
-        let rate = |system| Some(self.median(scenario, system)?.per_second);
-        Some(BridgeCost {
-            scenario,
-            share_of_direct_rate: rate(System::Bridged)? / rate(System::Nats)?,
-        })
-    }
-
-    fn lane_gain(&self, scenario: Scenario) -> Option<LaneGain> {
-        let lane = self.median(scenario, System::Lane).filter(|_| !scenario.is_about_latency())?;
-        let over = |system| Some(lane.per_second / self.median(scenario, system)?.per_second);
-        Some(LaneGain {
-            scenario,
-            over_json: over(System::Json),
-            over_socket: over(System::Broker),
-            over_nats: over(System::Nats),
-            over_redis: over(System::Redis),
-            over_iceoryx2: over(System::Iceoryx2),
-        })
-    }
-
-    fn gain(&self, scenario: Scenario) -> Option<Gain> {
-        let rate = |system| {
-            Some(self.median(scenario, system).filter(|_| !scenario.is_about_latency())?.per_second)
-        };
-        let (json, relay) = (rate(System::Json)?, rate(System::Relay)?);
-        let (broker, batched) = (rate(System::Broker)?, rate(System::Batched)?);
-        let fastest_peer = System::PEERS.into_iter().filter_map(rate).max_by(f64::total_cmp);
-        Some(Gain {
-            scenario,
-            framing: relay / json,
-            broker: broker / relay,
-            batching: batched / broker,
-            over_fastest_peer: fastest_peer.map(|peer| batched / peer),
-        })
     }
 }
 

@@ -1,34 +1,30 @@
 //! The report as Markdown tables that also read well in a terminal.
 
-use super::{BridgeCost, EncryptionCost, Gain, LaneGain, Report, Summary, short};
+use super::{Report, Summary, short};
 use crate::scenarios::{Sample, size_label};
 use crate::systems::System;
 
-/// The speed-up that the fims rewrite claimed for binary framing.
-const CLAIMED_RATIO: f64 = 10.0;
+/// A column's head, and the two systems whose rates it divides. The first three multiply to the gain
+/// of our batched broker over the JSON baseline.
+const RATIOS: [(&str, System, System); 13] = [
+    ("framing", System::Relay, System::Json),
+    ("× broker", System::Broker, System::Relay),
+    ("× batching", System::Batched, System::Broker),
+    ("lane/JSON", System::Lane, System::Json),
+    ("lane/socket", System::Lane, System::Broker),
+    ("lane/NATS", System::Lane, System::Nats),
+    ("lane/Redis", System::Lane, System::Redis),
+    ("lane/iceoryx2", System::Lane, System::Iceoryx2),
+    ("encrypted/JSON", System::JsonEncrypted, System::Json),
+    ("sealed/socket", System::Sealed, System::Broker),
+    ("sealed/lane", System::LaneSealed, System::Lane),
+    ("sealed/batched", System::BatchedSealed, System::Batched),
+    ("bridged/NATS", System::Bridged, System::Nats),
+];
 
 pub fn text(report: &Report) -> String {
-    let mut parts = vec![conditions(report), results(report)];
-    if !report.lane.is_empty() {
-        parts.push(lane_gains(&report.lane));
-    }
-    if !report.gains.is_empty() {
-        parts.push(gains(&report.gains));
-    }
-    if !report.encryption.is_empty() {
-        parts.push(encryption(&report.encryption));
-    }
-    if !report.bridge.is_empty() {
-        let row = |cost: &BridgeCost| {
-            [cost.scenario.to_string(), format!("{:.2}", cost.share_of_direct_rate)]
-        };
-        parts.push(table(
-            ["bridged", "of NATS's direct rate"],
-            1,
-            report.bridge.iter().map(row).collect(),
-        ));
-    }
-    parts.join("\n")
+    Vec::from_iter([conditions(report), results(report)].into_iter().chain(ratios(report)))
+        .join("\n")
 }
 
 fn conditions(report: &Report) -> String {
@@ -79,7 +75,7 @@ fn results(report: &Report) -> String {
             - rounds.iter().map(figure).fold(f64::MAX, f64::min);
         let latency = |us: f64| if us > 0.0 { short(us) } else { String::new() };
         let relay = report.median(*scenario, System::Relay);
-        [
+        vec![
             if index == 0 { scenario.to_string() } else { String::new() },
             system.label().to_owned(),
             short(median.per_second),
@@ -95,97 +91,54 @@ fn results(report: &Report) -> String {
                 .map_or_else(String::new, |share| format!("{:.0}%", 100.0 * share)),
         ]
     };
-    table(heads, 2, report.scenarios().flat_map(|rows| rows.iter().enumerate().map(row)).collect())
+    table(&heads, 2, report.scenarios().flat_map(|rows| rows.iter().enumerate().map(row)))
 }
 
-fn lane_gains(gains: &[LaneGain]) -> String {
-    let row = |gain: &LaneGain| {
-        let [json, socket, nats, redis, iceoryx2] =
-            [gain.over_json, gain.over_socket, gain.over_nats, gain.over_redis, gain.over_iceoryx2]
-                .map(|ratio| ratio.map_or_else(String::new, short));
-        [gain.scenario.to_string(), json, socket, nats, redis, iceoryx2]
-    };
-    let heads = ["lane over", "JSON", "our socket", "NATS", "Redis", "iceoryx2"];
-    table(heads, 1, gains.iter().map(row).collect())
-}
-
-fn gains(gains: &[Gain]) -> String {
-    let heads = [
-        "over JSON",
-        "framing",
-        "× broker",
-        "= unbatched",
-        "× batching",
-        "= batched",
-        "batched over best peer",
-    ];
-    let row = |gain: &Gain| {
-        [
-            gain.scenario.to_string(),
-            short(gain.framing),
-            short(gain.broker),
-            short(gain.framing * gain.broker),
-            short(gain.batching),
-            short(gain.framing * gain.broker * gain.batching),
-            gain.over_fastest_peer.map_or_else(String::new, short),
-        ]
-    };
-    let reached: Vec<String> = gains
-        .iter()
-        .filter(|gain| gain.framing >= CLAIMED_RATIO)
-        .map(|gain| gain.scenario.to_string())
-        .collect();
-    let verdict = if reached.is_empty() { "none of these".to_owned() } else { reached.join("; ") };
-    format!(
-        "{}\nFraming alone reaches {CLAIMED_RATIO}:1 at: {verdict}.\n",
-        table(heads, 1, gains.iter().map(row).collect())
-    )
-}
-
-fn encryption(costs: &[EncryptionCost]) -> String {
-    let heads = [
-        "with encryption",
-        "system",
-        "of plain rate",
-        "clients, ns more",
-        "server, ns more",
-        "over encrypted JSON",
-    ];
-    let signed = |ns: f64| format!("{}{}", if ns < 0.0 { '-' } else { '+' }, short(ns.abs()));
-    let row = |cost: &EncryptionCost| {
-        [
-            cost.scenario.to_string(),
-            cost.system.label().to_owned(),
-            format!("{:.0}%", 100.0 * cost.share_of_plain_rate),
-            signed(cost.clients_ns),
-            cost.server_ns.map_or_else(String::new, signed),
-            cost.over_encrypted_json.map_or_else(String::new, short),
-        ]
-    };
-    table(heads, 2, costs.iter().map(row).collect())
+/// It has those columns for which both systems ran.
+fn ratios(report: &Report) -> Option<String> {
+    let scenarios = report.scenarios().map(|rows| rows[0].scenario);
+    let (mut heads, mut rows) = (vec!["ratio of rates"], Vec::new());
+    rows.extend(
+        scenarios.filter(|one| !one.is_about_latency()).map(|one| (one, vec![one.to_string()])),
+    );
+    for (head, system, base) in RATIOS {
+        let rate = |scenario, system| Some(report.median(scenario, system)?.per_second);
+        let ratio = |scenario| Some(short(rate(scenario, system)? / rate(scenario, base)?));
+        if rows.iter().any(|&(scenario, _)| ratio(scenario).is_some()) {
+            heads.push(head);
+            rows.iter_mut().for_each(|(one, cells)| cells.push(ratio(*one).unwrap_or_default()));
+        }
+    }
+    let rows = rows.into_iter().map(|(_, cells)| cells);
+    let rows = rows.filter(|cells| cells[1..].iter().any(|cell| !cell.is_empty()));
+    (heads.len() > 1).then(|| table(&heads, 1, rows))
 }
 
 /// The first `text_columns` are set to the left, and the figures to the right.
-pub fn table<const N: usize>(
-    heads: [&str; N],
+pub fn table(
+    heads: &[&str],
     text_columns: usize,
-    rows: Vec<[String; N]>,
+    rows: impl Iterator<Item = Vec<String>>,
 ) -> String {
-    let heads = heads.map(str::to_owned);
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().chain([&heads]).map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let rule = std::array::from_fn(|column| {
+    let mut rows = Vec::from_iter(
+        [heads.iter().map(|&head| head.to_owned()).collect()].into_iter().chain(rows),
+    );
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).fold(1, usize::max);
+    let widths = Vec::from_iter((0..heads.len()).map(width));
+    let rule = |column: usize| {
         "-".repeat(widths[column] - 1) + if column < text_columns { "-" } else { ":" }
-    });
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
-            match column < text_columns {
-                true => format!("| {cell:<width$} "),
-                false => format!("| {cell:>width$} "),
-            }
-        });
+    };
+    rows.insert(1, (0..heads.len()).map(rule).collect());
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+                match column < text_columns {
+                    true => format!("| {cell:<width$} "),
+                    false => format!("| {cell:>width$} "),
+                }
+            });
         cells.collect::<String>() + "|\n"
     };
-    [heads, rule].iter().chain(&rows).map(line).collect()
+    rows.iter().map(line).collect()
 }

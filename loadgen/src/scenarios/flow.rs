@@ -15,7 +15,7 @@ use super::checker::Checker;
 use super::{Load, Method, Tally, latency_histogram};
 use crate::cpus;
 use crate::systems::{Endpoint, Interests, LOSS_TIMEOUT, Server};
-use crate::workload::{Step, Workload, stamp};
+use crate::workload::{Playback, Workload};
 
 /// At full speed, one message in this many is timed. It is prime, to meet every step of a script.
 const TIMED_EVERY: u64 = 61;
@@ -31,9 +31,7 @@ pub enum Pace {
 
 struct Publisher {
     endpoint: Box<dyn Endpoint>,
-    script: Vec<Step>,
-    place: usize,
-    sent: u64,
+    playback: Playback,
     /// When the timed messages in flight were sent.
     sent_at: Vec<Duration>,
 }
@@ -98,40 +96,20 @@ impl ClientSet {
         method: Method,
     ) -> anyhow::Result<Self> {
         let window = method.window(workload.mean_body_bytes());
-        let subscribe = |(index, prefixes): (usize, &Vec<String>)| {
-            let endpoint = server.connect(Interests {
-                prefixes,
-                uris: &workload.uris_heard_by(index),
-                is_for_replies: false,
-            })?;
-            Ok(Subscriber {
-                endpoint,
-                checker: Checker::new(&workload, index),
-                may_have_more: false,
-            })
-        };
-        let subscribers = workload
-            .subscribers
-            .iter()
-            .enumerate()
-            .map(subscribe)
-            .collect::<anyhow::Result<_>>()?;
-        let publisher = |script| {
+        let (mut subscribers, mut publishers) = (Vec::new(), Vec::new());
+        for (index, prefixes) in workload.subscribers.iter().enumerate() {
+            let uris = &workload.uris_heard_by(index);
+            let endpoint = server.connect(Interests { prefixes, uris, is_for_replies: false })?;
+            let checker = Checker::new(&workload, index);
+            subscribers.push(Subscriber { endpoint, checker, may_have_more: false });
+        }
+        for index in 0..workload.scripts.len() {
+            let endpoint = server.connect(Interests::default())?;
             let sent_at = vec![Duration::ZERO; (window / TIMED_EVERY) as usize + 2];
-            Ok(Publisher {
-                endpoint: server.connect(Interests::default())?,
-                script,
-                place: 0,
-                sent: 0,
-                sent_at,
-            })
-        };
+            publishers.push(Publisher { endpoint, playback: workload.play(index), sent_at });
+        }
         Ok(Self {
-            publishers: workload
-                .scripts
-                .into_iter()
-                .map(publisher)
-                .collect::<anyhow::Result<_>>()?,
+            publishers,
             subscribers,
             pace,
             window,
@@ -157,13 +135,8 @@ impl ClientSet {
         self.run_until(false, |set| {
             (0..set.publishers.len()).all(|index| set.in_flight(index) == 0)
         })?;
-        let latency_ns = self.latency_ns.clone();
-        Ok(Tally {
-            per_second,
-            operations: self.deliveries,
-            load_cpu: cpus::thread_time(),
-            latency_ns,
-        })
+        let (operations, latency_ns) = (self.deliveries, self.latency_ns.clone());
+        Ok(Tally { per_second, operations, load_cpu: cpus::thread_time(), latency_ns })
     }
 
     fn run_until(
@@ -206,13 +179,13 @@ impl ClientSet {
     fn in_flight(&self, publisher: usize) -> u64 {
         let slowest =
             self.subscribers.iter().map(|subscriber| subscriber.checker.expected(publisher)).min();
-        self.publishers[publisher].sent.saturating_sub(slowest.unwrap_or(u64::MAX))
+        self.publishers[publisher].playback.sent.saturating_sub(slowest.unwrap_or(u64::MAX))
     }
 
     fn time_to_next_message(&self, is_sending: bool) -> Duration {
         match self.pace {
             Pace::PerSecond(rate) if is_sending && self.in_flight(0) < self.window => {
-                due(self.publishers[0].sent, rate).saturating_sub(self.started.elapsed())
+                due(self.publishers[0].playback.sent, rate).saturating_sub(self.started.elapsed())
             }
             _ => LOSS_TIMEOUT,
         }
@@ -230,12 +203,12 @@ impl ClientSet {
                 Pace::PerSecond(rate) => {
                     let now = self.started.elapsed();
                     (0..room.min(turn))
-                        .take_while(|ahead| due(publisher.sent + ahead, rate) <= now)
+                        .take_while(|ahead| due(publisher.playback.sent + ahead, rate) <= now)
                         .count() as u64
                 }
             };
             for _ in 0..count {
-                publisher.send_next(index, self.started)?;
+                publisher.send_next(self.started)?;
                 has_sent = true;
             }
         }
@@ -253,10 +226,7 @@ impl ClientSet {
         let timeout = timeout.try_into()?;
         rustix::io::retry_on_intr(|| poll(&mut polled, Some(&timeout)))?;
         let ready: Vec<bool> = polled.iter().map(|socket| !socket.revents().is_empty()).collect();
-        self.subscribers
-            .iter_mut()
-            .zip(ready)
-            .for_each(|(subscriber, is_ready)| subscriber.may_have_more |= is_ready);
+        self.subscribers.iter_mut().zip(ready).for_each(|(one, ready)| one.may_have_more |= ready);
         Ok(())
     }
 
@@ -298,16 +268,12 @@ impl Publisher {
     }
 
     #[inline]
-    fn send_next(&mut self, index: usize, started: Instant) -> anyhow::Result<()> {
-        if let Some(sent_at) = self.timing(self.sent) {
+    fn send_next(&mut self, started: Instant) -> anyhow::Result<()> {
+        if let Some(sent_at) = self.timing(self.playback.sent) {
             *sent_at = started.elapsed();
         }
-        let step = &mut self.script[self.place];
-        stamp(&mut step.body, index, self.sent);
-        self.endpoint.send(step.method, &step.uri, &step.body)?;
-        self.sent += 1;
-        self.place = if self.place + 1 == self.script.len() { 0 } else { self.place + 1 };
-        Ok(())
+        let step = self.playback.advance();
+        self.endpoint.send(step.method, &step.uri, &step.body)
     }
 }
 

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use fims_client::{Client, Error, Features, Message, Subscription};
+use fims_client::{Client, Error, Features, Subscription};
 use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::systems::bare_options;
-use crate::workload::{Step, Workload, read_stamp, stamp};
+use crate::workload::{Workload, read_stamp};
 
 /// The site mix's subscriber to everything.
 pub const WITNESS: usize = 0;
@@ -76,7 +76,7 @@ pub fn run_client(SoakClient { socket, role, life }: &SoakClient) -> anyhow::Res
     let options =
         bare_options(&format!("{role:?}")).socket(socket).answer_timeout(Duration::from_secs(3600));
     let mut client = options.features(role.features()).lane(role.wants_lane()).connect()?;
-    let mut mix = Workload::site_mix();
+    let mix = Workload::site_mix();
     if let Role::Subscriber(index) = role {
         client.subscribe(mix.subscribers[index].iter().map(Subscription::to))?;
     }
@@ -91,7 +91,7 @@ pub fn run_client(SoakClient { socket, role, life }: &SoakClient) -> anyhow::Res
     });
     let is_over = || input.is_finished();
     let seen = match role {
-        Role::Publisher(index) => publish(&client, index, *life, &mut mix.scripts[index], is_over),
+        Role::Publisher(index) => publish(&client, index, *life, is_over),
         Role::Subscriber(index) => listen(&mut client, index == WITNESS, is_over),
     }?;
     println!("{}", serde_json::to_string(&seen)?);
@@ -106,25 +106,23 @@ fn publish(
     client: &Client,
     index: usize,
     life: u64,
-    script: &mut [Step],
     is_over: impl Fn() -> bool,
 ) -> anyhow::Result<Seen> {
     let mut batch = client.sender().batch();
-    let mut count = 0;
+    let mut script = Workload::site_mix().play(index);
+    script.sent = life << COUNT_BITS;
     while !is_over() {
         IS_SENDING.store(true, Ordering::Relaxed);
         for _ in 0..BURST {
-            let step = &mut script[count as usize % script.len()];
-            stamp(&mut step.body, index, life << COUNT_BITS | count);
-            batch.send(&Message::new(step.method, &step.uri).body(&step.body))?;
-            count += 1;
-            // Or on a single free core the thread that stops this one would never find it sending.
+            batch.send(&script.advance().message())?;
+            // Lets the thread that stops this one find it sending, even on a single core.
             std::thread::yield_now();
         }
         batch.flush()?;
         IS_SENDING.store(false, Ordering::Relaxed);
         std::thread::sleep(CYCLE);
     }
+    let count = script.sent - (life << COUNT_BITS);
     Ok(Seen { by_sender: [(sender_key(index, life), count)].into(), told_shed: 0 })
 }
 

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use fims_broker::{Broker, Config, Placement, Stats};
+use fims_broker::{Placement, Stats};
 use indicatif::ProgressBar;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use self::client::{Role, Seen, WITNESS};
 pub use self::client::{SoakClient, run_client};
-use crate::client_process::ClientProcess;
-use crate::systems::Setup;
+use crate::programs::ClientProcess;
+use crate::systems::{Embedded, Setup};
 use crate::workload::Workload;
 
 /// What receive buffers and the allocator may keep after any load, for each worker and one more.
@@ -38,7 +38,7 @@ pub struct Soak {
     /// The time between faults
     #[arg(long, value_name = "TIME", default_value = "250ms")]
     fault_interval: humantime::Duration,
-    /// Chooses the faults
+    /// Chooses the faults and the clients that they strike
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
@@ -53,16 +53,14 @@ struct Process {
 impl Process {
     fn start(socket: &Path, role: Role, life: u32) -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .arg("soak-client")
-            .arg(socket)
-            .args([serde_json::to_string(&role)?, life.to_string()]);
+        command.arg("soak-client").arg(socket);
+        command.args([serde_json::to_string(&role)?, life.to_string()]);
         Ok(Self { role, life, client: ClientProcess::start(command)?, is_stopped: false })
     }
 
     /// A publisher is asked to stop itself, so that it does so while it is sending.
     fn set_stopped(&mut self, is_stopped: bool) -> anyhow::Result<()> {
-        let pid = Pid::from_child(&self.client.child);
+        let pid = Pid::from_child(&self.client.child.0);
         match (std::mem::replace(&mut self.is_stopped, is_stopped), is_stopped, self.role) {
             (true, true, _) => {}
             (_, false, _) => kill_process(pid, Signal::CONT)?,
@@ -79,7 +77,7 @@ impl Process {
     /// Lets it finish in order, and gives what it sent or heard.
     fn finish(&mut self) -> anyhow::Result<Seen> {
         self.set_stopped(false)?;
-        drop(self.client.child.stdin.take());
+        drop(self.client.child.0.stdin.take());
         let line = self.client.read_line().with_context(|| format!("{:?}", self.role))?;
         Ok(serde_json::from_str(&line)?)
     }
@@ -87,27 +85,21 @@ impl Process {
 
 impl Soak {
     pub fn run(&self, setup: &Setup) -> anyhow::Result<String> {
-        ensure!(
-            setup.socket.is_none(),
-            "a soak checks the totals, so it runs a broker of its own; drop --socket"
-        );
-        let folder = tempfile::tempdir()?;
-        let mut config = Config::default();
-        (config.socket, config.io) = (folder.path().join("fims.socket"), setup.io);
+        let mut config = setup.config();
         (config.workers, config.placement) = (setup.workers.max(2), Placement::Spread);
-        let broker = Broker::start(&config)?;
+        let bus = setup.embed(&config)?;
+        let broker = &bus.broker;
         let mix = Workload::site_mix();
         let roles = (0..mix.subscribers.len())
             .map(Role::Subscriber)
             .chain((0..mix.scripts.len()).map(Role::Publisher));
         let resident_at_start = resident_bytes()?;
         let mut processes = roles
-            .map(|role| Process::start(&config.socket, role, 0))
+            .map(|role| Process::start(&bus.socket, role, 0))
             .collect::<anyhow::Result<Vec<_>>>()?;
 
         let mut sent = Seen::default();
-        let (faults, peaks) =
-            self.inflict_faults(&broker, &config.socket, &mut processes, &mut sent)?;
+        let (faults, peaks) = self.inflict_faults(&bus, &mut processes, &mut sent)?;
         let publishers = processes.split_off(mix.subscribers.len());
         processes.iter_mut().try_for_each(|subscriber| subscriber.set_stopped(false))?;
         for mut publisher in publishers {
@@ -155,8 +147,7 @@ impl Soak {
     /// Gives the number of each fault, and the peak resident memory in each quarter of the time.
     fn inflict_faults(
         &self,
-        broker: &Broker,
-        socket: &Path,
+        Embedded { broker, socket, .. }: &Embedded,
         processes: &mut [Process],
         sent: &mut Seen,
     ) -> anyhow::Result<(BTreeMap<&'static str, u64>, [u64; 4])> {
@@ -168,17 +159,9 @@ impl Soak {
             let peak = &mut peaks
                 [((4.0 * started.elapsed().div_duration_f64(*self.duration)) as usize).min(3)];
             *peak = resident_bytes()?.max(*peak);
-            let stats = broker.stats();
-            ensure!(
-                stats.inbound.adds_up() && stats.outbound.adds_up(),
-                "the counters do not add up: {stats:?}"
-            );
-            for process in &mut *processes {
-                ensure!(
-                    process.client.child.try_wait()?.is_none(),
-                    "{:?} has failed",
-                    process.role
-                );
+            check_sums(&broker.stats())?;
+            for Process { client, role, .. } in &mut *processes {
+                ensure!(client.child.0.try_wait()?.is_none(), "{role:?} has failed");
             }
             let victim = &mut processes[rng.usize(WITNESS + 1..processes.len())];
             let fault = match rng.usize(..4) {
@@ -193,16 +176,15 @@ impl Soak {
             } else {
                 // A publisher that is held back could not finish until its subscriber is resumed.
                 if fault == "restarted" && !victim.role.is_lossless() {
-                    let seen = victim.finish()?;
-                    sent.by_sender.extend(
-                        seen.by_sender
-                            .into_iter()
-                            .filter(|_| matches!(victim.role, Role::Publisher(_))),
-                    );
+                    let mut seen = victim.finish()?;
+                    if let Role::Publisher(_) = victim.role {
+                        sent.by_sender.append(&mut seen.by_sender);
+                    }
                 } else {
                     victim.set_stopped(true)?;
                 }
-                victim.client.kill();
+                victim.client.child.0.kill()?;
+                victim.client.child.0.wait()?;
                 *victim = Process::start(socket, victim.role, victim.life + 1)?;
             }
             bar.set_position(started.elapsed().as_secs());
@@ -214,24 +196,15 @@ impl Soak {
 
 /// Compares the broker's counters with what the remaining subscribers heard and publishers sent.
 fn audit(stats: &Stats, subscribers: Vec<Process>, sent: &Seen) -> anyhow::Result<()> {
-    ensure!(
-        stats.inbound.adds_up() && stats.outbound.adds_up(),
-        "the counters do not add up: {stats:?}"
-    );
-    ensure!(
-        stats.inbound.unrouted + stats.inbound.malformed == 0,
-        "frames went astray: {:?}",
-        stats.inbound
-    );
+    check_sums(stats)?;
+    let inbound = &stats.inbound;
+    ensure!(inbound.unrouted + inbound.malformed == 0, "frames went astray: {inbound:?}");
     for mut subscriber in subscribers {
         let heard = subscriber.finish()?;
         let total: u64 = heard.by_sender.values().sum();
-        let counted = stats
-            .clients
-            .iter()
-            .find(|client| client.pid == subscriber.client.child.id())
-            .context("a client is missing")?
-            .outbound;
+        let pid = subscriber.client.child.0.id();
+        let client = stats.clients.iter().find(|client| client.pid == pid);
+        let counted = client.context("a client is missing")?.outbound;
         ensure!(
             (total, heard.told_shed) == (counted.written, counted.shed.total()),
             "{:?} heard {total} and was told of {} shed, but the broker counts {counted:?}",
@@ -239,19 +212,18 @@ fn audit(stats: &Stats, subscribers: Vec<Process>, sent: &Seen) -> anyhow::Resul
             heard.told_shed
         );
         if subscriber.role == Role::Subscriber(WITNESS) {
-            ensure!(
-                total == stats.inbound.routed && total > 0,
-                "the witness heard {total} of {}",
-                stats.inbound.routed
-            );
+            ensure!(total == inbound.routed && total > 0, "the witness has {total} of {inbound:?}");
             for (sender, &count) in &sent.by_sender {
-                ensure!(
-                    heard.by_sender.get(sender).copied().unwrap_or(0) == count,
-                    "the witness missed some of {sender:x}'s {count}"
-                );
+                let heard = heard.by_sender.get(sender).copied().unwrap_or(0);
+                ensure!(heard == count, "the witness has {heard} of {sender:x}'s {count}");
             }
         }
     }
+    Ok(())
+}
+
+fn check_sums(stats: &Stats) -> anyhow::Result<()> {
+    ensure!(stats.inbound.adds_up() && stats.outbound.adds_up(), "the sums are wrong: {stats:?}");
     Ok(())
 }
 

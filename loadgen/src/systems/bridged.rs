@@ -33,20 +33,15 @@ impl Bridged {
         ensure!(setup.socket.is_none(), "a bridge needs two brokers, so it cannot use --socket");
         let nats = Nats::start()?;
         let host = || -> anyhow::Result<_> {
-            let bus = Fims::broker(config.clone(), setup, Features::BATCH)?;
+            let bus = Fims::broker(config, setup, Features::BATCH)?;
             let file = bus.socket.with_file_name("bridge.toml");
             let servers = format!("[nats]\nservers = [\"{}\"]", nats.address);
             std::fs::write(&file, format!("{servers}\n[[export]]\n{RULE}\n[[import]]\n{RULE}\n"))?;
             let mut command = programs::command("fims-gateway");
-            command
-                .args(["--listen=127.0.0.1:0", "--socket"])
-                .arg(&bus.socket)
-                .arg("--bridge")
-                .arg(file);
-            Ok((
-                bus,
-                cpus::confined_to(all_cpus, || Program::start(command, "is connected to NATS"))?,
-            ))
+            command.args(["--listen=127.0.0.1:0", "--socket"]).arg(&bus.socket);
+            command.arg("--bridge").arg(file);
+            let start = || Program::start(command, "is connected to NATS");
+            Ok((bus, cpus::confined_to(all_cpus, start)?))
         };
         let ((near, exporter), (far, importer)) = (host()?, host()?);
         let bridged = Self { _gateways: [exporter, importer], near, far, _nats: nats };

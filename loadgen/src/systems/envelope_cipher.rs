@@ -18,12 +18,16 @@ impl EnvelopeCipher {
     /// Encrypts the packet from `start` on.
     pub fn encrypt(&mut self, packet: &mut Vec<u8>, start: usize) -> anyhow::Result<()> {
         let plain = packet.split_off(start);
-        packet
-            .extend_from_slice(self.sealer.seal(Frame { body: &plain, ..Frame::default() })?.body);
+        packet.extend_from_slice(self.sealer.seal(as_pub(&plain))?.body);
         Ok(())
     }
 
     pub fn decrypt<'a>(&'a mut self, packet: &'a [u8]) -> anyhow::Result<&'a [u8]> {
-        Ok(self.opener.open(Frame { body: packet, ..Frame::default() })?.body)
+        Ok(self.opener.open(as_pub(packet))?.body)
     }
+}
+
+/// Spares the baseline the checks that a sealed command gets.
+fn as_pub(body: &[u8]) -> Frame<'_> {
+    Frame { method: b"pub", body, ..Frame::default() }
 }

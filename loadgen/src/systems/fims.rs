@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use fims_broker::{Broker, Config};
+use fims_broker::Config;
 use fims_client::{Batch, Client, Error, Features, Message, Options, Subscription};
 use fims_wire::stats::Io;
 use fims_wire::{
@@ -53,55 +53,39 @@ pub struct Fims {
 }
 
 impl Fims {
-    /// Our broker: the one at the socket in `setup`, or else an embedded one.
-    pub fn broker(mut config: Config, setup: &Setup, features: Features) -> anyhow::Result<Self> {
-        let options = bare_options(PROCESS_NAME).features(features).busy_poll(config.busy_poll);
-        let is_busy_polling = !config.busy_poll.is_zero();
-        let uses_mmsg = setup.uses_mmsg && !features.contains(Features::BATCH);
-        if let Some(socket) = &setup.socket {
-            let options = options.socket(socket);
-            // A whole handshake first, for its clear error.
-            options.connect()?;
-            let pid = getsockopt(&relay::dial(socket)?, PeerCredentials)?.pid();
-            return Ok(Self {
-                socket: socket.clone(),
-                options,
-                pid: u32::try_from(pid).ok().filter(|&pid| pid > 0),
-                uses_mmsg,
-                is_busy_polling,
-                _running: None,
-                key_file: None,
-                lanes: Lanes::None,
-            });
-        }
-        let folder = tempfile::tempdir()?;
-        config.socket = folder.path().join("fims.socket");
-        let running = Box::new((Broker::start(&config)?, folder));
-        Ok(Self {
-            options: options.socket(&config.socket),
-            socket: config.socket,
-            pid: Some(std::process::id()),
-            uses_mmsg,
-            is_busy_polling,
-            _running: Some(running),
-            key_file: None,
+    fn at(socket: PathBuf, running: Option<Box<dyn Any>>, setup: &Setup) -> Self {
+        Self {
+            options: bare_options(PROCESS_NAME).socket(&socket),
+            socket,
             lanes: Lanes::None,
-        })
+            pid: Some(std::process::id()),
+            uses_mmsg: setup.uses_mmsg,
+            is_busy_polling: false,
+            _running: running,
+            key_file: None,
+        }
+    }
+
+    /// Our broker: the one at the socket in `setup`, or else an embedded one.
+    pub fn broker(config: &Config, setup: &Setup, features: Features) -> anyhow::Result<Self> {
+        let mut fims = if let Some(socket) = &setup.socket {
+            let fims = Self::at(socket.clone(), None, setup);
+            // A whole handshake first, for its clear error.
+            fims.options.connect()?;
+            let pid = getsockopt(&relay::dial(socket)?, PeerCredentials)?.pid();
+            Self { pid: u32::try_from(pid).ok().filter(|&pid| pid > 0), ..fims }
+        } else {
+            let bus = setup.embed(config)?;
+            Self::at(bus.socket.clone(), Some(Box::new(bus)), setup)
+        };
+        fims.options = fims.options.features(features).busy_poll(config.busy_poll);
+        fims.uses_mmsg &= !features.contains(Features::BATCH);
+        Ok(Self { is_busy_polling: !config.busy_poll.is_zero(), ..fims })
     }
 
     pub fn relay(setup: &Setup) -> anyhow::Result<Self> {
         let relay = Relay::start(|| Binary)?;
-        let options = bare_options(PROCESS_NAME).socket(relay.socket());
-        Ok(Self {
-            socket: relay.socket(),
-            options,
-            pid: Some(std::process::id()),
-            uses_mmsg: setup.uses_mmsg,
-            is_busy_polling: false,
-            _running: Some(Box::new(relay)),
-            key_file: None,
-            lanes: Lanes::None,
-        })
+        Ok(Self::at(relay.socket(), Some(Box::new(relay)), setup))
     }
 
     pub fn with(self, lanes: Lanes) -> Self {
@@ -155,13 +139,7 @@ impl Server for Fims {
     }
 
     fn io(&self) -> Option<Io> {
-        let stats = self
-            .options
-            .clone()
-            .features(Features::STATS)
-            .connect()
-            .and_then(|client| client.stats());
-        Some(stats.ok()?.io)
+        Some(self.options.clone().features(Features::STATS).connect().ok()?.stats().ok()?.io)
     }
 }
 

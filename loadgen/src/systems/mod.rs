@@ -15,9 +15,11 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fims_broker::{Config, IoDriver, Placement};
+use anyhow::ensure;
+use fims_broker::{Broker, Config, IoDriver, Placement};
 use fims_client::Features;
 use fims_wire::stats::Io;
+use tempfile::TempDir;
 
 use self::fims::Lanes;
 pub use self::fims::bare_options;
@@ -32,6 +34,7 @@ pub const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
 /// What the busy-polling rows give the broker and its clients.
 const BUSY_POLL: Duration = Duration::from_micros(200);
 
+/// In the order of a report: the baselines, ours, and the peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum System {
@@ -84,6 +87,28 @@ pub struct Setup {
     pub socket: Option<PathBuf>,
     /// Whether clients that send one message a packet move many packets in each system call.
     pub uses_mmsg: bool,
+}
+
+/// Our broker in this process, at a socket of its own.
+pub struct Embedded {
+    pub broker: Broker,
+    pub socket: PathBuf,
+    _folder: TempDir,
+}
+
+impl Setup {
+    pub fn config(&self) -> Config {
+        let mut config = Config::default();
+        (config.io, config.workers, config.placement) = (self.io, self.workers, self.placement);
+        config
+    }
+
+    pub fn embed(&self, config: &Config) -> anyhow::Result<Embedded> {
+        ensure!(self.socket.is_none(), "this needs a broker of its own; drop --socket");
+        let (folder, mut config) = (tempfile::tempdir()?, config.clone());
+        config.socket = folder.path().join("fims.socket");
+        Ok(Embedded { broker: Broker::start(&config)?, socket: config.socket, _folder: folder })
+    }
 }
 
 /// What a connection wants to hear, in both of the forms that servers take.
@@ -152,7 +177,7 @@ impl Server for NoServer {
 
 /// The broker at the socket in `setup`, with a lane for every other client while it grants them.
 pub fn mixed(setup: &Setup) -> anyhow::Result<impl Server + use<>> {
-    let broker = fims::Fims::broker(Config::default(), setup, Features::empty())?;
+    let broker = fims::Fims::broker(&Config::default(), setup, Features::empty())?;
     Ok(broker.with(Lanes::EveryOther { is_next: true.into() }))
 }
 
@@ -160,16 +185,7 @@ impl System {
     pub const PEERS: [Self; 2] = [Self::Nats, Self::Redis];
 
     pub fn is_ours(self) -> bool {
-        !matches!(
-            self,
-            Self::Json
-                | Self::JsonEncrypted
-                | Self::Relay
-                | Self::Nats
-                | Self::Redis
-                | Self::Iceoryx2
-                | Self::Bridged
-        )
+        (Self::Broker..=Self::BatchedSealed).contains(&self)
     }
 
     /// The same system with encryption on, where it has any.
@@ -231,7 +247,7 @@ impl System {
         if let Self::Retaining | Self::LaneRetaining = self {
             config.retain = vec!["/".into()];
         }
-        let broker = |features| fims::Fims::broker(config.clone(), setup, features);
+        let broker = |features| fims::Fims::broker(&config, setup, features);
         let lanes = || broker(Features::empty()).map(|broker| broker.with(Lanes::All));
         cpus::confined_to(&its_cpus, || {
             Ok(match self {

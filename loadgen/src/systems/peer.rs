@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -12,6 +12,7 @@ use rustix::net::{RecvFlags, recv};
 use tempfile::TempDir;
 
 use super::streams::Unit;
+use crate::programs::KilledOnDrop;
 
 /// As much as our own batches gather.
 const PIPELINE_BYTES: usize = 60 * 1024;
@@ -29,7 +30,7 @@ pub fn version(program: &str) -> Option<String> {
 
 /// A server in a folder of its own, killed on drop.
 pub struct Process {
-    child: Child,
+    child: KilledOnDrop,
     folder: TempDir,
 }
 
@@ -42,22 +43,16 @@ impl Process {
     ) -> anyhow::Result<(Self, T)> {
         let folder = tempfile::tempdir()?;
         let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .current_dir(&folder)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let mut process = Self {
-            child: command.spawn().with_context(|| format!("cannot start {program}"))?,
-            folder,
-        };
+        command.args(arguments).current_dir(&folder);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let child = command.spawn().with_context(|| format!("cannot start {program}"))?;
+        let mut process = Self { child: KilledOnDrop(child), folder };
         let started = Instant::now();
         loop {
             if let Some(address) = find_address(process.folder.path()) {
                 return Ok((process, address));
             }
-            if let Some(status) = process.child.try_wait()? {
+            if let Some(status) = process.child.0.try_wait()? {
                 bail!("{program} ended at once, with {status}");
             }
             ensure!(started.elapsed() < START_TIMEOUT, "{program} did not start to listen");
@@ -66,14 +61,7 @@ impl Process {
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.child.0.id()
     }
 }
 

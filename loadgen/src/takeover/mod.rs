@@ -1,6 +1,6 @@
 //! `fims_server --takeover`, again and again, under the site mix.
 //!
-//! Every client speaks plain layout 1 and never reconnects. The pause is the longest that any
+//! Every other client has a lane, and none ever reconnects. The pause is the longest that any
 //! message took to reach any subscriber, counted from when it was due, between the start of the new
 //! process and the end of the old. An equal time without a takeover shows what the host adds.
 
@@ -30,16 +30,16 @@ const AFTERMATH: Duration = Duration::from_millis(15);
 
 #[derive(clap::Args)]
 pub struct Takeover {
-    /// How many in a row
+    /// How many takeovers follow each other
     #[arg(long, default_value_t = 100, value_parser = count(10_000))]
     takeovers: usize,
-    /// How many stay connected throughout
+    /// How many clients stay connected throughout
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(CLIENTS_MIN as i64..=10_000))]
     clients: u16,
     /// The drivers to go between; the number of workers goes from 1 to --workers
     #[arg(long, value_enum, value_delimiter = ',', default_value = "uring,uring-5.10,epoll")]
     drivers: Vec<IoDriver>,
-    /// What waits for the stopped subscriber
+    /// The bytes that wait for the stopped subscriber
     #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = size)]
     backlog: usize,
     /// Messages a second
@@ -61,10 +61,7 @@ pub struct Outcome {
 
 impl Takeover {
     pub fn run(&self, setup: &Setup) -> anyhow::Result<Outcome> {
-        ensure!(
-            setup.socket.is_none(),
-            "takeovers are tried on a broker of their own; drop --socket"
-        );
+        ensure!(setup.socket.is_none(), "this needs a broker of its own; drop --socket");
         let folder = tempfile::tempdir()?;
         let socket = &folder.path().join("fims.socket");
         let (server_cpus, load_cpus) = cpus::divide(setup.workers)?;
@@ -74,13 +71,13 @@ impl Takeover {
         let server = mixed(&Setup { socket: Some(socket.clone()), ..setup.clone() })?;
         let options = &bare_options("loadgen").socket(socket).answer_timeout(LOSS_TIMEOUT);
         let stats = || options.clone().features(Features::STATS).connect()?.stats();
-        let mut workload = traffic::workload(self.clients.into());
+        let workload = traffic::workload(self.clients.into());
         let mut traffic = Traffic::connect(&server, &workload, self.rate)?;
         while stats()?.outbound.queued_bytes < self.backlog as u64 {
             traffic.pile_up(200)?;
         }
 
-        let (signals, one_shot) = (&Signals::default(), &mut workload.scripts[ONE_SHOT][0]);
+        let (signals, one_shot) = (&Signals::default(), workload.play(ONE_SHOT));
         let (mut pauses_ms, mut undisturbed_ms) = (Vec::new(), Vec::new());
         let one_shots = cpus::confined_to(&load_cpus, || {
             std::thread::scope(|scope| {
@@ -124,14 +121,8 @@ impl Takeover {
             counted.outbound,
             counted.disconnects
         );
-        Ok(Outcome {
-            clients: self.clients,
-            backlog_bytes,
-            messages,
-            deliveries,
-            pauses_ms,
-            undisturbed_ms,
-        })
+        let clients = self.clients;
+        Ok(Outcome { clients, backlog_bytes, messages, deliveries, pauses_ms, undisturbed_ms })
     }
 
     fn start_broker(&self, socket: &Path, setup: &Setup, round: usize) -> anyhow::Result<Program> {

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::scenarios::Checker;
 use crate::systems::{Endpoint, Interests, LOSS_TIMEOUT, Server};
-use crate::workload::{Step, Workload, json_body, stamp};
+use crate::workload::{Playback, Step, Workload, json_body};
 
 /// The site mix's publishers come first, and then these two.
 const MIX_PUBLISHERS: usize = 4;
@@ -38,11 +38,8 @@ pub fn workload(clients: usize) -> Workload {
         workload.subscribers.push(uris);
     }
     for uri in ["/loadgen_stopped", "/loadgen_once"] {
-        workload.scripts.push(vec![Step {
-            method: "set",
-            uri: uri.into(),
-            body: json_body(200, 0),
-        }]);
+        let step = Step { method: "set", uri: uri.into(), body: json_body(200, 0) };
+        workload.scripts.push(vec![step]);
     }
     workload.subscribers.extend([vec!["/loadgen_once".into()], vec!["/loadgen_stopped".into()]]);
     workload
@@ -58,14 +55,8 @@ pub struct Signals {
     pub to_pile_up: AtomicU64,
 }
 
-struct Publisher {
-    endpoint: Box<dyn Endpoint>,
-    script: Vec<Step>,
-    sent: u64,
-}
-
 pub struct Traffic {
-    publishers: Vec<Publisher>,
+    publishers: Vec<(Box<dyn Endpoint>, Playback)>,
     subscribers: Vec<(Box<dyn Endpoint>, Checker)>,
     readable: OwnedFd,
     interval: Duration,
@@ -74,34 +65,16 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn connect(
-        server: &dyn Server,
-        workload: &Workload,
-        messages_per_second: u32,
-    ) -> anyhow::Result<Self> {
+    pub fn connect(server: &dyn Server, workload: &Workload, rate: u32) -> anyhow::Result<Self> {
         let (mut subscribers, readable) = (Vec::new(), epoll::create(CreateFlags::CLOEXEC)?);
         for (index, prefixes) in workload.subscribers.iter().enumerate() {
             let endpoint = server.connect(Interests { prefixes, ..Interests::default() })?;
             subscribers.push((endpoint, Checker::new(workload, index)));
         }
-        let publisher = |script: &Vec<Step>| {
-            Ok(Publisher {
-                endpoint: server.connect(Interests::default())?,
-                script: script.clone(),
-                sent: 0,
-            })
-        };
-        let publishers =
-            workload.scripts[..ONE_SHOT].iter().map(publisher).collect::<anyhow::Result<_>>()?;
-        let interval = Duration::from_secs(1) / messages_per_second;
-        let traffic = Self {
-            publishers,
-            subscribers,
-            readable,
-            interval,
-            started: Instant::now(),
-            deliveries: 0,
-        };
+        let publisher = |index| Ok((server.connect(Interests::default())?, workload.play(index)));
+        let publishers = (0..ONE_SHOT).map(publisher).collect::<anyhow::Result<_>>()?;
+        let (interval, started) = (Duration::from_secs(1) / rate, Instant::now());
+        let traffic = Self { publishers, subscribers, readable, interval, started, deliveries: 0 };
         (0..traffic.subscribers.len() - 1).try_for_each(|index| traffic.watch(index))?;
         Ok(traffic)
     }
@@ -119,7 +92,7 @@ impl Traffic {
             if signals.is_over.load(Ordering::Relaxed) {
                 break;
             }
-            let number = self.publishers[turn].sent;
+            let number = self.publishers[turn].1.sent;
             while number >= self.slowest(turn).saturating_add(WINDOW) {
                 ensure!(self.listen(LOSS_TIMEOUT, signals)?, "lost: nothing more came");
             }
@@ -140,12 +113,9 @@ impl Traffic {
     pub fn finish(&mut self, one_shots: u64) -> anyhow::Result<u64> {
         self.watch(self.subscribers.len() - 1)?;
         let sent: Vec<_> =
-            self.publishers.iter().map(|publisher| publisher.sent).chain([one_shots]).collect();
+            self.publishers.iter().map(|(_, playback)| playback.sent).chain([one_shots]).collect();
         while sent.iter().enumerate().any(|(index, &count)| self.slowest(index) < count) {
-            ensure!(
-                self.listen(LOSS_TIMEOUT, &Signals::default())?,
-                "lost: the last messages did not come"
-            );
+            ensure!(self.listen(LOSS_TIMEOUT, &Signals::default())?, "lost: the last did not come");
         }
         Ok(sent.iter().sum())
     }
@@ -160,19 +130,13 @@ impl Traffic {
     }
 
     fn slowest(&self, publisher: usize) -> u64 {
-        self.subscribers
-            .iter()
-            .map(|(_, checker)| checker.expected(publisher))
-            .min()
-            .unwrap_or(u64::MAX)
+        let expected = self.subscribers.iter().map(|(_, checker)| checker.expected(publisher));
+        expected.min().unwrap_or(u64::MAX)
     }
 
     fn send(&mut self, index: usize) -> anyhow::Result<()> {
-        let Publisher { endpoint, script, sent } = &mut self.publishers[index];
-        let place = *sent as usize % script.len();
-        let step = &mut script[place];
-        stamp(&mut step.body, index, *sent);
-        *sent += 1;
+        let (endpoint, playback) = &mut self.publishers[index];
+        let step = playback.advance();
         endpoint.send(step.method, &step.uri, &step.body)
     }
 

@@ -11,9 +11,9 @@ use fims_wire::{Dialect, Frame};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{Shutdown, shutdown};
 
-use super::traffic::{ONE_SHOT, Signals};
+use super::traffic::Signals;
 use crate::systems::{LOSS_TIMEOUT, relay};
-use crate::workload::{Step, stamp};
+use crate::workload::Playback;
 
 const ONE_SHOT_INTERVAL: Duration = Duration::from_millis(3);
 
@@ -53,10 +53,9 @@ impl Visitor {
 }
 
 /// Sends each message on a connection of its own, as scripts do, and says how many.
-pub fn send_one_shots(path: &Path, step: &mut Step, signals: &Signals) -> anyhow::Result<u64> {
-    let mut sent = 0;
+pub fn send_one_shots(path: &Path, mut script: Playback, signals: &Signals) -> anyhow::Result<u64> {
     while !signals.is_over.load(Ordering::Relaxed) {
-        stamp(&mut step.body, ONE_SHOT, sent);
+        let step = script.advance();
         let (method, uri) = (step.method.as_bytes(), step.uri.as_bytes());
         let mut visitor = Visitor::begin(path, 0)?;
         visitor.send(Frame { method, uri, body: &step.body, ..Frame::default() })?;
@@ -64,8 +63,7 @@ pub fn send_one_shots(path: &Path, step: &mut Step, signals: &Signals) -> anyhow
         // would not hang up.
         shutdown(&visitor.socket, Shutdown::Both)?;
         drop(visitor);
-        sent += 1;
         std::thread::sleep(ONE_SHOT_INTERVAL);
     }
-    Ok(sent)
+    Ok(script.sent)
 }
