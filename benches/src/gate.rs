@@ -6,12 +6,14 @@ mod syscalls;
 
 use std::alloc::System;
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
 use fims_benches::{CASES, OPERATIONS, prepare};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use tempfile::NamedTempFile;
 
 use self::syscalls::Kind;
 
@@ -37,24 +39,17 @@ fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--under-callgrind", case] => counted_part(&mut prepare(case)),
-        ["record", server, file] => {
-            std::fs::write(
-                file,
-                serde_json::to_string_pretty(&measure(Path::new(server))?)? + "\n",
-            )?;
+        ["record", server, program, file] => {
+            std::fs::write(file, serde_json::to_string_pretty(&measure(server, program)?)? + "\n")?;
         }
-        ["check", server, file] => {
+        ["check", server, program, file] => {
             let recorded = std::fs::read(file)
                 .with_context(|| format!("cannot read {file}; scripts/gate --record writes it"))?;
-            let failures =
-                compare(&serde_json::from_slice(&recorded)?, &measure(Path::new(server))?);
-            ensure!(
-                failures.is_empty(),
-                "{}\nIf that is intended, run scripts/gate --record",
-                failures.join("\n")
-            );
+            let failures = compare(&serde_json::from_slice(&recorded)?, &measure(server, program)?);
+            let list = failures.join("\n");
+            ensure!(failures.is_empty(), "{list}\nIf that is intended, run scripts/gate --record");
         }
-        _ => bail!("usage: fims-gate check|record FIMS_SERVER COUNTS_FILE"),
+        _ => bail!("usage: fims-gate check|record FIMS_SERVER COUNTED_CPP_PROGRAM COUNTS_FILE"),
     }
     Ok(())
 }
@@ -65,12 +60,15 @@ fn counted_part(work: &mut dyn FnMut()) {
     (0..REPEATS).for_each(|_| work());
 }
 
-fn measure(server: &Path) -> anyhow::Result<Counts> {
+fn measure(server: &str, program: &str) -> anyhow::Result<Counts> {
     let each =
         |total: usize| (total as f64 * 100.0 / (REPEATS * OPERATIONS) as f64).round() / 100.0;
-    let mut counts = Counts::new();
+    let mut counts = through_libfims(server, program)?;
     for case in CASES {
-        counts.insert(format!("instructions {case}"), each(instructions(case)?));
+        let total = instructions(|valgrind| {
+            Ok(valgrind.arg(std::env::current_exe()?).args(["--under-callgrind", case]))
+        });
+        counts.insert(format!("instructions {case}"), each(total.context(case)?));
         let mut work = prepare(case);
         let region = Region::new(ALLOCATOR);
         counted_part(&mut work);
@@ -80,7 +78,7 @@ fn measure(server: &Path) -> anyhow::Result<Counts> {
     }
     for driver in ["uring", "uring-5.10", "epoll"] {
         for (name, kind) in [("plain", Kind::Plain), ("batch", Kind::Batch), ("lane", Kind::Lane)] {
-            let calls = syscalls::for_a_burst(server, driver, kind)
+            let calls = syscalls::for_a_burst(Path::new(server), driver, kind)
                 .with_context(|| format!("tracing {driver}"))?;
             counts.insert(format!("system-calls {driver}/{name}"), calls as f64);
         }
@@ -88,24 +86,41 @@ fn measure(server: &Path) -> anyhow::Result<Counts> {
     Ok(counts)
 }
 
-fn instructions(case: &str) -> anyhow::Result<usize> {
-    let file = tempfile::NamedTempFile::new()?;
-    let status = Command::new("valgrind")
-        .args([
-            "--tool=callgrind",
-            "--quiet",
-            "--collect-atstart=no",
-            "--toggle-collect=*counted_part*",
-        ])
-        .arg(format!("--callgrind-out-file={}", file.path().display()))
-        .arg(std::env::current_exe()?)
-        .args(["--under-callgrind", case])
-        .status()
-        .context("cannot run valgrind")?;
-    ensure!(status.success(), "{case} failed under callgrind");
+/// One `Send` and one `Receive` of a 128-byte `pub` on a lane, by `bindings/cpp/benches/counted.cpp`.
+fn through_libfims(server: &str, program: &str) -> anyhow::Result<Counts> {
+    let (mut counts, mut key) = (Counts::new(), NamedTempFile::new()?);
+    key.write_all(&[b'7'; 64])?;
+    for (kind, key_file) in [("plain", Path::new("")), ("sealed", key.path())] {
+        // A `Send` checks on the broker once in each tick of the clock, so each is a part by itself
+        // and the cheapest counts. Receives share reads of the ring, so they are one part.
+        for (call, calls_in_part) in [("send", 1), ("receive", OPERATIONS)] {
+            let (name, folder) =
+                (format!("instructions libfims/{call}/{kind}"), tempfile::tempdir()?);
+            let total = instructions(|valgrind| {
+                valgrind.args([program, server, call, &OPERATIONS.to_string()]);
+                valgrind.env("FIMS_SOCKET", folder.path().join("fims.socket"));
+                Ok(valgrind.env("FIMS_KEY_FILE", key_file).env("FIMS_LEGACY_KEY_FILE", ""))
+            });
+            counts.insert(name.clone(), (total.context(name)? / calls_in_part) as f64);
+        }
+    }
+    Ok(counts)
+}
+
+/// Of `counted_part` in the program that `add_program` names. For C++, it is the cheapest call's.
+fn instructions(
+    add_program: impl FnOnce(&mut Command) -> io::Result<&mut Command>,
+) -> anyhow::Result<usize> {
+    let (file, mut valgrind) = (NamedTempFile::new()?, Command::new("valgrind"));
+    valgrind.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    valgrind.args(["--tool=callgrind", "--quiet", "--collect-atstart=no", "--combine-dumps=yes"]);
+    valgrind.args(["--toggle-collect=*counted_part*", "--dump-after=counted_part"]);
+    valgrind.arg(format!("--callgrind-out-file={}", file.path().display()));
+    let status = add_program(&mut valgrind)?.status().context("cannot run valgrind")?;
+    ensure!(status.success(), "it failed under callgrind, with {status}");
     let profile = std::fs::read_to_string(file)?;
-    let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")?.parse().ok());
-    total.filter(|&total| total > 0).context("callgrind counted nothing")
+    let totals = profile.lines().filter_map(|line| line.strip_prefix("totals: ")?.parse().ok());
+    totals.filter(|&total| total > 0).min().context("callgrind counted nothing")
 }
 
 /// Prints both side by side, and gives the failures.

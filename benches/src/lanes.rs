@@ -3,8 +3,8 @@
 use fims_lane::{Cut, End, Side};
 use fims_wire::MESSAGE_BYTES_MAX;
 
-use crate::rig::{Rig, encode, sub};
-use crate::{OPERATIONS, message};
+use crate::rig::encode;
+use crate::{OPERATIONS, message, table_of};
 
 /// Each frame is published by itself, and they are read together.
 pub fn ring(body_bytes: usize) -> Box<dyn FnMut()> {
@@ -25,11 +25,8 @@ pub fn ring(body_bytes: usize) -> Box<dyn FnMut()> {
 
 /// One packet, as a lane gives it, in which no frame goes by the subscription of the one before.
 pub fn varied_stream(subscriptions: usize) -> Box<dyn FnMut()> {
-    let (mut rig, uri) = (Rig::new(), |n: usize| format!("/components/d{n:06}"));
-    for first in (0..subscriptions).step_by(OPERATIONS) {
-        let subscriber = rig.connect(true);
-        rig.feed(subscriber, &[sub(&(first..first + OPERATIONS).map(uri).collect::<Vec<_>>())]);
-    }
+    let uri = |n: usize| format!("/components/d{n:06}");
+    let mut rig = table_of(subscriptions, uri, true);
     let sender = rig.connect(true);
     let packets = [(0..OPERATIONS).flat_map(|n| message(&uri(n))).collect::<Vec<_>>()];
     Box::new(move || assert_eq!(rig.feed(sender, &packets), packets[0].len()))

@@ -161,15 +161,20 @@ fn fan_out(kind: &str, subscribers: usize) -> Box<dyn FnMut()> {
     Box::new(move || assert_eq!(rig.feed(sender, &packets), bytes_out))
 }
 
+fn table_of(size: usize, uri: impl Fn(usize) -> String, wants_batch: bool) -> Rig {
+    let mut rig = Rig::new();
+    for first in (0..size).step_by(OPERATIONS) {
+        let subscriber = rig.connect(wants_batch);
+        rig.feed(subscriber, &[sub(&Vec::from_iter((first..first + OPERATIONS).map(&uri)))]);
+    }
+    rig
+}
+
 fn in_table(is_routing: bool, has_one_segment: bool, size: usize) -> Box<dyn FnMut()> {
     let uri = move |n: usize| {
         if has_one_segment { format!("/components/d{n:06}") } else { format!("/d{n:06}/status") }
     };
-    let mut rig = Rig::new();
-    for first in (0..size).step_by(OPERATIONS) {
-        let subscriber = rig.connect(false);
-        rig.feed(subscriber, &[sub(&(first..first + OPERATIONS).map(uri).collect::<Vec<_>>())]);
-    }
+    let mut rig = table_of(size, uri, false);
     let client = rig.connect(false);
     let packets: Vec<_> = match is_routing {
         true => (0..OPERATIONS).map(|n| message(&uri(n))).collect(),

@@ -48,27 +48,13 @@ pub fn for_a_burst(server: &Path, driver: &str, kind: Kind) -> anyhow::Result<us
     let folder = tempfile::tempdir()?;
     let (socket, trace) = (folder.path().join("fims.socket"), folder.path().join("trace"));
     let mut command = Command::new("strace");
-    command
-        .args(["-f", "-qq", "-e", "verbose=none", "-o"])
-        .arg(&trace)
-        .args(["sh", "-c", "echo $$; exec \"$0\" \"$@\""])
-        .arg(server);
-    command
-        .args([
-            "--io",
-            driver,
-            "--workers",
-            "1",
-            "--max-lanes=1000",
-            "--log-level=error",
-            "--socket",
-        ])
-        .arg(&socket);
+    command.args(["-f", "-qq", "-e", "verbose=none", "-o"]).arg(&trace);
+    command.args(["sh", "-c", "echo $$; exec \"$0\" \"$@\""]).arg(server);
+    command.args(["--io", driver, "--workers=1", "--max-lanes=1000", "--log-level=error"]);
+    command.arg("--socket").arg(&socket);
     let mut strace = command.stdout(Stdio::piped()).spawn().context("cannot run strace")?;
-    let pid = BufReader::new(strace.stdout.take().context("no pipe")?)
-        .lines()
-        .next()
-        .context("strace started nothing")??;
+    let output = BufReader::new(strace.stdout.take().context("no pipe")?);
+    let pid = output.lines().next().context("strace started nothing")??;
     let traced = Traced { strace, broker: Pid::from_raw(pid.parse()?).context("no pid")? };
 
     let options = Options::new("gate")

@@ -4,18 +4,15 @@
 //     bench [ROUNDS [SECONDS]]
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <atomic>
 #include <cerrno>
 #include <chrono>
-#include <csignal>
-#include <cstdio>
-#include <functional>
 #include <thread>
 
 #include "plain_socket.h"
+#include "process.h"
 
 namespace {
 
@@ -55,13 +52,6 @@ struct OnDescriptor : fims {
     bool Connect(const char *name) { return fims::Connect(name) && get_socket() >= 0; }
 };
 
-void require(bool holds, const char *what) {
-    if (!holds) {
-        fprintf(stderr, "bench: %s\n", what);
-        _exit(1);
-    }
-}
-
 double now() {
     const auto time = std::chrono::steady_clock::now().time_since_epoch();
     return std::chrono::duration<double>(time).count();
@@ -70,16 +60,6 @@ double now() {
 double median(std::vector<double> figures) {
     std::sort(figures.begin(), figures.end());
     return figures.at(figures.size() / 2);
-}
-
-void start_process(const std::function<void()> &run) {
-    const pid_t pid = fork();
-    require(pid >= 0, "cannot fork");
-    if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        run();
-        _exit(0);
-    }
 }
 
 // A body begins with its number, seven bits to a byte, so that it holds no NUL.
