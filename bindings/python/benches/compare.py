@@ -2,6 +2,8 @@
 
 One process publishes 128-byte messages one call at a time, and another receives them. Then one
 process sends requests one at a time, and another answers. The systems take turns in each round.
+
+    compare.py FIMS_SERVER [ROUNDS [SECONDS]]
 """
 
 from __future__ import annotations
@@ -26,9 +28,8 @@ import redis
 import fims
 
 BODY = bytes(128)
-SECONDS = 1.5
-ROUNDS = 3
-CALLS = 5000
+ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 3
+SECONDS = float(sys.argv[3]) if len(sys.argv) > 3 else 1.0
 
 WINDOW = 10_000
 """The publisher keeps at most twice this many unreceived, so that no system sheds any."""
@@ -111,8 +112,9 @@ async def measure(pipe: Connection, publish_window: Step, call: Step) -> tuple[f
         await publish_window()
         pipe.recv()
     rate = pipe.recv() / (time.perf_counter() - start)
-    trips = []
-    for _ in range(CALLS):
+    trips: list[float] = []
+    end = time.perf_counter() + SECONDS
+    while not trips or time.perf_counter() < end:
         start = time.perf_counter()
         await call()
         trips.append(time.perf_counter() - start)
@@ -214,16 +216,7 @@ def main(fims_server: str) -> None:
         with (
             server("listening on", fims_server, "--workers", "1", "--socket", broker),
             server("is ready", "nats-server", "--addr", "127.0.0.1", "--port", str(port)),
-            server(
-                "ready to accept",
-                "redis-server",
-                "--port",
-                "0",
-                "--unixsocket",
-                cache,
-                "--save",
-                "",
-            ),
+            server("ready to accept", "redis-server", "--port", "0", "--unixsocket", cache),
         ):
             compare(broker, cache, port)
 
