@@ -127,7 +127,7 @@ def compare(run: Run) -> Blocks:
         lost = [over(one, "lane", rival) < 1 for one in races if rival in one]
         lost += [over(one, "lane", rival, "p50_us") > 1 for one in (trip, one_way) if rival in one]
         if any(lost):
-            losses.append(f"{NAMES.get(rival, rival)} in {sum(lost)} of {len(lost)}")
+            losses.append(f"{sum(lost)} to {NAMES.get(rival, rival)}")
     routing, subscribing = (
         span(growth(both[at : at + 2], "server_cpu_ns_each") for at in (0, 2))
         for both in (scenarios(report, "routing"), scenarios(report, "subscribing"))
@@ -135,16 +135,16 @@ def compare(run: Run) -> Blocks:
     workers = scenarios(report, "workers")
     return {
         "machine": prose(f"""{conditions["cpu"]}, {len(os.sched_getaffinity(0))} cores, Linux
-            {conditions["kernel"].split("-")[0]}; {"; ".join(conditions["peers"])}. Unless its
+            {conditions["kernel"].split("-")[0]}; {re.sub(":| server v=", " ", "; ".join(conditions["peers"]))}. Unless its
             command says otherwise, a figure is the median of {ROUNDS} rounds of {ROUND_TIME_MS}
             ms."""),
         "throughput": run.table(
             "Relay | Socket | Batched | Lane | Lane/NATS | /Redis | /iceoryx2", throughput
         ),
         "latency": table("µs | Round trip p50 | p99 | One way p50 | p99", latency),
-        "losses": prose(f"Of the scenarios of `compare`, a lane lost to {', '.join(losses)}.")
-        if losses
-        else "A lane lost none of the scenarios of `compare`.",
+        "losses": prose(
+            f"Of `compare`'s {len(races) + 2} scenarios, a lane lost {', '.join(losses) or 'none'}."
+        ),
         "scale": prose(f"""In `compare`, {workers[-1][0]["workers"]} workers deliver
             {figure(growth(workers, "per_second"))} times what one does. Among 100,000
             subscriptions, routing takes {routing} times the CPU that it takes among 1,000, and
@@ -173,7 +173,7 @@ def python(run: Run) -> Blocks:
 
 def processes(run: Run) -> Blocks:
     names = {3: "Busy host's round trip", 5: "Step's time", 6: "Step's CPU"}
-    found = run.loadgen("processes --size 128")
+    found = run.loadgen("processes", "--size=128")
     rows = [
         [name, *(median(found[at][key]) for key in ("socket", "lane"))]
         for at, name in names.items()
@@ -202,7 +202,7 @@ def freshness(run: Run) -> Blocks:
 
 
 def waits(run: Run) -> Blocks:
-    late = span((row["median_late_us"] for row in run.loadgen("waits --round-time 500ms")), 2)
+    late = span((row["median_late_us"] for row in run.loadgen("waits")), 2)
     text = f"The blocking client's waits of 1 to 100 ms end {late} µs late (`{run.commands[0]}`)."
     return {"waits": prose(text)}
 
@@ -213,7 +213,7 @@ def last_values(run: Run) -> Blocks:
     rows = [[row[key] for key in keys] for row in found]
     [(_, mix)] = scenarios(run.loadgen("mix --systems broker,retaining"), "site-mix")
     share = figure(over(mix, "retaining", "broker"))
-    text = f"With `--retain /` the site mix keeps {share} of its rate (`{run.commands[1]}`)."
+    text = f"With `--retain /` the site mix keeps {share} of its rate (`mix --systems retaining`)."
     heads = "All read, ms | Bystander's p99, µs | Meanwhile"
     return {"last-values": f"{run.table(heads, rows)}\n\n{prose(text)}"}
 
@@ -226,7 +226,7 @@ def drivers(run: Run) -> Blocks:
     turns = [(cpu_ns("uring"), cpu_ns("epoll")) for _ in range(ROUNDS)]
     uring, epoll = (figure(median(one)) for one in zip(*turns))
     text = f"""A batched 128-byte message costs the broker {uring} ns on io_uring and {epoll} ns on
-        epoll (`{run.commands[-1]}`)."""
+        epoll (`throughput --systems batched --io DRIVER`)."""
     return {"drivers": prose(text)}
 
 
@@ -244,7 +244,7 @@ def encryption(run: Run) -> Blocks:
 def takeovers(run: Run) -> Blocks:
     rows = []
     for flags in ("", "--backlog 200MiB --takeovers 10", "--clients 1000 --takeovers 10"):
-        found = run.loadgen(f"takeover {flags}".strip(), smoke="--takeovers=2 --rate=500")
+        found = run.loadgen(f"takeover {flags}".strip(), smoke="--takeovers=2 --backlog=1MiB")
         name, pauses = f"`{flags}`" if flags else "Defaults", found["pauses_ms"]
         rows.append([name, median(pauses), max(pauses), max(found["undisturbed_ms"])])
     return {"takeovers": run.table("Median pause | Longest | Without", rows)}
