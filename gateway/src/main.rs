@@ -5,7 +5,6 @@ mod admission;
 mod arguments;
 mod bridge;
 mod bus_schema;
-mod files;
 mod http;
 mod link;
 mod metrics;
@@ -70,7 +69,7 @@ async fn serve(arguments: Arguments, log: &LogQueue) -> anyhow::Result<()> {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {}
             bound => drop(bound.with_context(cannot_listen)?),
         }
-        return config.iter().try_for_each(bridge::Config::check_dates);
+        return config.iter().try_for_each(bridge::Config::check);
     }
     let mut hangups = signal(SignalKind::hangup())?;
     tokio::spawn(async move {

@@ -2,24 +2,27 @@
 //! nothing that is imported can be exported again.
 
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fims_client::asynchronous::{Client, Subscriber};
 use fims_client::{Error, Frame, Message};
 use futures_util::StreamExt;
 use log::{info, warn};
 
-use super::Shared;
+use super::BridgeState;
 use super::ledger::{Direction, Loss};
-use super::logic::{Arrivals, Delivery, Heard, News};
+use super::logic::{Arrivals, Delivery, Heard, News, subject_of};
 use crate::queue::Queued;
 
 /// Pushed at once.
 const HEARD_MAX: usize = 1024;
 
+/// A broker that has answered this lately is taken to be reading.
+const ANSWER_VALID: Duration = Duration::from_millis(10);
+
 /// Reads until the subscription ends. It never waits for NATS, so no backlog grows in the broker.
-pub async fn read(shared: &Shared, subscriber: &mut Subscriber, arrivals: &mut Arrivals) {
-    let (mut heard, mut ticks) = (Vec::new(), super::ticks());
+pub async fn read(state: &BridgeState, subscriber: &mut Subscriber, arrivals: &mut Arrivals) {
+    let (mut heard, mut ticks) = (Vec::new(), super::ticks(arrivals.period));
     loop {
         let mut next = tokio::select! {
             biased;
@@ -29,9 +32,9 @@ pub async fn read(shared: &Shared, subscriber: &mut Subscriber, arrivals: &mut A
         let at = arrivals.turn(Instant::now());
         while let Poll::Ready(Some(item)) = next {
             let news = match item {
-                Ok(message) if !shared.sieve.passes(&message.frame()) => None,
+                Ok(message) if !state.sieve.passes(&message.frame()) => None,
                 Ok(message) => Some(News::Message(message.into_frame())),
-                Err(notice) => take_notice(shared, notice),
+                Err(notice) => take_notice(state, notice),
             };
             heard.extend(news.map(|news| Heard { news, at, trail: Vec::new() }));
             next = match heard.len() < HEARD_MAX {
@@ -39,11 +42,13 @@ pub async fn read(shared: &Shared, subscriber: &mut Subscriber, arrivals: &mut A
                 false => Poll::Pending,
             };
         }
-        shared.siblings.find_trails(&mut heard);
-        shared.outbound.push(&mut heard, |shed| {
-            if let News::Message(message) = shed.news {
-                shared.ledger.lose(Direction::Export, Loss::QueueFull, 1, message.uri());
+        state.siblings.find_trails(&mut heard);
+        state.outbound.push(&mut heard, |shed| match &shed.news {
+            News::Message(message) if shed.is_pub() => {
+                let subject = subject_of("", message.uri()).into();
+                state.overflow.lock().keep(subject, shed, |old| state.lose(&old, Loss::QueueFull));
             }
+            _ => state.lose(&shed, Loss::QueueFull),
         });
         if let Poll::Ready(None) = next {
             return;
@@ -51,8 +56,8 @@ pub async fn read(shared: &Shared, subscriber: &mut Subscriber, arrivals: &mut A
     }
 }
 
-fn take_notice(shared: &Shared, notice: Error) -> Option<News> {
-    let ledger = &shared.ledger;
+fn take_notice(state: &BridgeState, notice: Error) -> Option<News> {
+    let ledger = &state.ledger;
     match notice {
         Error::NoResponders { replyto, .. } => return Some(News::Unrouted(replyto)),
         Error::Denied { uri, replyto } => {
@@ -73,10 +78,15 @@ fn take_notice(shared: &Shared, notice: Error) -> Option<News> {
 }
 
 /// Sends until the channel is closed and empty. If it is dropped, `batch` may not have been sent.
-pub async fn write(shared: &Shared, client: &Client, batch: &mut Vec<Delivery>) {
-    let ledger = &shared.ledger;
-    while shared.inbound.take(batch).await {
-        shared.siblings.announce(batch).await;
+pub async fn write(state: &BridgeState, client: &Client, batch: &mut Vec<Delivery>) {
+    let (ledger, mut answered) = (&state.ledger, Instant::now());
+    while state.inbound.take(batch).await {
+        // A command waits for a stalled broker here, where it can go stale, and not in the socket.
+        if answered.elapsed() > ANSWER_VALID && batch.iter().any(|one| !one.is_pub()) {
+            while let Err(Error::TimedOut) = client.flush().await {}
+            answered = Instant::now();
+        }
+        state.siblings.announce(batch).await;
         let (now, bytes_max) = (Instant::now(), client.max_message_size());
         batch.retain(|delivery| {
             let loss = match delivery.stale_at {

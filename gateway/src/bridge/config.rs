@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use fims_os::text::name_invisible;
 use fims_os::uri::doubt_about_prefix;
 use fims_wire::uri::{REPLY_PREFIX, covers, is_subscribable, segments};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::logic::{Filter, Policy, Selector};
-use super::nats::{Address, Dial, Login, Tls};
-use crate::files::read_text;
+use super::files::read_text;
+use super::logic::{Filter, Policy, Selector, USUAL_INBOX_PREFIX, is_under};
+use super::nats::{Address, Dial, Login, Tls, tls};
 
 /// In each direction. A subscription list has room for these and the replies.
 const PREFIXES_MAX: usize = 254;
@@ -22,6 +23,8 @@ const USUAL_METHODS: [&str; 5] = ["pub", "set", "get", "post", "del"];
 pub struct Config {
     pub(super) policy: Policy,
     pub(super) nats: Dial,
+    /// The first method that stands for a usual one.
+    misnamed: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +46,7 @@ struct Document {
 struct Nats {
     servers: Filled<Server>,
     subject: Option<Root>,
+    inbox_prefix: Option<InboxPrefix>,
     credentials_file: Option<PathBuf>,
     nkey_file: Option<PathBuf>,
     token_file: Option<PathBuf>,
@@ -51,14 +55,16 @@ struct Nats {
     ca_file: Option<PathBuf>,
     certificate_file: Option<PathBuf>,
     key_file: Option<PathBuf>,
-    server_name: Option<String>,
+    server_name: Option<HostName>,
+    #[serde(default)]
+    tls_first: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry<P> {
     prefixes: Filled<Spanned<P>>,
-    methods: Filled<Method>,
+    methods: Filled<Spanned<Method>>,
 }
 
 #[derive(Deserialize)]
@@ -95,6 +101,8 @@ checked! {
     ExportedPrefix(String) = exported_prefix;
     Method(String) = method;
     Root(String) = root;
+    InboxPrefix(String) = tokens;
+    HostName(String) = host_name;
     Server(Address) = server;
     Time(Duration) = time;
 }
@@ -105,34 +113,57 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
         read_text(path)
             .and_then(|text| Self::parse(&text, folder))
-            .and_then(|config| config.nats.check().map(|()| config))
+            .and_then(|config| {
+                let named =
+                    |cause| anyhow!(with_invisible(&format!("{cause:#}"), &format!("{cause:#}")));
+                config.nats.check().map(|()| config).map_err(named)
+            })
             .with_context(|| format!("cannot use the bridge file {}", path.display()))
     }
 
-    /// What `--check` adds.
-    pub fn check_dates(&self) -> anyhow::Result<()> {
+    /// What `--check` adds: the faults with which a gateway can still pass other messages, or wait.
+    pub fn check(&self) -> anyhow::Result<()> {
+        if let Some(misnamed) = &self.misnamed {
+            bail!("the bridge file, {misnamed}");
+        }
         self.nats.tls.check_dates()
     }
 
     fn parse(text: &str, folder: &Path) -> anyhow::Result<Self> {
-        let line = |start| text.get(..start).unwrap_or_default().matches('\n').count() + 1;
+        let at = |start, what: &str| {
+            let index = text.get(..start).unwrap_or_default().matches('\n').count();
+            let what = format!("line {}: {}", index + 1, what.replace(char::is_control, " "));
+            with_invisible(&what, text.lines().nth(index).unwrap_or_default())
+        };
         let meant = |start, prefix: String| {
             if let Some(doubt) = doubt_about_prefix(&prefix) {
-                log::warn!("the bridge file, line {}: {doubt}", line(start));
+                log::warn!("the bridge file, {}", at(start, &doubt));
             }
             prefix
         };
-        let document: Document = toml::from_str(text).map_err(|error| {
-            let what = error.message().replace(char::is_control, " ");
-            anyhow!("line {}: {what}", line(error.span().map_or(0, |span| span.start)))
-        })?;
+        let document: Document = toml::from_str(text)
+            .map_err(|error| anyhow!(at(error.span().map_or(0, |it| it.start), error.message())))?;
         let Document { mount, stale_after, clocks_agree, reply_timeout, mut nats, export, import } =
             document;
         ensure!(
             !export.is_empty() || !import.is_empty(),
             "it has no [[export]] and no [[import]], so nothing would cross"
         );
+        let mut misnamed = None;
+        let methods =
+            export.iter().map(|it| &it.methods).chain(import.iter().map(|it| &it.methods));
+        for method in methods.flat_map(|methods| &methods.0) {
+            let name = &method.get_ref().0;
+            if !USUAL_METHODS.contains(&name.as_str()) {
+                let what =
+                    format!("{name:?} matches only itself, and programs send {USUAL_METHODS:?}");
+                let what = at(method.span().start, &what);
+                log::warn!("the bridge file, {what}");
+                misnamed = misnamed.or(is_misnamed(name).then_some(what));
+            }
+        }
         let policy = Policy {
+            inbox_prefix: nats.inbox_prefix.take().map_or(USUAL_INBOX_PREFIX.into(), |it| it.0),
             root: nats.subject.take().map_or("fims".to_owned(), |root| root.0),
             mount: mount
                 .map(|it| meant(it.span().start, it.into_inner().0))
@@ -150,14 +181,31 @@ impl Config {
                 .all(|filter| filter.prefixes().count() <= PREFIXES_MAX),
             "each direction takes at most {PREFIXES_MAX} prefixes; name a wider one"
         );
-        Ok(Self { policy, nats: dial(nats, folder)? })
+        let Policy { root, inbox_prefix, .. } = &policy;
+        ensure!(
+            !is_under(root, inbox_prefix) && !is_under(inbox_prefix, root),
+            "neither of subject and inbox_prefix may begin with the other"
+        );
+        Ok(Self { policy, nats: dial(nats, folder)?, misnamed })
     }
+}
+
+fn with_invisible(message: &str, source: &str) -> String {
+    name_invisible(source).map_or(message.into(), |name| format!("{message}; it has {name}"))
+}
+
+/// A site may have methods of its own, but would not choose one so like a usual one.
+fn is_misnamed(method: &str) -> bool {
+    let method = method.to_ascii_lowercase();
+    !method.bytes().all(|byte| byte.is_ascii_graphic())
+        || USUAL_METHODS.iter().any(|usual| method.starts_with(usual) || usual.starts_with(&method))
+        || ["put", "request", "reply", "all", "any"].contains(&method.as_str())
 }
 
 fn filter<P>(entries: Vec<Entry<P>>, text: impl Fn(Spanned<P>) -> String) -> Filter {
     let selector = |Entry { prefixes, methods }: Entry<P>| Selector {
         prefixes: prefixes.0.into_iter().map(&text).collect(),
-        methods: methods.0.into_iter().map(|method| method.0).collect(),
+        methods: methods.0.into_iter().map(|method| method.into_inner().0).collect(),
     };
     Filter(entries.into_iter().map(selector).collect())
 }
@@ -180,19 +228,28 @@ fn dial(nats: Nats, folder: &Path) -> anyhow::Result<Dial> {
             .zip(placed(nats.password_file))
             .map(|(user, file)| Login::Password { user, file }),
     ];
-    let mut logins = logins.into_iter().flatten();
-    let login = logins.next();
+    // A server's auth callout can ask for one of each pair.
     ensure!(
-        logins.next().is_none(),
-        "give only one of credentials_file, nkey_file, token_file and user"
+        logins.chunks(2).all(|pair| pair.iter().any(Option::is_none)),
+        "give only one of credentials_file and nkey_file, and only one of token_file and user"
     );
+    let servers: Vec<_> = nats.servers.0.into_iter().map(|server| server.0).collect();
+    let tls_settings = [
+        (servers.iter().any(|server| server.needs_tls), "a tls:// address in the file"),
+        (nats.ca_file.is_some(), "ca_file"),
+        (nats.certificate_file.is_some(), "certificate_file"),
+        (nats.server_name.is_some(), "server_name"),
+        (nats.tls_first, "tls_first"),
+    ];
     Ok(Dial {
-        servers: nats.servers.0.into_iter().map(|server| server.0).collect(),
-        login,
+        servers,
+        logins: logins.into_iter().flatten().collect(),
         tls: Tls {
+            required_by: tls_settings.into_iter().find_map(|(is_set, name)| is_set.then_some(name)),
+            is_first: nats.tls_first,
             ca_file: placed(nats.ca_file),
             certificate: placed(nats.certificate_file).zip(placed(nats.key_file)),
-            server_name: nats.server_name,
+            server_name: nats.server_name.map(|name| name.0),
         },
     })
 }
@@ -237,13 +294,22 @@ fn method(text: &str) -> anyhow::Result<String> {
     Ok(text.to_owned())
 }
 
+fn host_name(text: &str) -> anyhow::Result<String> {
+    tls::name(text).map(|_| text.to_owned())
+}
+
 fn root(text: &str) -> anyhow::Result<String> {
+    ensure!(!text.starts_with(USUAL_INBOX_PREFIX), "{text:?} is where NATS's replies go");
+    tokens(text)
+}
+
+fn tokens(text: &str) -> anyhow::Result<String> {
     let is_token = |token: &str| {
         !token.is_empty()
             && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     ensure!(
-        text.len() <= 255 && text.split('.').all(is_token) && !text.starts_with("_INBOX"),
+        text.len() <= 255 && text.split('.').all(is_token),
         "{text:?} cannot begin the subjects; expected words such as \"fims\" or \"fleet.fims\""
     );
     Ok(text.to_owned())

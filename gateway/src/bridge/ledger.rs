@@ -30,13 +30,15 @@ pub enum Loss {
     LateReply,
     Shutdown,
     ServiceError,
+    Unlisted,
+    Ambiguous,
 }
 
 const DIRECTIONS: [(Direction, &str); 2] =
     [(Direction::Export, "export"), (Direction::Import, "import")];
 
 /// Each with its label and its explanation.
-const LOSSES: [(Loss, &str, &str); 12] = [
+const LOSSES: [(Loss, &str, &str); 14] = [
     (Loss::NatsAway, "nats_away", "there was no connection to NATS"),
     (Loss::BusAway, "bus_away", "there was no connection to the broker"),
     (Loss::QueueFull, "queue_full", "they came faster than they could be passed on"),
@@ -47,7 +49,7 @@ const LOSSES: [(Loss, &str, &str); 12] = [
     (
         Loss::Malformed,
         "malformed",
-        "their subject, reply subject or headers make no safe fims message",
+        "their subject is misspelt, or their reply subject or headers make no safe fims message",
     ),
     (Loss::Denied, "denied", "NATS's permissions or the broker's access rules forbid them"),
     (Loss::LateReply, "late_reply", "the routes of these replies had expired"),
@@ -57,6 +59,8 @@ const LOSSES: [(Loss, &str, &str); 12] = [
         "service_error",
         "a NATS service replied with an error, which the bus cannot carry",
     ),
+    (Loss::Unlisted, "unlisted", "no entry of the bridge's file names their method and URI"),
+    (Loss::Ambiguous, "ambiguous", "at a change of server, they could not be told from copies"),
 ];
 
 #[derive(Default)]
@@ -102,13 +106,8 @@ impl Ledger {
 
     /// They count as exported too, since they were handed over.
     pub fn note_unconfirmed(&self, count: u64) {
-        if count > 0 {
-            self.pass(Direction::Export, count);
-            self.unconfirmed.fetch_add(count, Ordering::Relaxed);
-            warn!(
-                "NATS has not confirmed the last {count} exports, so they may or may not have arrived"
-            );
-        }
+        self.pass(Direction::Export, count);
+        self.unconfirmed.fetch_add(count, Ordering::Relaxed);
     }
 
     /// No loss, since this bus has had it.
@@ -142,13 +141,15 @@ impl Ledger {
     pub fn report(&self, now: Option<Instant>) {
         let mut lines = Vec::new();
         for (accounts, (_, direction)) in self.lost.lock().iter_mut().zip(DIRECTIONS) {
-            for (account, (_, label, why)) in accounts.iter_mut().zip(LOSSES) {
+            for (account, (loss, label, why)) in accounts.iter_mut().zip(LOSSES) {
                 let is_due = account
                     .reported_at
                     .zip(now)
                     .is_none_or(|(at, now)| now - at >= REPORT_INTERVAL);
                 let Account { total, reported, example, .. } = &*account;
-                if total > reported && is_due {
+                // The file may well mean to leave these out, so they are logged ever more rarely.
+                let is_known = loss == Loss::Unlisted && total / 2 < *reported;
+                if total > reported && is_due && !is_known {
                     let last = match example.is_empty() {
                         true => String::new(),
                         false => format!("; the last was for {}", example.escape_ascii()),
@@ -187,6 +188,14 @@ impl Ledger {
                 .map(|(loss, label, _)| (way, label, lost[direction as usize][loss as usize].total))
         });
         rows.collect()
+    }
+}
+
+pub fn warn_of_unconfirmed(count: u64) {
+    if count > 0 {
+        warn!(
+            "NATS has not confirmed the last {count} exports, so they may or may not have arrived"
+        );
     }
 }
 

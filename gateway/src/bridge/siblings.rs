@@ -17,13 +17,14 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::io::Interest;
 
 use super::logic::trails::{TRAIL_MAX, Trails, digest};
-use super::logic::{Delivery, Heard, News};
+use super::logic::{Delivery, Heard, News, USUAL_INBOX_PREFIX};
 use crate::warnings::Warnings;
 
 const PLACES: u64 = 16;
 
 /// A datagram is numbers of 64 bits, and the first is its kind. A greeting goes on with the sender's
-/// place, origin and time of starting, and trails with a digest, a length and origins for each.
+/// place, origin, time of starting and each byte of its inbox prefix, and trails with a digest, a
+/// length and origins for each.
 const GREETING: u64 = 1;
 const ANSWER: u64 = 2;
 const TRAILS: u64 = 3;
@@ -35,9 +36,10 @@ const DATAGRAM_BYTES_MAX: usize = 8 * (1 + TRAILS_PER_DATAGRAM * (2 + TRAIL_MAX)
 const PATIENCE: Duration = Duration::from_millis(500);
 const LOOK_INTERVAL: Duration = Duration::from_millis(1);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Sibling {
     pub origin: u64,
+    pub inbox_prefix: String,
     /// Whether it started before this bridge.
     pub is_elder: bool,
     place: u64,
@@ -50,6 +52,7 @@ pub struct Siblings {
     place: u64,
     origin: u64,
     started_ns: u64,
+    inbox_prefix: String,
     known: Mutex<Vec<Sibling>>,
     /// With a buffer for one datagram.
     trails: Mutex<(Trails, Vec<u8>)>,
@@ -58,7 +61,11 @@ pub struct Siblings {
 
 impl Siblings {
     /// Returns when the others know of this bridge.
-    pub async fn join(bus_socket: &Path, origin: u64) -> anyhow::Result<Self> {
+    pub async fn join(
+        bus_socket: &Path,
+        origin: u64,
+        inbox_prefix: String,
+    ) -> anyhow::Result<Self> {
         let bus =
             BuildHasherDefault::<DefaultHasher>::default().hash_one(bus_socket.canonicalize()?);
         let (place, socket) = (0..PLACES)
@@ -69,7 +76,8 @@ impl Siblings {
         let started_ns = Duration::try_from(clock_gettime(ClockId::Boottime))?.as_nanos() as u64;
         let trails = Mutex::new((Trails::new(Instant::now()), vec![0; DATAGRAM_BYTES_MAX]));
         let (known, warnings) = Default::default();
-        let this = Self { socket, bus, place, origin, started_ns, known, trails, warnings };
+        let this =
+            Self { socket, bus, place, origin, started_ns, inbox_prefix, known, trails, warnings };
         let others = (0..PLACES).filter(|&other| other != place);
         let greeted = others.filter(|&other| this.greet(other, GREETING).is_ok()).count();
         let deadline = Instant::now() + PATIENCE;
@@ -144,7 +152,9 @@ impl Siblings {
     }
 
     fn greet(&self, place: u64, kind: u64) -> io::Result<()> {
-        self.send(place, &[kind, self.place, self.origin, self.started_ns])
+        let mut numbers = vec![kind, self.place, self.origin, self.started_ns];
+        numbers.extend(self.inbox_prefix.bytes().map(u64::from));
+        self.send(place, &numbers)
     }
 
     fn send(&self, place: u64, numbers: &[u64]) -> io::Result<()> {
@@ -173,11 +183,15 @@ impl Siblings {
                 _ if !is_trusted => self.warnings.warn(format_args!(
                     "another user's bridge shares this bus; run both as one user, or messages could circle"
                 )),
-                [kind @ (GREETING | ANSWER), place @ 0..PLACES, origin, started_ns, ..] => {
+                [kind @ (GREETING | ANSWER), place @ 0..PLACES, origin, started_ns, ref prefix @ ..] => {
+                    let inbox_prefix = match prefix {
+                        [] => USUAL_INBOX_PREFIX.into(),
+                        _ => prefix.iter().map(|&it| char::from(it as u8)).filter(char::is_ascii_graphic).take(255).collect(),
+                    };
                     let is_elder = (started_ns, origin) < (self.started_ns, self.origin);
                     let mut known = self.known.lock();
                     known.retain(|it| it.place != place);
-                    known.push(Sibling { origin, is_elder, place, is_stuck: false });
+                    known.push(Sibling { origin, inbox_prefix, is_elder, place, is_stuck: false });
                     if kind == GREETING {
                         let _ = self.greet(place, ANSWER);
                     }

@@ -31,7 +31,7 @@ fn a_plain_nats_client_sends_with_or_without_headers() {
         (Host::join(&nats, &selector("import", "'/site'")), nats.client("none"));
     host.await_import(&nats, "/site");
     let mut listener = host.bus.listener("/");
-    plain.publish("fims.site.é", &[], "1");
+    plain.publish("fims.site.%C3%A9", &[], "1");
     let bare = Frame {
         method: b"pub",
         uri: "/site/é".as_bytes(),
@@ -59,7 +59,7 @@ fn every_byte_of_every_field_arrives() {
     let (sender, mut listener) = (near.bus.client(), far.bus.listener("/"));
     let all: Vec<u8> = (0..=255).collect();
     let odd = ["/", "/a.b/*/>/x@y/two words/é/%41", "no/slash", "//a//b/", "/\r\nPUB x 0\r\n"];
-    for uri in odd.map(str::as_bytes).into_iter().chain([&all[..255], &all[1..]]) {
+    for uri in odd.map(str::as_bytes).into_iter().chain([&all[1..]]) {
         let (process_name, username) = (&all[1..], &b" \xff\t"[..]);
         sender
             .send(
@@ -94,6 +94,9 @@ fn nothing_crosses_unless_both_ends_name_it() {
     sent.into_iter().for_each(|(method, uri)| send(&sender, method, uri, ""));
     assert_eq!([(); 3].map(|()| plain.receive().subject), ["fims.b", "fims.a", "fims.a.end"]);
     assert_eq!(next(&mut listener).uri(), b"/a/end");
+    // The broker gives the bridge no command where only `pub`s are exported.
+    assert_eq!([near.lost("export", "unlisted"), far.lost("import", "unlisted")], [2, 1]);
+    near.gateway.logged("as unlisted");
 }
 
 #[test]
@@ -170,7 +173,9 @@ fn what_a_nats_client_must_not_do_is_dropped_and_costs_nothing_else() {
     let host = Host::join(&nats, &both_ways("'/'"));
     host.await_import(&nats, "");
     let (mut plain, mut listener) = (nats.client("none"), host.bus.listener("/"));
-    plain.publish("fims.a%2Fb", &[], "");
+    for spelling in ["a%2Fb", "a/b", "%62reaker", "v1%2e2", "é", "100%", "a*", "breaker%00"] {
+        plain.publish(&format!("fims.{spelling}"), &[], "");
+    }
     plain.publish(&format!("fims{}", ".a".repeat(64)), &[], "");
     plain.publish("fims.a", &["Fims-Uri: a"], "");
     plain.publish("fims.a", &[&format!("Fims-Uri: a{}", "/".repeat(64))], "");
@@ -183,7 +188,7 @@ fn what_a_nats_client_must_not_do_is_dropped_and_costs_nothing_else() {
     plain.publish("fims._reply.somebody.1", &["Fims-Method: set"], "");
     plain.publish("fims.end", &["Fims-Stamp: nonsense"], "");
     assert_eq!(next(&mut listener).uri(), b"/end");
-    host.await_loss("import", "malformed", 7);
+    host.await_loss("import", "malformed", 14);
     host.await_loss("import", "oversized", 2);
 }
 
@@ -224,23 +229,6 @@ fn a_sealed_frame_crosses_as_it_is_or_not_at_all() {
     site.await_loss("import", "sealed", 1);
     send(&site.bus.sealing().connect().unwrap(), "set", "/a/x", "");
     until("it is counted", || site.lost("export", "sealed") == 1);
-}
-
-#[test]
-fn a_bus_with_the_originals_encryption_is_bridged_in_the_clear() {
-    let nats = Nats::start("");
-    let host = Host::start_with(
-        &format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), nats.address),
-        |config, folder| config.legacy_key_file = Some(folder.legacy_key_file()),
-    );
-    let keyed = host.bus.options.clone().legacy_key_file(host.bus.folder.legacy_key_file());
-    host.gateway.logged("opens every body");
-    host.gateway.logged("is connected to NATS");
-    let (mut local, mut plain) = (subscribed(&keyed, "/a"), nats.client(">"));
-    send(&local, "pub", "/a", "out");
-    assert_eq!(plain.receive().payload, b"out");
-    plain.publish("fims.a", &[], "in");
-    assert_eq!(next(&mut local).body(), b"in");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The bridge's file, through `--check`.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use fims_testkit::Folder;
@@ -31,6 +32,7 @@ fn check(text: impl AsRef<[u8]>) -> Result<(), String> {
 #[test]
 fn a_file_from_any_editor_is_read() {
     assert_eq!(check(GOOD), Ok(()));
+    assert_eq!(check(GOOD.replace("'pub'", "'alarm'")), Ok(()));
     assert_eq!(check(format!("\u{feff}{}", GOOD.replace('\n', "\r\n"))), Ok(()));
 }
 
@@ -55,12 +57,20 @@ fn each_mistake_is_refused_with_its_cause() {
         ("nats://", "ws://", "is no server"),
         (":1'", ":1,127.0.0.1:2'", "is no server"),
         ("'token'", "'absent'", "cannot read"),
-        ("'token'", "'/dev/zero'", "larger than 1 MiB"),
+        ("'pub'", "'pub', 'publish'", "line 7: \"publish\" matches only itself"),
+        ("'pub'", "'delete'", "matches only itself"),
+        ("'pub'", "'\u{200b}set'", "zero-width space"),
+        ("mount =", "mount\u{a0}=", "no-break space"),
+        ("'/a'", "'/a\u{a0}'", "no-break space"),
+        ("'token'", "'token\u{a0}'", "no-break space"),
+        ("token_file = 'token'", "server_name = 'a b'", "line 4: \"a b\" is no host name"),
+        ("token_file = 'token'", "inbox_prefix = 'fims.inbox'", "may begin with the other"),
+        ("token_file = 'token'", "ca_file = '/dev/zero'", "larger than 1 MiB"),
         ("token_file", "password_file", "go together"),
         ("token_file", "key_file", "go together"),
         ("token_file", "ca_file", "is not a PEM file"),
         ("token_file", "credentials_file", "holds no NATS credentials"),
-        ("token_file", "nkey_file = 'token'\ntoken_file", "only one of"),
+        ("token_file", "user = 'a'\npassword_file = 'token'\ntoken_file", "only one of"),
         ("token_file = 'token'", "subject = 'fims.>'", "cannot begin the subjects"),
     ];
     for (right, wrong, cause) in mistakes {
@@ -98,7 +108,7 @@ fn keys_and_certificates_that_can_never_connect_are_named() {
                     -nodes -subj /CN=a -keyout $name.key -out $name.pem; done
                   openssl pkey -in own.key -aes128 -passout pass:abcd -out locked.key
                   openssl ec -in own.key -aes128 -passout pass:abcd -out locked-old.key
-                  openssl req -new -key own.key -subj /CN=a -out request";
+                  openssl req -new -key own.key -subj /CN=a -out request; cp own.key open";
     let made =
         Command::new("sh").args(["-ec", script]).current_dir(folder.path()).output().unwrap();
     assert!(made.status.success(), "{made:?}");
@@ -121,6 +131,11 @@ fn keys_and_certificates_that_can_never_connect_are_named() {
     folder.file("public.nk", nkeys::KeyPair::new_user().public_key());
     folder.file("account.nk", nkeys::KeyPair::new_account().seed().unwrap());
 
+    for (name, mode) in [("open", 0o644), ("own.pem", 0o644), ("other.pem", 0o600)] {
+        std::fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(mode))
+            .unwrap();
+    }
+
     let at = |name: &str| format!("{:?}", folder.path().join(name));
     let pair = |certificate, key| {
         format!("certificate_file = {}\nkey_file = {}", at(certificate), at(key))
@@ -129,12 +144,17 @@ fn keys_and_certificates_that_can_never_connect_are_named() {
     assert_eq!(with(pair("own.pem", "own.key")), Ok(()));
     for (login, cause) in [
         (pair("own.key", "own.pem"), "swapped"),
-        (pair("own.pem", "own.pem"), "a certificate where a key is expected"),
+        (pair("own.pem", "other.pem"), "a certificate where a key is expected"),
         (pair("own.pem", "other.key"), "does not match"),
         (pair("own.pem", "locked.key"), "is encrypted"),
         (pair("own.pem", "locked-old.key"), "is encrypted"),
         (pair("old.pem", "own.key"), "version 1"),
         (pair("expired.pem", "own.key"), "has expired"),
+        (pair("own.pem", "open"), "chmod o="),
+        (format!("token_file = {}", at("open")), "chmod o="),
+        (format!("user = 'a'\npassword_file = {}", at("open")), "chmod o="),
+        (format!("credentials_file = {}", at("open")), "chmod o="),
+        (format!("nkey_file = {}", at("open")), "chmod o="),
         (pair("request", "own.key"), "holds no certificate"),
         (format!("ca_file = {}", at("own.key")), "a key where a certificate is expected"),
         (format!("nkey_file = {}", at("public.nk")), "only a public key"),

@@ -2,14 +2,15 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use fims_client::Message;
 use fims_testkit::Folder;
 use nkeys::KeyPair;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa};
 use serde_json::{Value, json};
 
-use crate::both_ways;
-use crate::host::{Host, send};
+use crate::host::{Host, next, send};
 use crate::nats::Nats;
+use crate::{PATIENCE, both_ways, subscribed};
 
 struct Secrets(Folder);
 
@@ -22,6 +23,18 @@ impl Secrets {
     fn save(&self, name: &str, text: &str) -> String {
         let path = self.0.file(name, format!("{text}\n").replace('\n', "\r\n"));
         format!("{path:?}")
+    }
+
+    /// Gives a server's `tls` block with these further settings, and the bridge's line to trust it.
+    fn self_signed(&self, is_ca: IsCa, settings: &str) -> (String, String) {
+        let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        params.is_ca = is_ca;
+        let key = rcgen::KeyPair::generate().unwrap();
+        let certificate = self.save("pem", &params.self_signed(&key).unwrap().pem());
+        let key = self.save("key", &key.serialize_pem());
+        let block =
+            format!("tls {{ cert_file: {certificate}, key_file: {key}, timeout: 60, {settings} }}");
+        (block, format!("ca_file = {certificate}\n"))
     }
 }
 
@@ -93,7 +106,7 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
 }
 
 #[test]
-fn a_credentials_file_admits() {
+fn a_credentials_file_admits_also_with_a_token_or_as_a_bearer() {
     let (operator, account, user) =
         (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_user());
     let limits = json!({"subs": -1, "data": -1, "payload": -1, "conn": -1});
@@ -105,12 +118,118 @@ fn a_credentials_file_admits() {
     ));
     let section =
         |name, text: String| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n");
-    let claims = json!({"type": "user", "subs": -1, "data": -1, "payload": -1});
-    let file = section("NATS USER JWT", jwt(&account, &user, claims))
+    let mut claims = json!({"type": "user", "subs": -1, "data": -1, "payload": -1});
+    let file = section("NATS USER JWT", jwt(&account, &user, claims.clone()))
         + &section("USER NKEY SEED", user.seed().unwrap());
     let secrets = Secrets::new();
-    assert_admitted(&nats, &format!("credentials_file = {}", secrets.save("creds", &file)));
+    let login = format!("credentials_file = {}", secrets.save("creds", &file));
+    assert_admitted(&nats, &login);
     assert_refused(&nats, "", "authorization violation");
+
+    // Each of these servers looks at only one of the two.
+    let both = format!("{login}\ntoken_file = {}", secrets.save("token", "right"));
+    assert_admitted(&nats, &both);
+    assert_admitted(&Nats::start("authorization { token: right }"), &both);
+
+    claims["bearer_token"] = true.into();
+    secrets.save("creds", &jwt(&account, &user, claims));
+    assert_admitted(&nats, &login);
+}
+
+#[test]
+fn another_inbox_prefix_carries_replies_and_still_shows_a_twin() {
+    let only = r#"{ allow: ["fims.>", "site.in.>"] }"#;
+    let nats =
+        Nats::start(&crate::reloads::permissions(&format!("publish: {only}, subscribe: {only}")));
+    let [near, far] = [(); 2].map(|()| start(&nats, "inbox_prefix = 'site.in'"));
+    near.reach("/a", &far, "/a");
+    let (caller, mut responder) = (near.bus.client(), far.bus.listener("/a/x"));
+    let pending = caller.start_request(&Message::new("get", "/a/x"), PATIENCE).unwrap();
+    responder.receive(Some(PATIENCE)).unwrap().reply("87").unwrap();
+    assert_eq!(pending.wait().unwrap().body(), b"87");
+
+    nats.reload(&crate::reloads::permissions("publish: { deny: other }"));
+    let mut twin =
+        near.add_gateway(&nats.address.replace("127.0.0.1", "localhost"), &both_ways("'/a'"));
+    assert!(twin.wait().1.contains("would loop"));
+}
+
+#[test]
+fn no_secret_is_sent_in_the_clear_once_the_file_speaks_of_tls() {
+    let (secrets, nats) =
+        (Secrets::new(), Nats::start("trace: true\nauthorization { token: right }"));
+    let token = format!("token_file = {}", secrets.save("token", "right"));
+    for setting in ["server_name = 'nats.test'", "tls_first = true"] {
+        assert_refused(&nats, &format!("{token}\n{setting}"), setting.split(' ').next().unwrap());
+    }
+    let servers = format!("servers = ['tls://{0}', 'nats://{0}']", nats.address);
+    let mixed = Host::start(&format!("{}[nats]\n{servers}\n{token}", both_ways("'/a'")));
+    crate::until("both are refused", || {
+        mixed.gateway.log().matches("does not offer it").count() == 2
+    });
+    assert!(!nats.process.log().contains("CONNECT"));
+    start(&nats, &token).gateway.logged("is connected to NATS");
+    nats.process.logged("CONNECT");
+}
+
+#[test]
+fn a_node_that_the_cluster_names_is_used_only_under_tls() {
+    let secrets = Secrets::new();
+    let (tls, trust) = secrets.self_signed(IsCa::NoCa, "");
+    let mut nodes = crate::outages::cluster_with([&tls, "", ""]);
+    let host = start(&nodes[0], &trust);
+    host.gateway.logged("is connected to NATS");
+    nodes[0].process.kill();
+    host.gateway.logged("does not offer it");
+
+    let mut nodes = crate::outages::cluster_with([&tls, &tls, &tls]);
+    let host = start(&nodes[0], &trust);
+    host.gateway.logged("is connected to NATS");
+    nodes[0].process.kill();
+    crate::until("it has moved", || host.metric("connections_total") == 2);
+}
+
+#[test]
+fn a_bus_with_the_originals_encryption_is_bridged_only_under_tls() {
+    let secrets = Secrets::new();
+    let (tls, trust) = secrets.self_signed(IsCa::NoCa, "");
+    let keyed = |nats: &Nats, login: &str| {
+        let file = format!("{}[nats]\nservers = ['{}']\n{login}", both_ways("'/a'"), nats.address);
+        Host::start_with(&file, |config, folder| {
+            config.legacy_key_file = Some(folder.legacy_key_file())
+        })
+    };
+    keyed(&Nats::start(""), "").gateway.logged("encryption requires TLS, and it does not offer it");
+
+    let nats = Nats::start(&format!("{tls}\nallow_non_tls: true"));
+    let host = keyed(&nats, &trust);
+    host.gateway.logged("is connected to NATS");
+    let options = host.bus.options.clone().legacy_key_file(host.bus.folder.legacy_key_file());
+    let (mut local, mut plain) = (subscribed(&options, "/a"), nats.client(">"));
+    send(&local, "pub", "/a", "out");
+    assert_eq!(plain.receive().payload, b"out");
+    plain.publish("fims.a", &[], "in");
+    assert_eq!(next(&mut local).body(), b"in");
+}
+
+#[test]
+fn a_server_certificate_that_says_it_is_an_authority_is_refused_with_the_remedy() {
+    let secrets = Secrets::new();
+    let (tls, trust) = secrets.self_signed(IsCa::Ca(BasicConstraints::Unconstrained), "");
+    assert_refused(&Nats::start(&tls), &trust, "basicConstraints=critical,CA:FALSE");
+    let (tls, trust) = secrets.self_signed(IsCa::ExplicitNoCa, "");
+    assert_admitted(&Nats::start(&tls), &trust);
+}
+
+#[test]
+fn the_tls_handshake_can_come_first() {
+    let secrets = Secrets::new();
+    let (tls, trust) = secrets.self_signed(IsCa::NoCa, "handshake_first: true");
+    let Some(nats) = Nats::start_recent(&tls) else {
+        return fims_testkit::skip("TLS-first handshakes, which need nats-server 2.10");
+    };
+    assert_admitted(&nats, &format!("{trust}tls_first = true"));
+    assert_refused(&nats, &trust, "set tls_first = true");
 }
 
 #[test]

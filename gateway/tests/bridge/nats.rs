@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::Command;
 
 use fims_testkit::Folder;
@@ -21,11 +22,23 @@ impl Nats {
     }
 
     pub fn start_at(address: &str, settings: &str) -> Self {
+        Self::run("nats-server".as_ref(), address, settings)
+    }
+
+    /// Of version 2.10 or later, which scripts/test fetches if the host's is older.
+    pub fn start_recent(settings: &str) -> Option<Self> {
+        let fetched = crate::program("fims-gateway").with_file_name("../nats/usr/sbin/nats-server");
+        let program = if fetched.exists() { &*fetched } else { "nats-server".as_ref() };
+        let version = String::from_utf8(Command::new(program).arg("-v").output().unwrap().stdout);
+        let minor: u32 = version.unwrap().split('.').nth(1).unwrap().parse().unwrap();
+        (minor >= 10).then(|| Self::run(program, "127.0.0.1:-1", settings))
+    }
+
+    fn run(program: &Path, address: &str, settings: &str) -> Self {
         let folder = Folder::default();
         folder.file("conf", format!("listen: \"{address}\"\n{settings}\n"));
-        let process = Process::start(
-            Command::new("nats-server").args(["-c", "conf"]).current_dir(folder.path()),
-        );
+        let process =
+            Process::start(Command::new(program).args(["-c", "conf"]).current_dir(folder.path()));
         let address = process.logged_after("Listening for client connections on ");
         process.logged("Server is ready");
         Self { process, address, folder }

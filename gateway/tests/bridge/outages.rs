@@ -1,34 +1,45 @@
 //! Servers that die, hang and come back.
 
+use std::io::{BufRead, BufReader};
+use std::net::TcpStream;
+use std::process::Command;
 use std::time::Duration;
 
-use fims_client::{Error, Features, Message};
+use fims_client::{Features, Message};
+use fims_testkit::{Bus, Process};
 use rustix::process::Signal;
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{PATIENCE, both_ways, selector, until};
+use crate::{PATIENCE, both_ways, program, selector, until};
 
 /// For a command to pass `stale_after = '1s'`, there is nothing to wait for but time.
 const LONG_ENOUGH_TO_GO_STALE: Duration = Duration::from_millis(1500);
 
-pub fn cluster() -> Vec<Nats> {
+pub fn cluster_with(settings: [&str; 3]) -> [Nats; 3] {
     let mut routes = Vec::new();
-    let start = |name| {
+    let nodes = settings.map(|settings| {
         let cluster =
             format!("name: test, listen: \"127.0.0.1:-1\", routes: [{}]", routes.join(","));
-        let node = Nats::start(&format!("server_name: {name}\ncluster {{ {cluster} }}"));
+        let node = Nats::start(&format!("{settings}\ncluster {{ {cluster} }}"));
         let address = node.process.logged_after("Listening for route connections on ");
         routes.push(format!("\"nats://{address}\""));
         node
-    };
-    ["one", "two", "three"].into_iter().map(start).collect()
+    });
+    until("the first knows the others", || {
+        let mut greeting = String::new();
+        BufReader::new(TcpStream::connect(&nodes[0].address).unwrap())
+            .read_line(&mut greeting)
+            .unwrap();
+        nodes.iter().all(|node| greeting.contains(&node.address))
+    });
+    nodes
 }
 
 #[test]
 fn killing_the_node_in_use_loses_only_what_is_counted() {
     for victim in 0..2 {
-        let nodes = cluster();
+        let nodes = cluster_with([""; 3]);
         // Each is given one node, and learns of the others from that.
         let hosts = [0, 1].map(|index| Host::join(&nodes[index], &both_ways("'/a'")));
         let [near, far] = &hosts;
@@ -67,7 +78,7 @@ fn killing_the_node_in_use_loses_only_what_is_counted() {
 }
 
 #[test]
-fn while_nats_is_away_the_bus_runs_and_nothing_is_kept_for_later() {
+fn while_nats_is_away_the_bus_runs_and_only_the_newest_pubs_are_kept() {
     // An address of its own, so that no other test is given the port meanwhile.
     let nats = Nats::start_at("127.0.9.1:-1", "");
     let [near, far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/a'")));
@@ -82,13 +93,21 @@ fn while_nats_is_away_the_bus_runs_and_nothing_is_kept_for_later() {
         send(&sender, "set", "/a", "old");
         assert_eq!(next(&mut local).body(), b"old");
     }
-    near.await_loss("export", "nats_away", 100);
+    for (uri, body) in [("/a/x", "1"), ("/a/y", "2"), ("/a//x", "3")] {
+        send(&sender, "pub", uri, body);
+    }
+    until("they are counted", || near.lost("export", "nats_away") == 101);
 
-    let _nats = Nats::start_at(&address, "");
-    near.reach("/a", &far, "/a");
-    send(&sender, "set", "/a", "new");
-    assert_eq!(next(&mut remote).body(), b"new");
-    assert_eq!(near.metric("connected"), 1);
+    // Only once the other host is back may this one find the server.
+    let mut nats = None;
+    near.gateway.while_stopped(|| {
+        nats = Some(Nats::start_at(&address, ""));
+        far.await_import(nats.as_ref().unwrap(), "/a");
+    });
+    until("it is connected", || near.metric("connected") == 1);
+    send(&sender, "pub", "/a/y", "4");
+    assert_eq!([(); 3].map(|()| next(&mut remote).body().to_vec()), [b"2", b"3", b"4"]);
+    assert_eq!(near.lost("export", "nats_away"), 101);
 }
 
 #[test]
@@ -97,8 +116,12 @@ fn a_hung_server_delays_nobody_and_what_waited_for_it_never_leaves() {
     let near = Host::join(&nats, &selector("export", "'/a'"));
     nats.process.signal(Signal::STOP);
     let sender = near.bus.with(Features::LOSSLESS).connect().unwrap();
-    (0..1000).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
-    // What is not exported is not lost either.
+    // The first value dies with the connection, and the second gives way in the queue.
+    for uri in ["/a/written", "/a/shed"] {
+        send(&sender, "pub", uri, uri);
+        (0..500).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
+    }
+    // What is not exported takes no room.
     (0..200).for_each(|_| send(&sender, "del", "/a", &"x".repeat(64 << 10)));
     (0..200).for_each(|_| send(&sender, "set", "/_reply/local", &"x".repeat(64 << 10)));
     sender.flush().unwrap();
@@ -118,8 +141,10 @@ fn a_hung_server_delays_nobody_and_what_waited_for_it_never_leaves() {
     near.gateway.signal(Signal::CONT);
     until("it is connected", || near.metric("connected") == 1);
     send(&sender, "pub", "/a", "new");
-    assert_eq!(plain.receive().payload, b"new");
-    until("they are counted", || exported() == before + 1);
+    for body in ["/a/written", "/a/shed", "new"] {
+        assert_eq!(plain.receive().payload, body.as_bytes());
+    }
+    until("they are counted", || exported() == before + 3);
 }
 
 #[test]
@@ -147,6 +172,37 @@ fn a_command_that_was_delayed_anywhere_is_dropped_and_a_value_is_not() {
             _ => far.await_loss("import", "stale", 1),
         }
     }
+}
+
+#[test]
+fn a_plain_clients_command_goes_stale_while_the_broker_or_the_gateway_is_stopped() {
+    let nats = Nats::start("");
+    let bus = Bus::spawn(|socket| {
+        let mut command = Command::new(program("fims_server"));
+        command.arg("--socket").arg(socket).stderr(std::process::Stdio::piped());
+        command
+    });
+    bus.wait_until_listening();
+    let file = format!(
+        "stale_after = '100ms'\n{}[nats]\nservers = ['{}']",
+        selector("import", "'/a'"),
+        nats.address
+    );
+    bus.folder.file("bridge", file);
+    let flags = ["--listen=127.0.0.1:0", "--bridge=bridge"];
+    let gateway = Process::start(&mut bus.command(program("fims-gateway"), &flags));
+    gateway.logged("is connected to NATS");
+    let (mut listener, mut plain) = (bus.listener("/a"), nats.client("none"));
+    for stopped in [&*bus, &gateway] {
+        stopped.while_stopped(|| {
+            std::thread::sleep(Duration::from_millis(50));
+            plain.publish("fims.a", &["Fims-Method: set"], "");
+            plain.publish("fims.a", &[], "");
+            std::thread::sleep(Duration::from_millis(400));
+        });
+        assert_eq!(next(&mut listener).method(), b"pub");
+    }
+    gateway.logged("as stale, 2 so far");
 }
 
 #[test]
@@ -232,8 +288,7 @@ fn a_gateway_starts_and_stops_without_nats() {
     let file =
         format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), silent.local_addr().unwrap());
     let mut host = Host::start(&file);
-    let outcome = host.bus.client().request(&Message::new("get", "/a"), Duration::from_millis(10));
-    assert!(matches!(outcome, Err(Error::TimedOut)));
+    host.bus.client().send(&Message::new("get", "/a").replyto("/me")).unwrap();
     host.await_loss("export", "nats_away", 1);
     host.gateway.signal(Signal::TERM);
     let (status, log) = host.gateway.wait();

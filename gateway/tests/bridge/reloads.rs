@@ -7,10 +7,10 @@ use rustix::process::Signal;
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::outages::cluster;
+use crate::outages::cluster_with;
 use crate::{PATIENCE, both_ways, selector, until};
 
-fn permissions(text: &str) -> String {
+pub fn permissions(text: &str) -> String {
     format!(
         "no_auth_user: site\nauthorization {{ users: [{{ user: site, password: x, permissions: {{ {text} }} }}] }}"
     )
@@ -68,27 +68,58 @@ fn a_subscription_that_is_allowed_again_comes_back() {
     let host = Host::join(&nats, &selector("import", "'/a'"));
     nats.reload(&permissions("subscribe: { deny: \"fims.>\" }"));
     host.gateway.logged("Permissions Violation for Subscription");
+    assert_eq!(host.metric("connected"), 0);
     nats.reload(&permissions("subscribe: { deny: \"other\" }"));
     host.await_import(&nats, "/a");
+    until("it says so", || host.metric("connected") == 1);
 }
 
 #[test]
-fn the_bridge_leaves_a_lame_duck_and_no_export_is_lost_or_repeated() {
-    let nodes = cluster();
+fn a_bridge_with_too_many_subscriptions_does_not_count_as_connected() {
+    // It needs two for each prefix, and two more.
+    Host::join(&Nats::start("max_subscriptions: 4"), &selector("import", "'/a'"));
+    let nats = Nats::start("max_subscriptions: 2\ntrace: true");
+    let host = Host::start(&format!(
+        "{}[nats]\nservers = ['{}']",
+        selector("import", "'/a'"),
+        nats.address
+    ));
+    host.gateway.logged("maximum subscriptions exceeded; the bridge misses imports");
+    until("it has asked again", || nats.process.log().matches("SUB fims.a.>").count() > 1);
+    assert_eq!((host.metric("connected"), host.metric("connections_total")), (0, 1));
+}
+
+#[test]
+fn the_bridge_leaves_a_lame_duck_and_no_message_is_lost_or_repeated() {
+    let nodes = cluster_with([""; 3]);
     let [near, far] = [0, 1].map(|index| Host::join(&nodes[index], &both_ways("'/a'")));
     near.reach("/a", &far, "/a");
     for node in &nodes {
         far.await_import(node, "/a");
     }
-    let (sender, mut listener, mut sent) = (near.bus.client(), far.bus.listener("/a"), 0);
+    nodes.iter().for_each(|node| near.await_import(node, "/a"));
+    let (mut listeners, mut plain) =
+        ([&near, &far].map(|host| host.bus.listener("/a")), nodes[2].client("none"));
+    let (senders, mut sent) = ([&near, &far].map(|host| host.bus.client()), 0);
     nodes[0].process.signal(Signal::USR2);
     until("it has moved", || {
         let has_moved = near.metric("connections_total") == 2;
         sent += 1;
-        send(&sender, "set", "/a", &sent.to_string());
-        assert_eq!(next(&mut listener).body(), sent.to_string().as_bytes());
+        for (sender, uri) in senders.iter().zip(["/a/near", "/a/far"]) {
+            send(sender, "set", uri, &sent.to_string());
+        }
+        plain.publish("fims.a.plain", &["Fims-Method: set"], sent.to_string());
         has_moved
     });
+    for listener in &mut listeners {
+        let mut counts = std::collections::HashMap::new();
+        for message in (0..3 * sent).map(|_| next(listener)) {
+            let count = counts.entry(message.uri().to_vec()).or_insert(0);
+            *count += 1;
+            assert_eq!(message.body(), count.to_string().as_bytes());
+        }
+    }
+    assert_eq!([near.lost("import", "stale"), near.metric("returned_total")], [0, 0]);
     assert!(!near.gateway.log().contains("has lost NATS"));
 }
 

@@ -1,6 +1,7 @@
 //! From the bus to NATS.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Instant;
 
 use fims_client::{Frame, OwnedFrame};
@@ -13,7 +14,7 @@ use super::routes::Route;
 use super::stamp::Stamp;
 use super::trails::Trail;
 use super::{Border, Filter, Now, names};
-use crate::bridge::ledger::{Direction, Loss};
+use crate::bridge::ledger::{Direction, Ledger, Loss};
 use crate::queue::Queued;
 
 pub struct Heard {
@@ -31,6 +32,24 @@ pub struct Publication {
     pub stale_at: Option<Instant>,
     /// Where the replies to a request arrive.
     pub inbox: Option<String>,
+    /// It was written to a connection that ended, so it may have arrived already.
+    pub is_unconfirmed: bool,
+}
+
+impl Publication {
+    pub fn subject(&self) -> &[u8] {
+        self.encoded.split(|&byte| byte == b' ').nth(1).unwrap_or_default()
+    }
+}
+
+impl Queued for Publication {
+    fn is_pub(&self) -> bool {
+        self.stale_at.is_none()
+    }
+
+    fn bytes(&self) -> usize {
+        self.encoded.len()
+    }
 }
 
 pub enum News {
@@ -56,6 +75,7 @@ impl Queued for Heard {
 pub struct Sieve {
     filter: Filter,
     reply_prefix: String,
+    ledger: Arc<Ledger>,
 }
 
 impl Sieve {
@@ -63,7 +83,11 @@ impl Sieve {
         match covers(REPLY_PREFIX.as_bytes(), frame.uri) {
             // Whether a sealed reply is for another host, only the routes can tell.
             true => covers(self.reply_prefix.as_bytes(), frame.uri) || is_sealed(frame.body),
-            false => self.filter.allows(frame.method, frame.uri),
+            false if self.filter.allows(frame.method, frame.uri) => true,
+            false => {
+                self.ledger.lose(Direction::Export, Loss::Unlisted, 1, frame.uri);
+                false
+            }
         }
     }
 }
@@ -79,7 +103,11 @@ struct Address<'a> {
 
 impl Border {
     pub fn sieve(&self) -> Sieve {
-        Sieve { filter: self.policy.export.clone(), reply_prefix: self.reply_prefix.clone() }
+        Sieve {
+            filter: self.policy.export.clone(),
+            reply_prefix: self.reply_prefix.clone(),
+            ledger: self.ledger.clone(),
+        }
     }
 
     /// What to publish for something that has passed the sieve.
@@ -99,11 +127,13 @@ impl Border {
 
     /// Counts a publication that will not be sent after all.
     pub fn withdraw(&mut self, publication: &Publication, loss: Loss) {
+        if publication.is_unconfirmed {
+            return self.ledger.note_unconfirmed(1);
+        }
         if let Some(inbox) = &publication.inbox {
             self.exported_requests.close(inbox.as_bytes());
         }
-        let subject = publication.encoded.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
-        self.lose_export(subject, loss);
+        self.lose_export(publication.subject(), loss);
     }
 
     /// The log names the local URI, where the subject has one.
@@ -194,6 +224,7 @@ impl Border {
             payload_bytes: headers.len() + frame.body.len(),
             stale_at: (!frame.is_pub()).then(|| heard.at + self.policy.stale_after),
             inbox,
+            is_unconfirmed: false,
         })
     }
 }

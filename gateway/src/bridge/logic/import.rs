@@ -13,6 +13,7 @@ use serde::de::IgnoredAny;
 use super::headers::Headers;
 use super::protocol::Message;
 use super::routes::Route;
+use super::stamp::Place;
 use super::trails::{TRAIL_MAX, Trail};
 use super::{Border, Now, names};
 use crate::bridge::ledger::{Direction, Loss};
@@ -91,6 +92,13 @@ impl Border {
             .ok()?
     }
 
+    /// NATS spares a connection its own messages, but not those of the bridge's other connection.
+    pub fn is_echo(&self, message: &Message<'_>) -> bool {
+        let stamp = Headers::read(message.headers).and_then(|headers| headers.stamp);
+        stamp.is_some_and(|stamp| stamp.origin == self.origin)
+            && !message.subject.starts_with(self.inbox.as_bytes())
+    }
+
     fn import_reply<'a>(
         &mut self,
         message: &Message<'a>,
@@ -152,14 +160,10 @@ impl Border {
         let uri = names::unmounted(&self.policy.mount, &shared).ok_or(Loss::Malformed)?;
         if !self.policy.import.allows(&headers.method, uri) || covers(REPLY_PREFIX.as_bytes(), uri)
         {
-            log::debug!(
-                "a {} to {} is not imported",
-                headers.method.escape_ascii(),
-                uri.escape_ascii()
-            );
-            return Ok(None);
+            return Err(Loss::Unlisted);
         }
-        if !is_safe_for_existing_clients(uri) || !headers.status.is_empty() {
+        // A C program reads a URI only up to a NUL, which would make that another spelling.
+        if !is_safe_for_existing_clients(uri) || uri.contains(&0) || !headers.status.is_empty() {
             return Err(Loss::Malformed);
         }
         let is_local = |origin| origin == self.origin || self.siblings.contains(&origin);
@@ -168,8 +172,13 @@ impl Border {
             return Ok(None);
         }
         if let Some(stamp) = headers.stamp.filter(|stamp| stamp.count > 0) {
-            let missing = self.heard.follow(stamp, &headers.method, &shared).ok_or(Loss::Stale)?;
-            self.ledger.lose(Direction::Import, Loss::Missing, missing, message.subject);
+            match self.heard.follow(stamp, &headers.method, &shared) {
+                Place::After { missing } => {
+                    self.ledger.lose(Direction::Import, Loss::Missing, missing, message.subject)
+                }
+                Place::Repeated => return Ok(None),
+                Place::Overtaken => return Err(Loss::Stale),
+            }
         }
         self.delivery(message, &headers, (uri, self.policy.mount.is_empty()), arrived, now)
             .map(Some)

@@ -5,6 +5,8 @@ mod filter;
 mod headers;
 mod import;
 mod names;
+mod newest;
+mod overlap;
 pub mod protocol;
 mod routes;
 mod stamp;
@@ -21,16 +23,23 @@ use fims_wire::uri::REPLY_PREFIX;
 pub use self::export::{Heard, News, Publication, Sieve};
 pub use self::filter::{Filter, Selector};
 pub use self::import::Delivery;
+pub use self::names::{is_under, subject_of};
+pub use self::newest::Newest;
+pub use self::overlap::{Overlap, Verdict};
 use self::routes::{Route, Routes};
 use self::stamp::Streams;
 pub use self::time::{Arrivals, Now, TICK};
 pub use self::window::{Remains, Window};
 use super::ledger::{Direction, Ledger};
 
+pub const USUAL_INBOX_PREFIX: &str = "_INBOX";
+
 #[derive(Clone, Debug)]
 pub struct Policy {
     /// The tokens that every subject begins with.
     pub root: String,
+    /// Those that the subjects for replies begin with.
+    pub inbox_prefix: String,
     /// Empty for none.
     pub mount: String,
     pub export: Filter,
@@ -42,7 +51,7 @@ pub struct Policy {
 
 /// It outlasts connections to NATS, so that replies and counts survive a change of server.
 pub struct Border {
-    policy: Policy,
+    pub policy: Policy,
     ledger: Arc<Ledger>,
     pub origin: u64,
     /// The origins of this bus's other bridges.
@@ -64,12 +73,12 @@ impl Border {
         Self {
             exported_requests: Routes::new(policy.reply_timeout),
             imported_requests: Routes::new(policy.reply_timeout),
+            inbox: format!("{}.{origin}.", policy.inbox_prefix),
             policy,
             ledger,
             origin,
             siblings: Vec::new(),
             reply_prefix: format!("{REPLY_PREFIX}/bridge-{origin}"),
-            inbox: format!("_INBOX.{origin}."),
             last_number: 0,
             sent: Streams::default(),
             heard: Streams::default(),
@@ -96,8 +105,8 @@ impl Border {
     }
 
     /// Only a bridge of this bus publishes to it, and so shows that the two share their NATS.
-    pub fn twin_subject(&self, origin: u64) -> String {
-        format!("_INBOX.{origin}.twin.{}", self.policy.root)
+    pub fn twin_subject(&self, inbox_prefix: &str, origin: u64) -> String {
+        format!("{inbox_prefix}.{origin}.twin.{}", self.policy.root)
     }
 
     pub fn expire_routes(&mut self, now: Instant) {

@@ -20,15 +20,17 @@ pub fn subject_of(root: &str, uri: &[u8]) -> String {
     subject
 }
 
-/// `None` if the subject is not under the root, or if a token would not be one segment.
+/// `None` unless [`subject_of`] spells it so. Any other spelling would pass NATS's deny rules.
 pub fn uri_of(root: &str, subject: &str) -> Option<Vec<u8>> {
     let tokens = match subject.strip_prefix(root)? {
         "" => return Some(b"/".to_vec()),
         rest => rest.strip_prefix('.')?,
     };
     let mut uri = Vec::with_capacity(tokens.len() + 1);
-    for segment in tokens.as_bytes().split(|&byte| byte == b'.').map(from_text) {
-        if segment.is_empty() || segment.contains(&b'/') {
+    for token in tokens.split('.') {
+        let segment = from_text(token.as_bytes());
+        let spelt = percent_encode(&segment, NOT_IN_TOKENS).flat_map(str::bytes);
+        if segment.is_empty() || segment.contains(&b'/') || !spelt.eq(token.bytes()) {
             return None;
         }
         uri.push(b'/');
@@ -128,8 +130,11 @@ mod tests {
     }
 
     #[test]
-    fn a_token_is_never_more_or_less_than_a_segment() {
-        for subject in ["fims.a%2Fb", "fims.a/b", "fims..a", "fims.", "fimsy.a", "other"] {
+    fn a_uri_has_one_spelling_only() {
+        let escapes =
+            ["fims.%62", "fims.%2e", "fims.%", "fims.%2", "fims.%zz", "fims.é", "fims.a*"];
+        let segments = ["fims.a%2Fb", "fims.a/b", "fims..a", "fims.", "fimsy.a", "other"];
+        for subject in escapes.into_iter().chain(segments) {
             assert_eq!(uri_of("fims", subject), None, "{subject}");
         }
     }

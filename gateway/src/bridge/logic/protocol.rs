@@ -29,7 +29,7 @@ pub struct Info {
     pub is_lame_duck: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub struct Message<'a> {
     pub subject: &'a [u8],
     pub reply: Option<&'a [u8]>,

@@ -34,6 +34,14 @@ impl Stamp {
     }
 }
 
+/// Where a message stands in its stream.
+#[derive(Debug, PartialEq)]
+pub enum Place {
+    After { missing: u64 },
+    Repeated,
+    Overtaken,
+}
+
 /// A stream is the messages of one origin with one method and URI. Nothing wider would do, since
 /// a bridge hears only the part of another's messages that it imports.
 #[derive(Default)]
@@ -49,15 +57,14 @@ impl Streams {
         *count
     }
 
-    /// How many are missing before this one, or `None` if a later one has overtaken it.
-    pub fn follow(&mut self, stamp: Stamp, method: &[u8], uri: &[u8]) -> Option<u64> {
+    pub fn follow(&mut self, stamp: Stamp, method: &[u8], uri: &[u8]) -> Place {
         // What came before the first that was heard may have been sent before this bridge ran.
         let last = self.entry(stamp.origin, method, uri, (0, stamp.count));
         if stamp.number <= last.0 {
-            return None;
+            return if stamp.number == last.0 { Place::Repeated } else { Place::Overtaken };
         }
         let (_, count) = std::mem::replace(last, (stamp.number, stamp.count));
-        Some(stamp.count.saturating_sub(count).saturating_sub(1))
+        Place::After { missing: stamp.count.saturating_sub(count).saturating_sub(1) }
     }
 
     fn entry(
@@ -98,13 +105,13 @@ mod tests {
         let mut hear = |origin, number, count| {
             streams.follow(Stamp { origin, number, count, time_ms: 0 }, b"pub", b"/a")
         };
-        assert_eq!(hear(1, 70, 7), Some(0));
-        assert_eq!(hear(2, 5, 3), Some(0));
-        assert_eq!(hear(1, 90, 10), Some(2));
-        assert_eq!(hear(1, 80, 9), None);
-        assert_eq!(hear(1, 90, 10), None);
+        assert_eq!(hear(1, 70, 7), Place::After { missing: 0 });
+        assert_eq!(hear(2, 5, 3), Place::After { missing: 0 });
+        assert_eq!(hear(1, 90, 10), Place::After { missing: 2 });
+        assert_eq!(hear(1, 80, 9), Place::Overtaken);
+        assert_eq!(hear(1, 90, 10), Place::Repeated);
         // Its sender has forgotten the stream.
-        assert_eq!(hear(1, 99, 1), Some(0));
+        assert_eq!(hear(1, 99, 1), Place::After { missing: 0 });
     }
 
     #[test]

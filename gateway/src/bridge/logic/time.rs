@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-/// How often an idle loop takes a turn.
+/// How often an idle loop takes a turn, at the least.
 pub const TICK: Duration = Duration::from_millis(250);
 
-/// A loop that has had no turn for this long was stopped or starved.
-const STALL: Duration = Duration::from_millis(750);
+/// A loop that has missed this many turns was stopped or starved.
+const STALL_TURNS: u32 = 3;
 
 /// Enough to read what piled up meanwhile.
 const CATCHING_UP: Duration = Duration::from_millis(250);
@@ -20,19 +20,25 @@ pub struct Now {
 
 /// Frames carry no time. What is read just after a stall may have waited through all of it.
 pub struct Arrivals {
+    /// How often the loop must take a turn, for a stall of `stale_after` to show.
+    pub period: Duration,
     last_turn: Instant,
     stall: Option<(Instant, Instant)>,
 }
 
 impl Arrivals {
-    pub fn new(now: Instant) -> Self {
-        Self { last_turn: now, stall: None }
+    pub fn new(now: Instant, stale_after: Duration) -> Self {
+        Self {
+            period: (stale_after / (STALL_TURNS + 1)).clamp(TICK / 10, TICK),
+            last_turn: now,
+            stall: None,
+        }
     }
 
     /// The time from which to count the age of what this turn reads.
     pub fn turn(&mut self, now: Instant) -> Instant {
         let last_turn = std::mem::replace(&mut self.last_turn, now);
-        if now - last_turn > STALL {
+        if now - last_turn > STALL_TURNS * self.period {
             let began = self.stall.map_or(last_turn, |(began, _)| began);
             self.stall = Some((began, now + CATCHING_UP));
         }
@@ -48,7 +54,7 @@ mod tests {
     #[test]
     fn only_what_follows_a_stall_closely_is_dated_before_it() {
         let start = Instant::now();
-        let mut arrivals = Arrivals::new(start);
+        let mut arrivals = Arrivals::new(start, Duration::from_secs(2));
         let dated = [250, 5000, 5100, 9000, 9250]
             .map(|ms| (arrivals.turn(start + Duration::from_millis(ms)) - start).as_millis());
         assert_eq!(dated, [250, 250, 250, 250, 9250]);

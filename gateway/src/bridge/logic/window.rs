@@ -1,11 +1,15 @@
 //! What is on its way to NATS. NATS acknowledges no message, but it answers a `PING` only after all
 //! that came before. So the output is cut into segments, each of which ends in one.
+//!
+//! The answers also date the input, which from a plain client has no time: what comes ahead of an
+//! overdue `PONG` has been waiting at least since that was due.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Publication;
 use super::protocol::{PING, PONG};
+use crate::queue::Queued;
 
 /// Nothing more is taken from the queue, where it can still be shed or go stale, beyond this.
 const BYTES_MAX: usize = 4 << 20;
@@ -32,10 +36,13 @@ struct Segment {
     start: u64,
     bytes: usize,
     denied: u64,
+    /// When its `PONG` should have come.
+    due: Option<Instant>,
 }
 
 #[derive(Default)]
 pub struct Window {
+    round_trip: Duration,
     output: Vec<u8>,
     /// Of `output`.
     written: usize,
@@ -52,11 +59,19 @@ pub struct Window {
 pub struct Remains {
     pub taken: u64,
     pub unconfirmed: u64,
-    /// The server has certainly not taken these.
+    /// Those that the server has certainly not taken, and unconfirmed `pub`s.
     pub untaken: Vec<Publication>,
 }
 
 impl Window {
+    pub fn new(round_trip: Duration) -> Self {
+        Self { round_trip, ..Self::default() }
+    }
+
+    pub fn pongs_awaited(&self) -> usize {
+        self.ended.len()
+    }
+
     pub fn has_room(&self) -> bool {
         self.bytes < BYTES_MAX && self.output.len() - self.written < UNWRITTEN_BYTES_MAX
     }
@@ -123,6 +138,34 @@ impl Window {
         self.ended.push_back(std::mem::take(&mut self.open));
     }
 
+    /// For a `PING` that was written before there was a window.
+    pub fn await_pong(&mut self) {
+        self.ended.push_back(Segment::default());
+    }
+
+    /// It must follow the last `ping`. The time allows for all that is ahead on a slow link.
+    pub fn set_due_times(&mut self, now: Instant) {
+        let due = now + self.round_trip + time_to_send(self.bytes);
+        self.ended
+            .iter_mut()
+            .rev()
+            .take_while(|it| it.due.is_none())
+            .for_each(|it| it.due = Some(due));
+    }
+
+    /// All that the server has sent so far may have waited since then.
+    pub fn note_stall(&mut self, began: Instant) {
+        self.ping();
+        self.ended
+            .iter_mut()
+            .for_each(|it| it.due = Some(it.due.map_or(began, |due| due.min(began))));
+    }
+
+    /// The time from which to count the age of what is read now.
+    pub fn arrival(&self, now: Instant) -> Instant {
+        self.ended.front().and_then(|oldest| oldest.due).map_or(now, |due| due.min(now))
+    }
+
     /// The server has denied one publication of the oldest segment.
     pub fn note_denial(&mut self) {
         if let Some(oldest) = self.ended.front_mut().filter(|it| it.undenied() > 0) {
@@ -141,16 +184,24 @@ impl Window {
     /// How long the server may be silent.
     pub fn patience(&self) -> Duration {
         let bytes = self.ended.front().map_or(0, |oldest| oldest.bytes);
-        SILENCE_MAX + Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND_MIN)
+        SILENCE_MAX + self.round_trip + time_to_send(bytes)
     }
 
     /// For a connection that was lost.
     pub fn into_remains(self) -> Remains {
         let mut remains = Remains::default();
         for segment in self.ended {
-            match segment.start < self.written_in_all {
-                true => remains.unconfirmed += segment.undenied(),
-                false => remains.untaken.extend(segment.publications),
+            if segment.start >= self.written_in_all {
+                remains.untaken.extend(segment.publications);
+            } else if segment.denied > 0 {
+                remains.unconfirmed += segment.undenied();
+            } else {
+                for one in segment.publications {
+                    match one.is_pub() {
+                        true => remains.untaken.push(Publication { is_unconfirmed: true, ..one }),
+                        false => remains.unconfirmed += 1,
+                    }
+                }
             }
         }
         remains
@@ -171,6 +222,10 @@ impl Window {
     }
 }
 
+fn time_to_send(bytes: usize) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND_MIN)
+}
+
 impl Segment {
     fn undenied(&self) -> u64 {
         self.publications.len() as u64 - self.denied
@@ -185,7 +240,13 @@ mod tests {
         let mut window = Window::default();
         for &payload_bytes in sizes {
             let encoded = vec![b' '; payload_bytes];
-            window.push(Publication { encoded, payload_bytes, stale_at: None, inbox: None });
+            window.push(Publication {
+                encoded,
+                payload_bytes,
+                stale_at: Some(Instant::now()),
+                inbox: None,
+                is_unconfirmed: false,
+            });
         }
         window.end_segment();
         window

@@ -9,6 +9,8 @@ pub struct Address {
     pub host: String,
     pub port: u16,
     pub needs_tls: bool,
+    /// What its certificate must name, unless the file says.
+    pub tls_name: String,
 }
 
 impl Address {
@@ -25,7 +27,8 @@ impl Address {
         let is_sound = (needs_tls || scheme.eq_ignore_ascii_case("nats"))
             && !host.is_empty()
             && !text.contains(',');
-        is_sound.then(|| Self { host: host.trim_matches(['[', ']']).into(), port, needs_tls })
+        let host = host.trim_matches(['[', ']']);
+        is_sound.then(|| Self { host: host.into(), port, needs_tls, tls_name: host.into() })
     }
 
     pub fn place(&self) -> (&str, u16) {

@@ -1,6 +1,8 @@
 //! One connection's bytes.
 
 use std::future::pending;
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::ensure;
 use bytes::{Buf, BytesMut};
@@ -16,12 +18,15 @@ pub struct Link {
     pub reader: Reader,
     pub writer: Writer,
     pub address: Address,
+    pub peer: SocketAddr,
+    /// As it was at the login.
+    pub round_trip: Duration,
     /// The server's latest.
     pub info: Info,
 }
 
 pub struct Reader<R = Box<dyn AsyncRead + Unpin>> {
-    pub stream: R,
+    stream: R,
     input: BytesMut,
     /// The length of the operation that was given last, which may not all have come yet.
     used: usize,
@@ -37,11 +42,19 @@ impl Link {
     pub fn new(
         stream: impl AsyncRead + AsyncWrite + 'static,
         address: Address,
+        peer: SocketAddr,
         info: Info,
     ) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         let writer = Writer { stream: Box::new(writer), must_flush: false, has_failed: false };
-        Self { reader: Reader::new(Box::new(reader)), writer, address, info }
+        Self {
+            reader: Reader::new(Box::new(reader)),
+            writer,
+            address,
+            peer,
+            round_trip: Duration::ZERO,
+            info,
+        }
     }
 
     /// For the log.

@@ -7,7 +7,7 @@ use base64ct::{Base64UrlUnpadded, Encoding};
 use nkeys::{KeyPair, KeyPairType};
 use serde_json::Value;
 
-use crate::files::read_secret;
+use crate::bridge::files::read_secret;
 
 /// Secrets stay in files of their own.
 #[derive(Debug)]
@@ -39,15 +39,25 @@ impl Login {
                 let jwt = text
                     .split_whitespace()
                     .find(|word| word.starts_with("eyJ") && word.contains('.'));
-                options["jwt"] = jwt
-                    .with_context(|| format!("{} holds no NATS credentials", file.display()))?
-                    .into();
-                user_key(&text, file)?
+                let jwt =
+                    jwt.with_context(|| format!("{} holds no NATS credentials", file.display()))?;
+                options["jwt"] = jwt.into();
+                match user_key(&text, file) {
+                    Err(_) if may_be_bearer(jwt) && !text.contains("NKEY SEED") => return Ok(()),
+                    key => key?,
+                }
             }
         };
         options["sig"] = Base64UrlUnpadded::encode_string(&key.sign(nonce.as_bytes())?).into();
         Ok(())
     }
+}
+
+/// A bearer JWT needs no signature. An account's signing key can make one so without a claim in it.
+fn may_be_bearer(jwt: &str) -> bool {
+    let claims = jwt.split('.').nth(1).and_then(|part| Base64UrlUnpadded::decode_vec(part).ok());
+    let claims: Value = claims.and_then(|it| serde_json::from_slice(&it).ok()).unwrap_or_default();
+    claims["nats"]["bearer_token"] == true || claims["nats"]["issuer_account"].is_string()
 }
 
 /// NATS's tools save a seed alone, with its public key, or between lines of dashes.

@@ -8,16 +8,18 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use futures_util::FutureExt;
 use log::{info, warn};
+use tokio::time::sleep;
 
 use super::link::Link;
-use super::{RETRY_MAX, Side, connect, read_clocks};
+use super::{Side, read_clocks};
 use crate::bridge::ledger::{Direction, Loss};
-use crate::bridge::logic::protocol::{self, Info, Message, Operation};
-use crate::bridge::logic::{Arrivals, Delivery, TICK, Window};
+use crate::bridge::logic::protocol::{self, Info, Message, Operation, PING};
+use crate::bridge::logic::{Arrivals, Delivery, Overlap, TICK, Verdict, Window, is_under};
+use crate::bridge::siblings::Sibling;
 use crate::bridge::ticks;
 
 /// Time is counted in ticks, so that a gateway which was stopped does not blame the server. After
-/// this many it pings a silent server, looks for a twin, and asks again for what was denied.
+/// this many it pings a silent server, looks for a twin, and asks again for what was refused.
 const TICKS_PER_ROUND: u32 = 8;
 
 /// How long a new connection waits for a twin to show itself.
@@ -28,6 +30,21 @@ const LIMIT_KEPT: Duration = Duration::from_millis(200);
 
 /// Each write wakes the server, so it carries this many of the channel's batches if they wait.
 const BATCHES_PER_WRITE: usize = 8;
+
+/// No more are sent only to date the input.
+const PINGS_MAX: usize = 256;
+
+/// How the server's errors begin, in lower case.
+const SUBSCRIPTION_REFUSALS: [&str; 3] =
+    ["permissions violation for subscription", "maximum subscriptions exceeded", "invalid subject"];
+
+pub enum Start {
+    Fresh,
+    /// It follows a connection to the same server, so no twin needs to be waited for.
+    Again,
+    /// Its subscriptions were sent while the last connection still had its own, and then a `PING`.
+    Subscribed(Overlap),
+}
 
 pub enum End {
     /// The outbound channel has closed, and all of it has been confirmed.
@@ -45,6 +62,8 @@ enum Found {
     /// The server's present `max_payload` if that could be had, and how long it took to ask.
     Limit(Option<usize>, Duration),
     Successor(Box<Link>),
+    /// The successor, when its subscriptions have reached the whole cluster.
+    Subscribed(Box<Link>),
 }
 
 pub struct Session<'a, 'b> {
@@ -57,10 +76,18 @@ pub struct Session<'a, 'b> {
     /// How it is to end, once the window is empty.
     ending: Option<End>,
     is_subscribed: bool,
+    /// Up to the one that confirms the last subscriptions.
+    pongs_to_confirm: usize,
+    has_confirmed: bool,
     is_leaving: bool,
+    /// What this connection has given since its successor subscribed.
+    for_successor: Option<Overlap>,
+    from_predecessor: Option<Overlap>,
     limit_kept_until: Instant,
     ticks: u32,
     silent_ticks: u32,
+    /// Since the last tick.
+    has_imported: bool,
     /// The server's errors that have been logged.
     errors: Vec<String>,
     must_resubscribe: bool,
@@ -70,35 +97,48 @@ impl<'a, 'b> Session<'a, 'b> {
     pub fn new(side: &'a mut Side<'b>, link: Link) -> Self {
         let now = Instant::now();
         Self {
+            window: Window::new(link.round_trip),
+            arrivals: Arrivals::new(now, side.border.policy.stale_after),
             side,
             link,
-            window: Window::default(),
-            arrivals: Arrivals::new(now),
             deliveries: Vec::new(),
             second: None,
             ending: None,
             is_subscribed: false,
+            pongs_to_confirm: 0,
+            has_confirmed: false,
             is_leaving: false,
+            for_successor: None,
+            from_predecessor: None,
             limit_kept_until: now + LIMIT_KEPT,
             ticks: 0,
             silent_ticks: 0,
+            has_imported: false,
             errors: Vec::new(),
             must_resubscribe: false,
         }
     }
 
-    /// A connection that is planned follows one to the same NATS, so no twin needs to be waited for.
-    pub async fn run(mut self, is_planned: bool) -> (End, Link, Window) {
-        let twin_subject = self.side.border.twin_subject(self.side.border.origin);
-        self.window.command(format!("SUB {twin_subject} twin\r\n").as_bytes());
-        if !self.probe_for_twins() || is_planned {
-            self.subscribe();
+    pub async fn run(mut self, start: Start) -> (End, Link, Window, Option<Overlap>) {
+        let twin_subject = self.twin_subject();
+        match start {
+            Start::Subscribed(overlap) => {
+                self.window.await_pong();
+                (self.from_predecessor, self.is_subscribed) = (Some(overlap), true);
+                self.pongs_to_confirm = 1;
+            }
+            Start::Fresh if !self.side.state.siblings.list().is_empty() => {
+                self.window.command(format!("SUB {twin_subject} twin\r\n").as_bytes());
+                self.probe_for_twins();
+            }
+            Start::Fresh | Start::Again => self.subscribe(),
         }
-        let (shared, mut batch, mut ticks) = (self.side.shared, Vec::new(), ticks());
+        let (state, mut batch) = (self.side.state, Vec::new());
+        let (mut turns, mut ticks) = (ticks(self.arrivals.period), ticks(TICK));
         let end = loop {
             self.fill_window();
-            shared.unwritten.store(self.side.pending.len() as u64, Ordering::Relaxed);
-            shared.unconfirmed.store(self.window.count(), Ordering::Relaxed);
+            state.unwritten.store(self.side.pending.len() as u64, Ordering::Relaxed);
+            state.unconfirmed.store(self.window.count(), Ordering::Relaxed);
             let is_done =
                 |end: &mut End| matches!(end, End::Moved(_)) || self.side.pending.is_empty();
             if self.window.is_empty()
@@ -123,10 +163,10 @@ impl<'a, 'b> Session<'a, 'b> {
                     self.window.note_written(written);
                     Ok(())
                 }
-                is_open = shared.outbound.take(&mut batch), if takes_more => {
+                is_open = state.outbound.take(&mut batch), if takes_more => {
                     self.side.take(&batch);
                     for _ in 1..BATCHES_PER_WRITE {
-                        let Some(true) = shared.outbound.take(&mut batch).now_or_never() else { break };
+                        let Some(true) = state.outbound.take(&mut batch).now_or_never() else { break };
                         self.side.take(&batch);
                     }
                     self.ending = (!is_open).then_some(End::Stopping);
@@ -137,34 +177,55 @@ impl<'a, 'b> Session<'a, 'b> {
                     Ok(())
                 }
                 _ = ticks.tick() => self.tick(),
+                _ = turns.tick() => {
+                    self.turn(Instant::now());
+                    Ok(())
+                }
             };
             if let Err(end) = outcome {
                 break end;
             }
         };
-        (end, self.link, self.window)
+        (end, self.link, self.window, self.for_successor)
+    }
+
+    fn twin_subject(&self) -> String {
+        let border = &self.side.border;
+        border.twin_subject(&border.policy.inbox_prefix, border.origin)
+    }
+
+    /// The server passes over one that it has already, unless the connection is at its limit. So
+    /// one place is freed first.
+    fn subscriptions(&self) -> String {
+        let subjects = self.side.border.nats_subscriptions().into_iter().enumerate();
+        let lines: String =
+            subjects.map(|(sid, subject)| format!("SUB {subject} {sid}\r\n")).collect();
+        format!("UNSUB twin\r\n{lines}SUB {} twin\r\n", self.twin_subject())
     }
 
     fn subscribe(&mut self) {
-        // The server passes over one that it has already.
-        for (sid, subject) in self.side.border.nats_subscriptions().iter().enumerate() {
-            self.window.command(format!("SUB {subject} {sid}\r\n").as_bytes());
-        }
-        if !std::mem::replace(&mut self.is_subscribed, true) {
-            self.window.ping();
+        self.window.command(self.subscriptions().as_bytes());
+        self.window.ping();
+        (self.is_subscribed, self.pongs_to_confirm) = (true, self.window.pongs_awaited());
+    }
+
+    fn probe_for_twins(&mut self) {
+        for sibling in self.side.state.siblings.list() {
+            probe(&mut self.window, self.side, &sibling);
         }
     }
 
-    /// Says whether there is another bridge on this bus at all.
-    fn probe_for_twins(&mut self) -> bool {
-        let siblings = self.side.shared.siblings.list();
-        siblings.iter().for_each(|sibling| probe(&mut self.window, self.side, sibling.origin));
-        !siblings.is_empty()
+    fn turn(&mut self, now: Instant) {
+        let dated = self.arrivals.turn(now);
+        if dated < now {
+            self.window.note_stall(dated);
+        }
     }
 
     fn fill_window(&mut self) {
         let now = Instant::now();
         while self.is_subscribed
+            && now >= self.side.resumes_at
             && self.window.has_room()
             && !matches!(self.ending, Some(End::Moved(_)))
             && let Some(next) = self.side.pending.pop_front()
@@ -182,14 +243,16 @@ impl<'a, 'b> Session<'a, 'b> {
             }
         }
         self.window.end_segment();
+        self.window.set_due_times(now);
     }
 
     /// A server tells only new connections that its `max_payload` has changed.
     fn ask_for_limit(&mut self) {
-        let (dial, address) = (self.side.dial, self.link.address.clone());
+        let (dial, address, peer) = (self.side.dial, self.link.address.clone(), self.link.peer);
         let (server_id, started) = (self.link.info.server_id.clone(), Instant::now());
         self.second.get_or_insert(Box::pin(async move {
-            let link = dial.open(&address).await.ok().filter(|it| it.info.server_id == server_id);
+            let link =
+                dial.open(&address, peer).await.ok().filter(|it| it.info.server_id == server_id);
             Found::Limit(link.map(|link| link.info.max_payload), started.elapsed())
         }));
     }
@@ -205,8 +268,19 @@ impl<'a, 'b> Session<'a, 'b> {
                     self.link.info.max_payload = limit;
                 }
             }
-            Found::Successor(link) => {
-                // An overlap would repeat messages, so there is a gap of one round trip instead.
+            Found::Successor(mut link) => {
+                let (lines, until_live) = (self.subscriptions(), link.round_trip + TICK);
+                self.for_successor = Some(Overlap::new(Instant::now() + until_live));
+                self.second = Some(Box::pin(async move {
+                    // A failure is left for its own session to find.
+                    for (bytes, pause) in [(lines.as_bytes(), until_live + TICK), (PING, TICK)] {
+                        let _ = link.writer.write_all(bytes).await;
+                        sleep(pause).await;
+                    }
+                    Found::Subscribed(link)
+                }));
+            }
+            Found::Subscribed(link) => {
                 for sid in 0..self.side.border.nats_subscriptions().len() {
                     self.window.command(format!("UNSUB {sid}\r\n").as_bytes());
                 }
@@ -218,7 +292,6 @@ impl<'a, 'b> Session<'a, 'b> {
 
     fn tick(&mut self) -> Result<(), End> {
         let now = Instant::now();
-        self.arrivals.turn(now);
         self.side.border.expire_routes(now);
         (self.ticks, self.silent_ticks) = (self.ticks.wrapping_add(1), self.silent_ticks + 1);
         if TICK * self.silent_ticks > self.window.patience() {
@@ -227,7 +300,11 @@ impl<'a, 'b> Session<'a, 'b> {
                 TICK * self.silent_ticks
             )));
         }
-        if self.silent_ticks >= TICKS_PER_ROUND && self.window.is_empty() {
+        // While input flows, the answers date it. None may keep the window from emptying at the end.
+        let is_dating = std::mem::take(&mut self.has_imported) && self.ending.is_none();
+        if is_dating && self.window.pongs_awaited() < PINGS_MAX
+            || self.silent_ticks >= TICKS_PER_ROUND && self.window.is_empty()
+        {
             self.window.ping();
         }
         let is_new_round = self.ticks.is_multiple_of(TICKS_PER_ROUND) && self.ending.is_none();
@@ -243,8 +320,9 @@ impl<'a, 'b> Session<'a, 'b> {
     }
 
     fn take_input(&mut self, twin_subject: &[u8]) -> Result<(), End> {
-        let (shared, now) = (self.side.shared, read_clocks());
-        let (arrived, siblings) = (self.arrivals.turn(now.instant), shared.siblings.list());
+        let (state, now) = (self.side.state, read_clocks());
+        self.turn(now.instant);
+        let siblings = state.siblings.list();
         self.side.border.siblings = siblings.iter().map(|sibling| sibling.origin).collect();
         self.silent_ticks = 0;
         let outcome = loop {
@@ -257,23 +335,34 @@ impl<'a, 'b> Session<'a, 'b> {
                         .find(|it| it.origin.to_string().as_bytes() == probed.payload)
                     {
                         Some(twin) if twin.is_elder => break Err(End::Twin),
-                        Some(twin) => probe(&mut self.window, self.side, twin.origin),
+                        Some(twin) => probe(&mut self.window, self.side, twin),
                         None => {}
                     }
                 }
+                Ok(Some(Operation::Message(message)))
+                    if self.from_predecessor.is_some() && self.side.border.is_echo(&message) => {}
                 Ok(Some(Operation::Message(message))) => {
-                    self.deliveries.extend(self.side.border.import(&message, arrived, now));
-                }
-                Ok(Some(Operation::Oversized(subject))) => {
-                    shared.ledger.lose(Direction::Import, Loss::Oversized, 1, subject);
-                }
-                Ok(Some(Operation::Ping)) => self.window.pong(),
-                Ok(Some(Operation::Pong)) => {
-                    shared.ledger.pass(Direction::Export, self.window.note_pong());
-                    if self.is_subscribed && !shared.ledger.is_connected.load(Ordering::Relaxed) {
-                        self.side.note_connected(&self.link);
+                    self.has_imported = true;
+                    self.for_successor.iter_mut().for_each(|it| it.note(&message, now.instant));
+                    match self.from_predecessor.as_mut().map(|it| it.judge(&message)) {
+                        None | Some(Verdict::New) => {
+                            let arrived = self.window.arrival(now.instant);
+                            self.deliveries.extend(self.side.border.import(&message, arrived, now));
+                        }
+                        Some(Verdict::Copy) => {}
+                        Some(Verdict::Ambiguous) => state.ledger.lose(
+                            Direction::Import,
+                            Loss::Ambiguous,
+                            1,
+                            message.subject,
+                        ),
                     }
                 }
+                Ok(Some(Operation::Oversized(subject))) => {
+                    state.ledger.lose(Direction::Import, Loss::Oversized, 1, subject);
+                }
+                Ok(Some(Operation::Ping)) => self.window.pong(),
+                Ok(Some(Operation::Pong)) => self.take_pong(),
                 Ok(Some(Operation::Ok)) => {}
                 Ok(Some(Operation::Info(info))) => self.take_info(*info),
                 Ok(Some(Operation::Error(text))) if text.starts_with("Maximum Payload") => {
@@ -282,51 +371,73 @@ impl<'a, 'b> Session<'a, 'b> {
                 Ok(Some(Operation::Error(text))) => self.take_error(text),
             }
         };
-        shared.inbound.push(&mut self.deliveries, |shed| {
-            shared.ledger.lose(Direction::Import, Loss::QueueFull, 1, shed.frame().uri);
+        state.inbound.push(&mut self.deliveries, |shed| {
+            state.ledger.lose(Direction::Import, Loss::QueueFull, 1, shed.frame().uri);
         });
         outcome
     }
 
+    fn take_pong(&mut self) {
+        let ledger = &self.side.state.ledger;
+        ledger.pass(Direction::Export, self.window.note_pong());
+        self.from_predecessor.iter_mut().for_each(Overlap::pass_mark);
+        // Every copy has come by now.
+        self.from_predecessor.take_if(|_| self.has_confirmed && self.ticks >= TICKS_PER_ROUND);
+        if self.pongs_to_confirm == 1 {
+            let is_new = !std::mem::replace(&mut self.has_confirmed, true);
+            ledger.connections.fetch_add(is_new.into(), Ordering::Relaxed);
+            if !self.must_resubscribe {
+                ledger.is_connected.store(true, Ordering::Relaxed);
+                info!("the bridge is connected to NATS, at {}", self.link.name());
+            }
+        }
+        self.pongs_to_confirm = self.pongs_to_confirm.saturating_sub(1);
+    }
+
     fn take_info(&mut self, info: Info) {
-        if info.is_lame_duck && !std::mem::replace(&mut self.is_leaving, true) {
+        self.link.info = info;
+        if self.link.info.is_lame_duck && !std::mem::replace(&mut self.is_leaving, true) {
             info!(
                 "NATS at {} is in lame-duck mode, so the bridge looks for another",
                 self.link.name()
             );
-            let (dial, servers) = (self.side.dial, self.side.dial.servers_after(&info));
-            let server_id = info.server_id.clone();
+            // It has stopped listening, so it cannot be its own successor.
+            let (dial, servers) = (self.side.dial, self.side.dial.candidates(Some(&self.link)));
             self.second = Some(Box::pin(async move {
-                let mut link = connect(dial, &servers, Duration::ZERO).await;
-                while link.info.server_id == server_id {
-                    link = connect(dial, &servers, RETRY_MAX).await;
-                }
-                Found::Successor(link.into())
+                Found::Successor(dial.connect(&servers, Duration::ZERO).await.into())
             }));
         }
-        self.link.info = info;
     }
 
     fn take_error(&mut self, text: String) {
         if let Some(rest) = text.strip_prefix("Permissions Violation for Publish") {
             let subject = rest.split('"').nth(1).unwrap_or_default();
-            if !(subject.starts_with("_INBOX.") && subject.contains(".twin.")) {
+            let root = &self.side.border.policy.root;
+            if is_under(root, subject) || !subject.ends_with(&format!(".twin.{root}")) {
                 self.window.note_denial();
                 return self.side.border.lose_export(subject.as_bytes(), Loss::Denied);
             }
         }
-        self.must_resubscribe |=
-            text.starts_with("Permissions Violation for Subscription") && !text.contains(".twin.");
+        let is_refusal = SUBSCRIPTION_REFUSALS.iter().any(|it| text.to_lowercase().starts_with(it))
+            && !text.contains(&self.twin_subject());
+        let mut consequence = "";
+        if is_refusal {
+            self.must_resubscribe = true;
+            self.side.state.ledger.is_connected.store(false, Ordering::Relaxed);
+            consequence =
+                "; the bridge misses imports, so it counts as not connected, and keeps asking";
+        }
         if !self.errors.contains(&text) && self.errors.len() < 1024 {
-            warn!("NATS says: {}", text.escape_debug());
+            warn!("NATS says: {}{consequence}", text.escape_debug());
             self.errors.push(text);
         }
     }
 }
 
 /// Tells a sibling this bridge's origin through NATS. Only a twin hears it.
-fn probe(window: &mut Window, side: &Side<'_>, sibling: u64) {
-    let (subject, origin) = (side.border.twin_subject(sibling), side.border.origin.to_string());
+fn probe(window: &mut Window, side: &Side<'_>, sibling: &Sibling) {
+    let subject = side.border.twin_subject(&sibling.inbox_prefix, sibling.origin);
+    let origin = side.border.origin.to_string();
     let (subject, payload) = (subject.as_bytes(), origin.as_bytes());
     window.command(&protocol::publish(Message {
         subject,

@@ -15,10 +15,14 @@ use tokio_rustls::rustls::server::ParsedCertificate;
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{CertificateError, ClientConfig, Error, RootCertStore};
 
-use crate::files::read_secret;
+use crate::bridge::files::{read_secret, read_text};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Tls {
+    /// What forbids a connection without TLS, to any server.
+    pub required_by: Option<&'static str>,
+    /// The handshake comes before the server's greeting.
+    pub is_first: bool,
     pub ca_file: Option<PathBuf>,
     /// With its key.
     pub certificate: Option<(PathBuf, PathBuf)>,
@@ -26,13 +30,8 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn is_required(&self) -> bool {
-        self.ca_file.is_some() || self.certificate.is_some()
-    }
-
     pub fn check(&self) -> anyhow::Result<()> {
         self.ca_file.as_deref().map(authorities).transpose()?;
-        self.server_name.as_deref().map(name).transpose()?;
         self.identity().map(drop)
     }
 
@@ -81,7 +80,15 @@ impl Tls {
             None => builder.with_no_client_auth(),
         };
         let name = name(self.server_name.as_deref().unwrap_or(host))?;
-        Ok(TlsConnector::from(Arc::new(config)).connect(name, stream).await?)
+        TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(|cause| {
+            match cause.to_string().contains("CaUsedAsEndEntity") {
+                true => anyhow!(
+                    "its certificate has CA:TRUE, which only an authority's may have; make it again \
+                     with openssl req -x509 -addext basicConstraints=critical,CA:FALSE, and name it in ca_file"
+                ),
+                false => cause.into(),
+            }
+        })
     }
 
     fn identity(&self) -> anyhow::Result<Option<CertifiedKey>> {
@@ -106,19 +113,19 @@ fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
-fn name(text: &str) -> anyhow::Result<ServerName<'static>> {
+pub fn name(text: &str) -> anyhow::Result<ServerName<'static>> {
     ServerName::try_from(text.to_owned()).with_context(|| format!("{text:?} is no host name"))
 }
 
-fn pem(file: &Path) -> anyhow::Result<String> {
-    let text = read_secret(file)?;
+fn pem(file: &Path, text: String) -> anyhow::Result<String> {
     ensure!(text.contains("-----BEGIN "), "{} is not a PEM file", file.display());
     Ok(text)
 }
 
 /// There is at least one.
 fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let text = pem(file)?;
+    let text =
+        pem(file, read_text(file).with_context(|| format!("cannot read {}", file.display()))?)?;
     let all = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
     match all {
         Ok(all) if !all.is_empty() => Ok(all),
@@ -133,7 +140,7 @@ fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 }
 
 fn key(file: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
-    let (text, file) = (pem(file)?, file.display());
+    let (text, file) = (pem(file, read_secret(file)?)?, file.display());
     ensure!(
         !text.contains("ENCRYPTED PRIVATE KEY-----") && !text.contains(",ENCRYPTED"),
         "the key in {file} is encrypted; openssl pkey -in {file} prints it without its passphrase"
