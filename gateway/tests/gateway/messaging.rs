@@ -115,6 +115,19 @@ async fn with_a_key_it_opens_and_seals_for_its_peers_and_says_so() {
 }
 
 #[tokio::test]
+async fn a_repeated_sealed_command_reaches_a_peer_as_a_notice() {
+    let site = Site::start("--key-file key");
+    let (peer, keyless) = (site.peer(&["/a"]).await, site.client().await);
+    let mut recorder = keyless.subscribe("/a").await.unwrap();
+    publish(&Client::connect(&site.bus.sealing()).await.unwrap(), "set", "/a", "open").await;
+    assert_eq!(peer.text().await, "set /a open");
+    let recorded = recorder.receive().await.unwrap().unwrap();
+    keyless.send(&Message::new("set", "/a").body(recorded.body())).await.unwrap();
+    let notice = peer.text().await;
+    assert!(notice.starts_with("notice") && notice.contains("repeats a command"), "{notice}");
+}
+
+#[tokio::test]
 async fn a_peer_that_does_not_read_costs_the_bus_nothing_and_is_told_its_loss() {
     let site = Site::start("");
     let (open, opened) = tokio::sync::watch::channel(true);
