@@ -133,9 +133,10 @@ def compare(run: Run) -> Blocks:
         for both in (scenarios(report, "routing"), scenarios(report, "subscribing"))
     )
     workers = scenarios(report, "workers")
+    peers = re.sub(":| server v=", " ", "; ".join(conditions["peers"]))
     return {
         "machine": prose(f"""{conditions["cpu"]}, {len(os.sched_getaffinity(0))} cores, Linux
-            {conditions["kernel"].split("-")[0]}; {re.sub(":| server v=", " ", "; ".join(conditions["peers"]))}. Unless its
+            {conditions["kernel"].split("-")[0]}; {peers}. Unless its
             command says otherwise, a figure is the median of {ROUNDS} rounds of {ROUND_TIME_MS}
             ms."""),
         "throughput": run.table(
@@ -242,9 +243,9 @@ def encryption(run: Run) -> Blocks:
 
 
 def takeovers(run: Run) -> Blocks:
-    rows = []
+    rows, brief = [], "--takeovers=2 --backlog=1MiB --clients=20 --rate=500"
     for flags in ("", "--backlog 200MiB --takeovers 10", "--clients 1000 --takeovers 10"):
-        found = run.loadgen(f"takeover {flags}".strip(), smoke="--takeovers=2 --backlog=1MiB")
+        found = run.loadgen(f"takeover {flags}".strip(), smoke=brief)
         name, pauses = f"`{flags}`" if flags else "Defaults", found["pauses_ms"]
         rows.append([name, median(pauses), max(pauses), max(found["undisturbed_ms"])])
     return {"takeovers": run.table("Median pause | Longest | Without", rows)}

@@ -227,12 +227,8 @@ impl Measurement {
             let counts = std::iter::successors(Some(1), |&workers| {
                 (workers < cpus).then(|| cpus.min(2 * workers))
             });
-            series(
-                counts
-                    .map(|workers| Scenario::Workers { workers, pairs: cpus.min(PUBLISHERS_MAX) })
-                    .collect(),
-                &[Broker],
-            )
+            let pairs = cpus.min(PUBLISHERS_MAX);
+            series(counts.map(|workers| Scenario::Workers { workers, pairs }).collect(), &[Broker])
         };
         let churn = || {
             let kinds = [Scenario::Routing, Scenario::Subscribing].into_iter();
@@ -263,11 +259,10 @@ impl Measurement {
             Self::Throughput { bodies, publishers, subscribers, stopped } => {
                 throughput(&bodies.size, *publishers, subscribers, &stopped.counts, &pair)
             }
-            Self::RoundTrip { bodies } => bodies
-                .size
-                .iter()
-                .map(|&body_bytes| race(Scenario::RoundTrip { body_bytes }, &pair))
-                .collect(),
+            Self::RoundTrip { bodies } => {
+                let group = |&body_bytes: &usize| race(Scenario::RoundTrip { body_bytes }, &pair);
+                bodies.size.iter().map(group).collect()
+            }
             Self::Latency { bodies, rate, stopped } => {
                 let group = |&bytes: &usize| {
                     race_or_series(&stopped.counts, &pair, &|stopped| {
@@ -278,10 +273,7 @@ impl Measurement {
             }
             Self::Mix => vec![race(Scenario::SiteMix, &pair)],
             Self::Scaling => {
-                anyhow::ensure!(
-                    common.socket.is_none(),
-                    "the workers of a running broker cannot be varied"
-                );
+                anyhow::ensure!(common.socket.is_none(), "a running broker's workers are fixed");
                 vec![scaling()]
             }
             Self::Churn => churn().collect(),

@@ -1,6 +1,6 @@
 //! The report as Markdown tables that also read well in a terminal.
 
-use super::{Report, Summary, short};
+use super::{Conditions, Report, Summary, short};
 use crate::scenarios::{Sample, size_label};
 use crate::systems::System;
 
@@ -22,29 +22,23 @@ const RATIOS: [(&str, System, System); 13] = [
     ("bridged/NATS", System::Bridged, System::Nats),
 ];
 
+type Row = Vec<String>;
+
 pub fn text(report: &Report) -> String {
-    Vec::from_iter([conditions(report), results(report)].into_iter().chain(ratios(report)))
-        .join("\n")
+    let ratios = ratios(report).map(|table| format!("\n{table}")).unwrap_or_default();
+    format!("{}\n{}{ratios}", conditions(report), results(report))
 }
 
-fn conditions(report: &Report) -> String {
-    let conditions = &report.conditions;
-    let mut lines = vec![
-        format!("{}, Linux {}; broker {}.", conditions.cpu, conditions.kernel, conditions.broker),
-        format!(
-            "Servers started on CPUs {:?}, the load on {:?}.",
-            conditions.server_cpus, conditions.load_cpus
-        ),
-        format!(
-            "Medians of {} interleaved round(s) of {} s; spread is half the range of the rate, or of p50.",
-            conditions.rounds, conditions.seconds_per_round
-        ),
-        format!(
-            "Each publisher keeps at most {} messages or {} in flight. Nothing was lost or out of order.",
-            conditions.window_messages,
-            size_label(conditions.window_bytes)
-        ),
-    ];
+fn conditions(Report { conditions, .. }: &Report) -> String {
+    let Conditions { cpu, kernel, broker, server_cpus, load_cpus, rounds, .. } = conditions;
+    let (seconds, messages) = (conditions.seconds_per_round, conditions.window_messages);
+    let bytes = size_label(conditions.window_bytes);
+    let mut lines = vec![format!(
+        "{cpu}, Linux {kernel}; broker {broker}.\n\
+         Servers started on CPUs {server_cpus:?}, the load on {load_cpus:?}.\n\
+         Medians of {rounds} interleaved round(s) of {seconds} s; spread is half the range of the rate, or of p50.\n\
+         Each publisher keeps at most {messages} messages or {bytes} in flight. Nothing was lost or out of order."
+    )];
     if conditions.clients_use_mmsg {
         lines.push("Unbatched clients move many packets in each system call.".to_owned());
     }
@@ -74,6 +68,7 @@ fn results(report: &Report) -> String {
         let range = rounds.iter().map(figure).fold(f64::MIN, f64::max)
             - rounds.iter().map(figure).fold(f64::MAX, f64::min);
         let latency = |us: f64| if us > 0.0 { short(us) } else { String::new() };
+        let percent = |share: f64| format!("{:.0}%", 100.0 * share);
         let relay = report.median(*scenario, System::Relay);
         vec![
             if index == 0 { scenario.to_string() } else { String::new() },
@@ -82,13 +77,11 @@ fn results(report: &Report) -> String {
             format!("±{:.0}%", 50.0 * range / figure(median)),
             relay.map_or_else(String::new, |relay| short(figure(median) / figure(&relay))),
             median.server_cpu_ns_each.map_or_else(String::new, short),
-            format!("{:.0}%", 100.0 * median.load_cpus_used),
+            percent(median.load_cpus_used),
             latency(median.p50_us),
             latency(median.p99_us),
             latency(median.p999_us),
-            median
-                .fixed_buffer_share
-                .map_or_else(String::new, |share| format!("{:.0}%", 100.0 * share)),
+            median.fixed_buffer_share.map_or_else(String::new, percent),
         ]
     };
     table(&heads, 2, report.scenarios().flat_map(|rows| rows.iter().enumerate().map(row)))
@@ -97,10 +90,9 @@ fn results(report: &Report) -> String {
 /// It has those columns for which both systems ran.
 fn ratios(report: &Report) -> Option<String> {
     let scenarios = report.scenarios().map(|rows| rows[0].scenario);
-    let (mut heads, mut rows) = (vec!["ratio of rates"], Vec::new());
-    rows.extend(
-        scenarios.filter(|one| !one.is_about_latency()).map(|one| (one, vec![one.to_string()])),
-    );
+    let scenarios = scenarios.filter(|one| !one.is_about_latency());
+    let mut rows = Vec::from_iter(scenarios.map(|one| (one, vec![one.to_string()])));
+    let mut heads = vec!["ratio of rates"];
     for (head, system, base) in RATIOS {
         let rate = |scenario, system| Some(report.median(scenario, system)?.per_second);
         let ratio = |scenario| Some(short(rate(scenario, system)? / rate(scenario, base)?));
@@ -115,30 +107,20 @@ fn ratios(report: &Report) -> Option<String> {
 }
 
 /// The first `text_columns` are set to the left, and the figures to the right.
-pub fn table(
-    heads: &[&str],
-    text_columns: usize,
-    rows: impl Iterator<Item = Vec<String>>,
-) -> String {
-    let mut rows = Vec::from_iter(
-        [heads.iter().map(|&head| head.to_owned()).collect()].into_iter().chain(rows),
-    );
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).fold(1, usize::max);
-    let widths = Vec::from_iter((0..heads.len()).map(width));
-    let rule = |column: usize| {
-        "-".repeat(widths[column] - 1) + if column < text_columns { "-" } else { ":" }
-    };
-    rows.insert(1, (0..heads.len()).map(rule).collect());
-    let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-                match column < text_columns {
-                    true => format!("| {cell:<width$} "),
-                    false => format!("| {cell:>width$} "),
-                }
-            });
-        cells.collect::<String>() + "|\n"
-    };
-    rows.iter().map(line).collect()
+pub fn table(heads: &[&str], text_columns: usize, rows: impl Iterator<Item = Row>) -> String {
+    let mut all = vec![heads.iter().map(|&head| head.to_owned()).collect::<Row>()];
+    all.extend(rows);
+    let mut lines = vec![String::new(); all.len() + 1];
+    for column in 0..heads.len() {
+        let width = all.iter().map(|row| row[column].chars().count()).fold(1, usize::max);
+        let is_text = column < text_columns;
+        let rule = "-".repeat(width - 1) + if is_text { "-" } else { ":" };
+        let cells = [&all[0][column], &rule].into_iter();
+        let cells = cells.chain(all[1..].iter().map(|row| &row[column]));
+        for (line, cell) in lines.iter_mut().zip(cells) {
+            *line +=
+                &if is_text { format!("| {cell:<width$} ") } else { format!("| {cell:>width$} ") };
+        }
+    }
+    lines.join("|\n") + "|\n"
 }

@@ -10,6 +10,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use fims_broker::Placement;
+use fims_wire::stats::Io;
 use hdrhistogram::Histogram;
 
 pub use self::checker::Checker;
@@ -151,10 +152,8 @@ impl Scenario {
             }
             _ => Vec::new(),
         };
-        lists
-            .iter()
-            .map(|prefixes| server.connect(Interests { prefixes, ..Interests::default() }))
-            .collect()
+        let connect = |prefixes| server.connect(Interests { prefixes, ..Interests::default() });
+        lists.iter().map(Vec::as_slice).map(connect).collect()
     }
 }
 
@@ -174,15 +173,11 @@ fn measure(
     if server.pid() == Some(std::process::id()) {
         server_cpu = server_cpu.map(|whole_process| whole_process.saturating_sub(tally.load_cpu));
     }
+    let fixed = |io: &Io| io.fixed_read_bytes + io.fixed_written_bytes;
+    let all = |io: &Io| io.read_bytes + io.written_bytes;
+    let io = io_before.zip(server.io()).filter(|_| !server.has_lanes());
     let fixed_buffer_share =
-        server.io().zip(io_before).filter(|_| !server.has_lanes()).map(|(after, before)| {
-            let fixed = after.fixed_read_bytes + after.fixed_written_bytes
-                - before.fixed_read_bytes
-                - before.fixed_written_bytes;
-            let all =
-                after.read_bytes + after.written_bytes - before.read_bytes - before.written_bytes;
-            fixed as f64 / all as f64
-        });
+        io.map(|(old, new)| (fixed(&new) - fixed(&old)) as f64 / (all(&new) - all(&old)) as f64);
     let percentile_us = |quantile| tally.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
     Ok(Sample {
         per_second: tally.per_second,
@@ -243,21 +238,13 @@ impl fmt::Display for Scenario {
         let beside =
             |stopped| if stopped > 0 { format!(", {stopped} stopped") } else { String::new() };
         formatter.pad(&match *self {
-            Self::Throughput { body_bytes, publishers, subscribers, stopped } => {
-                format!(
-                    "{}, {publishers} to {subscribers}{}",
-                    size_label(body_bytes),
-                    beside(stopped)
-                )
+            Self::Throughput { body_bytes: bytes, publishers, subscribers, stopped } => {
+                format!("{}, {publishers} to {subscribers}{}", size_label(bytes), beside(stopped))
             }
             Self::SiteMix => "site mix".to_owned(),
             Self::RoundTrip { body_bytes } => format!("round trip, {}", size_label(body_bytes)),
-            Self::FixedRate { body_bytes, messages_per_second, stopped } => {
-                format!(
-                    "one way, {} at {messages_per_second}/s{}",
-                    size_label(body_bytes),
-                    beside(stopped)
-                )
+            Self::FixedRate { body_bytes, messages_per_second: rate, stopped } => {
+                format!("one way, {} at {rate}/s{}", size_label(body_bytes), beside(stopped))
             }
             Self::Workers { workers, pairs } => format!("{pairs} pairs on {workers} worker(s)"),
             Self::Routing(table) => format!("routing among {table}"),

@@ -80,13 +80,8 @@ impl NatsEndpoint {
 
 impl Endpoint for NatsEndpoint {
     fn send(&mut self, _method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()> {
-        Ok(self
-            .pipeline
-            .put("PUB ")
-            .put(uri)
-            .put(" ")
-            .put_length(body.len())
-            .put_payload(body, &mut self.stream)?)
+        self.pipeline.put("PUB ").put(uri).put(" ").put_length(body.len());
+        Ok(self.pipeline.put_payload(body, &mut self.stream)?)
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {

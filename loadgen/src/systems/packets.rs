@@ -7,7 +7,7 @@ use anyhow::ensure;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{self, MMsgHdr, SendAncillaryBuffer, SendFlags};
+use rustix::net::{self, MMsgHdr, SendFlags};
 
 use super::relay::{self, PACKET_BYTES_MAX};
 use super::{LOSS_TIMEOUT, RECEIVE_TIMEOUT};
@@ -66,17 +66,11 @@ impl PacketSocket {
             relay::send(&self.socket, &self.outgoing)?;
         } else {
             let starts = [&0].into_iter().chain(&self.outgoing_ends);
-            let packets: Vec<_> = starts
-                .zip(&self.outgoing_ends)
-                .map(|(&start, &end)| [IoSlice::new(&self.outgoing[start..end])])
-                .collect();
-            let mut controls: Vec<_> =
-                packets.iter().map(|_| SendAncillaryBuffer::default()).collect();
-            let mut headers: Vec<_> = packets
-                .iter()
-                .zip(&mut controls)
-                .map(|(packet, none)| MMsgHdr::new(packet, none))
-                .collect();
+            let packet = |(&start, &end)| [IoSlice::new(&self.outgoing[start..end])];
+            let packets = Vec::from_iter(starts.zip(&self.outgoing_ends).map(packet));
+            let mut controls = Vec::from_iter(packets.iter().map(|_| Default::default()));
+            let pairs = packets.iter().zip(&mut controls);
+            let mut headers = Vec::from_iter(pairs.map(|(one, none)| MMsgHdr::new(one, none)));
             let mut sent = 0;
             while sent < headers.len() {
                 sent += net::sendmmsg(&self.socket, &mut headers[sent..], SendFlags::NOSIGNAL)?;
@@ -109,26 +103,14 @@ impl PacketSocket {
         self.handed_out = 0;
         let socket = self.socket.as_raw_fd();
         if count == 1 {
-            self.incoming_sizes.push(nix::sys::socket::recv(
-                socket,
-                &mut self.incoming[..PACKET_BYTES_MAX],
-                flags,
-            )?);
+            let buffer = &mut self.incoming[..PACKET_BYTES_MAX];
+            self.incoming_sizes.push(nix::sys::socket::recv(socket, buffer, flags)?);
         } else {
-            let mut buffers: Vec<_> = self
-                .incoming
-                .chunks_mut(STRIDE_BYTES)
-                .take(count)
-                .map(|buffer| [IoSliceMut::new(buffer)])
-                .collect();
+            let buffers = self.incoming.chunks_mut(STRIDE_BYTES).take(count);
+            let mut buffers = Vec::from_iter(buffers.map(|buffer| [IoSliceMut::new(buffer)]));
             let mut headers = MultiHeaders::<()>::preallocate(count, None);
-            let received = recvmmsg(
-                socket,
-                &mut headers,
-                &mut buffers,
-                flags | MsgFlags::MSG_WAITFORONE,
-                None,
-            )?;
+            let flags = flags | MsgFlags::MSG_WAITFORONE;
+            let received = recvmmsg(socket, &mut headers, &mut buffers, flags, None)?;
             self.incoming_sizes.extend(received.map(|packet| packet.bytes));
         }
         Ok(())
