@@ -25,7 +25,7 @@ from ._common import (
     encode,
 )
 from ._errors import Closed, Error
-from ._native import NativeClient, Message, Stream
+from ._native import Message, NativeClient, Stream
 
 
 def connect(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Union
 
 from ._errors import Closed, Forked, Invalid
-from ._native import NativeClient, Message, Stream, take_warnings
+from ._native import Message, NativeClient, Stream, take_warnings
 
 if TYPE_CHECKING:
     from ._native import _Item

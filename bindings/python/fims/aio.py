@@ -110,7 +110,9 @@ class Subscription(BaseSubscription):
 class Bus(BaseBus):
     """A connection to the broker, which the tasks of one event loop may share."""
 
-    def __init__(self, connection: NativeClient, on_notice: OnNotice | None, driver: Driver) -> None:
+    def __init__(
+        self, connection: NativeClient, on_notice: OnNotice | None, driver: Driver
+    ) -> None:
         super().__init__(connection, on_notice)
         self._driver = driver
         self._replier = partial(_reply, connection, driver)

@@ -179,9 +179,8 @@ impl Client {
         !self.unread.is_empty()
     }
 
-    /// The socket, on which the broker writes to a client that has no lane.
-    /// It is for this workspace's load generator, and no promise covers it.
-    #[doc(hidden)]
+    /// The present connection's socket, for its options or for system calls of one's own. Frames
+    /// pass through it only if the client has no [lane](Sender::has_lane).
     pub fn duplicate_socket(&self) -> io::Result<OwnedFd> {
         self.0.session.connection().duplicate_socket()
     }
