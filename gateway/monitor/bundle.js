@@ -2,23 +2,17 @@
 
 import { build } from "esbuild";
 
-const options = { bundle: true, format: "esm", target: "es2022" };
-const written = "// Written by scripts/generate.";
+const options = {
+  bundle: true,
+  format: "esm",
+  target: "es2022",
+  banner: { js: "// Written by scripts/generate." },
+};
 
-// The one piece that is not this project's stays in a file of its own, under its own notice.
-await build({
-  ...options,
-  stdin: { contents: 'export { Builder, SIZE_PREFIX_LENGTH } from "flatbuffers"', resolveDir: "." },
-  outfile: "assets/flatbuffers.js",
-  minify: true,
-  banner: {
-    js: `${written} A minified part of the npm package flatbuffers.
-// Copyright Google Inc. Licensed under the Apache License, Version 2.0:
-// https://www.apache.org/licenses/LICENSE-2.0`,
-  },
-});
+// What is committed holds only this project's code, so our builder stands in for the package.
+await build({ ...options, entryPoints: ["src/builder.ts"], outfile: "assets/flatbuffers.js" });
 
-const ownFile = { path: "./flatbuffers.js", external: true };
+const standIn = { path: "./flatbuffers.js", external: true };
 await build({
   ...options,
   entryPoints: ["src/page.ts", "src/worker.ts"],
@@ -28,8 +22,7 @@ await build({
   plugins: [
     {
       name: "flatbuffers",
-      setup: (it) => it.onResolve({ filter: /^flatbuffers$/ }, () => ownFile),
+      setup: (it) => it.onResolve({ filter: /^flatbuffers$/ }, () => standIn),
     },
   ],
-  banner: { js: written },
 });

@@ -6,6 +6,7 @@ import { test } from "node:test";
 
 import { Builder } from "flatbuffers";
 
+import { Builder as MonitorBuilder } from "../../../gateway/monitor/src/builder.js";
 import * as envelope from "../src/envelope.js";
 import * as fims from "../src/index.js";
 
@@ -25,7 +26,11 @@ function written(builder) {
 
 test("each language wrote its fixture, and both are read at any address", () => {
   assert.equal(written(new Builder()).toString("hex"), fixture("typescript.hex"));
-  for (const hex of [fixture("rust.hex"), fixture("typescript.hex")]) {
+  for (const hex of [
+    fixture("rust.hex"),
+    fixture("typescript.hex"),
+    written(new MonitorBuilder()).toString("hex"),
+  ]) {
     for (let shift = 0; shift < 8; shift++) {
       const { header, message } = envelope.read(
         Buffer.from("00".repeat(shift) + hex, "hex").subarray(shift),
