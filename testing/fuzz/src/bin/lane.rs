@@ -51,7 +51,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             }
             (5, _) => {
                 let reader = end.reader();
-                assert_eq!(reader.sleep() != Sleep::Refused, reader.is_empty(), "the reader would spin");
+                assert_eq!(
+                    reader.sleep() != Sleep::Refused,
+                    reader.is_empty(),
+                    "the reader would spin"
+                );
             }
             (6, []) => end.reader().close(),
             (6, _) => {
