@@ -51,7 +51,7 @@ class Run:
         """Of a flag that is repeated, the last counts."""
         command, *own = arguments.split()
         usual = ["--json", f"--rounds={ROUNDS}", f"--round-time={ROUND_TIME_MS}ms"]
-        brief = f"--rounds=1 --round-time=50ms {smoke}".split() if self.is_smoke else []
+        brief = f"--rounds=1 --round-time=100ms {smoke}".split() if self.is_smoke else []
         words = [f"{os.environ['BUILT']}/fims-loadgen", command, *usual, *own, *unlisted, *brief]
         return json.loads(self.output(f"fims-loadgen {arguments}", *words))
 

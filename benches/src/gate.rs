@@ -57,7 +57,9 @@ fn main() -> anyhow::Result<()> {
 /// callgrind counts only while this runs, and finds it by name.
 #[inline(never)]
 fn counted_part(work: &mut dyn FnMut()) {
-    (0..REPEATS).for_each(|_| work());
+    for _ in 0..REPEATS {
+        work();
+    }
 }
 
 fn measure(server: &str, program: &str) -> anyhow::Result<Counts> {
