@@ -42,6 +42,9 @@ pub async fn read(state: &BridgeState, subscriber: &mut Subscriber, arrivals: &m
                 false => Poll::Pending,
             };
         }
+        if heard.len() < HEARD_MAX {
+            arrivals.note_drained();
+        }
         state.siblings.find_trails(&mut heard);
         state.outbound.push(&mut heard, |shed| match &shed.news {
             News::Message(message) if shed.is_pub() => {

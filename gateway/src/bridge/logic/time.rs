@@ -8,7 +8,7 @@ pub const TICK: Duration = Duration::from_millis(250);
 /// A loop that has missed this many turns was stopped or starved.
 const STALL_TURNS: u32 = 3;
 
-/// Enough to read what piled up meanwhile.
+/// The least time for what piled up meanwhile to come.
 const CATCHING_UP: Duration = Duration::from_millis(250);
 
 /// One moment on both clocks.
@@ -42,8 +42,12 @@ impl Arrivals {
             let began = self.stall.map_or(last_turn, |(began, _)| began);
             self.stall = Some((began, now + CATCHING_UP));
         }
-        self.stall.take_if(|(_, caught_up)| now >= *caught_up);
         self.stall.map_or(now, |(began, _)| began)
+    }
+
+    /// This turn has left nothing to read. Only such a turn can end a stall.
+    pub fn note_drained(&mut self) {
+        self.stall.take_if(|(_, caught_up)| self.last_turn >= *caught_up);
     }
 }
 
@@ -55,8 +59,11 @@ mod tests {
     fn only_what_follows_a_stall_closely_is_dated_before_it() {
         let start = Instant::now();
         let mut arrivals = Arrivals::new(start, Duration::from_secs(2));
-        let dated = [250, 5000, 5100, 9000, 9250]
-            .map(|ms| (arrivals.turn(start + Duration::from_millis(ms)) - start).as_millis());
-        assert_eq!(dated, [250, 250, 250, 250, 9250]);
+        let dated = [250, 5000, 5100, 9000, 9400, 9500].map(|ms| {
+            let dated = arrivals.turn(start + Duration::from_millis(ms));
+            arrivals.note_drained();
+            (dated - start).as_millis()
+        });
+        assert_eq!(dated, [250, 250, 250, 250, 250, 9500]);
     }
 }

@@ -217,6 +217,8 @@ impl<'a, 'b> Session<'a, 'b> {
 
     fn turn(&mut self, now: Instant) {
         let dated = self.arrivals.turn(now);
+        // Here the `PONG` shows where the backlog ends.
+        self.arrivals.note_drained();
         if dated < now {
             self.window.note_stall(dated);
         }
