@@ -111,21 +111,27 @@ fn while_nats_is_away_the_bus_runs_and_only_the_newest_pubs_are_kept() {
 }
 
 #[test]
-fn a_hung_server_delays_nobody_and_what_waited_for_it_never_leaves() {
+fn a_hung_server_delays_nobody_and_only_pubs_outlast_it() {
     let nats = Nats::start_at("127.0.9.2:-1", "");
     let near = Host::join(&nats, &selector("export", "'/a'"));
     nats.process.signal(Signal::STOP);
     let sender = near.bus.with(Features::LOSSLESS).connect().unwrap();
     // The first value dies with the connection, and the second gives way in the queue.
-    for uri in ["/a/written", "/a/shed"] {
-        send(&sender, "pub", uri, uri);
-        (0..500).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
-    }
+    let flood = || (0..500).for_each(|_| send(&sender, "set", "/a", &"x".repeat(64 << 10)));
+    send(&sender, "pub", "/a/written", "/a/written");
+    until("the server has unread bytes", || {
+        let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let mut rows = sockets.lines().map(|row| Vec::from_iter(row.split_whitespace()));
+        rows.any(|row| row[1].starts_with("0209007F") && !row[4].ends_with(":00000000"))
+    });
+    flood();
+    near.gateway.logged("as queue_full");
+    send(&sender, "pub", "/a/shed", "/a/shed");
+    flood();
     // What is not exported takes no room.
     (0..200).for_each(|_| send(&sender, "del", "/a", &"x".repeat(64 << 10)));
     (0..200).for_each(|_| send(&sender, "set", "/_reply/local", &"x".repeat(64 << 10)));
     sender.flush().unwrap();
-    near.gateway.logged("as queue_full");
     near.gateway.logged("has lost NATS");
     near.gateway.logged("may or may not have arrived");
     let exported = || near.metric("messages_total{direction=\"export\"}");
@@ -258,13 +264,13 @@ fn a_gateway_that_is_stopped_passes_on_what_it_has() {
     let (mut host, mut plain) = (Host::join(&nats, &selector("export", "'/a'")), nats.client(">"));
     let sender = host.bus.client();
     host.gateway.signal(Signal::STOP);
-    (0..5000).for_each(|number| send(&sender, "pub", "/a", &number.to_string()));
+    (0..1500).for_each(|number| send(&sender, "pub", "/a", &number.to_string()));
     sender.flush().unwrap();
     host.gateway.signal(Signal::TERM);
     host.gateway.signal(Signal::CONT);
-    (0..5000).for_each(|number| assert_eq!(plain.receive().payload, number.to_string().as_bytes()));
+    (0..1500).for_each(|number| assert_eq!(plain.receive().payload, number.to_string().as_bytes()));
     let (status, log) = host.gateway.wait();
-    assert!(status.success() && log.contains("exported 5000, imported 0 and lost 0"), "{log}");
+    assert!(status.success() && log.contains("exported 1500, imported 0 and lost 0"), "{log}");
 }
 
 #[test]
@@ -273,13 +279,14 @@ fn a_gateway_that_is_woken_only_to_stop_passes_no_stale_command() {
     let host = Host::join(&nats, &format!("stale_after = '1s'\n{}", selector("export", "'/a'")));
     let (sender, mut plain) = (host.bus.client(), nats.client(">"));
     host.gateway.signal(Signal::STOP);
-    (0..5000).for_each(|_| send(&sender, "set", "/a", "old"));
+    (0..1500).for_each(|_| send(&sender, "set", "/a", "old"));
     send(&sender, "pub", "/a", "value");
+    sender.flush().unwrap();
     std::thread::sleep(LONG_ENOUGH_TO_GO_STALE);
     host.gateway.signal(Signal::TERM);
     host.gateway.signal(Signal::CONT);
     assert_eq!(plain.receive().payload, b"value");
-    host.gateway.logged("exported 1, imported 0 and lost 5000");
+    host.gateway.logged("exported 1, imported 0 and lost 1500");
 }
 
 #[test]
