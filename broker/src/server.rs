@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use fims_os::SendBuffer;
 use fims_wire::legacy;
+use rustix::net::SocketType;
 use tracing::{info, warn};
 
 use crate::driver::{self, Assignment, Registration, Runtime};
@@ -72,7 +73,7 @@ impl Broker {
         let key = Self::prepare(config)?;
         let failed = |cause| Error::Socket { path: "the inherited socket".into(), cause };
         let listener = match socket {
-            Some(socket) => Listener::inherit(socket).map_err(failed)?,
+            Some(socket) => Listener::inherit(socket, SocketType::SEQPACKET).map_err(failed)?,
             None => Listener::bind(config)?,
         };
         Self::launch(config, key, Arc::new(listener), carried_message_size(config)?, false)

@@ -5,34 +5,19 @@ use serde_json::{Value, json};
 
 const RECORDING: &[u8] = include_bytes!("version-2.bin");
 
-/// Takes the next record and its raw bytes, and gives it with its line.
-fn next_record<'a>(stream: &mut &'a [u8]) -> (Record, &'a str) {
-    let end = stream.iter().position(|&byte| byte == b'\n').unwrap();
-    let line = str::from_utf8(&stream[..end]).unwrap();
-    let record: Record = serde_json::from_str(line).unwrap();
-    *stream = &stream[end + 1 + record.raw_bytes() as usize..];
-    (record, line)
-}
-
 #[test]
-fn all_that_the_release_sent_is_read_and_then_written_as_it_was() {
+fn all_that_the_release_sent_is_read_and_written_alike_also_with_unknown_fields_at_every_depth() {
     let mut stream = RECORDING;
-    while !stream.is_empty() {
-        let (record, line) = next_record(&mut stream);
-        assert_eq!(serde_json::to_string(&record).unwrap(), line);
-    }
-}
-
-#[test]
-fn unknown_fields_are_skipped_at_every_depth() {
-    let mut stream = RECORDING;
-    while !stream.is_empty() {
-        let (_, line) = next_record(&mut stream);
+    while let Some(end) = stream.iter().position(|&byte| byte == b'\n') {
+        let line = str::from_utf8(&stream[..end]).unwrap();
         let mut grown: Value = serde_json::from_str(line).unwrap();
         grown.as_object_mut().into_iter().flat_map(|record| record.values_mut()).for_each(grow);
-        let record: Record = serde_json::from_value(grown).unwrap();
-        assert_eq!(serde_json::to_string(&record).unwrap(), line);
+        let records: [Record; 2] =
+            [serde_json::from_str(line), serde_json::from_value(grown)].map(Result::unwrap);
+        records.iter().for_each(|record| assert_eq!(serde_json::to_string(record).unwrap(), line));
+        stream = &stream[end + 1 + records[0].raw_bytes() as usize..];
     }
+    assert!(stream.is_empty() && RECORDING.ends_with(b"\"commit\"\n"));
 }
 
 /// Leaves lists alone, and the two objects that are no struct of the format's own.

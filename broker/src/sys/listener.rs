@@ -68,10 +68,6 @@ impl Listener {
             .ok_or_else(|| io::Error::other("another program listens there"))
     }
 
-    pub fn inherit(socket: OwnedFd) -> io::Result<Self> {
-        Self::around(socket, SocketType::SEQPACKET)
-    }
-
     /// A predecessor's listener. Its files are left alone until [`Claim::set_ours`].
     pub fn borrow(
         socket: OwnedFd,
@@ -79,7 +75,7 @@ impl Listener {
         identity: Option<FileIdentity>,
         lock: Option<OwnedFd>,
     ) -> io::Result<Self> {
-        let listener = Self::around(socket, SocketType::SEQPACKET)?;
+        let listener = Self::inherit(socket, SocketType::SEQPACKET)?;
         listener.lent(SocketType::SEQPACKET, (&config.socket, identity), config.into(), lock)
     }
 
@@ -87,7 +83,7 @@ impl Listener {
         socket: OwnedFd,
         file: (&Path, Option<FileIdentity>),
     ) -> io::Result<Self> {
-        Self::around(socket, SocketType::STREAM)?.lent(SocketType::STREAM, file, PRIVATE, None)
+        Self::inherit(socket, SocketType::STREAM)?.lent(SocketType::STREAM, file, PRIVATE, None)
     }
 
     pub fn claim(&self) -> Claim<'_> {
@@ -124,7 +120,8 @@ impl Listener {
         Self { state: state.into(), sockets: VecDeque::from([socket.into()]).into(), path }
     }
 
-    fn around(socket: OwnedFd, kind: SocketType) -> io::Result<Self> {
+    /// One that somebody else made.
+    pub fn inherit(socket: OwnedFd, kind: SocketType) -> io::Result<Self> {
         let address = SocketAddrUnix::try_from(net::getsockname(&socket)?)?;
         if sockopt::socket_type(&socket)? != kind || !sockopt::socket_acceptconn(&socket)? {
             return Err(io::Error::other("it is not a listening packet socket"));

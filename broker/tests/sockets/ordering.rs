@@ -1,11 +1,9 @@
 //! Order: within a sender, between one-shot senders, and across moves between workers.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use fims_client::Features;
 
 use crate::raw::{Raw, number_in, numbered};
-use crate::server::{Server, eventually};
+use crate::server::{Server, eventually, while_repeating};
 
 on_each_driver!(
     a_sender_keeps_its_order_across_prefixes_sizes_and_its_move,
@@ -100,24 +98,14 @@ fn alone_adaptive_placement_shares_load_and_gathers_again() {
     );
     // Fan-out makes the broker's work far more than its senders'.
     let _stuck: Vec<_> = (0..200).map(|_| server.listener(&["/a"])).collect();
-    let (mut senders, is_over) = ([(); 2].map(|()| server.raw()), AtomicBool::new(false));
+    let mut senders = [(); 2].map(|()| server.raw());
     let watcher = server.client("watcher", Features::STATS);
     let is_shared = || watcher.stats().unwrap().clients.iter().any(|client| client.worker == 1);
-    std::thread::scope(|scope| {
-        for sender in &senders {
-            scope.spawn(|| {
-                while !is_over.load(Ordering::Relaxed) {
-                    sender.send("pub", "/a", b"1");
-                }
-            });
-        }
-        let check = move || {
+    while_repeating(senders.iter().map(|sender| |_| sender.send("pub", "/a", b"1")), || {
+        eventually("a sender has moved", || {
             std::thread::sleep(std::time::Duration::from_millis(100));
             is_shared().then_some(())
-        };
-        let outcome = scope.spawn(move || eventually("a sender has moved", check)).join();
-        is_over.store(true, Ordering::Relaxed);
-        outcome.unwrap();
+        })
     });
     eventually("it has come home", || {
         senders.iter_mut().for_each(Raw::sync);

@@ -9,7 +9,7 @@ on_each_driver!(
     a_burst_waits_for_a_paused_reader,
     commands_and_fresh_values_outlive_a_flood_and_the_loss_is_told,
     the_largest_backlogs_give_way_first,
-    a_frame_that_many_wait_for_counts_once,
+    a_frame_that_many_wait_for_counts_once_also_in_a_successor,
     a_backlog_that_dies_with_its_client_is_counted,
     a_client_that_never_reads_its_answers_is_cut_off,
     a_blocked_log_stalls_nothing,
@@ -71,17 +71,20 @@ fn the_largest_backlogs_give_way_first(driver: &str) {
     server.logged("all backlogs were full (--total-backlog-bytes)");
 }
 
-fn a_frame_that_many_wait_for_counts_once(driver: &str) {
-    let server = Server::with(driver, &["--total-backlog-bytes", "6MiB"]);
+fn a_frame_that_many_wait_for_counts_once_also_in_a_successor(driver: &str) {
+    let flags = ["--io", driver, "--total-backlog-bytes", "6MiB"];
+    let mut server = Server::with(driver, &flags[2..]);
     let (mut stopped, mut sender) = ([(); 10].map(|()| server.listener(&["/a"])), server.raw());
     (0..500).for_each(|n| sender.send("pub", "/a", &numbered(n, 10_000)));
     sender.sync();
     let stats = server.stats();
     assert!(stats.outbound.queued_bytes > 30 << 20 && stats.total_backlog_bytes < 6 << 20);
+    let new = crate::takeover::take_over(&mut server, &flags);
+    assert_eq!(new.stats().total_backlog_bytes, stats.total_backlog_bytes);
     for listener in &mut stopped {
         assert!(listener.collect(|frame| number_in(frame.body)).into_iter().eq(0..500));
     }
-    assert_eq!(server.stats().total_backlog_bytes, 0);
+    assert_eq!(new.stats().total_backlog_bytes, 0);
 }
 
 fn a_backlog_that_dies_with_its_client_is_counted(driver: &str) {

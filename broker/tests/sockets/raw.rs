@@ -54,7 +54,14 @@ pub fn number_in(body: &[u8]) -> usize {
     str::from_utf8(&body[..body.len().min(12)]).unwrap().trim_end().parse().unwrap()
 }
 
-pub fn packet_socket() -> OwnedFd {
+pub fn listen_at(path: &Path) -> OwnedFd {
+    let socket = packet_socket();
+    net::bind(&socket, &SocketAddrUnix::new(path).unwrap()).unwrap();
+    net::listen(&socket, 8).unwrap();
+    socket
+}
+
+fn packet_socket() -> OwnedFd {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         .unwrap()
 }

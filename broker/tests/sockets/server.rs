@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fims_client::{Client, Features};
 use fims_testkit::{Bus, Process};
@@ -20,6 +21,24 @@ pub fn command(socket: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(program());
     command.arg("--socket").arg(socket).args(flags).stderr(Stdio::piped());
     command
+}
+
+/// Runs `work` while each of the `others` is called over and over, with a count, on a thread of its own.
+pub fn while_repeating(
+    others: impl IntoIterator<Item = impl Fn(usize) + Send>,
+    work: impl FnOnce() + Send,
+) {
+    let is_over = &AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for other in others {
+            scope.spawn(move || {
+                (0..).take_while(|_| !is_over.load(Ordering::Relaxed)).for_each(other)
+            });
+        }
+        let outcome = scope.spawn(work).join();
+        is_over.store(true, Ordering::Relaxed);
+        outcome.unwrap();
+    });
 }
 
 impl Server {

@@ -1,11 +1,9 @@
 //! Subscription lists, their answers, and their races with traffic on other workers.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use fims_wire::Frame;
 
 use crate::raw::{encode, frame, list, number_in, numbered};
-use crate::server::Server;
+use crate::server::{Server, while_repeating};
 
 on_each_driver!(
     a_list_replaces_the_last_and_a_refusal_changes_nothing,
@@ -65,17 +63,9 @@ fn a_full_list_is_live_when_its_answer_can_be_read(driver: &str) {
 
 fn the_answer_comes_before_any_message(driver: &str) {
     let server = Server::start(driver);
-    let (sender, is_over) = (server.raw(), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_over.load(Ordering::Relaxed) {
-                sender.send("pub", "/busy", b"data");
-            }
-        });
-        let outcome =
-            scope.spawn(|| (0..100).for_each(|_| drop(server.listener(&["/busy"])))).join();
-        is_over.store(true, Ordering::Relaxed);
-        outcome.unwrap();
+    let sender = server.raw();
+    while_repeating([|_| sender.send("pub", "/busy", b"data")], || {
+        (0..100).for_each(|_| drop(server.listener(&["/busy"])))
     });
 }
 

@@ -5,10 +5,9 @@ use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use rustix::net::{self, SocketAddrUnix};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::raw::{Raw, packet_socket};
+use crate::raw::{Raw, listen_at};
 use crate::server::{PATIENCE, Server, command, eventually};
 
 on_each_driver!(
@@ -26,9 +25,8 @@ struct Manager {
 impl Manager {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (path, listener) = (folder.path().join("fims.socket"), packet_socket());
-        net::bind(&listener, &SocketAddrUnix::new(&path).unwrap()).unwrap();
-        net::listen(&listener, 8).unwrap();
+        let path = folder.path().join("fims.socket");
+        let listener = listen_at(&path);
         let notices = UnixDatagram::bind(folder.path().join("notify")).unwrap();
         notices.set_read_timeout(Some(PATIENCE)).unwrap();
         Self { folder, path, listener, notices }

@@ -7,7 +7,7 @@ use fims_wire::Dialect;
 use super::entries::Keyed;
 use super::table::Table;
 use crate::peer::{Peer, Session};
-use crate::types::sync::{Loaded, Mutex, MutexGuard, Swappable, swappable};
+use crate::types::sync::{Loaded, Mutex, MutexGuard, Swappable};
 use crate::types::{Subscription, Subscriptions};
 
 /// A subscription, and where the frames that it hears go.
@@ -52,7 +52,7 @@ pub struct Edit<'a, T> {
 
 impl<T> Routes<T> {
     pub(super) fn new() -> Self {
-        let current = swappable(Edition { number: 0, table: Table::default() });
+        let current = Swappable::new(Arc::new(Edition { number: 0, table: Table::default() }));
         Self { current, editor: Mutex::new(()) }
     }
 

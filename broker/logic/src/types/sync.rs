@@ -67,7 +67,3 @@ impl<T> Swappable<T> {
         *self.0.lock() = value;
     }
 }
-
-pub fn swappable<T>(value: T) -> Swappable<T> {
-    Swappable::new(Arc::new(value))
-}

@@ -141,7 +141,7 @@ impl<T: Transport> Worker<T> {
 
     fn look_at_lane(&mut self, writer: &mut impl Writer<T>, key: usize, buffer: &mut [u8]) -> Look {
         let Some(lane) = self.lane_to_read(key) else { return Look::Stopped };
-        match lane.read(&mut buffer[..self.bus().settings.message_bytes_max]) {
+        match lane.read(&mut buffer[..self.bus.settings.message_bytes_max]) {
             Ok(0) if self.has_socket_ended(key) => Look::Stopped,
             Ok(0) => Look::Empty,
             Ok(bytes) => {

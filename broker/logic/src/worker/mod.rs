@@ -165,7 +165,7 @@ impl<T: Transport> Worker<T> {
     /// Another thread has left something for this one.
     pub fn handle_wake(&mut self, writer: &mut impl Writer<T>) {
         self.begin_shutdown_if_asked();
-        let changes = self.bus().access.changes();
+        let changes = self.bus.access.changes();
         if std::mem::replace(&mut self.access_changes_applied, changes) != changes {
             self.router.forget_routes();
             for (_, session) in &mut self.sessions {
@@ -198,10 +198,6 @@ impl<T: Transport> Worker<T> {
         self.delivery.handle_time(&mut self.context);
         self.control.handle_time(self.now());
         self.release.handle_time(&mut self.context);
-    }
-
-    fn bus(&self) -> &Bus<T> {
-        &self.bus
     }
 
     fn index(&self) -> usize {

@@ -39,7 +39,7 @@ impl Balance {
 impl<T: Transport> Worker<T> {
     /// Whether it is time for [`handle_load`](Self::handle_load). This is never worth waking for.
     pub fn wants_load(&self) -> bool {
-        let settings = &self.bus().settings;
+        let settings = &self.bus.settings;
         settings.placement == Placement::Adaptive
             && settings.workers > 1
             && self.now() >= self.balance.window_start + placement::WINDOW
@@ -50,7 +50,7 @@ impl<T: Transport> Worker<T> {
         let now = self.now();
         let window = now - std::mem::replace(&mut self.balance.window_start, now);
         let used = busy.saturating_sub(std::mem::replace(&mut self.balance.busy_at_start, busy));
-        let workers = &self.bus().workers;
+        let workers = &self.bus.workers;
         *workers[self.index()].load.lock() = Some((used.div_duration_f32(window), now));
         let loads: Vec<f32> =
             workers.iter().map(|worker| placement::current(*worker.load.lock(), now)).collect();
@@ -76,7 +76,7 @@ impl<T: Transport> Worker<T> {
     }
 
     pub(super) fn adopt_arrivals(&mut self) {
-        while let Some(session) = self.bus().workers[self.index()].arrivals.pop() {
+        while let Some(session) = self.bus.workers[self.index()].arrivals.pop() {
             self.adopt(session);
         }
     }

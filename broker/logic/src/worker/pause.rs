@@ -10,7 +10,7 @@ impl<T: Transport> Worker<T> {
         if self.index() == ACCEPTING_WORKER {
             self.stop_or_restart_accepting();
         }
-        if self.bus().lifecycle.is_paused() {
+        if self.bus.lifecycle.is_paused() {
             for key in self.keys() {
                 self.stop_reading(key);
                 // One that is held has stopped already.
@@ -38,7 +38,7 @@ impl<T: Transport> Worker<T> {
     }
 
     pub(super) fn report_if_vacated(&mut self) {
-        if self.sessions.is_empty() && self.bus().lifecycle.is_paused() {
+        if self.sessions.is_empty() && self.bus.lifecycle.is_paused() {
             self.act(Action::ReportVacated);
         }
     }

@@ -13,7 +13,7 @@ use crate::types::{ACCEPTING_WORKER, Credentials, Reason, Transport, Writer};
 impl<T: Transport> Worker<T> {
     /// Whether the driver may accept a connection now.
     pub fn wants_connections(&self) -> bool {
-        !self.has_accepting_stopped && !self.bus().lifecycle.is_stopping()
+        !self.has_accepting_stopped && !self.bus.lifecycle.is_stopping()
     }
 
     /// Takes a new connection.
@@ -23,10 +23,10 @@ impl<T: Transport> Worker<T> {
         transport: T,
         credentials: Credentials,
     ) {
-        let connections_max = self.bus().settings.connections_max;
-        match self.bus().registry.register(transport, credentials, connections_max) {
+        let connections_max = self.bus.settings.connections_max;
+        match self.bus.registry.register(transport, credentials, connections_max) {
             Some(peer) => {
-                self.bus().lifecycle.add_unfinished(1);
+                self.bus.lifecycle.add_unfinished(1);
                 self.admission.begin(Session::new(peer, self.now()));
                 self.admit_newcomers(writer);
             }
@@ -59,7 +59,7 @@ impl<T: Transport> Worker<T> {
 
     pub(super) fn admit_newcomers(&mut self, writer: &mut impl Writer<T>) {
         while let Some(session) = self.admission.admit(self.now()) {
-            let max_message_size = self.bus().settings.message_bytes_max as u32;
+            let max_message_size = self.bus.settings.message_bytes_max as u32;
             let greeting = Greeting { layout_version: LAYOUT_VERSION, max_message_size };
             let greeting = greeting.to_bytes().to_vec().into();
             self.delivery.answer(&mut self.context, writer, &session.peer, greeting);
@@ -71,7 +71,7 @@ impl<T: Transport> Worker<T> {
     pub(super) fn adopt(&mut self, mut session: Session<T>) {
         session.unpark(self.now());
         // The rules may have changed while it was between workers.
-        control::apply_rules(self.bus(), &mut session);
+        control::apply_rules(&self.bus, &mut session);
         session.peer.profile.lock().worker = self.index();
         // An inherited backlog has no drainer yet, and this broker's limit may be lower.
         self.delivery.with_outbox(&mut self.context, &session.peer, |_, _| ());
@@ -94,18 +94,18 @@ impl<T: Transport> Worker<T> {
     /// is pausing.
     pub(super) fn continue_reading(&mut self, key: usize) {
         if self.sessions[key].reading != Reading::Stopped
-            || self.bus().lifecycle.is_paused() && self.park(key)
+            || self.bus.lifecycle.is_paused() && self.park(key)
         {
             return;
         }
-        let is_stopping = self.bus().lifecycle.is_stopping();
+        let is_stopping = self.bus.lifecycle.is_stopping();
         let session = &mut self.sessions[key];
         if session.hold.is_some() {
             return;
         }
         if let Some(worker) = session.moving_to.take().filter(|_| !is_stopping) {
             let session = self.sessions.remove(key);
-            self.bus().workers[worker].arrivals.push(session);
+            self.bus.workers[worker].arrivals.push(session);
             self.act(Action::Wake { worker });
         } else {
             session.reading = Reading::Active;
@@ -139,7 +139,7 @@ impl<T: Transport> Worker<T> {
         if let Some(reason) = reason {
             self.close(key, reason, |worker, reason| worker.publish_down(writer, &peer, reason));
         }
-        self.bus().lifecycle.finish_one();
+        self.bus.lifecycle.finish_one();
         self.release.schedule(self.now());
         if peer.end_input() && self.index() != ACCEPTING_WORKER {
             self.act(Action::Wake { worker: ACCEPTING_WORKER });
@@ -170,7 +170,7 @@ impl<T: Transport> Worker<T> {
             (outbox.cut_off.unwrap_or(reason), outbox.counts().shed)
         });
         tell(self, reason);
-        self.bus().registry.retire(peer, reason);
+        self.bus.registry.retire(peer, reason);
         // Also ends any other worker's wait for room.
         peer.transport.shut_down();
         log_disconnection(peer, reason, &shed);

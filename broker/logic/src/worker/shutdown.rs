@@ -17,7 +17,7 @@ impl<T: Transport> Worker<T> {
     /// Whether the driver should call [`finish`](Self::finish) now.
     pub fn is_done(&self) -> bool {
         self.stop_by
-            .is_some_and(|stop_by| self.now() >= stop_by || self.bus().lifecycle.is_finished())
+            .is_some_and(|stop_by| self.now() >= stop_by || self.bus.lifecycle.is_finished())
     }
 
     /// Closes every connection, and counts what it still had waiting.
@@ -35,7 +35,7 @@ impl<T: Transport> Worker<T> {
     }
 
     pub(super) fn begin_shutdown_if_asked(&mut self) {
-        if self.stop_by.is_none() && self.bus().lifecycle.is_stopping() {
+        if self.stop_by.is_none() && self.bus.lifecycle.is_stopping() {
             self.stop_by = Some(self.now() + GRACE);
             self.sessions.iter().for_each(|(_, session)| session.peer.transport.shut_down_input());
         }

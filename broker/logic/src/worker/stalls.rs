@@ -41,7 +41,7 @@ impl<T: Transport> Worker<T> {
     }
 
     fn wake_interval(&self) -> Duration {
-        let interval = self.bus().settings.handshake_timeout / 4;
+        let interval = self.bus.settings.handshake_timeout / 4;
         interval.clamp(Duration::from_millis(10), WAKE_INTERVAL_MAX)
     }
 }

@@ -212,15 +212,9 @@ impl Client {
     }
 
     fn send_control(&mut self, method: &str, uri: &str, body: &[u8], meaning: Meaning) {
-        let mut bytes = Vec::new();
-        let frame = Frame {
-            method: method.as_bytes(),
-            uri: uri.as_bytes(),
-            process_name: b"sim",
-            body,
-            ..Frame::default()
-        };
-        frame.append_to(&mut bytes, self.dialect).unwrap();
+        let frame =
+            Frame { method: method.as_bytes(), uri: uri.as_bytes(), body, ..Frame::default() };
+        let bytes = encode(frame, self.dialect);
         self.send(bytes, vec![meaning]);
     }
 
@@ -237,4 +231,10 @@ impl Client {
             wire.to_broker.push_back(Sent { bytes: BELL.into(), meanings: Vec::new(), number: 0 });
         }
     }
+}
+
+pub fn encode(frame: Frame<'_>, dialect: Dialect) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Frame { process_name: b"sim", ..frame }.append_to(&mut bytes, dialect).unwrap();
+    bytes
 }

@@ -9,6 +9,7 @@ use fims_broker_logic::{Action, Bus, Credentials, Received, Rule, Settings, Work
 use fims_wire::subscription::{self, Subscription};
 use fims_wire::{Dialect, Frame};
 
+use crate::client::encode;
 use crate::driver::{FakeSocket, FakeWriter, Wire};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -39,9 +40,8 @@ impl Rig {
 
     /// Gives the key too.
     fn connect(&mut self, frame: Frame<'_>) -> (Rc<RefCell<Wire>>, usize) {
-        let (wire, mut packet) = (self.accept(), Vec::new());
+        let (wire, packet) = (self.accept(), encode(frame, Dialect::Long));
         let Some(Action::StartReading { key, .. }) = self.worker.poll_action() else { panic!() };
-        Frame { process_name: b"p", ..frame }.append_to(&mut packet, Dialect::Long).unwrap();
         let packets = [&b"\x01\0\0\0\0\0\0\0"[..], b"name", &packet];
         self.worker.handle_packets(&mut self.writer, &packets.map(|bytes| Received { key, bytes }));
         (wire, key)
@@ -92,9 +92,8 @@ fn a_crowd_that_leaves_at_once_is_taken_out_of_the_table_a_few_at_a_time() {
 
 #[test]
 fn a_client_that_piles_up_unread_answers_is_cut_off() {
-    let (mut rig, mut packet) = (Rig::new(), Vec::new());
-    let refused = Frame { method: b"sub", process_name: b"p", ..Frame::default() };
-    refused.append_to(&mut packet, Dialect::Long).unwrap();
+    let refused = Frame { method: b"sub", ..Frame::default() };
+    let (mut rig, packet) = (Rig::new(), encode(refused, Dialect::Long));
     let (wire, key) = rig.connect(refused);
     let asked = (0..100_000).take_while(|_| {
         rig.worker.handle_packets(&mut rig.writer, &[Received { key, bytes: &packet }]);
@@ -118,9 +117,8 @@ fn a_remembered_route_lets_nothing_past_the_access_rules() {
         rig.worker.handle_wake(&mut rig.writer);
     };
     let passes = |rig: &mut Rig, [method, replyto]: [&[u8]; 2]| {
-        let (mut packet, before) = (Vec::new(), listener.borrow().written.len());
-        let frame = Frame { method, uri: b"/a", replyto, process_name: b"p", ..Frame::default() };
-        frame.append_to(&mut packet, Dialect::Long).unwrap();
+        let frame = Frame { method, uri: b"/a", replyto, ..Frame::default() };
+        let (packet, before) = (encode(frame, Dialect::Long), listener.borrow().written.len());
         rig.worker.handle_packets(&mut rig.writer, &[Received { key, bytes: &packet }]);
         listener.borrow().written.len() > before
     };

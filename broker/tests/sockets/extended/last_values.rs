@@ -1,4 +1,3 @@
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fims_client::{Error, Features, Message, Subscription};
@@ -7,7 +6,7 @@ use fims_wire::{Dialect, Frame, extension};
 
 use super::{ask, both_ways, connect, read, send_all, so_far};
 use crate::raw::{encode, encode_as, frame, number_in, numbered};
-use crate::server::{PATIENCE, Server};
+use crate::server::{PATIENCE, Server, while_repeating};
 
 on_each_driver!(
     the_newest_pub_of_each_retained_uri_is_kept_until_it_is_dropped,
@@ -38,13 +37,10 @@ fn the_newest_pub_of_each_retained_uri_is_kept_until_it_is_dropped(driver: &str)
 
 fn the_live_stream_follows_with_no_hole_repeat_or_step_back(driver: &str) {
     both_ways(driver, &["--retain", "/"], |server, connect| {
-        let is_done = AtomicBool::new(false);
-        let publish = |uri: &str| {
+        let publishers = ["/n/0", "/n/1"].map(|uri| {
             let sender = server.client("sender", Features::LOSSLESS);
-            for n in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
-                sender.send(&Message::new("pub", uri).body(&numbered(n, 0))).unwrap();
-            }
-        };
+            move |n| sender.send(&Message::new("pub", uri).body(&numbered(n, 0))).unwrap()
+        });
         let follow = || {
             let (mut reader, mut next) = (connect("reader"), [None; 2]);
             reader.subscribe([Subscription::to("/n").with_last_values()]).unwrap();
@@ -55,15 +51,9 @@ fn the_live_stream_follows_with_no_hole_repeat_or_step_back(driver: &str) {
                 assert_eq!(next.replace(n + 1), message.last_value_age().is_none().then_some(n));
             }
         };
-        std::thread::scope(|scope| {
-            let _ = ["/n/0", "/n/1"].map(|uri| scope.spawn(|| publish(uri)));
-            let followed = scope.spawn(|| {
-                server.stats_when("both have begun", |stats| stats.last_values.kept == 2);
-                (0..30).for_each(|_| follow());
-            });
-            let outcome = followed.join();
-            is_done.store(true, Ordering::Relaxed);
-            outcome.unwrap();
+        while_repeating(publishers, || {
+            server.stats_when("both have begun", |stats| stats.last_values.kept == 2);
+            (0..30).for_each(|_| follow());
         });
     });
 }

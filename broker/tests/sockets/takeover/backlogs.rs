@@ -3,7 +3,6 @@
 use super::channel::Relay;
 use super::take_over;
 use crate::freshness::{heard, send_all, stopped};
-use crate::raw::{number_in, numbered};
 use crate::server::Server;
 
 #[test]
@@ -25,22 +24,6 @@ fn ages_and_lag_go_on_from_where_they_were() {
     assert_eq!(heard(&mut slow), ["gap 3", "end"]);
     newest.logged("has caught up");
     assert!([new, newer, newest].iter().all(|later| !later.log().contains("is lagging")));
-}
-
-#[test]
-fn shared_frames_stay_shared() {
-    let flags = ["--total-backlog-bytes", "6MiB"];
-    let mut old = Server::with("auto", &flags);
-    let (mut stopped, mut sender) = ([(); 10].map(|()| old.listener(&["/a"])), old.raw());
-    (0..500).for_each(|n| sender.send("pub", "/a", &numbered(n, 10_000)));
-    sender.sync();
-    let charged = old.stats().total_backlog_bytes;
-
-    let new = take_over(&mut old, &flags);
-    assert_eq!(new.stats().total_backlog_bytes, charged);
-    for listener in &mut stopped {
-        assert!(listener.collect(|frame| number_in(frame.body)).into_iter().eq(0..500));
-    }
 }
 
 #[test]

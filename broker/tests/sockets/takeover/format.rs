@@ -6,10 +6,10 @@ use std::os::unix::net::UnixListener;
 
 use fims_lane::{Cut, Side};
 use fims_wire::{Dialect, Frame};
-use rustix::net::{self, SocketAddrUnix};
+use rustix::net;
 
 use super::channel::{End, Record, Relay};
-use crate::raw::{Raw, encode, frame, packet_socket};
+use crate::raw::{Raw, encode, frame, listen_at};
 use crate::server::Server;
 
 const RECORDING: &[u8] = include_bytes!("../../../logic/tests/version-2.bin");
@@ -27,9 +27,8 @@ struct Replay {
 /// Plays the old broker, with `old` replaced by `new` in the first line that has it.
 fn replay(old: &str, new: &str) -> Replay {
     let folder = tempfile::tempdir().unwrap();
-    let (path, listener) = (folder.path().join("fims.socket"), packet_socket());
-    net::bind(&listener, &SocketAddrUnix::new(&path).unwrap()).unwrap();
-    net::listen(&listener, 8).unwrap();
+    let path = folder.path().join("fims.socket");
+    let listener = listen_at(&path);
     let private = UnixListener::bind(folder.path().join("private")).unwrap();
     let mut offered: Vec<OwnedFd> =
         vec![listener.try_clone().unwrap(), private.into(), tempfile::tempfile().unwrap().into()];
