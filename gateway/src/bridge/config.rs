@@ -111,14 +111,12 @@ impl Config {
     /// Also reads the files that it names, which are relative to its own folder.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let folder = path.parent().unwrap_or(Path::new(""));
-        read_text(path)
-            .and_then(|text| Self::parse(&text, folder))
-            .and_then(|config| {
-                let named =
-                    |cause| anyhow!(with_invisible(&format!("{cause:#}"), &format!("{cause:#}")));
-                config.nats.check().map(|()| config).map_err(named)
-            })
-            .with_context(|| format!("cannot use the bridge file {}", path.display()))
+        let load = || {
+            let config = Self::parse(&read_text(path)?, folder)?;
+            let cause = config.nats.check().err().map(|cause| format!("{cause:#}"));
+            cause.map_or(Ok(config), |cause| bail!(with_invisible(&cause, &cause)))
+        };
+        load().with_context(|| format!("cannot use the bridge file {}", path.display()))
     }
 
     /// What `--check` adds: the faults with which a gateway can still pass other messages, or wait.

@@ -5,7 +5,7 @@ use fims_client::{Features, Frame, Message};
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{both_ways, selector, subscribed, until};
+use crate::{both_ways, file, selector, subscribed, until};
 
 #[test]
 fn a_plain_nats_client_reads_a_pub_with_its_headers() {
@@ -129,19 +129,9 @@ fn three_hosts_that_share_prefixes_hear_each_message_once_and_in_order() {
         }
     }
     for host in &hosts {
-        until("it is counted", || {
-            host.metric("messages_total{direction=\"export\"}") == 2 * EACH as u64
-        });
+        until("it is counted", || host.exported() == 2 * EACH as u64);
         assert_eq!(host.lost("import", "missing"), 0);
     }
-}
-
-#[test]
-fn a_second_bridge_on_one_bus_is_refused() {
-    let nats = Nats::start("");
-    let host = Host::join(&nats, &both_ways("'/a'"));
-    let (status, log) = Host::gateway_for(&host.bus).wait();
-    assert!(!status.success() && log.contains("would loop"), "{log}");
 }
 
 #[test]
@@ -235,12 +225,9 @@ fn a_sealed_frame_crosses_as_it_is_or_not_at_all() {
 fn what_the_access_rules_deny_is_counted() {
     let nats = Nats::start("");
     let rule = "[[allow]]\neveryone = true\nsubscribe = ['/a', '/_reply']\nsend = ['/a/open']\nstats = true";
-    let host = Host::start_with(
-        &format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), nats.address),
-        |config, folder| {
-            config.access = Some(AccessRules::load(&folder.file("rules", rule)).unwrap())
-        },
-    );
+    let host = Host::start_with(&file(&both_ways("'/a'"), &nats.address), |config, folder| {
+        config.access = Some(AccessRules::load(&folder.file("rules", rule)).unwrap())
+    });
     host.await_import(&nats, "/a/open");
     let mut plain = nats.client("none");
     plain.publish("fims.a.shut", &[], "");

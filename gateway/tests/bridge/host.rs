@@ -10,7 +10,7 @@ use fims_client::{Client, Message, OwnedFrame};
 use fims_testkit::{Bus, Embedded, Folder};
 
 use crate::nats::Nats;
-use crate::{PATIENCE, Process, program, until};
+use crate::{PATIENCE, Process, both_ways, file, program, until};
 
 pub struct Host {
     pub gateway: Process,
@@ -21,9 +21,17 @@ pub struct Host {
 impl Host {
     /// `rest` is the file but for its `[nats]` table.
     pub fn join(nats: &Nats, rest: &str) -> Self {
-        let host = Self::start(&format!("{rest}\n[nats]\nservers = ['{}']", nats.address));
+        let host = Self::start(&file(rest, &nats.address));
         host.gateway.logged("is connected to NATS");
         host
+    }
+
+    /// Two that pass `/a` both ways. `top` begins their files.
+    pub fn pair(nats: &Nats, top: &str) -> [Self; 2] {
+        let [near, far] =
+            [(); 2].map(|()| Self::join(nats, &format!("{top}\n{}", both_ways("'/a'"))));
+        near.reach("/a", &far, "/a");
+        [near, far]
     }
 
     /// A busy machine makes no command stale, unless the file says when.
@@ -53,10 +61,7 @@ impl Host {
 
     /// A further gateway on this bus. `rest` is its file but for the `[nats]` table.
     pub fn add_gateway(&self, server: &str, rest: &str) -> Process {
-        self.bus.folder.file(
-            "bridge.toml",
-            format!("stale_after = '1m'\n{rest}\n[nats]\nservers = ['{server}']"),
-        );
+        self.bus.folder.file("bridge.toml", file(&format!("stale_after = '1m'\n{rest}"), server));
         let gateway = Self::gateway_for(&self.bus);
         gateway.logged("listening on");
         gateway

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{PATIENCE, both_ways, subscribed};
+use crate::{PATIENCE, both_ways, file, subscribed};
 
 struct Secrets(Folder);
 
@@ -39,7 +39,7 @@ impl Secrets {
 }
 
 fn start(nats: &Nats, login: &str) -> Host {
-    Host::start(&format!("{}[nats]\nservers = ['{}']\n{login}", both_ways("'/a'"), nats.address))
+    Host::start(&(file(&both_ways("'/a'"), &nats.address) + login))
 }
 
 #[track_caller]
@@ -194,8 +194,7 @@ fn a_bus_with_the_originals_encryption_is_bridged_only_under_tls() {
     let secrets = Secrets::new();
     let (tls, trust) = secrets.self_signed(IsCa::NoCa, "");
     let keyed = |nats: &Nats, login: &str| {
-        let file = format!("{}[nats]\nservers = ['{}']\n{login}", both_ways("'/a'"), nats.address);
-        Host::start_with(&file, |config, folder| {
+        Host::start_with(&(file(&both_ways("'/a'"), &nats.address) + login), |config, folder| {
             config.legacy_key_file = Some(folder.legacy_key_file())
         })
     };

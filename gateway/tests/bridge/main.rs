@@ -23,6 +23,11 @@ fn program(name: &str) -> PathBuf {
     path
 }
 
+/// It ends in the `[nats]` table, so more keys of that may follow.
+fn file(rules: &str, server: impl std::fmt::Display) -> String {
+    format!("{rules}\n[nats]\nservers = ['{server}']\n")
+}
+
 /// One entry of the file, for the usual methods.
 fn selector(direction: &str, prefixes: &str) -> String {
     format!("[[{direction}]]\nprefixes = [{prefixes}]\nmethods = ['pub', 'set', 'get']\n")

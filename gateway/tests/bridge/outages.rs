@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{PATIENCE, both_ways, program, selector, until};
+use crate::{PATIENCE, both_ways, file, program, selector, until};
 
 /// For a command to pass `stale_after = '1s'`, there is nothing to wait for but time.
 const LONG_ENOUGH_TO_GO_STALE: Duration = Duration::from_millis(1500);
@@ -81,8 +81,7 @@ fn killing_the_node_in_use_loses_only_what_is_counted() {
 fn while_nats_is_away_the_bus_runs_and_only_the_newest_pubs_are_kept() {
     // An address of its own, so that no other test is given the port meanwhile.
     let nats = Nats::start_at("127.0.9.1:-1", "");
-    let [near, far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/a'")));
-    near.reach("/a", &far, "/a");
+    let [near, far] = Host::pair(&nats, "");
     let (sender, mut local, mut remote) =
         (near.bus.client(), near.bus.listener("/a"), far.bus.listener("/a"));
     let address = nats.address.clone();
@@ -134,12 +133,12 @@ fn a_hung_server_delays_nobody_and_only_pubs_outlast_it() {
     sender.flush().unwrap();
     near.gateway.logged("has lost NATS");
     near.gateway.logged("may or may not have arrived");
-    let exported = || near.metric("messages_total{direction=\"export\"}");
     until("they are counted", || {
-        exported() + near.lost("export", "queue_full") + near.lost("export", "nats_away") == 1000
+        near.exported() + near.lost("export", "queue_full") + near.lost("export", "nats_away")
+            == 1000
     });
 
-    let (address, before) = (nats.address.clone(), exported());
+    let (address, before) = (nats.address.clone(), near.exported());
     near.gateway.signal(Signal::STOP);
     drop(nats);
     let nats = Nats::start_at(&address, "");
@@ -150,28 +149,19 @@ fn a_hung_server_delays_nobody_and_only_pubs_outlast_it() {
     for body in ["/a/written", "/a/shed", "new"] {
         assert_eq!(plain.receive().payload, body.as_bytes());
     }
-    until("they are counted", || exported() == before + 3);
+    until("they are counted", || near.exported() == before + 3);
 }
 
 #[test]
 fn a_command_that_was_delayed_anywhere_is_dropped_and_a_value_is_not() {
-    for (place, is_plain) in [(0, false), (1, false), (2, false), (2, true)] {
+    for place in 0..3 {
         let nats = Nats::start("");
-        let [near, far] = [(); 2]
-            .map(|()| Host::join(&nats, &format!("stale_after = '1s'\n{}", both_ways("'/a'"))));
-        near.reach("/a", &far, "/a");
-        let (sender, mut listener, mut plain) =
-            (near.bus.client(), far.bus.listener("/a"), nats.client("none"));
-        let delayed = [&near.gateway, &nats.process, &far.gateway][place];
-        delayed.signal(Signal::STOP);
-        for method in ["set", "pub"] {
-            match is_plain {
-                true => plain.publish("fims.a", &[&format!("Fims-Method: {method}")], ""),
-                false => send(&sender, method, "/a", ""),
-            }
-        }
-        std::thread::sleep(LONG_ENOUGH_TO_GO_STALE);
-        delayed.signal(Signal::CONT);
+        let [near, far] = Host::pair(&nats, "stale_after = '1s'");
+        let (sender, mut listener) = (near.bus.client(), far.bus.listener("/a"));
+        [&near.gateway, &nats.process, &far.gateway][place].while_stopped(|| {
+            ["set", "pub"].iter().for_each(|method| send(&sender, method, "/a", ""));
+            std::thread::sleep(LONG_ENOUGH_TO_GO_STALE);
+        });
         assert_eq!(next(&mut listener).method(), b"pub");
         match place {
             0 => near.await_loss("export", "stale", 1),
@@ -189,12 +179,8 @@ fn a_plain_clients_command_goes_stale_while_the_broker_or_the_gateway_is_stopped
         command
     });
     bus.wait_until_listening();
-    let file = format!(
-        "stale_after = '100ms'\n{}[nats]\nservers = ['{}']",
-        selector("import", "'/a'"),
-        nats.address
-    );
-    bus.folder.file("bridge", file);
+    let rules = format!("stale_after = '100ms'\n{}", selector("import", "'/a'"));
+    bus.folder.file("bridge", file(&rules, &nats.address));
     let flags = ["--listen=127.0.0.1:0", "--bridge=bridge"];
     let gateway = Process::start(&mut bus.command(program("fims-gateway"), &flags));
     gateway.logged("is connected to NATS");
@@ -246,8 +232,7 @@ fn headers_that_cannot_be_read_cost_only_their_message() {
 #[test]
 fn the_bridge_outlasts_its_broker() {
     let nats = Nats::start("");
-    let [near, mut far] = [(); 2].map(|()| Host::join(&nats, &both_ways("'/a'")));
-    near.reach("/a", &far, "/a");
+    let [near, mut far] = Host::pair(&nats, "");
     far.bus.stop();
     far.gateway.logged("has lost the broker");
     send(&near.bus.client(), "set", "/a/old", "");
@@ -292,9 +277,7 @@ fn a_gateway_that_is_woken_only_to_stop_passes_no_stale_command() {
 #[test]
 fn a_gateway_starts_and_stops_without_nats() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let file =
-        format!("{}[nats]\nservers = ['{}']", both_ways("'/a'"), silent.local_addr().unwrap());
-    let mut host = Host::start(&file);
+    let mut host = Host::start(&file(&both_ways("'/a'"), silent.local_addr().unwrap()));
     host.bus.client().send(&Message::new("get", "/a").replyto("/me")).unwrap();
     host.await_loss("export", "nats_away", 1);
     host.gateway.signal(Signal::TERM);

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
 use crate::outages::cluster_with;
-use crate::{PATIENCE, both_ways, selector, until};
+use crate::{PATIENCE, both_ways, file, selector, until};
 
 pub fn permissions(text: &str) -> String {
     format!(
@@ -79,11 +79,7 @@ fn a_bridge_with_too_many_subscriptions_does_not_count_as_connected() {
     // It needs two for each prefix, and two more.
     Host::join(&Nats::start("max_subscriptions: 4"), &selector("import", "'/a'"));
     let nats = Nats::start("max_subscriptions: 2\ntrace: true");
-    let host = Host::start(&format!(
-        "{}[nats]\nservers = ['{}']",
-        selector("import", "'/a'"),
-        nats.address
-    ));
+    let host = Host::start(&file(&selector("import", "'/a'"), &nats.address));
     host.gateway.logged("maximum subscriptions exceeded; the bridge misses imports");
     until("it has asked again", || nats.process.log().matches("SUB fims.a.>").count() > 1);
     assert_eq!((host.metric("connected"), host.metric("connections_total")), (0, 1));

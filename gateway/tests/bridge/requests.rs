@@ -127,9 +127,7 @@ fn local_replies_stay_local_even_if_everything_is_exported() {
 #[test]
 fn routes_expire_and_late_replies_are_counted() {
     let nats = Nats::start("");
-    let [near, far] = [(); 2]
-        .map(|()| Host::join(&nats, &format!("reply_timeout = '50ms'\n{}", both_ways("'/a'"))));
-    near.reach("/a", &far, "/a");
+    let [near, far] = Host::pair(&nats, "reply_timeout = '50ms'");
     let (caller, mut responder, mut plain) =
         (near.bus.client(), far.bus.listener("/a"), nats.client("fims.a"));
     caller.send(&Message::new("get", "/a").replyto("/me")).unwrap();

@@ -22,6 +22,8 @@ fn bodies_until_markers(listener: &mut Client, markers: usize) -> Vec<Vec<u8>> {
 fn a_second_bridge_to_the_same_nats_gives_up_however_it_names_that() {
     let nats = Nats::start("");
     let (host, mut plain) = (Host::join(&nats, &both_ways("'/a'")), nats.client("fims.>"));
+    let (status, log) = Host::gateway_for(&host.bus).wait();
+    assert!(!status.success() && log.contains("would loop"), "{log}");
     let mut second =
         host.add_gateway(&nats.address.replace("127.0.0.1", "localhost"), &both_ways("'/a'"));
     let sender = host.bus.client();

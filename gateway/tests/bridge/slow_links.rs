@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::host::{Host, next, send};
 use crate::nats::Nats;
-use crate::{both_ways, until};
+use crate::{both_ways, file, until};
 
 /// Some 900 KB take longer than a silent server is given.
 const BYTES_PER_SECOND: f64 = 100_000.0;
@@ -34,8 +34,7 @@ fn carry(mut from: TcpStream, mut to: TcpStream, delay: Duration) {
 /// A host behind a link that is slow in both directions. `top` begins its file.
 fn behind_slow_link(nats: &Nats, round_trip: Duration, top: &str) -> Host {
     let (link, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), nats.address.clone());
-    let file =
-        format!("{top}\n{}[nats]\nservers = ['{}']", both_ways("'/a'"), link.local_addr().unwrap());
+    let file = file(&format!("{top}\n{}", both_ways("'/a'")), link.local_addr().unwrap());
     thread::spawn(move || {
         for near in link.incoming().map(Result::unwrap) {
             let Ok(far) = TcpStream::connect(&server) else { return };

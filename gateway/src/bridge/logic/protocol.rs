@@ -17,8 +17,6 @@ pub const PONG: &[u8] = b"PONG\r\n";
 pub struct Info {
     pub server_id: String,
     pub server_name: String,
-    pub host: String,
-    pub port: u16,
     pub max_payload: usize,
     pub headers: bool,
     pub tls_required: bool,

@@ -22,14 +22,8 @@ pub struct Stamp {
 impl Stamp {
     /// Further fields are for later versions.
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let mut bytes = text.iter();
-        let mut next = || {
-            let mut digits = bytes.by_ref().take_while(|&&byte| byte != b'-').peekable();
-            digits.peek()?;
-            digits.try_fold(0_u64, |number, &byte| {
-                number.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into())
-            })
-        };
+        let mut fields = str::from_utf8(text).ok()?.split('-');
+        let mut next = || fields.next()?.parse().ok();
         Some(Self { origin: next()?, number: next()?, count: next()?, time_ms: next()? })
     }
 }

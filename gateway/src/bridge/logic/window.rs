@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Publication;
-use super::protocol::{PING, PONG};
+use super::protocol::PING;
 use crate::queue::Queued;
 
 /// Nothing more is taken from the queue, where it can still be shed or go stale, beyond this.
@@ -102,10 +102,6 @@ impl Window {
         if self.output.len() < 4 * BYTES_MAX {
             self.output.extend_from_slice(line);
         }
-    }
-
-    pub fn pong(&mut self) {
-        self.command(PONG);
     }
 
     pub fn push(&mut self, publication: Publication) {

@@ -59,8 +59,7 @@ impl Link {
 
     /// For the log.
     pub fn name(&self) -> String {
-        let Info { server_name, host, port, .. } = &self.info;
-        format!("{server_name} ({host}:{port})").escape_debug().to_string()
+        format!("{} ({})", self.info.server_name.escape_debug(), self.peer)
     }
 }
 

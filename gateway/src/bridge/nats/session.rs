@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::link::Link;
 use super::{Side, read_clocks};
 use crate::bridge::ledger::{Direction, Loss};
-use crate::bridge::logic::protocol::{self, Info, Message, Operation, PING};
+use crate::bridge::logic::protocol::{self, Info, Message, Operation, PING, PONG};
 use crate::bridge::logic::{Arrivals, Delivery, Overlap, TICK, Verdict, Window, is_under};
 use crate::bridge::siblings::Sibling;
 use crate::bridge::ticks;
@@ -363,7 +363,7 @@ impl<'a, 'b> Session<'a, 'b> {
                 Ok(Some(Operation::Oversized(subject))) => {
                     state.ledger.lose(Direction::Import, Loss::Oversized, 1, subject);
                 }
-                Ok(Some(Operation::Ping)) => self.window.pong(),
+                Ok(Some(Operation::Ping)) => self.window.command(PONG),
                 Ok(Some(Operation::Pong)) => self.take_pong(),
                 Ok(Some(Operation::Ok)) => {}
                 Ok(Some(Operation::Info(info))) => self.take_info(*info),
