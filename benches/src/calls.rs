@@ -9,7 +9,7 @@ use flatbuffers::FlatBufferBuilder;
 use crate::{BODY_BYTES, OPERATIONS};
 
 /// What each call and each response carries.
-pub fn message<'a, 'b>(builder: &'a mut FlatBufferBuilder<'b>) -> Outgoing<'a, 'b> {
+fn message<'a, 'b>(builder: &'a mut FlatBufferBuilder<'b>) -> Outgoing<'a, 'b> {
     let root = builder.create_vector(&[b'x'; BODY_BYTES]);
     Outgoing::new(builder, root, *b"BNCH")
 }

@@ -1,11 +1,10 @@
 //! Routing where patterns, last values or a queue group are in use.
 
 use fims_broker::Config;
-use fims_wire::subscription::Subscription;
-use fims_wire::subscription::extended;
+use fims_wire::subscription::{Subscription, extended};
 
 use crate::rig::{Rig, encode};
-use crate::{OPERATIONS, message};
+use crate::{ANSWER_BYTES, OPERATIONS, message};
 
 /// More than a worker remembers the routes of, so that every message needs a search.
 const URIS: usize = 16 * OPERATIONS;
@@ -18,10 +17,8 @@ pub fn among_patterns(count: usize) -> Box<dyn FnMut()> {
         _ => format!("/*/*/register_{n}"),
     };
     let (mut rig, patterns) = (Rig::new(), Vec::from_iter((0..count).map(pattern)));
-    for list in patterns.chunks(OPERATIONS) {
-        subscribe(&mut rig, &Vec::from_iter(list.iter().map(Subscription::to)));
-    }
-    for list in Vec::from_iter((0..URIS).map(uri)).chunks(OPERATIONS) {
+    let uris = Vec::from_iter((0..URIS).map(uri));
+    for list in patterns.chunks(OPERATIONS).chain(uris.chunks(OPERATIONS)) {
         subscribe(&mut rig, &Vec::from_iter(list.iter().map(Subscription::to)));
     }
     to_one_subscriber(rig, URIS)
@@ -48,7 +45,7 @@ fn uri(n: usize) -> String {
 fn subscribe(rig: &mut Rig, list: &[Subscription<'_>]) {
     let (subscriber, body) = (rig.connect(false), extended::encode(list).expect("it is short"));
     let answered = rig.feed(subscriber, &[encode("sub+list", "", &body)]);
-    assert_eq!(answered, 12 + "fims_serverSUCCESS".len());
+    assert_eq!(answered, ANSWER_BYTES);
 }
 
 fn to_one_subscriber(mut rig: Rig, uris: usize) -> Box<dyn FnMut()> {

@@ -12,13 +12,15 @@ use std::hint::black_box;
 use fims_wire::seal::{self, Keys, Opener, Sealer};
 use fims_wire::{Dialect, Frame};
 
-pub use self::calls::message as flow_message;
 use self::rig::{Rig, encode, sub};
 
 /// Every case does this many operations in one call.
 pub const OPERATIONS: usize = 250;
 
 const BODY_BYTES: usize = 128;
+
+/// The frame that accepts a subscription.
+const ANSWER_BYTES: usize = 12 + "fims_serverSUCCESS".len();
 
 /// The names that [`prepare`] knows. A number counts subscribers, bytes, URIs, subscriptions or
 /// waiting frames.
@@ -180,10 +182,6 @@ fn in_table(is_routing: bool, has_one_segment: bool, size: usize) -> Box<dyn FnM
         true => (0..OPERATIONS).map(|n| message(&uri(n))).collect(),
         false => (0..OPERATIONS).map(|n| sub(&[uri(size + n)])).collect(),
     };
-    let bytes_out = if is_routing {
-        packets.concat().len()
-    } else {
-        OPERATIONS * (12 + "fims_serverSUCCESS".len())
-    };
+    let bytes_out = if is_routing { packets.concat().len() } else { OPERATIONS * ANSWER_BYTES };
     Box::new(move || assert_eq!(rig.feed(client, &packets), bytes_out))
 }

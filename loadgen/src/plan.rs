@@ -1,5 +1,6 @@
 //! The command line's measurements, as groups of scenarios and systems.
 
+use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -168,123 +169,129 @@ impl Common {
 
 impl Measurement {
     pub fn groups(&self, common: &Common) -> anyhow::Result<Vec<Group>> {
-        use System::{Batched, Broker, BusyPoll, Json, Lane, LaneBusyPoll, Relay};
-        let peers = common.peers();
-        let chosen = |usual: &[System]| -> Vec<System> {
-            // A running broker may grant no lanes.
-            let can_run =
-                |one: &System| common.socket.is_none() || ![Lane, LaneBusyPoll].contains(one);
-            match common.systems.is_empty() {
-                true => usual.iter().copied().filter(can_run).collect(),
-                false => common.systems.clone(),
-            }
-        };
-        let race = |scenario: Scenario, usual: &[System]| -> Group {
-            let mut systems = chosen(usual);
-            let twins = systems.iter().filter_map(|system| system.encrypted());
-            systems.extend(twins.filter(|_| common.encrypted).collect::<Vec<_>>());
-            systems.extend(&peers);
-            systems.sort_unstable();
-            systems.dedup();
-            systems.retain(|&system| scenario.can_run(system));
-            systems.into_iter().map(|system| (scenario, system)).collect()
-        };
-        // Scenarios that are compared with each other, on our broker alone.
-        let series = |scenarios: Vec<Scenario>, usual: &[System]| -> Group {
-            let ours: Vec<_> =
-                chosen(usual).into_iter().filter(|system| system.is_ours()).collect();
-            scenarios
-                .into_iter()
-                .flat_map(|scenario| ours.iter().map(move |&system| (scenario, system)))
-                .collect()
-        };
-        let race_or_series =
-            |stopped: &[usize], usual: &[System], scenario: &dyn Fn(usize) -> Scenario| {
-                match stopped {
-                    [] => race(scenario(0), usual),
-                    counts => series(counts.iter().copied().map(scenario).collect(), &[Broker]),
-                }
-            };
-        let throughput = |sizes: &[usize],
-                          publishers,
-                          fan_outs: &[usize],
-                          stopped: &[usize],
-                          usual: &[System]| {
-            let cases =
-                sizes.iter().flat_map(|&size| fan_outs.iter().map(move |&fan_out| (size, fan_out)));
-            let group = |(body_bytes, subscribers)| {
-                race_or_series(stopped, usual, &|stopped| Scenario::Throughput {
-                    body_bytes,
-                    publishers,
-                    subscribers,
-                    stopped,
-                })
-            };
-            cases.map(group).collect::<Vec<_>>()
-        };
-        let cpus = crate::cpus::allowed()?.len();
-        let scaling = || {
-            let counts = std::iter::successors(Some(1), |&workers| {
-                (workers < cpus).then(|| cpus.min(2 * workers))
-            });
-            let pairs = cpus.min(PUBLISHERS_MAX);
-            series(counts.map(|workers| Scenario::Workers { workers, pairs }).collect(), &[Broker])
-        };
-        let churn = || {
-            let kinds = [Scenario::Routing, Scenario::Subscribing].into_iter();
-            kinds.flat_map(|kind| {
-                [true, false].map(|shares_first_segment| {
-                    let sizes = [1_000, 100_000]
-                        .map(|subscriptions| kind(Table { subscriptions, shares_first_segment }));
-                    series(sizes.to_vec(), &[Broker])
-                })
-            })
-        };
-        let fixed_rate = |body_bytes, messages_per_second, stopped| Scenario::FixedRate {
-            body_bytes,
-            messages_per_second,
-            stopped,
-        };
-        let (all, pair) = ([Json, Relay, Broker, Lane, Batched], [Relay, Broker, Lane]);
-        Ok(match self {
+        use System::{Batched, Bridged, Broker, BusyPoll, Json, Lane, LaneBusyPoll, Nats, Relay};
+        let round_trip = |body_bytes| Scenario::RoundTrip { body_bytes };
+        let usual = &[Relay, Broker, Lane];
+        let mut plan = Plan { common, peers: common.peers(), usual, groups: Vec::new() };
+        match self {
             Self::Compare => {
-                let mut groups = throughput(&COMPARED_BODY_BYTES, 1, &[1, 8], &[], &all);
-                groups.push(race(Scenario::SiteMix, &all));
-                let timed = [Json, Relay, Broker, BusyPoll, Lane, LaneBusyPoll];
-                groups.push(race(Scenario::RoundTrip { body_bytes: SMALL_BODY_BYTES }, &timed));
-                groups.push(race(fixed_rate(SMALL_BODY_BYTES, COMPARED_RATE, 0), &timed));
-                groups.extend(common.socket.is_none().then(scaling).into_iter().chain(churn()));
-                groups
+                plan.usual = &[Json, Relay, Broker, Lane, Batched];
+                plan.throughput(&COMPARED_BODY_BYTES, 1, &[1, 8], &[]);
+                plan.race(Scenario::SiteMix);
+                plan.usual = &[Json, Relay, Broker, BusyPoll, Lane, LaneBusyPoll];
+                plan.race(round_trip(SMALL_BODY_BYTES));
+                plan.latency(&[SMALL_BODY_BYTES], COMPARED_RATE, &[]);
+                if common.socket.is_none() {
+                    plan.scaling()?;
+                }
+                plan.churn();
             }
             Self::Throughput { bodies, publishers, subscribers, stopped } => {
-                throughput(&bodies.size, *publishers, subscribers, &stopped.counts, &pair)
+                plan.throughput(&bodies.size, *publishers, subscribers, &stopped.counts)
             }
             Self::RoundTrip { bodies } => {
-                let group = |&body_bytes: &usize| race(Scenario::RoundTrip { body_bytes }, &pair);
-                bodies.size.iter().map(group).collect()
+                bodies.size.iter().for_each(|&n| plan.race(round_trip(n)))
             }
             Self::Latency { bodies, rate, stopped } => {
-                let group = |&bytes: &usize| {
-                    race_or_series(&stopped.counts, &pair, &|stopped| {
-                        fixed_rate(bytes, rate.get(), stopped)
-                    })
-                };
-                bodies.size.iter().map(group).collect()
+                plan.latency(&bodies.size, rate.get(), &stopped.counts)
             }
-            Self::Mix => vec![race(Scenario::SiteMix, &pair)],
-            Self::Scaling => {
-                anyhow::ensure!(common.socket.is_none(), "a running broker's workers are fixed");
-                vec![scaling()]
-            }
-            Self::Churn => churn().collect(),
+            Self::Mix => plan.race(Scenario::SiteMix),
+            Self::Scaling => plan.scaling()?,
+            Self::Churn => plan.churn(),
             Self::Bridge { bodies } => {
-                let both = [System::Nats, System::Bridged];
-                let mut groups = throughput(&bodies.size, 1, &[1, 8], &[], &both);
-                groups.push(race(Scenario::SiteMix, &both));
-                groups.push(race(Scenario::RoundTrip { body_bytes: SMALL_BODY_BYTES }, &both));
-                groups
+                plan.usual = &[Nats, Bridged];
+                plan.throughput(&bodies.size, 1, &[1, 8], &[]);
+                plan.race(Scenario::SiteMix);
+                plan.race(round_trip(SMALL_BODY_BYTES));
             }
-        })
+        }
+        Ok(plan.groups)
+    }
+}
+
+struct Plan<'a> {
+    common: &'a Common,
+    peers: Vec<System>,
+    /// The systems of the next race, unless `--systems` is given.
+    usual: &'static [System],
+    groups: Vec<Group>,
+}
+
+impl Plan<'_> {
+    fn chosen(&self, usual: &[System]) -> Vec<System> {
+        // A running broker may grant no lanes.
+        let lanes = [System::Lane, System::LaneBusyPoll];
+        let can_run = |one: &System| self.common.socket.is_none() || !lanes.contains(one);
+        match self.common.systems.is_empty() {
+            true => usual.iter().copied().filter(can_run).collect(),
+            false => self.common.systems.clone(),
+        }
+    }
+
+    /// One scenario on many systems.
+    fn race(&mut self, scenario: Scenario) {
+        let plain = self.chosen(self.usual);
+        let encrypted = plain.iter().filter_map(|one| one.encrypted());
+        let mut systems = BTreeSet::from_iter(encrypted.filter(|_| self.common.encrypted));
+        systems.extend(plain.iter().chain(&self.peers).filter(|&&one| scenario.can_run(one)));
+        self.groups.push(systems.into_iter().map(|system| (scenario, system)).collect());
+    }
+
+    /// Scenarios that are compared with each other, on our broker alone.
+    fn series(&mut self, scenarios: impl Iterator<Item = Scenario>) {
+        let mut ours = self.chosen(&[System::Broker]);
+        ours.retain(|system| system.is_ours());
+        let rows = |scenario| ours.iter().map(move |&system| (scenario, system));
+        self.groups.push(scenarios.flat_map(rows).collect());
+    }
+
+    fn beside_stopped(&mut self, counts: &[usize], scenario: impl Fn(usize) -> Scenario) {
+        match counts {
+            [] => self.race(scenario(0)),
+            _ => self.series(counts.iter().copied().map(scenario)),
+        }
+    }
+
+    fn throughput(
+        &mut self,
+        sizes: &[usize],
+        publishers: usize,
+        fans: &[usize],
+        stopped: &[usize],
+    ) {
+        for &body_bytes in sizes {
+            for &subscribers in fans {
+                let scenario =
+                    |stopped| Scenario::Throughput { body_bytes, publishers, subscribers, stopped };
+                self.beside_stopped(stopped, scenario);
+            }
+        }
+    }
+
+    fn latency(&mut self, sizes: &[usize], messages_per_second: u64, stopped: &[usize]) {
+        for &body_bytes in sizes {
+            let scenario =
+                |stopped| Scenario::FixedRate { body_bytes, messages_per_second, stopped };
+            self.beside_stopped(stopped, scenario);
+        }
+    }
+
+    fn scaling(&mut self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.common.socket.is_none(), "a running broker's workers are fixed");
+        let cpus = crate::cpus::allowed()?.len();
+        let counts = std::iter::successors(Some(1), |&n| (n < cpus).then(|| cpus.min(2 * n)));
+        let pairs = cpus.min(PUBLISHERS_MAX);
+        self.series(counts.map(|workers| Scenario::Workers { workers, pairs }));
+        Ok(())
+    }
+
+    fn churn(&mut self) {
+        for kind in [Scenario::Routing, Scenario::Subscribing] {
+            for shares_first_segment in [true, false] {
+                let table = |subscriptions| Table { subscriptions, shares_first_segment };
+                self.series([1_000, 100_000].into_iter().map(table).map(kind));
+            }
+        }
     }
 }
 

@@ -111,12 +111,11 @@ impl Scenario {
         if let Self::Workers { workers, .. } = self {
             (setup.workers, setup.placement) = (workers, Placement::Spread);
         }
-        let server = system.start(&setup)?;
-        let server = &*server;
         #[cfg(feature = "iceoryx2")]
         if system == System::Iceoryx2 {
-            return measure(server, || iceoryx::run(self, method));
+            return measure(None, || iceoryx::run(self, method));
         }
+        let server = &*system.start(&setup)?;
         let _bystanders = self.bystanders(server)?;
         let flow = |workload, pace| flow::prepare(server, vec![workload], pace, method);
         let load = match self {
@@ -137,7 +136,7 @@ impl Scenario {
             Self::RoundTrip { body_bytes } => exchange::round_trips(server, body_bytes, method),
             Self::Subscribing(table) => exchange::subscriptions(server, table, method),
         }?;
-        measure(server, || cpus::confined_to(&cpus::divide(setup.workers)?.1, load))
+        measure(Some(server), || cpus::confined_to(&cpus::divide(setup.workers)?.1, load))
     }
 
     /// Connections that subscribe and then do nothing.
@@ -161,21 +160,22 @@ impl Scenario {
 type Load = Box<dyn FnOnce() -> anyhow::Result<Tally>>;
 
 fn measure(
-    server: &dyn Server,
+    server: Option<&dyn Server>,
     load: impl FnOnce() -> anyhow::Result<Tally>,
 ) -> anyhow::Result<Sample> {
-    let cpu = || cpus::process_time(server.pid()?);
-    let (io_before, cpu_before) = (server.io(), cpu());
+    let pid = server.and_then(Server::pid);
+    let (io, cpu) = (|| server.filter(|one| !one.has_lanes())?.io(), || cpus::process_time(pid?));
+    let (io_before, cpu_before) = (io(), cpu());
     let started = Instant::now();
     let tally = load()?;
     let load_cpus_used = tally.load_cpu.div_duration_f64(started.elapsed());
     let mut server_cpu = cpu().zip(cpu_before).map(|(after, before)| after - before);
-    if server.pid() == Some(std::process::id()) {
+    if pid == Some(std::process::id()) {
         server_cpu = server_cpu.map(|whole_process| whole_process.saturating_sub(tally.load_cpu));
     }
     let fixed = |io: &Io| io.fixed_read_bytes + io.fixed_written_bytes;
     let all = |io: &Io| io.read_bytes + io.written_bytes;
-    let io = io_before.zip(server.io()).filter(|_| !server.has_lanes());
+    let io = io_before.zip(io());
     let fixed_buffer_share =
         io.map(|(old, new)| (fixed(&new) - fixed(&old)) as f64 / (all(&new) - all(&old)) as f64);
     let percentile_us = |quantile| tally.latency_ns.value_at_quantile(quantile) as f64 / 1e3;

@@ -110,18 +110,17 @@ impl Server for Fims {
         };
         let client = self.options.clone().lane(wants_lane).connect()?;
         ensure!(client.has_lane() || !self.has_lanes(), "no lane, as {}", client.why_no_lane());
-        if client.has_lane() {
-            client.subscribe(interests.prefixes.iter().map(Subscription::to))?;
-            return Ok(Box::new(LaneEndpoint(client)));
-        }
-        let socket = client.duplicate_socket()?;
-        limit_sending(&socket)?;
-        let mut endpoint = FimsEndpoint { batch: client.batch(), client, socket };
+        let mut endpoint = FimsEndpoint { client, socket: None };
         if !interests.prefixes.is_empty() {
             endpoint.resubscribe(interests.prefixes)?;
         }
-        if self.uses_mmsg {
-            return Ok(Box::new(MmsgEndpoint(PacketSocket::new(endpoint.socket, true)?)));
+        if !endpoint.client.has_lane() {
+            let socket = endpoint.client.duplicate_socket()?;
+            if self.uses_mmsg {
+                return Ok(Box::new(MmsgEndpoint(PacketSocket::new(socket, true)?)));
+            }
+            limit_sending(&socket)?;
+            endpoint.socket = Some((socket, endpoint.client.batch()));
         }
         Ok(Box::new(endpoint))
     }
@@ -145,64 +144,38 @@ impl Server for Fims {
 
 struct FimsEndpoint {
     client: Client,
-    /// Sends at once unless `batch` was granted.
-    batch: Batch,
-    /// Polled directly, as the other systems' are.
-    socket: OwnedFd,
+    /// With no lane: the socket, to be polled directly as the other systems' are, and a batch,
+    /// which sends at once unless `batch` was granted.
+    socket: Option<(OwnedFd, Batch)>,
 }
 
 impl Endpoint for FimsEndpoint {
     fn send(&mut self, method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()> {
-        Ok(self.batch.send(&Message::new(method, uri).body(body))?)
+        let message = &Message::new(method, uri).body(body);
+        Ok(match &mut self.socket {
+            Some((_, batch)) => batch.send(message),
+            None => self.client.send(message),
+        }?)
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {
-        Ok(self.batch.flush()?)
+        Ok(self.socket.as_mut().map_or(Ok(()), |(_, batch)| batch.flush())?)
     }
 
     fn incoming(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.socket.as_ref().map_or_else(|| self.client.as_fd(), |(socket, _)| socket.as_fd())
     }
 
     fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
-        receive(&mut self.client, may_wait)
+        match self.client.receive(Some(if may_wait { RECEIVE_TIMEOUT } else { Duration::ZERO })) {
+            Ok(frame) => Ok(Some(frame.body)),
+            Err(Error::TimedOut) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn resubscribe(&mut self, prefixes: &[String]) -> anyhow::Result<()> {
         Ok(self.client.subscribe(prefixes.iter().map(Subscription::to))?)
-    }
-}
-
-struct LaneEndpoint(Client);
-
-impl Endpoint for LaneEndpoint {
-    fn send(&mut self, method: &str, uri: &str, body: &[u8]) -> anyhow::Result<()> {
-        Ok(self.0.send(&Message::new(method, uri).body(body))?)
-    }
-
-    fn flush(&mut self) -> anyhow::Result<()> {
-        Ok(())
-    }
-
-    fn incoming(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-
-    fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
-        receive(&mut self.0, may_wait)
-    }
-
-    fn resubscribe(&mut self, prefixes: &[String]) -> anyhow::Result<()> {
-        Ok(self.0.subscribe(prefixes.iter().map(Subscription::to))?)
-    }
-}
-
-#[inline(always)]
-fn receive(client: &mut Client, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
-    match client.receive(Some(if may_wait { RECEIVE_TIMEOUT } else { Duration::ZERO })) {
-        Ok(frame) => Ok(Some(frame.body)),
-        Err(Error::TimedOut) => Ok(None),
-        Err(error) => Err(error.into()),
     }
 }
 

@@ -163,18 +163,6 @@ pub trait Endpoint: Send {
     }
 }
 
-struct NoServer;
-
-impl Server for NoServer {
-    fn connect(&self, _interests: Interests<'_>) -> anyhow::Result<Box<dyn Endpoint>> {
-        anyhow::bail!("this system has no server")
-    }
-
-    fn pid(&self) -> Option<u32> {
-        None
-    }
-}
-
 /// The broker at the socket in `setup`, with a lane for every other client while it grants them.
 pub fn mixed(setup: &Setup) -> anyhow::Result<impl Server + use<>> {
     let broker = fims::Fims::broker(&Config::default(), setup, Features::empty())?;
@@ -263,7 +251,7 @@ impl System {
                 }
                 Self::Lane | Self::LaneBusyPoll | Self::LaneRetaining => Box::new(lanes()?),
                 Self::LaneSealed => Box::new(lanes()?.sealed()?),
-                Self::Iceoryx2 => Box::new(NoServer),
+                Self::Iceoryx2 => anyhow::bail!("iceoryx2 has no server"),
                 Self::Batched => Box::new(broker(Features::BATCH)?),
                 Self::Nats => Box::new(nats::Nats::start()?),
                 Self::Redis => Box::new(redis::Redis::start()?),
