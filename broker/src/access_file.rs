@@ -42,12 +42,28 @@ struct Entry {
     stats: bool,
 }
 
+/// A stored file that has one must still open, and such a rule lets nothing extra through.
+#[derive(PartialEq)]
+enum NearMisses {
+    Warn,
+    Refuse,
+}
+
 /// Where in the text, if anywhere, and what.
 type Flaw = (Option<usize>, String);
 
 impl AccessRules {
     /// Reads a file of rules, and looks up the users and groups that it names.
     pub fn load(path: &Path) -> Result<Self, Error> {
+        Self::read(path, NearMisses::Warn)
+    }
+
+    /// The same, but it also refuses a near miss of a usual method, such as `publish`.
+    pub fn check(path: &Path) -> Result<Self, Error> {
+        Self::read(path, NearMisses::Refuse)
+    }
+
+    fn read(path: &Path, near_misses: NearMisses) -> Result<Self, Error> {
         let failed = |cause| Error::AccessFile { path: path.into(), cause };
         let mut bytes = Vec::new();
         let read = File::open(path)
@@ -62,13 +78,17 @@ impl AccessRules {
             format!("line {}: {}{note}", number + 1, what.replace(char::is_control, " "))
         };
         let warn = |place, doubt| tracing::warn!("{}, {}", path.display(), describe(place, doubt));
-        Self::parse(bytes, warn).map_err(|flaw| match flaw {
+        Self::parse(bytes, near_misses, warn).map_err(|flaw| match flaw {
             (Some(place), what) => failed(describe(place, what)),
             (None, what) => failed(what.replace(char::is_control, " ")),
         })
     }
 
-    fn parse(bytes: &[u8], warn: impl Fn(usize, String)) -> Result<Self, Flaw> {
+    fn parse(
+        bytes: &[u8],
+        near_misses: NearMisses,
+        warn: impl Fn(usize, String),
+    ) -> Result<Self, Flaw> {
         if bytes.len() > FILE_BYTES_MAX - 3 {
             return Err((None, "it is larger than 1 MiB".into()));
         }
@@ -82,7 +102,11 @@ impl AccessRules {
         let entries = document.allow.iter().map(Spanned::get_ref);
         let prefixes =
             entries.clone().flat_map(|it| [&it.subscribe, &it.send, &it.replyto]).flatten();
-        let methods = entries.flat_map(|it| it.methods.iter().flatten());
+        let lists = entries.filter_map(|it| it.methods.as_deref());
+        if near_misses == NearMisses::Refuse {
+            lists.clone().try_for_each(check_spelling)?;
+        }
+        let methods = lists.flatten();
         let doubts: Vec<_> = (prefixes.map(|it| (it.span(), doubt_about_prefix(it.get_ref()))))
             .chain(methods.map(|it| (it.span(), doubt_about_method(it.get_ref()))))
             .filter_map(|(span, doubt)| Some((span.start, doubt?)))
@@ -121,7 +145,7 @@ fn rule(entry: Spanned<Entry>) -> Result<Rule, Flaw> {
             )),
         })?,
         send: each(entry.send, prefix)?,
-        methods: entry.methods.map(methods).transpose()?,
+        methods: entry.methods.map(|list| each(list, method)).transpose()?,
         replyto: each(entry.replyto, prefix)?,
         may_read_stats: entry.stats,
     })
@@ -163,27 +187,37 @@ fn prefix(uri: String) -> Result<String, String> {
     }
 }
 
-/// Methods are free text, but another spelling in place of a usual one is a mistake.
-fn methods(list: Vec<Spanned<String>>) -> Result<Vec<String>, Flaw> {
-    let listed: Vec<_> = list.iter().map(|method| method.get_ref().clone()).collect();
-    each(list, |method| {
-        let letters = method.replace(|one: char| !one.is_ascii_graphic(), "").to_lowercase();
-        let is_spelt_out = |usual: &str| {
-            [("pub", "publish"), ("del", "delete")].contains(&(usual, &letters))
-                && !listed.iter().any(|other| other == usual)
-        };
-        match USUAL_METHODS.into_iter().find(|&usual| usual == letters || is_spelt_out(usual)) {
-            Some(usual) if usual == method => Ok(method),
-            Some(usual) if usual.eq_ignore_ascii_case(&method) => {
-                Err(format!("case matters in a method, and programs send {usual:?}"))
-            }
-            Some(usual) => Err(format!("{method:?} does not allow {usual:?}, which programs send")),
-            None if method.is_empty() || method.contains([' ', ',', '*']) => Err(format!(
-                "{method:?} is no method; list each by itself, or leave methods out for all"
-            )),
-            None => Ok(method),
+fn method(method: String) -> Result<String, String> {
+    match USUAL_METHODS.into_iter().find(|usual| usual.eq_ignore_ascii_case(&method)) {
+        Some(usual) if usual != method => {
+            Err(format!("case matters in a method, and programs send {usual:?}"))
         }
-    })
+        None if method.is_empty() || method.contains([' ', ',', '*']) => Err(format!(
+            "{method:?} is no method; list each by itself, or leave methods out for all"
+        )),
+        _ => Ok(method),
+    }
+}
+
+/// Methods are free text, but another spelling in place of a usual one is a mistake.
+fn check_spelling(list: &[Spanned<String>]) -> Result<(), Flaw> {
+    for method in list {
+        let text = method.get_ref();
+        let letters = text.replace(|one: char| !one.is_ascii_graphic(), "").to_lowercase();
+        let meant = match &*letters {
+            "publish" => "pub",
+            "delete" => "del",
+            other => other,
+        };
+        if USUAL_METHODS.contains(&meant)
+            && !meant.eq_ignore_ascii_case(text)
+            && list.iter().all(|other| other.get_ref() != meant)
+        {
+            let what = format!("{text:?} does not allow {meant:?}, which programs send");
+            return Err((Some(method.span().start), what));
+        }
+    }
+    Ok(())
 }
 
 fn doubt_about_method(method: &str) -> Option<String> {

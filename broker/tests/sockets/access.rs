@@ -264,3 +264,11 @@ fn a_file_is_taken_however_it_was_saved_or_refused_with_its_line() {
     }
     assert!(check(b"\xff\xfe[\0").unwrap_err().contains("line 1: the text is not UTF-8"));
 }
+
+#[test]
+fn a_stored_file_with_a_near_miss_still_opens() {
+    let folder = fims_testkit::Folder::default();
+    let file = folder.file("rules", RULES.replace("\"pub\"", "\"publish\""));
+    let server = Server::with("epoll", &["--access-file", file.to_str().unwrap()]);
+    assert!(server.logged("none of the usual methods").contains("line 11: \"publish\""));
+}

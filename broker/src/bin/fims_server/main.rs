@@ -63,7 +63,8 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
     };
     let socket = arguments.takeover_socket.take();
     let mut config = arguments.into_config();
-    config.access = access_file.as_deref().map(AccessRules::load).transpose()?;
+    let read_rules = if is_only_checking { AccessRules::check } else { AccessRules::load };
+    config.access = access_file.as_deref().map(read_rules).transpose()?;
     let mut succession = Succession {
         socket,
         supervisor: systemd::invocation(),
