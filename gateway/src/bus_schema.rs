@@ -13,8 +13,8 @@ use flatbuffers::{
     FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, VerifierOptions, WIPOffset,
 };
 
-use self::generated::fims::bus as schema;
 pub use self::generated::fims::bus::Reason;
+use self::generated::fims::bus::{self as schema, Content};
 
 const IDENTIFIER: [u8; 4] = *b"FBUS";
 
@@ -40,6 +40,13 @@ pub struct Sent<'a> {
     pub timeout: Duration,
 }
 
+/// What a peer is sent one at a time.
+pub enum Entry {
+    Message(OwnedFrame),
+    Notice { reason: Reason, text: String, shed: u64 },
+    Heartbeat { has_broker: bool },
+}
+
 /// A response with any number of messages.
 #[derive(Default)]
 pub struct Collected {
@@ -59,12 +66,22 @@ pub fn read(message: &[u8]) -> Result<Order<'_>, &'static str> {
     order(bus).ok_or("expected a Message, a Subscribe or another call that the gateway serves")
 }
 
-pub fn message<'a, 'b>(
-    builder: &'a mut FlatBufferBuilder<'b>,
-    message: &OwnedFrame,
-) -> Outgoing<'a, 'b> {
-    let content = add_message(builder, message).as_union_value();
-    outgoing(builder, schema::Content::Message, content)
+pub fn entry<'a, 'b>(builder: &'a mut FlatBufferBuilder<'b>, entry: &Entry) -> Outgoing<'a, 'b> {
+    let (content_type, content) = match *entry {
+        Entry::Message(ref message) => {
+            (Content::Message, add_message(builder, message).as_union_value())
+        }
+        Entry::Notice { reason, ref text, shed } => {
+            let parts =
+                schema::NoticeArgs { text: Some(builder.create_string(text)), shed, reason };
+            (Content::Notice, schema::Notice::create(builder, &parts).as_union_value())
+        }
+        Entry::Heartbeat { has_broker } => {
+            let parts = schema::HeartbeatArgs { hasBroker: has_broker };
+            (Content::Heartbeat, schema::Heartbeat::create(builder, &parts).as_union_value())
+        }
+    };
+    outgoing(builder, content_type, content)
 }
 
 pub fn collected<'a, 'b>(
@@ -75,50 +92,27 @@ pub fn collected<'a, 'b>(
     let messages = Some(builder.create_vector(&messages));
     let parts = schema::CollectedArgs { messages, more: all.has_more, dropped: all.dropped };
     let content = schema::Collected::create(builder, &parts).as_union_value();
-    outgoing(builder, schema::Content::Collected, content)
-}
-
-pub fn notice<'a, 'b>(
-    builder: &'a mut FlatBufferBuilder<'b>,
-    reason: Reason,
-    text: &str,
-    shed: u64,
-) -> Outgoing<'a, 'b> {
-    let text = Some(builder.create_string(text));
-    let content = schema::Notice::create(builder, &schema::NoticeArgs { text, shed, reason })
-        .as_union_value();
-    outgoing(builder, schema::Content::Notice, content)
-}
-
-pub fn heartbeat<'a, 'b>(
-    builder: &'a mut FlatBufferBuilder<'b>,
-    has_broker: bool,
-) -> Outgoing<'a, 'b> {
-    let content =
-        schema::Heartbeat::create(builder, &schema::HeartbeatArgs { hasBroker: has_broker });
-    outgoing(builder, schema::Content::Heartbeat, content.as_union_value())
+    outgoing(builder, Content::Collected, content)
 }
 
 fn order(bus: schema::Bus<'_>) -> Option<Order<'_>> {
     Some(match bus.content_type() {
-        schema::Content::Message => Order::Send(sent(bus.content_as_message()?)),
-        schema::Content::Subscribe => {
-            Order::Subscribe(list(bus.content_as_subscribe()?.subscriptions()))
-        }
-        schema::Content::ReadLastValues => {
+        Content::Message => Order::Send(sent(bus.content_as_message()?)),
+        Content::Subscribe => Order::Subscribe(list(bus.content_as_subscribe()?.subscriptions())),
+        Content::ReadLastValues => {
             Order::ReadLastValues(list(bus.content_as_read_last_values()?.subscriptions()))
         }
-        schema::Content::DropLastValues => {
+        Content::DropLastValues => {
             Order::DropLastValues(list(bus.content_as_drop_last_values()?.subscriptions()))
         }
-        schema::Content::FindResponder => {
+        Content::FindResponder => {
             Order::FindResponder(bus.content_as_find_responder()?.uri().unwrap_or_default())
         }
-        schema::Content::RequestAll => {
+        Content::RequestAll => {
             let all = bus.content_as_request_all()?;
             Order::RequestAll(sent(all.request()?), Some(all.count() as usize).filter(|&it| it > 0))
         }
-        schema::Content::Heartbeat => Order::Heartbeats,
+        Content::Heartbeat => Order::Heartbeats,
         _ => return None,
     })
 }
@@ -173,7 +167,7 @@ fn add_message<'b>(
 
 fn outgoing<'a, 'b>(
     builder: &'a mut FlatBufferBuilder<'b>,
-    content_type: schema::Content,
+    content_type: Content,
     content: WIPOffset<UnionWIPOffset>,
 ) -> Outgoing<'a, 'b> {
     let root =

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use fims_client::Options;
 use fims_client::asynchronous::Client;
 use fims_client::flow::Transport;
+use fims_client::{Features, Options};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -35,8 +35,8 @@ use crate::metrics::{self, Metrics};
 use crate::permissions::Permissions;
 use crate::session::{self, Environment};
 use crate::warnings::Warnings;
-use crate::watcher::Watcher;
 
+const TEXT: &str = "text/plain";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &[u8]); 6] = [
     ("/", "text/html; charset=utf-8", include_bytes!("../monitor/assets/index.html")),
@@ -64,6 +64,9 @@ const BUFFER_BYTES_MAX: usize = 1 << 20;
 /// A peer that acknowledges nothing for this long, or reads nothing, is taken for gone.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
+/// A broker that takes longer to answer is not healthy.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
+
 type Response = hyper::Response<Full<Bytes>>;
 
 pub struct Gateway {
@@ -80,7 +83,7 @@ impl Gateway {
     pub async fn new(arguments: Arguments, admission: Admission) -> anyhow::Result<Self> {
         let bus = arguments.bus_options("fims-gateway");
         let Arguments { writable, max_peers, max_rate, .. } = arguments;
-        let watcher = Watcher::connect(&bus).await?;
+        let watching = bus.clone().features(Features::STATS).answer_timeout(HEALTH_TIMEOUT);
         Ok(Self {
             peers_max: max_peers.get().into(),
             bridge: None,
@@ -90,7 +93,7 @@ impl Gateway {
                 permissions: Permissions { writable },
                 messages_per_second: max_rate.get(),
                 warnings: Warnings::default(),
-                watcher,
+                watcher: Client::connect(&watching).await?,
             }),
             peers: Arc::new(Semaphore::new(max_peers.get().into())),
             metrics: Mutex::default(),
@@ -107,13 +110,15 @@ impl Gateway {
                     tokio::spawn(async move { drop((serving.await, place)) });
                 }
                 Err(error) => {
-                    self.environment
-                        .warnings
-                        .warn(format_args!("cannot accept a connection: {error}"));
+                    self.warn(format_args!("cannot accept a connection: {error}"));
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
         }
+    }
+
+    fn warn(&self, line: std::fmt::Arguments<'_>) {
+        self.environment.warnings.warn(line);
     }
 
     async fn serve(self: Arc<Self>, stream: TcpStream, address: SocketAddr) -> anyhow::Result<()> {
@@ -149,39 +154,31 @@ impl Gateway {
         let file = PAGE.iter().find(|(known, ..)| *known == path);
         match (path, file) {
             (_, None) if !["/bus", "/health", "/metrics"].contains(&path) => {
-                plain(StatusCode::NOT_FOUND, "text/plain", "there is no such page")
+                plain(StatusCode::NOT_FOUND, TEXT, "there is no such page")
             }
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-                plain(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "only GET and HEAD are served")
+                plain(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET and HEAD are served")
             }
             (_, Some(&(_, kind, contents))) => plain(StatusCode::OK, kind, contents),
-            ("/health", _) => self.health().await,
+            ("/health", _) => match self.environment.check_health().await {
+                Ok(()) => plain(StatusCode::OK, TEXT, "ok\n"),
+                Err(error) => plain(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{error}\n")),
+            },
             ("/metrics", _) => self.metrics(request.headers()).await,
             _ => self.clone().upgrade(request, address).await.unwrap_or_else(|(status, why)| {
-                self.environment.warnings.warn(format_args!("{address} was turned away: {why}"));
-                plain(status, "text/plain", why.as_bytes())
+                self.warn(format_args!("{address} was turned away: {why}"));
+                plain(status, TEXT, why.as_bytes())
             }),
-        }
-    }
-
-    async fn health(&self) -> Response {
-        match self.environment.watcher.check_health().await {
-            Ok(()) => plain(StatusCode::OK, "text/plain", "ok\n"),
-            Err(error) => {
-                plain(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error}\n"))
-            }
         }
     }
 
     async fn metrics(&self, headers: &header::HeaderMap) -> Response {
         if let Err((status, why)) = self.admission.check_scraper(headers) {
-            return plain(status, "text/plain", why);
+            return plain(status, TEXT, why);
         }
         let peers = self.peers_max - self.peers.available_permits();
-        let stats = self.environment.watcher.0.stats().await.inspect_err(|error| {
-            self.environment
-                .warnings
-                .warn(format_args!("the broker's counters cannot be had: {error}"));
+        let stats = self.environment.watcher.stats().await.inspect_err(|error| {
+            self.warn(format_args!("the broker's counters cannot be had: {error}"));
         });
         let text = self.metrics.lock().render(stats.ok().as_ref(), peers, self.bridge.as_deref());
         plain(StatusCode::OK, metrics::CONTENT_TYPE, text)
@@ -194,14 +191,10 @@ impl Gateway {
     ) -> Result<Response, Refusal> {
         self.admission.check_peer(request.headers())?;
         let unavailable = |why| (StatusCode::SERVICE_UNAVAILABLE, why);
-        let place = self
-            .peers
-            .clone()
-            .try_acquire_owned()
-            .map_err(|_| unavailable("there are too many peers (--max-peers)"))?;
-        let bus = Client::connect(&self.bus)
-            .await
-            .map_err(|_| unavailable("the broker cannot be reached"))?;
+        let place = self.peers.clone().try_acquire_owned();
+        let place = place.map_err(|_| unavailable("there are too many peers (--max-peers)"))?;
+        let bus = Client::connect(&self.bus).await;
+        let bus = bus.map_err(|_| unavailable("the broker cannot be reached"))?;
         // Last, so that a plain request shows a page why its WebSocket was turned away.
         let mut response = create_response_with_body(&request, Full::default)
             .map_err(|_| (StatusCode::BAD_REQUEST, "it did not ask for a WebSocket"))?;
@@ -210,22 +203,15 @@ impl Gateway {
             response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, chosen);
         }
         tokio::spawn(async move {
-            let Ok(Ok(upgraded)) =
-                tokio::time::timeout(PLAIN_TIMEOUT, hyper::upgrade::on(request)).await
-            else {
-                return;
-            };
+            let upgraded = tokio::time::timeout(PLAIN_TIMEOUT, hyper::upgrade::on(request)).await;
+            let Ok(Ok(stream)) = upgraded else { return };
             let config = WebSocketConfig::default()
                 .read_buffer_size(HEAD_BYTES_MAX)
                 .max_message_size(Some(BUFFER_BYTES_MAX))
                 .max_frame_size(Some(BUFFER_BYTES_MAX))
                 .max_write_buffer_size(4 * BUFFER_BYTES_MAX);
-            let socket = WebSocketStream::from_raw_socket(
-                TokioIo::new(upgraded),
-                Role::Server,
-                Some(config),
-            )
-            .await;
+            let stream = TokioIo::new(stream);
+            let socket = WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await;
             info!("{address} has joined");
             let shed =
                 session::run(self.environment.clone(), bus, Transport::websocket(socket)).await;

@@ -14,7 +14,6 @@ mod permissions;
 mod queue;
 mod session;
 mod warnings;
-mod watcher;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -84,7 +83,7 @@ async fn serve(arguments: Arguments, log: &LogQueue) -> anyhow::Result<()> {
     let mut gateway = Gateway::new(arguments, admission).await?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    if gateway.environment.watcher.0.is_keyed() {
+    if gateway.environment.watcher.is_keyed() {
         info!(
             "this gateway has the key: it opens bodies for every peer that it admits, and encrypts what they send"
         );

@@ -1,7 +1,7 @@
 //! The broker's counters, and the bridge's, in Prometheus's text format.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::sync::atomic::Ordering;
 
 use fims_client::Stats;
@@ -39,24 +39,19 @@ impl Metrics {
         peers: usize,
         bridge: Option<&Ledger>,
     ) -> String {
-        let mut text = String::new();
-        let is_up = one(stats.is_some().into());
-        write_family(&mut text, "broker_up", "Whether the broker gave its counters.", is_up);
-        write_family(
-            &mut text,
-            "gateway_peers",
-            "Open WebSockets of this gateway.",
-            one(peers as u64),
-        );
+        let mut page = Page::default();
+        page.family("broker_up", "Whether the broker gave its counters.")
+            .one(u8::from(stats.is_some()));
+        page.family("gateway_peers", "Open WebSockets of this gateway.").one(peers);
         if let Some(bridge) = bridge {
-            write_bridge(&mut text, bridge);
+            write_bridge(&mut page, bridge);
         }
         if let Some(stats) = stats {
-            write_broker(&mut text, stats);
+            write_broker(&mut page, stats);
             self.count(stats);
-            self.write_processes(&mut text);
+            self.write_processes(&mut page);
         }
-        text
+        page.text
     }
 
     fn count(&mut self, stats: &Stats) {
@@ -80,43 +75,28 @@ impl Metrics {
         }
     }
 
-    fn write_processes(&self, text: &mut String) {
+    fn write_processes(&self, page: &mut Page) {
         let each = |figure: fn(&Process) -> f64| {
-            self.processes
-                .iter()
-                .map(|(labels, process)| (labels.clone(), figure(process)))
-                .collect()
+            self.processes.iter().map(move |(labels, process)| (labels, figure(process)))
         };
-        let mut family =
-            |name, help, samples: Vec<(String, f64)>| write_family(text, name, help, samples);
-        family(
-            "client_frames_total",
-            "Frames from a process's connections.",
-            each(|it| it.totals[0] as f64),
-        );
-        family(
-            "client_written_total",
-            "Deliveries written to them.",
-            each(|it| it.totals[1] as f64),
-        );
-        family(
-            "client_shed_total",
-            "Deliveries to them that were given up.",
-            each(|it| it.totals[2] as f64),
-        );
-        family("client_backlog_bytes", "What waits for them.", each(|it| it.backlog_bytes as f64));
-        family(
+        page.family("client_frames_total", "Frames from a process's connections.")
+            .samples(each(|it| it.totals[0] as f64));
+        page.family("client_written_total", "Deliveries written to them.")
+            .samples(each(|it| it.totals[1] as f64));
+        page.family("client_shed_total", "Deliveries to them that were given up.")
+            .samples(each(|it| it.totals[2] as f64));
+        page.family("client_backlog_bytes", "What waits for them.")
+            .samples(each(|it| it.backlog_bytes as f64));
+        page.family(
             "client_lag_seconds",
             "The age of the oldest message that waits for any of them.",
-            each(|it| it.lag_ms as f64 / 1000.0),
-        );
+        )
+        .samples(each(|it| it.lag_ms as f64 / 1000.0));
     }
 }
 
-fn write_broker(text: &mut String, stats: &Stats) {
+fn write_broker(page: &mut Page, stats: &Stats) {
     let (inbound, outbound, shed) = (stats.inbound, stats.outbound, stats.outbound.shed);
-    let mut family =
-        |name, help, samples: Vec<(String, u64)>| write_family(text, name, help, samples);
     let outcomes = [
         ("routed", inbound.routed),
         ("unrouted", inbound.unrouted),
@@ -135,96 +115,95 @@ fn write_broker(text: &mut String, stats: &Stats) {
     ];
     let mut disconnects = BTreeMap::from(DISCONNECT_REASONS.map(|reason| (reason, 0)));
     disconnects.extend(stats.disconnects.iter().map(|(reason, &count)| (reason.as_str(), count)));
-    family("frames_total", "Frames that the broker has read.", by("outcome", outcomes));
-    family(
+    page.family("frames_total", "Frames that the broker has read.").by("outcome", outcomes);
+    page.family(
         "control_denied_total",
         "Subscriptions and looks at the counters that were denied.",
-        one(inbound.control_denied),
-    );
-    family("received_bytes_total", "The size of the frames read.", one(inbound.bytes));
-    family("written_total", "Deliveries written to subscribers.", one(outbound.written));
-    family("shed_total", "Deliveries given up.", by("reason", reasons));
-    family(
-        "disconnects_total",
-        "Connections that have ended or were refused.",
-        by("reason", disconnects),
-    );
-    family("backlog_bytes", "What waits for all subscribers.", one(outbound.queued_bytes));
-    family(
+    )
+    .one(inbound.control_denied);
+    page.family("received_bytes_total", "The size of the frames read.").one(inbound.bytes);
+    page.family("written_total", "Deliveries written to subscribers.").one(outbound.written);
+    page.family("shed_total", "Deliveries given up.").by("reason", reasons);
+    page.family("disconnects_total", "Connections that have ended or were refused.")
+        .by("reason", disconnects);
+    page.family("backlog_bytes", "What waits for all subscribers.").one(outbound.queued_bytes);
+    page.family(
         "backlog_charged_bytes",
         "The same, with a frame that several wait for counted once.",
-        one(stats.total_backlog_bytes),
-    );
-    family(
-        "backlog_limit_bytes",
-        "What may wait for one subscriber.",
-        one(stats.backlog_bytes_max),
-    );
+    )
+    .one(stats.total_backlog_bytes);
+    page.family("backlog_limit_bytes", "What may wait for one subscriber.")
+        .one(stats.backlog_bytes_max);
     let last_values = stats.last_values;
-    family("last_values", "Last values that the broker keeps.", one(last_values.kept));
-    family("last_values_bytes", "What they are charged.", one(last_values.bytes));
-    family("last_values_limit_bytes", "What they may take.", one(last_values.bytes_max));
-    family(
-        "last_values_no_room_total",
-        "Pubs that were not kept, for want of room.",
-        one(last_values.no_room),
-    );
-    family("clients", "Open connections to the broker.", one(stats.clients.len() as u64));
+    page.family("last_values", "Last values that the broker keeps.").one(last_values.kept);
+    page.family("last_values_bytes", "What they are charged.").one(last_values.bytes);
+    page.family("last_values_limit_bytes", "What they may take.").one(last_values.bytes_max);
+    page.family("last_values_no_room_total", "Pubs that were not kept, for want of room.")
+        .one(last_values.no_room);
+    page.family("clients", "Open connections to the broker.").one(stats.clients.len());
 }
 
-fn write_bridge(text: &mut String, bridge: &Ledger) {
-    let mut family =
-        |name, help, samples: Vec<(String, u64)>| write_family(text, name, help, samples);
+fn write_bridge(page: &mut Page, bridge: &Ledger) {
     let lost = bridge.lost().into_iter().map(|(direction, reason, count)| {
         (format!("{{direction=\"{direction}\",reason=\"{reason}\"}}"), count)
     });
     let is_connected = bridge.is_connected.load(Ordering::Relaxed);
     let connections = bridge.connections.load(Ordering::Relaxed);
-    family(
+    page.family(
         "bridge_connected",
         "Whether the bridge has a NATS server, and all its subscriptions there.",
-        one(is_connected.into()),
-    );
-    family("bridge_connections_total", "Connections made to NATS.", one(connections));
-    family(
+    )
+    .one(u8::from(is_connected));
+    page.family("bridge_connections_total", "Connections made to NATS.").one(connections);
+    page.family(
         "bridge_messages_total",
         "Messages that NATS or the broker has been given, and has not refused.",
-        by("direction", bridge.passed()),
-    );
-    family("bridge_lost_total", "Messages that are known not to have crossed.", lost.collect());
-    family(
-        "bridge_unanswered_total",
-        "Requests that crossed when no reply did.",
-        by("direction", bridge.unanswered()),
-    );
-    family(
+    )
+    .by("direction", bridge.passed());
+    page.family("bridge_lost_total", "Messages that are known not to have crossed.").samples(lost);
+    page.family("bridge_unanswered_total", "Requests that crossed when no reply did.")
+        .by("direction", bridge.unanswered());
+    page.family(
         "bridge_unconfirmed_total",
         "Exports whose connection ended before NATS confirmed them.",
-        one(bridge.unconfirmed()),
-    );
-    family(
+    )
+    .one(bridge.unconfirmed());
+    page.family(
         "bridge_returned_total",
         "Messages that came back to this bus, and were not imported.",
-        one(bridge.returned()),
-    );
+    )
+    .one(bridge.returned());
 }
 
-fn one(value: u64) -> Vec<(String, u64)> {
-    vec![(String::new(), value)]
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// The one to which samples now belong.
+    family: &'static str,
 }
 
-fn write_family(text: &mut String, name: &str, help: &str, samples: Vec<(String, impl Display)>) {
-    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-    // Writing to a string cannot fail.
-    let _ = writeln!(text, "# HELP fims_{name} {help}\n# TYPE fims_{name} {kind}");
-    samples.iter().for_each(|(labels, value)| _ = writeln!(text, "fims_{name}{labels} {value}"));
-}
+impl Page {
+    fn family(&mut self, name: &'static str, help: &str) -> &mut Self {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.text += &format!("# HELP fims_{name} {help}\n# TYPE fims_{name} {kind}\n");
+        self.family = name;
+        self
+    }
 
-fn by<'a>(label: &str, samples: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<(String, u64)> {
-    samples
-        .into_iter()
-        .map(|(value, count)| (format!("{{{label}=\"{}\"}}", escaped(value)), count))
-        .collect()
+    fn samples(&mut self, samples: impl IntoIterator<Item = (impl Display, impl Display)>) {
+        for (labels, value) in samples {
+            self.text += &format!("fims_{}{labels} {value}\n", self.family);
+        }
+    }
+
+    fn one(&mut self, value: impl Display) {
+        self.samples([("", value)]);
+    }
+
+    fn by<'a>(&mut self, label: &str, samples: impl IntoIterator<Item = (&'a str, u64)>) {
+        let labelled = |(value, count)| (format!("{{{label}=\"{}\"}}", escaped(value)), count);
+        self.samples(samples.into_iter().map(labelled));
+    }
 }
 
 fn escaped(value: &str) -> String {

@@ -9,7 +9,7 @@ use fims_wire::Dialect;
 use flatbuffers::FlatBufferBuilder;
 use tokio::sync::Notify;
 
-use crate::bus_schema::{self, Collected, Order, Sent};
+use crate::bus_schema::{self, Collected, Entry, Order, Sent};
 use crate::permissions::Permissions;
 use crate::warnings::Warnings;
 
@@ -83,10 +83,8 @@ impl Orders<'_> {
                     let why = "last values may be dropped only under a --writable prefix";
                     return Err((Status::Forbidden, why.into()));
                 }
-                let dropped = self.bus.drop_last_values(list).await;
-                dropped.map(|dropped| {
-                    Outcome::Collected(Collected { dropped, ..Collected::default() })
-                })
+                let dropped = self.bus.drop_last_values(list).await.map_err(refusal)?;
+                Ok(Outcome::Collected(Collected { dropped, ..Collected::default() }))
             }
             (Order::FindResponder(uri), _) => {
                 match self.bus.wait_for_responder(uri, Duration::ZERO).await {
@@ -100,10 +98,8 @@ impl Orders<'_> {
         outcome.map_err(refusal)
     }
 
-    fn allow<'m>(
-        &self,
-        &Sent { method, uri, body, .. }: &Sent<'m>,
-    ) -> Result<Message<'m>, Refusal> {
+    fn allow<'m>(&self, sent: &Sent<'m>) -> Result<Message<'m>, Refusal> {
+        let &Sent { method, uri, body, .. } = sent;
         if let Err(why) = self.permissions.check_send(method, uri, body) {
             let text = format!("{method:.20} to {uri:.255} was refused: {why}");
             self.warnings.warn(format_args!("a peer's {}", text.escape_debug()));
@@ -143,14 +139,14 @@ pub async fn respond(responder: Responder, outcome: Result<Outcome, Refusal>) ->
     let response = match outcome {
         Ok(Outcome::Done) => Err((Status::Ok, String::new())),
         Ok(Outcome::Collected(all)) => Ok(bus_schema::collected(builder, &all)),
-        Ok(Outcome::Reply(request)) => match request.wait().await {
-            Ok(reply) => Ok(bus_schema::message(builder, &reply)),
-            Err(error) => Err(refusal(error)),
-        },
-        Ok(Outcome::Replies(replies)) => match collect_replies(replies, &mut skipped).await {
-            Ok(all) => Ok(bus_schema::collected(builder, &all)),
-            Err(refusal) => Err(refusal),
-        },
+        Ok(Outcome::Reply(request)) => {
+            let reply = request.wait().await.map_err(refusal);
+            reply.map(|reply| bus_schema::entry(builder, &Entry::Message(reply)))
+        }
+        Ok(Outcome::Replies(replies)) => {
+            let all = collect_replies(replies, &mut skipped).await;
+            all.map(|all| bus_schema::collected(builder, &all))
+        }
         Err(refusal) => Err(refusal),
     };
     // It can only fail by the peer having gone.

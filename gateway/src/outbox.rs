@@ -1,18 +1,10 @@
 //! What waits for one peer. The bus is read however slow the peer is: the loss happens here, and
 //! the peer is told. Only last values, which must come whole, are left to wait on the bus.
 
-use fims_client::OwnedFrame;
-
-use crate::bus_schema::Reason;
+use crate::bus_schema::{Entry, Reason};
 use crate::queue::{Queue, Queued, charge};
 
 const BYTES_MAX: usize = 4 << 20;
-
-pub enum Entry {
-    Message(OwnedFrame),
-    Notice { reason: Reason, text: String, shed: u64 },
-    Heartbeat { has_broker: bool },
-}
 
 pub struct Outbox {
     queue: Queue<Entry>,
@@ -25,13 +17,8 @@ pub struct Outbox {
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self {
-            queue: Queue::new(BYTES_MAX),
-            last_value_bytes: 0,
-            shed: 0,
-            shed_in_all: 0,
-            is_closed: false,
-        }
+        let queue = Queue::new(BYTES_MAX);
+        Self { queue, last_value_bytes: 0, shed: 0, shed_in_all: 0, is_closed: false }
     }
 }
 

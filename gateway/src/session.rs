@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use fims_client::asynchronous::Client;
 use fims_client::flow::{self, Flow, Limits, PendingCall, Received, Transport};
-use fims_client::{Error, Message, OwnedFrame};
+use fims_client::{Error, Features, Message, OwnedFrame};
 use flatbuffers::FlatBufferBuilder;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::bus_schema::{self, Order, Reason, Sent, TIMEOUT_MAX};
+use crate::bus_schema::{self, Entry, Order, Reason, Sent, TIMEOUT_MAX};
 use crate::orders::{CALLS_MAX, Orders, respond};
-use crate::outbox::{Entry, Outbox};
+use crate::outbox::Outbox;
 use crate::permissions::Permissions;
 use crate::warnings::Warnings;
-use crate::watcher::Watcher;
 
 /// What has been read from a peer and waits for its turn.
 const QUEUE_BYTES: usize = 1 << 20;
@@ -35,7 +34,18 @@ pub struct Environment {
     pub permissions: Permissions,
     pub messages_per_second: u32,
     pub warnings: Warnings,
-    pub watcher: Watcher,
+    /// The gateway's own connection to the broker, for its health and its counters.
+    pub watcher: Client,
+}
+
+impl Environment {
+    pub async fn check_health(&self) -> Result<(), Error> {
+        match self.watcher.features().contains(Features::FLUSH) {
+            true => self.watcher.flush().await,
+            // The original cannot be asked.
+            false => self.watcher.wait_until_connected(Duration::ZERO).await,
+        }
+    }
 }
 
 struct Session {
@@ -132,9 +142,8 @@ impl Session {
         loop {
             let next = Instant::now() + HEARTBEAT_INTERVAL;
             // The watcher may be the last to reconnect, so only its time-out counts.
-            let has_broker =
-                !matches!(self.environment.watcher.check_health().await, Err(Error::TimedOut))
-                    && self.bus.wait_until_connected(Duration::ZERO).await.is_ok();
+            let has_broker = !matches!(self.environment.check_health().await, Err(Error::TimedOut))
+                && self.bus.wait_until_connected(Duration::ZERO).await.is_ok();
             self.post(Entry::Heartbeat { has_broker });
             sleep_until(next).await;
         }
@@ -155,25 +164,11 @@ impl Session {
         while !self.outbox.lock().is_closed {
             while replies.try_join_next().is_some() {}
             let entry = self.outbox.lock().pop();
-            let sent = match entry {
-                None => {
-                    self.has_mail.notified().await;
-                    continue;
-                }
-                Some(Entry::Notice { reason, text, shed }) => {
-                    self.flow.send(bus_schema::notice(&mut builder, reason, &text, shed)).await
-                }
-                Some(Entry::Heartbeat { has_broker }) => {
-                    self.flow.send(bus_schema::heartbeat(&mut builder, has_broker)).await
-                }
-                Some(Entry::Message(message)) => {
-                    if message.last_value_age().is_some() {
-                        self.has_room.notify_one();
-                    }
-                    self.pass_on(message, &mut builder, &mut replies).await
-                }
+            let Some(entry) = entry else {
+                self.has_mail.notified().await;
+                continue;
             };
-            if sent.is_err() {
+            if self.pass_on(entry, &mut builder, &mut replies).await.is_err() {
                 return self.flow.close();
             }
         }
@@ -184,10 +179,15 @@ impl Session {
     /// A request that the peer may reply to becomes a call, while there is room for one.
     async fn pass_on(
         &self,
-        message: OwnedFrame,
+        entry: Entry,
         builder: &mut FlatBufferBuilder<'_>,
         replies: &mut JoinSet<()>,
     ) -> Result<(), flow::Error> {
+        let outgoing = bus_schema::entry(builder, &entry);
+        let Entry::Message(message) = entry else { return self.flow.send(outgoing).await };
+        if message.last_value_age().is_some() {
+            self.has_room.notify_one();
+        }
         let frame = message.frame();
         let may_reply = !frame.replyto.is_empty()
             && message.last_value_age().is_none()
@@ -200,7 +200,6 @@ impl Session {
             );
             self.post(Entry::notice(Reason::Refused, text));
         }
-        let outgoing = bus_schema::message(builder, &message);
         if !may_reply || is_busy {
             return self.flow.send(outgoing).await;
         }
@@ -220,10 +219,8 @@ async fn reply(environment: Arc<Environment>, bus: Client, request: OwnedFrame, 
         Ok(bus.send(&Message::reply_to(&request.frame())?.body(body)).await?)
     };
     if let Err(error) = sent.await {
-        environment.warnings.warn(format_args!(
-            "a peer's answer for {} was not sent: {error}",
-            request.uri().escape_ascii()
-        ));
+        let uri = request.uri().escape_ascii();
+        environment.warnings.warn(format_args!("a peer's answer for {uri} was not sent: {error}"));
     }
 }
 

@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 
-use fims_client::flow::Transport;
 use fims_testkit::{Bus, Process, until};
 
-use crate::{PATIENCE, Site, TOKEN, gateway_command};
+use crate::{LOCAL, PATIENCE, Site, TOKEN, gateway_command};
 
 /// Gives the head of the response, and the connection.
 fn ask(site: &Site, request: &str) -> (String, TcpStream) {
@@ -45,7 +44,7 @@ fn by_default_only_the_token_of_this_start_gets_in() {
         assert_eq!(code(&site, "localhost", wrong), "401", "{wrong}");
     }
     assert_eq!(code(&site, "localhost", &with_token(&site, "")), "101");
-    assert!(fetch(&site, "/bus", "Host: localhost").contains("use the link that the gateway gave"));
+    assert!(site.get("/bus", LOCAL).contains("use the link that the gateway gave"));
     assert_eq!((site.token.len(), site.gateway.log().matches(&site.token).count()), (32, 1));
 }
 
@@ -83,15 +82,9 @@ async fn a_token_is_taken_as_a_header_or_a_subprotocol() {
     let (head, _) =
         upgrade(&site, "site.example", &format!("Origin: https://site.example\r\n{}", offer(&hex)));
     assert!(head.contains(" 101 ") && head.contains("protocol: fims.flow.1\r\n"), "{head}");
-    assert_eq!(
-        code(&site, "site.example", &format!("Origin: https://other.example\r\n{}", offer(&hex))),
-        "403"
-    );
-    assert!(
-        Transport::connect_websocket(&format!("ws://{}/bus", site.address), Some(TOKEN))
-            .await
-            .is_ok()
-    );
+    let foreign = format!("Origin: https://other.example\r\n{}", offer(&hex));
+    assert_eq!(code(&site, "site.example", &foreign), "403");
+    site.peer(&[]).await;
     assert!(!site.gateway.log().contains(TOKEN) && !site.gateway.log().contains("token="));
 }
 
@@ -163,50 +156,35 @@ fn it_serves_the_page_and_nothing_else_whatever_others_send() {
     }
 }
 
-fn fetch(site: &Site, path: &str, headers: &str) -> String {
-    let (mut response, mut stream) =
-        ask(site, &format!("GET {path} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n"));
-    stream.read_to_string(&mut response).unwrap();
-    response
-}
-
 #[test]
 fn metrics_count_the_bus_and_keep_names_as_text() {
     let site = Site::start("");
     let client = fims_client::Options::new("a\"b\n").socket(&site.bus.socket).connect().unwrap();
     client.send(&fims_client::Message::new("pub", "/a")).unwrap();
     client.flush().unwrap();
-    let metrics = fetch(&site, "/metrics", "Host: localhost");
-    let own = format!(
-        "\nfims_client_frames_total{{name=\"a\\\\\\\"b\\\\n\",pid=\"{}\"}} 3\n",
-        std::process::id()
-    );
-    assert!(
-        metrics.contains("\nfims_frames_total{outcome=\"unrouted\"} 1\n") && metrics.contains(&own),
-        "{metrics}"
-    );
-    for line in
-        ["# TYPE fims_client_lag_seconds gauge", "fims_shed_total{reason=\"pub_too_old\"} 0"]
-    {
+    let metrics = site.get("/metrics", LOCAL);
+    for line in [
+        &format!(r#"fims_client_frames_total{{name="a\\\"b\\n",pid="{}"}} 3"#, std::process::id()),
+        r#"fims_frames_total{outcome="unrouted"} 1"#,
+        "# TYPE fims_client_lag_seconds gauge",
+        r#"fims_shed_total{reason="pub_too_old"} 0"#,
+    ] {
         assert!(metrics.lines().any(|found| found == line), "{metrics}");
     }
-    assert!(fetch(&site, "/metrics", "Host: rebound.example").contains(" 403 "));
-    assert!(fetch(&site, "/metrics", &with_token(&site, "Host: site")).contains(" 200 "));
+    assert!(site.get("/metrics", "Host: rebound.example").contains(" 403 "));
+    assert!(site.get("/metrics", &with_token(&site, "Host: site")).contains(" 200 "));
 
     let site = Site::start("--token-file token");
-    assert!(fetch(&site, "/metrics", "Host: localhost").contains(" 401 "));
-    assert!(
-        fetch(&site, "/metrics", &format!("Host: site\r\nAuthorization: Bearer {TOKEN}"))
-            .contains(" 200 ")
-    );
+    assert!(site.get("/metrics", LOCAL).contains(" 401 "));
+    assert!(site.get("/metrics", &with_token(&site, "Host: site")).contains(" 200 "));
 }
 
 #[test]
 fn health_follows_the_broker_and_needs_no_token() {
     let mut site = Site::start("--token-file token");
-    assert!(fetch(&site, "/health", "Host: site").contains(" 200 "));
+    assert!(site.get("/health", "Host: site").contains(" 200 "));
     site.bus.stop();
-    assert!(fetch(&site, "/health", "Host: site").contains(" 503 "));
+    assert!(site.get("/health", "Host: site").contains(" 503 "));
     site.bus.start_again();
-    until("it is healthy", || fetch(&site, "/health", "Host: site").contains(" 200 "));
+    until("it is healthy", || site.get("/health", "Host: site").contains(" 200 "));
 }

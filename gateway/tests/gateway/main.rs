@@ -11,11 +11,14 @@ mod messaging;
 mod peer;
 mod service;
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use fims_client::asynchronous::Client;
 use fims_testkit::{Bus, Embedded, PATIENCE, Process};
 
+const LOCAL: &str = "Host: localhost";
 const TOKEN: &str = "0123456789abcdef/+=";
 
 struct Site {
@@ -37,9 +40,23 @@ impl Site {
         Self { gateway, bus, address, token }
     }
 
+    fn get(&self, path: &str, headers: &str) -> String {
+        exchange(&self.address, &format!("GET {path}"), headers, b"")
+    }
+
     async fn client(&self) -> Client {
         Client::connect(&self.bus.options).await.unwrap()
     }
+}
+
+/// Sends a request with these headers, and gives the whole response.
+fn exchange(address: &str, line: &str, headers: &str, body: &[u8]) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let head = format!("{line} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n", body.len());
+    stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
 }
 
 /// Its folder has the files `key` and `token`. It is no service, even if the tests are run by one.

@@ -43,11 +43,8 @@ async fn a_request_gets_the_gateways_replyto_and_keeps_its_place_among_sends() {
         (requests.receive().await.unwrap().unwrap(), requests.receive().await.unwrap().unwrap());
     assert_eq!([first.body(), second.body(), second.frame().replyto], [&b"1"[..], b"2", b""]);
     let frame = first.frame();
-    assert!(
-        frame.replyto.starts_with(b"/_reply/")
-            && frame.process_name == b"fims-gateway"
-            && frame.username.is_empty()
-    );
+    assert!(frame.replyto.starts_with(b"/_reply/"));
+    assert_eq!([frame.process_name, frame.username], [&b"fims-gateway"[..], b""]);
     first.reply("87").await.unwrap();
     assert!(describe(&call.wait().await.unwrap()).ends_with(" 87"));
 
@@ -100,10 +97,8 @@ async fn a_peer_replies_only_for_writable_uris_and_cannot_redirect_its_reply() {
 #[tokio::test]
 async fn with_a_key_it_opens_and_seals_for_its_peers_and_says_so() {
     let site = Site::start("--key-file key --writable /");
-    assert!(
-        site.gateway.log().contains("opens bodies for every peer")
-            && !Site::start("").gateway.log().contains("opens bodies")
-    );
+    assert!(site.gateway.log().contains("opens bodies for every peer"));
+    assert!(!Site::start("").gateway.log().contains("opens bodies"));
     let keyed = Client::connect(&site.bus.sealing()).await.unwrap();
     let (peer, mut heard) = (site.peer(&["/a"]).await, keyed.subscribe("/b").await.unwrap());
     publish(&site.client().await, "pub", "/a", "plain").await;

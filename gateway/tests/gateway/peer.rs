@@ -5,7 +5,7 @@ use fims_client::flow::{
 };
 use flatbuffers::FlatBufferBuilder;
 
-use crate::generated::fims::bus as schema;
+use crate::generated::fims::bus::{self as schema, BusArgs, Content};
 use crate::{PATIENCE, Site};
 
 pub struct Peer(pub Flow);
@@ -19,44 +19,16 @@ pub fn message<'a, 'b>(
         [method, uri, "root"].map(|text| Some(builder.create_string(text)));
     let body = Some(builder.create_vector(body.as_bytes()));
     let parts = schema::MessageArgs {
-        uriBytes: None,
         method,
         uri,
         body,
         username,
         processName: username,
         timeoutMs: timeout_ms,
-        ageMs: None,
+        ..Default::default()
     };
     let content = Some(schema::Message::create(builder, &parts).as_union_value());
-    let root = schema::Bus::create(
-        builder,
-        &schema::BusArgs { content_type: schema::Content::Message, content },
-    );
-    Outgoing::new(builder, root, *b"FBUS")
-}
-
-pub fn subscription<'a, 'b>(
-    builder: &'a mut FlatBufferBuilder<'b>,
-    uris: &[&str],
-) -> Outgoing<'a, 'b> {
-    let entry = |uri: &&str| {
-        let uri = Some(builder.create_string(uri));
-        schema::Subscription::create(
-            builder,
-            &schema::SubscriptionArgs { uri, ..Default::default() },
-        )
-    };
-    let entries: Vec<_> = uris.iter().map(entry).collect();
-    let subscriptions = Some(builder.create_vector(&entries));
-    let content = Some(
-        schema::Subscribe::create(builder, &schema::SubscribeArgs { subscriptions })
-            .as_union_value(),
-    );
-    let root = schema::Bus::create(
-        builder,
-        &schema::BusArgs { content_type: schema::Content::Subscribe, content },
-    );
+    let root = schema::Bus::create(builder, &BusArgs { content_type: Content::Message, content });
     Outgoing::new(builder, root, *b"FBUS")
 }
 
@@ -80,9 +52,8 @@ pub fn status<T>(outcome: Result<T, Error>) -> Status {
 
 impl Site {
     pub async fn transport(&self) -> Transport {
-        Transport::connect_websocket(&format!("ws://{}/bus", self.address), Some(&self.token))
-            .await
-            .unwrap()
+        let url = format!("ws://{}/bus", self.address);
+        Transport::connect_websocket(&url, Some(&self.token)).await.unwrap()
     }
 
     pub async fn peer(&self, uris: &[&str]) -> Peer {
@@ -94,7 +65,18 @@ impl Site {
 
 impl Peer {
     pub async fn subscribe(&self, uris: &[&str]) -> Result<Delivery, Error> {
-        self.0.call(subscription(&mut FlatBufferBuilder::new(), uris), PATIENCE).await
+        let builder = &mut FlatBufferBuilder::new();
+        let entry = |uri: &&str| {
+            let uri = Some(builder.create_string(uri));
+            let parts = schema::SubscriptionArgs { uri, ..Default::default() };
+            schema::Subscription::create(builder, &parts)
+        };
+        let entries: Vec<_> = uris.iter().map(entry).collect();
+        let parts = schema::SubscribeArgs { subscriptions: Some(builder.create_vector(&entries)) };
+        let content = Some(schema::Subscribe::create(builder, &parts).as_union_value());
+        let root =
+            schema::Bus::create(builder, &BusArgs { content_type: Content::Subscribe, content });
+        self.0.call(Outgoing::new(builder, root, *b"FBUS"), PATIENCE).await
     }
 
     pub async fn send(&self, parts: [&str; 3]) {
@@ -102,10 +84,8 @@ impl Peer {
     }
 
     pub async fn start(&self, parts: [&str; 3], timeout_ms: u32) -> PendingCall {
-        self.0
-            .start_call(message(&mut FlatBufferBuilder::new(), parts, timeout_ms), PATIENCE)
-            .await
-            .unwrap()
+        let builder = &mut FlatBufferBuilder::new();
+        self.0.start_call(message(builder, parts, timeout_ms), PATIENCE).await.unwrap()
     }
 
     pub async fn status_of(&self, parts: [&str; 3]) -> Status {
