@@ -47,6 +47,17 @@ pub fn is_skipped_message(error: &Error) -> bool {
     )
 }
 
+/// Gives `None` for such an error, after a note of it.
+pub fn unless_skipped<T>(program: &str, received: Result<T, Error>) -> Result<Option<T>, Error> {
+    match received {
+        Err(error) if is_skipped_message(&error) => {
+            note(format_args!("{program}: {error}"));
+            Ok(None)
+        }
+        received => received.map(Some),
+    }
+}
+
 /// Has SIGINT and SIGTERM end the process with the status 0, as site scripts expect. A shell starts
 /// a job in the background with SIGINT ignored, which this overrides.
 pub fn exit_on_signals() -> io::Result<()> {
@@ -71,7 +82,13 @@ pub fn run(
 
 /// Does a tool's work, with warnings and any failure going to standard error.
 pub fn finish(name: &'static str, work: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
-    output::show_warnings(name);
+    env_logger::Builder::new()
+        .filter_level(log::LevelFilter::Warn)
+        .format(move |_, record| {
+            note(format_args!("{name}: warning: {}", record.args()));
+            Ok(())
+        })
+        .init();
     match work() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has what it wanted, as with `fims_listen | head`.

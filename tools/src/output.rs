@@ -49,27 +49,6 @@ pub fn describe(frame: &Frame<'_>, age: Option<Duration>) -> String {
     }
 }
 
-/// Passes the client library's warnings on to standard error.
-pub(crate) fn show_warnings(program: &'static str) {
-    struct Warnings(&'static str);
-
-    impl log::Log for Warnings {
-        fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-            metadata.level() <= log::Level::Warn
-        }
-
-        fn log(&self, record: &log::Record<'_>) {
-            note(format_args!("{}: warning: {}", self.0, record.args()));
-        }
-
-        fn flush(&self) {}
-    }
-
-    if log::set_logger(Box::leak(Box::new(Warnings(program)))).is_ok() {
-        log::set_max_level(log::LevelFilter::Warn);
-    }
-}
-
 fn for_terminal(text: &[u8]) -> String {
     let mut shown = String::with_capacity(text.len());
     for chunk in text.utf8_chunks() {

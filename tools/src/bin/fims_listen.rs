@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use fims_client::{Frame, Subscription};
-use fims_tools::{Arguments, is_skipped_message, note, print};
+use fims_tools::{Arguments, print, unless_skipped};
 
 const NAME: &str = "fims_listen";
 
@@ -35,14 +35,10 @@ fn listen(arguments: &Arguments) -> anyhow::Result<()> {
     let mut client = arguments.connect(NAME)?;
     client.subscribe([Subscription::to(arguments.get('u').unwrap_or(b"/")).passive()])?;
     while messages_left > 0 {
-        match client.receive(None) {
-            Ok(frame) if frame.method.starts_with(method) => {
-                print(&describe(&frame, &own_username))?;
-                messages_left -= 1;
-            }
-            Ok(_) => {}
-            Err(error) if is_skipped_message(&error) => note(format_args!("{NAME}: {error}")),
-            Err(error) => return Err(error.into()),
+        let received = unless_skipped(NAME, client.receive(None))?;
+        if let Some(frame) = received.filter(|frame| frame.method.starts_with(method)) {
+            print(&describe(&frame, &own_username))?;
+            messages_left -= 1;
         }
     }
     Ok(())

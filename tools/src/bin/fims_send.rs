@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use fims_client::{Error, Message, Subscription};
-use fims_tools::{Arguments, is_skipped_message, note, print, read_body};
+use fims_tools::{Arguments, note, print, read_body, unless_skipped};
 
 const NAME: &str = "fims_send";
 
@@ -32,10 +32,8 @@ fn main() -> ExitCode {
 
 fn send(arguments: &Arguments) -> anyhow::Result<()> {
     let message = Message::new(arguments.require('m', "METHOD")?, arguments.require('u', "URI")?);
-    let from_file = arguments
-        .get('f')
-        .map(|path| read_body(Some(Path::new(OsStr::from_bytes(path)))))
-        .transpose()?;
+    let path = arguments.get('f').map(|path| Path::new(OsStr::from_bytes(path)));
+    let from_file = path.map(|path| read_body(Some(path))).transpose()?;
     let message = message
         .body(from_file.as_deref().or(arguments.first_word()).unwrap_or_default())
         .username(arguments.get('n').unwrap_or_default());
@@ -46,10 +44,10 @@ fn send(arguments: &Arguments) -> anyhow::Result<()> {
     client.send(&message.replyto(replyto))?;
     let deadline = Instant::now() + REPLY_TIMEOUT;
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        match client.receive(Some(left)) {
-            Ok(reply) => return Ok(print(&[reply.body, b"\n"].concat())?),
+        match unless_skipped(NAME, client.receive(Some(left))) {
+            Ok(Some(reply)) => return Ok(print(&[reply.body, b"\n"].concat())?),
+            Ok(None) => {}
             Err(Error::TimedOut) => break,
-            Err(error) if is_skipped_message(&error) => note(format_args!("{NAME}: {error}")),
             Err(error) => return Err(error.into()),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, bail};
 use fims_client::{Client, Frame, Subscription};
-use fims_tools::{Arguments, help_footer, is_skipped_message, note, print};
+use fims_tools::{Arguments, help_footer, note, print, unless_skipped};
 use fims_wire::uri::covers;
 use serde_json::Value;
 
@@ -89,14 +89,8 @@ impl Condition {
     }
 
     fn wait(&self, client: &mut Client) -> anyhow::Result<Instant> {
-        loop {
-            match client.receive(None) {
-                Ok(frame) if self.is_met_by(&frame) => return Ok(Instant::now()),
-                Ok(_) => {}
-                Err(error) if is_skipped_message(&error) => note(format_args!("{NAME}: {error}")),
-                Err(error) => return Err(error.into()),
-            }
-        }
+        while !unless_skipped(NAME, client.receive(None))?.is_some_and(|it| self.is_met_by(&it)) {}
+        Ok(Instant::now())
     }
 
     fn is_met_by(&self, frame: &Frame<'_>) -> bool {
@@ -107,14 +101,10 @@ impl Condition {
         let body = serde_json::from_slice(frame.body).unwrap_or(Value::Null);
         let found = self.key.as_ref().map_or(Some(&body), |key| member(&body, key));
         let number = found.map(|found| member(found, "value").unwrap_or(found));
-        let Some(number) =
-            number.and_then(|value| value.as_f64().or(value.as_bool().map(f64::from)))
-        else {
-            let key = self.key.as_deref().unwrap_or("value");
-            note(format_args!(
-                "{NAME}: a body for {} has no number for {key}",
-                frame.uri.escape_ascii()
-            ));
+        let number = number.and_then(|value| value.as_f64().or(value.as_bool().map(f64::from)));
+        let Some(number) = number else {
+            let (uri, key) = (frame.uri.escape_ascii(), self.key.as_deref().unwrap_or("value"));
+            note(format_args!("{NAME}: a body for {uri} has no number for {key}"));
             return false;
         };
         (self.compare)(&cut_to_three_decimals(number), &self.value)

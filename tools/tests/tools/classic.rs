@@ -2,8 +2,6 @@
 
 use std::io::{BufRead, BufReader};
 
-use fims_client::Message;
-
 use crate::*;
 
 #[test]
@@ -11,25 +9,19 @@ fn send_reads_its_arguments_as_getopt_does() {
     let bus = Bus::start();
     let mut listener = bus.listener("/");
     bus.folder.file("body", b"from\0file\n");
-    let cases: [(&[&str], [&str; 4]); 7] = [
-        (&["-m", "set", "-u", "/a", "1"], ["set", "/a", "", "1"]),
-        (&["2", "-mset", "-u/a", "-nops"], ["set", "/a", "ops", "2"]),
-        (&["-m", "set", "-u", "/a", "--", "-5"], ["set", "/a", "", "-5"]),
-        (
-            &["-m", "set", "-m", "pub", "-u", "/a", "-u", "/b", "3", "ignored"],
-            ["pub", "/b", "", "3"],
-        ),
-        (&["-m", "set", "-u", "/a", "-f", "body", "loses"], ["set", "/a", "", "from\0file\n"]),
-        (&["-m", "-x", "-u=/a", "-n", "--", "-"], ["-x", "=/a", "--", "-"]),
-        (&["-m", "get", "-u", "/a"], ["get", "/a", "", ""]),
-    ];
-    for (arguments, expected) in cases {
-        assert_eq!(bus.run(SEND, arguments), printed(""));
+    for (line, expected) in [
+        ("-m set -u /a 1", ["set", "/a", "", "1"]),
+        ("2 -mset -u/a -nops", ["set", "/a", "ops", "2"]),
+        ("-m set -u /a -- -5", ["set", "/a", "", "-5"]),
+        ("-m set -m pub -u /a -u /b 3 ignored", ["pub", "/b", "", "3"]),
+        ("-m set -u /a -f body loses", ["set", "/a", "", "from\0file\n"]),
+        ("-m -x -u=/a -n -- -", ["-x", "=/a", "--", "-"]),
+        ("-m get -u /a", ["get", "/a", "", ""]),
+    ] {
+        assert_eq!(bus.run(SEND, &words(line)), printed(""));
         let frame = listener.receive(Some(PATIENCE)).unwrap();
-        assert_eq!(
-            [frame.method, frame.uri, frame.username, frame.body],
-            expected.map(str::as_bytes)
-        );
+        let fields = [frame.method, frame.uri, frame.username, frame.body];
+        assert_eq!(fields, expected.map(str::as_bytes));
         assert_eq!(frame.process_name, b"fims_send");
     }
 }
@@ -37,24 +29,18 @@ fn send_reads_its_arguments_as_getopt_does() {
 #[test]
 fn send_fails_with_the_cause_and_sends_nothing() {
     let mut bus = Bus::start();
-    let long = "x".repeat(256);
-    let cases: [(&[&str], &str); 9] = [
-        (&["-u", "/a"], "-m METHOD is required"),
-        (&["-m", "set\u{a0}-u", "/a"], "argument 2 has a no-break space"),
-        (&["-m", "set"], "-u URI is required"),
-        (&["-m", "set", "-u"], "missing argument"),
-        (&["-m", "set", "-u", "/a", "-5"], "invalid option"),
-        (&["-m", "set", "-u", "/a", "-f", "absent", "1"], "cannot read absent"),
-        (&["-m", "set", "-u", "/a", "-f", "/dev/zero"], "larger than any message"),
-        (&["-m", "set", "-u", &long], "the uri is 256 bytes long"),
-        (&["-m", "get", "-u", "/a", "-r", "me"], "Invalid Uri: me"),
-    ];
-    for (arguments, cause) in cases {
-        let (code, output, errors) = bus.run(SEND, arguments);
-        assert!(
-            code == 1 && output.is_empty() && errors.contains(cause),
-            "{arguments:?}: {errors}"
-        );
+    for (line, cause) in [
+        ("-u /a", "-m METHOD is required"),
+        ("-m set\u{a0}-u /a", "argument 2 has a no-break space"),
+        ("-m set", "-u URI is required"),
+        ("-m set -u", "missing argument"),
+        ("-m set -u /a -5", "invalid option"),
+        ("-m set -u /a -f absent 1", "cannot read absent"),
+        ("-m set -u /a -f /dev/zero", "larger than any message"),
+        (&format!("-m set -u {}", "x".repeat(256)), "the uri is 256 bytes long"),
+        ("-m get -u /a -r me", "Invalid Uri: me"),
+    ] {
+        assert_eq!(assert_exits(bus.run(SEND, &words(line)), 1, cause), "");
     }
     let inbound = bus.stop().inbound;
     assert_eq!(inbound.received, inbound.control);
@@ -62,11 +48,8 @@ fn send_fails_with_the_cause_and_sends_nothing() {
 
 #[test]
 fn a_reply_that_never_comes_is_a_success_on_standard_error() {
-    let bus = Bus::start();
-    assert_eq!(
-        bus.run(SEND, &["-m", "get", "-u", "/a", "-r/me"]),
-        (0, String::new(), "Receive Timeout.\n".into())
-    );
+    let outcome = Bus::start().run(SEND, &words("-m get -u /a -r/me"));
+    assert_eq!(outcome, (0, String::new(), "Receive Timeout.\n".into()));
 }
 
 #[test]
@@ -77,16 +60,15 @@ fn without_a_broker_the_example_in_each_help_gets_as_far_as_connecting_and_exits
         let help = bus.run(tool, &["--help"]).1;
         let words: Vec<_> = help.split_once("Examples:").unwrap().1.split_whitespace().collect();
         assert!(tool.ends_with(words[0]) && help.contains("FIMS_SOCKET"), "{help}");
-        let (code, output, errors) = bus.run(tool, &words[1..]);
-        assert!(code == 1 && output.is_empty() && errors.contains("cannot connect to"), "{errors}");
+        assert_eq!(assert_exits(bus.run(tool, &words[1..]), 1, "cannot connect to"), "");
     }
 }
 
 #[test]
 fn echo_replies_only_to_requests_to_exactly_its_uri() {
     let bus = Bus::start();
-    let mirror = bus.spawn_subscribed(bus.command(ECHO, &["-u", "/a"]));
-    let fixed = bus.spawn_subscribed(bus.command(ECHO, &["-u", "/b", "-b", "87"]));
+    let mirror = watch(&bus, ECHO, "-u /a");
+    let fixed = watch(&bus, ECHO, "-u /b -b 87");
     assert_eq!(bus.run(SEND, &["-m", "set", "-u", "/a", "-r", "/me", "hello"]), printed("hello\n"));
     assert_eq!(bus.run(SEND, &["-m", "get", "-u", "/a", "-r", "/me"]), printed("\n"));
     assert_eq!(bus.run(SEND, &["-m", "get", "-u", "/b", "-r", "/me", "hello"]), printed("87\n"));
@@ -125,23 +107,15 @@ fn listen_prints_the_exact_layout_at_once_in_local_time() {
     bus.run(SEND, &["-m", "set", "-u", "/a/b", "--", "-5"]);
     // The second message is not sent until the first has come through the pipe.
     let first: Vec<_> = lines.by_ref().take(8).collect();
-    let username = format!("Username:     {own}");
-    let expected = [
-        "",
-        "Method:       set",
-        "Uri:          /a/b",
-        "ReplyTo:      (null)",
-        "Process Name: fims_send ",
-        &username,
-        "Body:         -5 ",
-    ];
-    assert_eq!(first[..7], expected);
+    let expected = format!(
+        "\nMethod:       set\nUri:          /a/b\nReplyTo:      (null)\n\
+         Process Name: fims_send \nUsername:     {own}\nBody:         -5 "
+    );
+    assert_eq!(first[..7].join("\n"), expected);
     let stamp = first[7].strip_prefix("Timestamp:    ").unwrap();
     let shown: jiff::Timestamp = format!("{stamp}+09:00").parse().unwrap();
-    assert!(
-        stamp.len() == 26 && jiff::Timestamp::now().duration_since(shown).abs().as_secs() < 600,
-        "{stamp}"
-    );
+    let error = jiff::Timestamp::now().duration_since(shown).abs();
+    assert!(stamp.len() == 26 && error.as_secs() < 600, "{stamp}");
 
     bus.listener("/me").send(&Message::new("send", "/a").replyto("/me").username("ops")).unwrap();
     let second: Vec<_> = lines.collect();

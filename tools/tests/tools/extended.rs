@@ -2,7 +2,6 @@
 
 use std::process::Command;
 
-use fims_client::Message;
 use fims_testkit::Script;
 use fims_wire::{Dialect, Frame};
 use serde_json::Value;
@@ -23,34 +22,26 @@ fn retaining() -> Bus {
 #[test]
 fn last_prints_the_values_with_their_ages_or_drops_them() {
     let bus = retaining();
-    let (code, text, _) = bus.run(FIMS, &["last"]);
+    let (code, text, _) = fims(&bus, "last");
     assert_eq!((code, text.matches("(last value, ").count(), text.lines().count()), (0, 3, 3));
-    let (_, text, _) = bus.run(FIMS, &["last", "/ess/*/kw", "--json"]);
+    let (_, text, _) = fims(&bus, "last /ess/*/kw --json");
     let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.len() == 2 && lines[0]["body"] == "5" && lines[1]["age_ms"].is_u64(), "{text}");
-    assert_eq!(bus.run(FIMS, &["last", "--drop"]).0, 2);
-    assert_eq!(bus.run(FIMS, &["last", "--drop", "/ess"]).2, "fims: last values dropped: 2\n");
-    assert!(bus.run(FIMS, &["last", "/ess"]).2.contains("no last value there"));
-    assert!(bus.run(FIMS, &["stats"]).1.contains("4 = 1 kept + 1 replaced + 2 dropped"));
-    let (code, _, errors) = bus.run(FIMS, &["last", "/ess_*"]);
-    assert!(code == 1 && errors.contains("a * must be a whole segment"), "{errors}");
+    assert_eq!(fims(&bus, "last --drop").0, 2);
+    assert_eq!(fims(&bus, "last --drop /ess").2, "fims: last values dropped: 2\n");
+    assert!(fims(&bus, "last /ess").2.contains("no last value there"));
+    assert!(fims(&bus, "stats").1.contains("4 = 1 kept + 1 replaced + 2 dropped"));
+    assert_exits(fims(&bus, "last /ess_*"), 1, "a * must be a whole segment");
 }
 
 #[test]
 fn listen_begins_with_the_last_values_or_shares_the_work() {
     let bus = retaining();
-    let listen =
-        |flags: &[&str]| bus.spawn_subscribed(bus.command(FIMS, &[&["listen"], flags].concat()));
-    let follower = listen(&["/pv", "--last", "-n2"]);
-    let members = [(); 2].map(|()| listen(&["/pv", "--group", "g", "-n1"]));
-    ["8", "9"]
-        .iter()
-        .for_each(|body| assert_eq!(bus.run(FIMS, &["send", "pub", "/pv", body]).0, 0));
+    let follower = watch(&bus, FIMS, "listen /pv --last -n2");
+    let members = [(); 2].map(|()| watch(&bus, FIMS, "listen /pv --group g -n1"));
+    assert_eq!(["send pub /pv 8", "send pub /pv 9"].map(|line| fims(&bus, line).0), [0, 0]);
     let text = finish(follower).1;
-    assert_eq!(
-        text.lines().map(|line| line.contains("last value")).collect::<Vec<_>>(),
-        [true, false]
-    );
+    assert!(text.lines().map(|line| line.contains("last value")).eq([true, false]), "{text}");
     let mut ends = members.map(|member| finish(member).1.trim_end().chars().last());
     ends.sort_unstable();
     assert_eq!(ends, [Some('8'), Some('9')]);
@@ -67,11 +58,10 @@ fn watching_the_bus_does_not_hide_that_nobody_serves_a_command() {
         (LISTEN, "-u/a -n2"),
         (TRIGGER, "-s /a -e 1 -s /a -e 2"),
     ];
-    let watchers = commands.map(|(tool, it)| bus.spawn_subscribed(bus.command(tool, &words(it))));
-    assert_eq!(bus.run(FIMS, &words("wait /a --timeout 20ms")).0, 1);
+    let watchers = commands.map(|(tool, it)| watch(&bus, tool, it));
+    assert_eq!(fims(&bus, "wait /a --timeout 20ms").0, 1);
     for command in ["request set /a 1 --timeout 1m", "send set /a 2"] {
-        let (code, _, errors) = bus.run(FIMS, &words(command));
-        assert!(code == 1 && errors.contains("nobody subscribes to /a"), "{errors}");
+        assert_exits(fims(&bus, command), 1, "nobody subscribes to /a");
     }
     assert_eq!(watchers.map(|watcher| finish(watcher).0), [0; 6]);
 }
@@ -82,8 +72,8 @@ fn only_a_command_needs_a_responder_which_may_leave_at_once() {
     for (method, code) in [("pub", 0), ("publish", 1), ("get", 1), ("del", 1)] {
         assert_eq!(bus.run(FIMS, &["send", method, "/a"]).0, code, "{method}");
     }
-    let member = bus.spawn_subscribed(bus.command(FIMS, &words("listen /a --group g -n1")));
-    assert_eq!(bus.run(FIMS, &words("send set /a 5")), printed(""));
+    let member = watch(&bus, FIMS, "listen /a --group g -n1");
+    assert_eq!(fims(&bus, "send set /a 5"), printed(""));
     assert!(finish(member).1.ends_with(" set /a from fims send: 5\n"));
 
     let mut responder = bus.listener("/b");
@@ -124,13 +114,12 @@ fn the_originals_server_gets_plain_subscriptions_and_commands() {
 #[test]
 fn wait_waits_for_the_broker_and_then_for_a_responder() {
     let mut bus = Bus::start();
-    let briefly = ["wait", "/db", "--timeout", "50ms"];
-    let (code, _, errors) = bus.run(FIMS, &briefly);
-    assert!(code == 1 && errors.contains("/db has no responder"), "{errors}");
-    assert_eq!(bus.run(FIMS, &["wait", "/db/*"]).0, 2);
+    let briefly = "wait /db --timeout 50ms";
+    assert_exits(fims(&bus, briefly), 1, "/db has no responder");
+    assert_eq!(fims(&bus, "wait /db/*").0, 2);
     bus.stop();
     let waiting = bus.command(FIMS, &["wait", "/db/a"]).spawn().unwrap();
-    assert_eq!(bus.run(FIMS, &briefly).0, 1);
+    assert_eq!(fims(&bus, briefly).0, 1);
     bus.start_again();
     until("it has connected", || bus.broker().stats().clients.len() == 1);
     let _database = bus.listener("/db");
@@ -140,14 +129,12 @@ fn wait_waits_for_the_broker_and_then_for_a_responder() {
 #[test]
 fn request_all_prints_every_reply() {
     let mut bus = Bus::start();
-    let echoes =
-        ["1", "2"].map(|body| bus.spawn_subscribed(bus.command(ECHO, &["-u/v", "-b", body])));
-    let (code, text, _) =
-        bus.run(FIMS, &["request", "get", "/v", "--all", "--count=2", "--timeout=1m"]);
+    let echoes = ["-u/v -b1", "-u/v -b2"].map(|line| watch(&bus, ECHO, line));
+    let (code, text, _) = fims(&bus, "request get /v --all --count=2 --timeout=1m");
     assert!(code == 0 && ["1\n2\n", "2\n1\n"].contains(&&*text), "{text}");
-    assert_eq!(bus.run(FIMS, &words("request get /v --all -n3 --timeout 300ms")).0, 1);
+    assert_eq!(fims(&bus, "request get /v --all -n3 --timeout 300ms").0, 1);
     let _silent = bus.listener("/silent");
-    assert_eq!(bus.run(FIMS, &["request", "get", "/silent", "--all", "--timeout=20ms"]).0, 1);
+    assert_eq!(fims(&bus, "request get /silent --all --timeout=20ms").0, 1);
     bus.stop();
     echoes.into_iter().for_each(|echo| drop(finish(echo)));
 }

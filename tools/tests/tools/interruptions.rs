@@ -2,16 +2,10 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Child;
 
-use fims_client::Message;
-use rustix::process::{Pid, Signal, kill_process};
+use fims_testkit::Process;
 
 use crate::*;
-
-fn signal(child: &Child, signals: &[Signal]) {
-    signals.iter().for_each(|&signal| kill_process(Pid::from_child(child), signal).unwrap());
-}
 
 fn send(bus: &Bus, count: usize) {
     let sender = bus.client();
@@ -43,7 +37,7 @@ fn an_interrupted_recorder_keeps_its_whole_backlog_from_other_users() {
     let bus = Bus::start();
     let file = bus.folder.file("file", "x".repeat(10 << 20));
     fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
-    let recorder = bus.spawn_subscribed(bus.command(FIMS, &["record", "--force", "file"]));
+    let recorder = watch(&bus, FIMS, "record --force file");
     signal(&recorder, &[Signal::STOP]);
     send(&bus, 5000);
     signal(&recorder, &[Signal::INT, Signal::CONT]);
@@ -72,11 +66,9 @@ fn whoever_has_missed_messages_exits_1_and_the_gap_stays_in_the_file() {
         }
         for watcher in watchers {
             signal(&watcher, &[Signal::INT, Signal::CONT]);
-            let (code, _, errors) = finish(watcher);
-            assert!(code == 1 && errors.contains(cause), "{code} {errors}");
+            assert_exits(finish(watcher), 1, cause);
         }
-        let (code, converted, errors) = bus.run(FIMS, &words("replay file --dry-run --json"));
-        assert!(code == 1 && errors.contains(cause), "{errors}");
+        let converted = assert_exits(fims(&bus, "replay file --dry-run --json"), 1, cause);
         assert!(converted == fs::read_to_string(bus.folder.path().join("file")).unwrap());
     }
 }
@@ -87,11 +79,20 @@ fn a_recorder_that_cannot_write_says_how_much_is_in_the_file() {
     let script = "ulimit -f 40; FIMS_LANE=off exec $0 record file";
     let recorder = bus.spawn_subscribed(bus.command("sh", &["-c", script, FIMS]));
     send(&bus, 100);
-    let (code, _, errors) = finish(recorder);
-    let kept = messages_in(&bus);
-    assert!(code == 1 && (1..100).contains(&kept), "{code} {kept}");
-    assert!(
-        errors.contains(&format!("recorded: {kept}\n")) && errors.contains("too large"),
-        "{errors}"
-    );
+    let (outcome, kept) = (finish(recorder), messages_in(&bus));
+    assert!(outcome.2.contains("too large") && (1..100).contains(&kept), "{outcome:?}");
+    assert_exits(outcome, 1, &format!("recorded: {kept}\n"));
+}
+
+#[test]
+fn the_classic_listeners_note_what_was_shed_and_go_on() {
+    for (tool, line) in [(LISTEN, "-mpub"), (ECHO, "-u/a"), (TRIGGER, "-p /a/k -e 1 -p /k -e 1")] {
+        let bus = Bus::start_with(|config, _| config.backlog_bytes = 1 << 20);
+        let mut listener = Process::start(&mut bus.command(tool, &words(line)));
+        bus.wait_until_subscribed(listener.pid().as_raw_pid() as u32);
+        listener.while_stopped(|| send(&bus, 10_000));
+        listener.logged("shed here");
+        until("it has read on", || bus.broker().stats().outbound.queued == 0);
+        assert!(listener.is_running());
+    }
 }

@@ -53,16 +53,14 @@ fn the_legacy_key_file_variable_works_in_every_tool() {
 fn doubtful_keys_are_warned_about_and_unusable_ones_exit_1() {
     let bus = bus_with_legacy_key("short");
     write_key(&bus, "open", 0o644);
-    let cases: [(&[&str], i32, &str); 5] = [
-        (&["--key-file", "open"], 1, "every user can read it; run: chmod o= open"),
-        (&["--legacy-key-file=legacy"], 0, "warning: the key file legacy is shorter than 31"),
-        (&["--key-file", "legacy"], 1, "cannot use the key file legacy: line 1 has 5 characters"),
-        (&["--key-file=open", "--legacy-key-file=legacy"], 1, "one scheme at a time"),
-        (&["--legacy-key-file=open", "-r/me"], 1, "the broker has another"),
-    ];
-    for (flags, expected_code, expected) in cases {
-        let (code, _, errors) = bus.run(SEND, &[&["-mset", "-u/a"], flags].concat());
-        assert!(code == expected_code && errors.contains(expected), "{code} {errors}");
+    for (flags, code, cause) in [
+        ("--key-file open", 1, "every user can read it; run: chmod o= open"),
+        ("--legacy-key-file=legacy", 0, "warning: the key file legacy is shorter than 31"),
+        ("--key-file legacy", 1, "cannot use the key file legacy: line 1 has 5 characters"),
+        ("--key-file=open --legacy-key-file=legacy", 1, "one scheme at a time"),
+        ("--legacy-key-file=open -r/me", 1, "the broker has another"),
+    ] {
+        assert_exits(bus.run(SEND, &words(&format!("-mset -u/a {flags}"))), code, cause);
     }
 }
 
@@ -80,7 +78,7 @@ fn the_originals_key_file_is_used_if_it_exists_unless_turned_off() {
     if !with_original_file(&["true"]).is_ok_and(|(code, ..)| code == 0) {
         return fims_testkit::skip("the original's key file, as no mount namespace can be made");
     }
-    let mut echo = bus.spawn_subscribed(bus.command(ECHO, &["-u/a", "--legacy-key-file=legacy"]));
+    let mut echo = watch(&bus, ECHO, "-u/a --legacy-key-file=legacy");
     assert_eq!(with_original_file(&[&[SEND], &ASK[..]].concat()).unwrap(), printed("87\n"));
     let turned_off =
         with_original_file(&[&["env", "FIMS_LEGACY_KEY_FILE=", SEND], &ASK[..]].concat());

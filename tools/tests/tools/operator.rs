@@ -3,14 +3,18 @@
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 
-use fims_client::Message;
 use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
 
 use crate::*;
 
-fn json(bus: &Bus, arguments: &[&str]) -> Value {
-    serde_json::from_str(&bus.run(FIMS, arguments).1).unwrap()
+fn json(bus: &Bus, line: &str) -> Value {
+    serde_json::from_str(&fims(bus, line).1).unwrap()
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "{parts:?} in {text:?}");
 }
 
 #[test]
@@ -18,8 +22,8 @@ fn send_takes_its_body_from_a_word_a_file_or_standard_input() {
     let bus = Bus::start();
     let mut listener = bus.listener("/a");
     bus.folder.file("body", b"\xff\0");
-    assert_eq!(bus.run(FIMS, &["send", "set", "/a", "-5"]), printed(""));
-    assert_eq!(bus.run(FIMS, &["send", "set", "/a", "-f", "body"]), printed(""));
+    assert_eq!(fims(&bus, "send set /a -5"), printed(""));
+    assert_eq!(fims(&bus, "send set /a -f body"), printed(""));
     let mut child =
         bus.command(FIMS, &["send", "set", "/a", "-"]).stdin(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"two\nlines\n").unwrap();
@@ -27,10 +31,7 @@ fn send_takes_its_body_from_a_word_a_file_or_standard_input() {
     for body in [&b"-5"[..], b"\xff\0", b"two\nlines\n"] {
         assert_eq!(listener.receive(Some(PATIENCE)).unwrap().body, body);
     }
-    assert_eq!(
-        [bus.run(FIMS, &["send", "set"]).0, bus.run(FIMS, &["send", "sub", "/a"]).0],
-        [2, 1]
-    );
+    assert_eq!([fims(&bus, "send set").0, fims(&bus, "send sub /a").0], [2, 1]);
 }
 
 #[test]
@@ -47,8 +48,7 @@ fn a_wrong_uri_or_an_invisible_character_exits_2_with_the_cause() {
         )
         .chain([("send /ess/kw 5".into(), "begins with /"), ("send pub /a -n ops".into(), "'-n'")]);
     for (line, cause) in cases {
-        let (code, _, errors) = bus.run(FIMS, &words(&line));
-        assert!(code == 2 && errors.contains(cause), "{line}: {errors}");
+        assert_exits(fims(&bus, &line), 2, cause);
     }
     assert_eq!(bus.broker().stats().inbound.received, 0);
 }
@@ -56,15 +56,13 @@ fn a_wrong_uri_or_an_invisible_character_exits_2_with_the_cause() {
 #[test]
 fn request_prints_the_reply_or_fails_with_the_cause() {
     let bus = Bus::start();
-    let (mut echo, _silent) =
-        (bus.spawn_subscribed(bus.command(ECHO, &["-u/a"])), bus.listener("/silent"));
-    assert_eq!(bus.run(FIMS, &["request", "get", "/a", "87"]), printed("87\n"));
-    assert_eq!(json(&bus, &["request", "get", "/a", "87", "--json"])["process_name"], "fims_echo");
+    let (mut echo, _silent) = (watch(&bus, ECHO, "-u/a"), bus.listener("/silent"));
+    assert_eq!(fims(&bus, "request get /a 87"), printed("87\n"));
+    assert_eq!(json(&bus, "request get /a 87 --json")["process_name"], "fims_echo");
     for (uri, timeout, cause) in
         [("/nobody", "1m", "nobody subscribes to /nobody"), ("/silent", "20ms", "timed out")]
     {
-        let (code, _, errors) = bus.run(FIMS, &["request", "get", uri, "--timeout", timeout]);
-        assert!(code == 1 && errors.contains(cause), "{errors}");
+        assert_exits(bus.run(FIMS, &["request", "get", uri, "--timeout", timeout]), 1, cause);
     }
     echo.kill().unwrap();
     echo.wait().unwrap();
@@ -73,12 +71,8 @@ fn request_prints_the_reply_or_fails_with_the_cause() {
 #[test]
 fn listen_shows_any_body_safely_on_one_line() {
     let bus = Bus::start();
-    let listen = |flags: &[&str]| {
-        bus.spawn_subscribed(
-            bus.command(FIMS, &[&["listen", "/a", "-mset", "-n2"], flags].concat()),
-        )
-    };
-    let (as_text, as_json) = (listen(&[]), listen(&["--json"]));
+    let as_text = watch(&bus, FIMS, "listen /a -mset -n2");
+    let as_json = watch(&bus, FIMS, "listen /a -mset -n2 --json");
     let sender = bus.listener("/b");
     for (method, body) in
         [("pub", &b"left out"[..]), ("set", b"gr\xc3\xbcn\nx"), ("set", b"\x1b[2J\xff")]
@@ -87,13 +81,8 @@ fn listen_shows_any_body_safely_on_one_line() {
     }
     let text = finish(as_text).1;
     let lines: Vec<_> = text.lines().map(|line| line.split_once(' ').unwrap().1).collect();
-    assert_eq!(
-        lines,
-        [
-            r"set /a/\x07 from test as ops: grün\nx",
-            r"set /a/\x07 from test as ops: (5 bytes) 1b5b324aff"
-        ]
-    );
+    let bodies = [r"grün\nx", "(5 bytes) 1b5b324aff"];
+    assert_eq!(lines, bodies.map(|body| format!(r"set /a/\x07 from test as ops: {body}")));
     assert!(finish(as_json).1.ends_with("\"body\":{\"base64\":\"G1sySv8=\"}}\n"));
 }
 
@@ -107,23 +96,14 @@ fn stats_lists_clients_and_the_requests_that_nobody_received() {
         client.send(&Message::new(method, uri)).unwrap();
     }
     client.flush().unwrap();
-    let stats = json(&bus, &["stats", "--json"]);
+    let stats = json(&bus, "stats --json");
     assert_eq!(stats["clients"][0]["uris"][0], "/a/b");
     assert_eq!(stats["clients"][0]["pid"], std::process::id());
-    let unheard: Vec<_> = stats["unheard"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|one| format!("{} {}", one["uri"], one["count"]))
-        .collect();
+    let unheard = stats["unheard"].as_array().unwrap().iter();
+    let unheard: Vec<_> = unheard.map(|one| format!("{} {}", one["uri"], one["count"])).collect();
     assert_eq!(unheard, [r#""/lost\\n" 2"#, r#""/other" 1"#]);
-    let text = bus.run(FIMS, &["stats"]).1;
-    assert!(
-        text.contains("+ 4 unrouted")
-            && text.contains("0  /a/b\n")
-            && text.contains(r"set /lost\n  from test"),
-        "{text}"
-    );
+    let text = fims(&bus, "stats").1;
+    assert_has(&text, &["+ 4 unrouted", "0  /a/b\n", r"set /lost\n  from test"]);
 
     (0..100).for_each(|number| client.send(&Message::new("get", &format!("/{number}"))).unwrap());
     client.flush().unwrap();
@@ -133,13 +113,13 @@ fn stats_lists_clients_and_the_requests_that_nobody_received() {
 #[test]
 fn top_names_a_stopped_subscriber() {
     let bus = Bus::start();
-    assert!(bus.run(FIMS, &["top"]).2.contains("needs a terminal"));
+    assert!(fims(&bus, "top").2.contains("needs a terminal"));
     let (_stopped, sender) = (bus.listener("/a"), bus.listener("/b"));
     (0..50).for_each(|_| sender.send(&Message::new("pub", "/a").body(&[0; 100_000])).unwrap());
     sender.flush().unwrap();
 
     let lagging = format!(" old  test (pid {})\n", std::process::id());
-    fims_testkit::until("its lag is listed", || bus.run(FIMS, &["stats"]).1.contains(&lagging));
+    fims_testkit::until("its lag is listed", || fims(&bus, "stats").1.contains(&lagging));
 
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let terminal = pty::openpt(flags).unwrap();
@@ -157,12 +137,7 @@ fn top_names_a_stopped_subscriber() {
         let bytes = terminal.read(&mut buffer).unwrap();
         screen.extend_from_slice(&buffer[..bytes]);
     }
-    assert!(String::from_utf8_lossy(&screen).contains(&verdict), "{}", screen.escape_ascii());
-    assert!(
-        ["LAG", "and it lags by"]
-            .iter()
-            .all(|text| String::from_utf8_lossy(&screen).contains(text))
-    );
+    assert_has(&String::from_utf8_lossy(&screen), &[&verdict, "LAG", "and it lags by"]);
     terminal.write_all(b"q").unwrap();
     assert!(top.wait().unwrap().success());
 }
@@ -170,35 +145,25 @@ fn top_names_a_stopped_subscriber() {
 #[test]
 fn keygen_makes_a_private_usable_key_and_replaces_none() {
     let bus = Bus::start();
-    let [first, second] =
-        ["1", "2"].map(|file| json(&bus, &["keygen", file, "--json"])["id"].clone());
-    assert_ne!(first, second);
-    assert_eq!(
-        std::fs::metadata(bus.folder.path().join("1")).unwrap().permissions().mode() & 0o777,
-        0o600
-    );
-    assert_eq!(bus.run(FIMS, &["send", "pub", "/a", "--key-file=1"]), printed(""));
-    assert!(bus.run(FIMS, &["keygen", "1"]).2.contains("File exists"));
+    assert_ne!(json(&bus, "keygen 1 --json")["id"], json(&bus, "keygen 2 --json")["id"]);
+    assert_eq!(bus.folder.path().join("1").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fims(&bus, "send pub /a --key-file=1"), printed(""));
+    assert!(fims(&bus, "keygen 1").2.contains("File exists"));
 }
 
 #[test]
 fn doctor_gives_a_fix_for_what_is_amiss_and_fails_without_a_broker() {
     let bus = Bus::start();
     let script = "ulimit -l 64; ulimit -n 1024; exec \"$0\" doctor";
-    let (code, text, _) = bus.run("sh", &["-c", script, FIMS]);
-    assert!(
-        code == 0 && text.contains("Fix: ulimit -l") && text.contains("LimitNOFILE="),
-        "{text}"
-    );
-    let socket = &json(&bus, &["doctor", "--json", "--socket=absent"])[4];
-    assert!(
-        socket["status"] == "failure"
-            && socket["fix"].as_str().unwrap().contains("start fims_server")
-    );
+    let text = assert_exits(bus.run("sh", &["-c", script, FIMS]), 0, "");
+    assert_has(&text, &["Fix: ulimit -l", "LimitNOFILE="]);
+    let socket = &json(&bus, "doctor --json --socket=absent")[4];
+    assert_eq!(socket["status"], "failure");
+    assert_has(socket["fix"].as_str().unwrap(), &["start fims_server"]);
     std::fs::set_permissions(bus.folder.key_file(), PermissionsExt::from_mode(0o644)).unwrap();
-    let (code, text, _) = bus.run(FIMS, &["doctor", "--key-file=key"]);
+    let (code, text, _) = fims(&bus, "doctor --key-file=key");
     assert!(code == 1 && text.contains("chmod o= key\n") && !text.contains("keygen"), "{text}");
-    assert!(bus.run(FIMS, &["completions", "bash"]).1.contains("--dry-run"));
+    assert!(fims(&bus, "completions bash").1.contains("--dry-run"));
 }
 
 #[test]
@@ -212,10 +177,8 @@ fn doctor_names_the_brokers_driver_and_the_originals_tools() {
         "epoll" => "the broker uses epoll".to_owned(),
         name => format!("for the {name} driver"),
     };
-    assert!(
-        text.contains(&driver) && text.contains("/fims_send\"\n") && !text.contains("fims_listen"),
-        "{text}"
-    );
+    assert_has(&text, &[&driver, "/fims_send\"\n"]);
+    assert!(!text.contains("fims_listen"), "{text}");
 }
 
 #[test]
@@ -224,8 +187,22 @@ fn stats_shows_who_has_a_lane_and_doctor_says_why_there_is_none() {
     let off = bus.run("sh", &["-c", "FIMS_LANE=off exec \"$0\" doctor", FIMS]).1;
     assert!(off.contains("none, as the client asked for none (FIMS_LANE=off)"), "{off}");
     let _on_lane = bus.client();
-    assert!(bus.run(FIMS, &["stats"]).1.contains("Clients with a lane:\n  test (pid "));
-    assert!(bus.run(FIMS, &["doctor"]).1.contains("none, as all 1 are in use (--max-lanes)"));
+    assert!(fims(&bus, "stats").1.contains("Clients with a lane:\n  test (pid "));
+    assert!(fims(&bus, "doctor").1.contains("none, as all 1 are in use (--max-lanes)"));
+}
+
+#[test]
+fn run_refuses_a_setuid_program() {
+    let bus = Bus::start();
+    bus.folder.file("ours.so", fims_os::LIBFIMS_MARK);
+    let mut program = bus.folder.file("program", "#!/bin/sh\necho it ran\n");
+    // Only root can give a file away. For anyone else the host has such a program.
+    match std::os::unix::fs::chown(&program, Some(1), None) {
+        Ok(()) => std::fs::set_permissions(&program, PermissionsExt::from_mode(0o4755)).unwrap(),
+        Err(_) => program = which::which("su").unwrap(),
+    }
+    let outcome = fims(&bus, &format!("run --library ours.so {} --version", program.display()));
+    assert_eq!(assert_exits(outcome, 126, "the program is setuid"), "");
 }
 
 #[test]
@@ -233,12 +210,11 @@ fn trigger_times_two_conditions() {
     let bus = Bus::start();
     let sender = bus.listener("/unused");
     let send = |messages: &[[&str; 3]]| {
-        messages.iter().for_each(|[method, uri, body]| {
-            sender.send(&Message::new(method, uri).body(body)).unwrap()
-        })
+        for [method, uri, body] in messages {
+            sender.send(&Message::new(method, uri).body(body)).unwrap();
+        }
     };
-    let trigger = |line| bus.spawn_subscribed(bus.command(TRIGGER, &words(line)));
-    let child = trigger("-p /a/k -g 5 -s /b -e 1");
+    let child = watch(&bus, TRIGGER, "-p /a/k -g 5 -s /b -e 1");
     send(&[
         ["set", "/b", "1"],
         ["set", "/a", r#"{"k":9}"#],
@@ -254,7 +230,7 @@ fn trigger_times_two_conditions() {
     assert!(code == 0 && output.starts_with(expected) && output.ends_with(" ms \n"), "{output}");
     assert!(errors.lines().count() == 2 && errors.contains("/a has no number for k"), "{errors}");
 
-    let child = trigger("-s /a -l -5 -p /k -e 1.005");
+    let child = watch(&bus, TRIGGER, "-s /a -l -5 -p /k -e 1.005");
     send(&[["set", "/a", "-5.0009"], ["pub", "/", r#"{"k":1.0059}"#]]);
     assert!(finish(child).1.contains("\nAwaiting sets on URI 1: /a. \n"));
     assert_eq!([bus.run(TRIGGER, &["-s", "/a"]).0, bus.run(TRIGGER, &["-s"; 8]).0], [1, 1]);

@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use fims_client::{Message, OwnedFrame};
-use rustix::process::{Pid, Signal, kill_process};
+use fims_client::OwnedFrame;
 
 use crate::*;
 
@@ -45,9 +44,9 @@ Body:         (null)$
 Timestamp:    2024-05-15 09:41:10.738965
 "#;
 
-fn dry_run(bus: &Bus, contents: impl AsRef<[u8]>) -> (i32, String, String) {
+fn dry_run(bus: &Bus, contents: impl AsRef<[u8]>) -> Outcome {
     bus.folder.file("input", contents);
-    bus.run(FIMS, &["replay", "input", "--dry-run", "--json"])
+    fims(bus, "replay input --dry-run --json")
 }
 
 fn received(client: &mut Client, count: usize) -> Vec<OwnedFrame> {
@@ -57,45 +56,35 @@ fn received(client: &mut Client, count: usize) -> Vec<OwnedFrame> {
 #[test]
 fn a_recording_replays_byte_for_byte() {
     let bus = Bus::start();
-    let (recorder, mut listener) =
-        (bus.spawn_subscribed(bus.command(FIMS, &["record", "file"])), bus.listener("/"));
+    let (recorder, mut listener) = (watch(&bus, FIMS, "record file"), bus.listener("/"));
     let every_byte: Vec<u8> = (0..=255).cycle().take(400_000).collect();
     let bodies: [&[u8]; 4] = [b"", b"(null)", "\"grün\"\r\n\0\u{9b}".as_bytes(), &every_byte];
     let sender = bus.listener("/unused");
-    for body in bodies {
-        sender
-            .send(&Message::new("set", b"/a/\xff").replyto("/me").username("ops").body(body))
-            .unwrap();
-    }
+    let message = Message::new("set", b"/a/\xff").replyto("/me").username("ops");
+    bodies.iter().for_each(|body| sender.send(&message.body(body)).unwrap());
     let originals = received(&mut listener, 4);
-    let lines = || {
-        std::fs::read(bus.folder.path().join("file"))
-            .unwrap_or_default()
-            .split(|&byte| byte == b'\n')
-            .count()
-    };
-    until("it writes while the bus is quiet", || lines() >= 6);
-    kill_process(Pid::from_child(&recorder), Signal::INT).unwrap();
+    let written = || std::fs::read(bus.folder.path().join("file")).unwrap_or_default();
+    let lines = || memchr::memchr_iter(b'\n', &written()).count();
+    until("it writes while the bus is quiet", || lines() >= 5);
+    signal(&recorder, &[Signal::INT]);
     assert_eq!(finish(recorder), (0, String::new(), "fims: messages recorded: 4\n".into()));
 
-    assert_eq!(bus.run(FIMS, &["replay", "file", "--speed", "max", "--commands"]), printed(""));
+    assert_eq!(fims(&bus, "replay file --speed max --commands"), printed(""));
     assert_eq!(received(&mut listener, 4), originals);
-    assert!(bus.run(FIMS, &["record", "file"]).2.contains("File exists"));
+    assert!(fims(&bus, "record file").2.contains("File exists"));
 }
 
 #[test]
 fn a_replay_keeps_the_timing_and_a_dry_run_sends_nothing() {
     let bus = Bus::start();
     bus.folder.file("file", RECORDING);
-    let plan = bus.run(FIMS, &["replay", "file", "--dry-run", "--speed=2", "--commands"]).1;
+    let plan = fims(&bus, "replay file --dry-run --speed=2 --commands").1;
     assert_eq!(plan.lines().last(), Some("  0.150000 get /a from fims_send as root replyto /me"));
     assert_eq!(bus.broker().stats().inbound.received, 0);
     let started = Instant::now();
-    assert_eq!(bus.run(FIMS, &["replay", "file", "--commands"]), printed(""));
-    assert!(
-        started.elapsed() >= Duration::from_millis(300)
-            && bus.broker().stats().inbound.unrouted == 3
-    );
+    assert_eq!(fims(&bus, "replay file --commands"), printed(""));
+    assert!(started.elapsed() >= Duration::from_millis(300));
+    assert_eq!(bus.broker().stats().inbound.unrouted, 3);
 }
 
 #[test]
@@ -118,10 +107,8 @@ fn every_ordinary_variant_reads_alike() {
     assert_eq!(dry_run(&bus, in_another_zone), printed(RECORDING));
     let older =
         log.lines().filter(|line| !line.starts_with("Process") && !line.starts_with("Username"));
-    let (code, output, _) = dry_run(&bus, older.collect::<Vec<_>>().join("\n"));
-    assert!(
-        code == 0 && output.contains(r#""uri":"/a/b","body":"-5"}"#) && output.lines().count() == 4
-    );
+    let output = assert_exits(dry_run(&bus, older.collect::<Vec<_>>().join("\n")), 0, "");
+    assert!(output.contains(r#""uri":"/a/b","body":"-5"}"#) && output.lines().count() == 4);
 }
 
 #[test]
@@ -138,14 +125,13 @@ fn a_body_that_is_written_as_json_is_that_text() {
 #[test]
 fn what_fims_listen_prints_can_be_replayed() {
     let bus = Bus::start();
-    let (listen, mut listener) =
-        (bus.spawn_subscribed(bus.command(LISTEN, &["-n3"])), bus.listener("/"));
+    let (listen, mut listener) = (watch(&bus, LISTEN, "-n3"), bus.listener("/"));
     for body in ["  padded ", "a\r\nb\r", "Timestamp: never\nMethod: x\nBody: y"] {
         bus.run(SEND, &["-mset", "-u/a", "-nops", body]);
     }
     bus.folder.file("log", finish(listen).1);
     let originals = received(&mut listener, 3);
-    assert_eq!(bus.run(FIMS, &["replay", "log", "--speed=max", "--commands"]), printed(""));
+    assert_eq!(fims(&bus, "replay log --speed=max --commands"), printed(""));
     assert_eq!(received(&mut listener, 3), originals);
 }
 
@@ -153,83 +139,44 @@ fn what_fims_listen_prints_can_be_replayed() {
 fn what_cannot_be_read_is_reported_by_line_and_costs_only_itself() {
     let bus = Bus::start();
     let log = LOG.replace('$', " ");
-    let cases = [
-        (
-            RECORDING[..RECORDING.len() - 20].to_owned(),
-            1,
-            2,
-            "line 4: a message was skipped: the last line is cut off",
-        ),
-        (RECORDING.replace("\"-5\"}", "\"-5"), 1, 2, "line 2: a message was skipped"),
-        (RECORDING.replace("\"body\":\"-5\"", "\"Body\":\"-5\""), 1, 2, "unknown field `Body`"),
-        (
-            RECORDING.replace("\"set\"", "\"sub\""),
-            1,
-            2,
-            "line 2: a message was skipped: a method that",
-        ),
-        (RECORDING.trim_end().replace("\"/me\"", "\"/me\",\"x\":1"), 1, 2, "unknown field `x`"),
-        (RECORDING.replace("\"/me\"", "5"), 1, 2, "expected a string"),
-        (RECORDING.replace(":\"get", ":\u{a0}\"get"), 1, 2, "it has a no-break space"),
-        (RECORDING.replacen("\n{", "\n\u{200b}{", 1), 1, 2, "it has a zero-width space"),
-        (log.replace(" get", "\u{a0}get"), 1, 2, "line 22 has a no-break space"),
-        (log.replace(" /me", "\u{a0}/me"), 1, 2, "line 24 has a no-break space"),
-        (log.replace("my program", "my\u{a0}program").replace("-5", "\u{a0}"), 0, 3, ""),
-        (log.replace(" -5", "\u{a0}-5"), 1, 2, "line 7 has a no-break space"),
-        (log.replace(" 09:41:10.7", "\u{a0}09:41:10.7"), 1, 2, "it has a no-break space"),
-        (RECORDING.replace(":1}", ":2,\"more\":0}"), 1, 0, "line 1: this is version 2"),
-        (
-            format!("{}\n{RECORDING}", "x".repeat(9 << 20)),
-            1,
-            3,
-            "line 1: a message was skipped: it is longer",
-        ),
-        (
-            log.replace("\n\nMethod:       get", "\nReceive Timeout.\nMethod: get"),
-            0,
-            3,
-            "line 21: it is no part",
-        ),
-        (
-            log.replace("\n\nMethod:       get", "\n{stray}\nMethod: get"),
-            0,
-            3,
-            "line 21: it is no part",
-        ),
-        (
-            log.replace("Timestamp:    2024-05-15 09:41:10.438965\n", ""),
-            1,
-            1,
-            "line 9: a message was skipped: it may be text in the body of the message on line 2",
-        ),
-        (log.replace("Method:       set\n", ""), 1, 2, "line 2: a message was skipped"),
-        (
-            log[..log.len() - 30].to_owned(),
-            1,
-            2,
-            "line 22: a message was skipped: the last message is cut",
-        ),
-        (
-            RECORDING.replace("{\"time\":\"2024-05-15T09:41:10.438965Z\"", "{'time':'x'"),
-            1,
-            2,
-            "line 2: a message was",
-        ),
-        (
-            RECORDING.replacen("\n{", "\n> {", 1),
-            1,
-            2,
-            "line 2: a message was skipped: it is neither",
-        ),
-        (log.replace("ReplyTo:      /me", "Uri: /b"), 1, 2, "one of its fields twice"),
-        (log.replace('\n', " \n"), 0, 3, "line 8: spaces seem to have been added"),
-        ("some other file\n".to_owned(), 1, 0, "there is no message in"),
-    ];
-    for (contents, expected_code, messages, report) in cases {
-        let (code, output, errors) = dry_run(&bus, contents);
-        assert!(errors.contains(report), "{report}: {errors}");
-        assert_eq!((code, output.lines().count() - 1), (expected_code, messages), "{report}");
+    let check = |contents: &str, code, messages, report: &str| {
+        let output = assert_exits(dry_run(&bus, contents), code, report);
+        assert_eq!(output.lines().count() - 1, messages, "{report}");
+    };
+    let skipped = |line: u32, why: &str| format!("line {line}: a message was skipped: {why}");
+    // Each of these slips costs one of the three messages.
+    for (text, right, wrong, report) in [
+        (RECORDING, "\"-5\"}", "\"-5", &*skipped(2, "")),
+        (RECORDING, "\"body\":\"-5\"", "\"Body\":\"-5\"", "unknown field `Body`"),
+        (RECORDING, "\"set\"", "\"sub\"", &skipped(2, "a method that")),
+        (RECORDING.trim_end(), "\"/me\"", "\"/me\",\"x\":1", "unknown field `x`"),
+        (RECORDING, "\"/me\"", "5", "expected a string"),
+        (RECORDING, ":\"get", ":\u{a0}\"get", "it has a no-break space"),
+        (RECORDING, "\n{", "\n\u{200b}{", "it has a zero-width space"),
+        (RECORDING, "{\"time\":\"2024-05-15T09:41:10.438965Z\"", "{'time':'x'", &skipped(2, "")),
+        (RECORDING, "\n{", "\n> {", &skipped(2, "it is neither")),
+        (&log, " get", "\u{a0}get", "line 22 has a no-break space"),
+        (&log, " /me", "\u{a0}/me", "line 24 has a no-break space"),
+        (&log, " -5", "\u{a0}-5", "line 7 has a no-break space"),
+        (&log, " 09:41:10.7", "\u{a0}09:41:10.7", "it has a no-break space"),
+        (&log, "Method:       set\n", "", &skipped(2, "")),
+        (&log, "ReplyTo:      /me", "Uri: /b", "one of its fields twice"),
+    ] {
+        check(&text.replacen(right, wrong, 1), 1, 2, report);
     }
+    for stray in ["Receive Timeout.", "{stray}"] {
+        let text = log.replace("\n\nMethod:       get", &format!("\n{stray}\nMethod: get"));
+        check(&text, 0, 3, "line 21: it is no part");
+    }
+    check(&log.replace("my program", "my\u{a0}program").replace("-5", "\u{a0}"), 0, 3, "");
+    check(&log.replace('\n', " \n"), 0, 3, "line 8: spaces seem to have been added");
+    check(&RECORDING[..RECORDING.len() - 20], 1, 2, &skipped(4, "the last line is cut off"));
+    check(&log[..log.len() - 30], 1, 2, &skipped(22, "the last message is cut"));
+    let unended = log.replace("Timestamp:    2024-05-15 09:41:10.438965\n", "");
+    check(&unended, 1, 1, &skipped(9, "it may be text in the body of the message on line 2"));
+    check(&format!("{}\n{RECORDING}", "x".repeat(9 << 20)), 1, 3, &skipped(1, "it is longer"));
+    check(&RECORDING.replace(":1}", ":2,\"more\":0}"), 1, 0, "line 1: this is version 2");
+    check("some other file\n", 1, 0, "there is no message in");
     assert!(dry_run(&bus, b"\xff\xfe{\0").2.contains("UTF-16"));
 }
 

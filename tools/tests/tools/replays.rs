@@ -2,9 +2,6 @@
 
 use std::io::Write;
 
-use fims_client::Message;
-use rustix::process::{Pid, Signal, kill_process};
-
 use crate::*;
 
 fn logged(uri: &str, body: &str, time: &str) -> String {
@@ -15,7 +12,7 @@ fn logged(uri: &str, body: &str, time: &str) -> String {
 fn plan(contents: &str) -> (i32, Vec<String>, String) {
     let bus = Bus::start();
     bus.folder.file("input", contents);
-    let (code, output, errors) = bus.run(FIMS, &["replay", "input", "--dry-run", "--commands"]);
+    let (code, output, errors) = fims(&bus, "replay input --dry-run --commands");
     let summary = |line: &str| line.trim().split(':').next().unwrap().replace(" pub", "");
     (code, output.lines().map(summary).collect(), errors)
 }
@@ -78,7 +75,7 @@ fn a_pipe_is_as_safe_as_a_file_and_a_live_one_is_not_held_back() {
 
 /// Records a `set`, a `pub` and a `pub` with a replyto, with no key.
 fn record_three(bus: &Bus, sender: &Client) {
-    let recorder = bus.spawn_subscribed(bus.command(FIMS, &words("record file -n3")));
+    let recorder = watch(bus, FIMS, "record file -n3");
     let publication = Message::new("pub", "/a");
     for message in [Message::new("set", "/a"), publication, publication.replyto("/old")] {
         sender.send(&message.body("87")).unwrap();
@@ -87,8 +84,8 @@ fn record_three(bus: &Bus, sender: &Client) {
 }
 
 /// The exit code, each method, replyto and body that the listener gets, and the errors.
-fn replay_to(bus: &Bus, listener: &mut Client, flags: &str) -> (i32, String, String) {
-    let (code, _, errors) = bus.run(FIMS, &words(&format!("replay file {flags}")));
+fn replay_to(bus: &Bus, listener: &mut Client, flags: &str) -> Outcome {
+    let (code, _, errors) = fims(bus, &format!("replay file {flags}"));
     listener.flush().unwrap();
     let heard = std::iter::from_fn(|| match listener.receive(Some(Duration::ZERO)) {
         Err(fims_client::Error::TimedOut) => None,
@@ -103,16 +100,14 @@ fn commands_and_replytos_are_sent_only_when_asked_for() {
     record_three(&bus, &bus.client());
     let mut listener = bus.listener("/a");
     let skipped = "fims: commands skipped: 1; --commands sends them too\n";
-    assert_eq!(
-        replay_to(&bus, &mut listener, "--speed=max"),
-        (0, "pub87 pub87 ".into(), skipped.into())
-    );
+    let outcome = replay_to(&bus, &mut listener, "--speed=max");
+    assert_eq!(outcome, (0, "pub87 pub87 ".into(), skipped.into()));
     assert_eq!(replay_to(&bus, &mut listener, "--commands"), printed("set87 pub87 pub/old87 "));
-    let (_, plan, errors) = bus.run(FIMS, &words("replay file --dry-run"));
+    let (_, plan, errors) = fims(&bus, "replay file --dry-run");
     assert!(plan.starts_with("  0.000000 pub /a") && errors == skipped, "{plan}");
     bus.folder.file("file", r#"{"time":"2020-07-21T07:40:20Z","method":"publish","uri":"/a"}"#);
-    let (code, heard, errors) = replay_to(&bus, &mut listener, "--speed=max");
-    assert!(code == 1 && heard.is_empty() && errors.contains("there is no pub"), "{errors}");
+    let outcome = replay_to(&bus, &mut listener, "--speed=max");
+    assert_eq!(assert_exits(outcome, 1, "there is no pub"), "");
 }
 
 #[test]
@@ -129,9 +124,8 @@ fn a_sealed_body_is_sealed_afresh_or_reported() {
         ("--key-file=", 1, "pub87 ", "line 4: a message was skipped: it is sealed"),
         ("--commands", 1, "pub87 pub/old87 ", "line 2: a message was skipped: it is sealed"),
     ] {
-        let (code, heard, errors) = replay_to(&bus, &mut listener, flags);
-        assert_eq!((code, &*heard), (expected_code, expected), "{flags}: {errors}");
-        assert!(errors.contains(report), "{errors}");
+        let heard = assert_exits(replay_to(&bus, &mut listener, flags), expected_code, report);
+        assert_eq!(heard, expected, "{flags}");
     }
 }
 
@@ -144,14 +138,14 @@ fn a_replay_that_was_stopped_sends_no_burst() {
     let mut listener = bus.listener("/a");
     let replay = bus.command(FIMS, &["replay", "input"]).spawn().unwrap();
     listener.receive(Some(PATIENCE)).unwrap();
-    kill_process(Pid::from_child(&replay), Signal::STOP).unwrap();
+    signal(&replay, &[Signal::STOP]);
     let mut left = 9u32;
     // There is nothing to wait for but the time at which all were due.
     while listener.receive(Some(10 * GAP)).is_ok() {
         left -= 1;
     }
     let resumed = Instant::now();
-    kill_process(Pid::from_child(&replay), Signal::CONT).unwrap();
+    signal(&replay, &[Signal::CONT]);
     assert_eq!(finish(replay), printed(""));
     assert!(resumed.elapsed() >= left.saturating_sub(2) * GAP);
 }

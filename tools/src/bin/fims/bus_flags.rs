@@ -1,6 +1,6 @@
 //! The flags that every command shares.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
 use fims_client::Options;
 use fims_client::flags::Flags;
@@ -9,18 +9,13 @@ use fims_client::flags::Flags;
 #[command(next_help_heading = "Connecting")]
 pub struct BusFlags {
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 impl BusFlags {
-    /// The same for another program: the environment variables that stand for the flags given.
-    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &OsStr)> {
-        self.flags.variables()
-    }
-
-    /// The value of such a variable, unless its flag overrides it.
+    /// The value of an environment variable, unless its flag overrides it.
     pub fn setting(&self, variable: &str) -> Option<OsString> {
-        let flag = self.variables().find(|(name, _)| *name == variable);
+        let flag = self.flags.variables().find(|(name, _)| *name == variable);
         flag.map(|(_, value)| value.into()).or_else(|| std::env::var_os(variable))
     }
 

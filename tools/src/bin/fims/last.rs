@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::ensure;
 use fims_client::{Features, Subscription};
-use fims_tools::{is_skipped_message, note};
+use fims_tools::{note, unless_skipped};
 
 use crate::{BusFlags, Output, parsers};
 
@@ -39,21 +39,12 @@ impl Last {
         let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
         let (mut printed, mut skipped) = (0u64, 0u64);
         for value in client.last_values(uris)? {
-            match value {
-                Ok(value) => {
-                    self.output.write_message(
-                        &mut output,
-                        &value.frame(),
-                        value.last_value_age(),
-                    )?;
-                    printed += 1;
-                }
-                Err(error) if is_skipped_message(&error) => {
-                    note(format_args!("fims: {error}"));
-                    skipped += 1;
-                }
-                Err(error) => return Err(error.into()),
-            }
+            let Some(value) = unless_skipped("fims", value)? else {
+                skipped += 1;
+                continue;
+            };
+            self.output.write_message(&mut output, &value.frame(), value.last_value_age())?;
+            printed += 1;
         }
         output.flush()?;
         ensure!(skipped == 0, "some last values are missing");

@@ -33,9 +33,10 @@ impl Listen {
         (options.wants_last_values, options.group) =
             (self.last, self.group.as_deref().map(str::as_bytes));
         options.is_passive = self.group.is_none();
-        let mut printer =
-            Printer(&self.output, BufWriter::with_capacity(64 << 10, io::stdout().lock()));
-        self.selection.subscribe(bus, "listen", options)?.follow(&mut printer)?.check()
+        let output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let mut subscribed = self.selection.subscribe(bus, "listen", options)?;
+        subscribed.follow(&mut Printer(&self.output, output))?;
+        subscribed.check_gaps()
     }
 }
 

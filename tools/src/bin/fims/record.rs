@@ -1,6 +1,6 @@
 //! `fims record`.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -46,7 +46,7 @@ struct Recorder {
 impl Record {
     pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let options = Subscription::to("/").passive();
-        let subscribed = self.selection.subscribe(bus, "record", options)?;
+        let mut subscribed = self.selection.subscribe(bus, "record", options)?;
         let path = self.file.display();
         let file = self.create().with_context(|| format!("cannot create {path}"))?;
         // So a limit on the file's size is an error like any other.
@@ -67,7 +67,8 @@ impl Record {
         recorder.progress.finish_and_clear();
         synced.with_context(|| format!("cannot tell how much of {path} has been stored"))?;
         note(format_args!("fims: messages recorded: {}", recorder.progress.position()));
-        outcome.with_context(|| format!("cannot write {path}"))?.check()
+        outcome.with_context(|| format!("cannot write {path}"))?;
+        subscribed.check_gaps()
     }
 
     /// Only its owner may read it, since it holds bodies as this client's key has opened them.
@@ -75,13 +76,9 @@ impl Record {
         if self.file.as_os_str() == "-" {
             return io::stdout().as_fd().try_clone_to_owned().map(File::from);
         }
-        let mut options = OpenOptions::new();
-        let file = options
-            .write(true)
-            .create(true)
-            .create_new(!self.force)
-            .mode(0o600)
-            .open(&self.file)?;
+        let mut options = File::options();
+        options.write(true).create(true).create_new(!self.force).mode(0o600);
+        let file = options.open(&self.file)?;
         let metadata = file.metadata()?;
         if self.force && metadata.is_file() {
             if metadata.permissions().mode() & 0o077 != 0 {

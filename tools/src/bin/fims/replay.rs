@@ -48,15 +48,6 @@ enum Target {
     Json(BufWriter<io::Stdout>),
 }
 
-#[derive(Default)]
-struct Counts {
-    sent: u64,
-    /// Left out on purpose, which is no failure.
-    commands: u64,
-    unusable: u64,
-    gaps: u64,
-}
-
 impl Replay {
     pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let failed = || format!("cannot replay {}", self.file.display());
@@ -73,14 +64,16 @@ impl Replay {
             Reader::new(progress.wrap_read(input), bytes.is_none()).with_context(failed)?;
         let mut target = self.target(bus)?;
 
-        let (mut counts, mut unsealer) = (Counts::default(), Unsealer::new(bus));
+        let mut unsealer = Unsealer::new(bus);
+        // Commands are left out on purpose, which is no failure.
+        let [mut sent, mut commands, mut unusable, mut gaps] = [0u64; 4];
         let (mut last_time, mut recorded_time, mut silence) =
             (None, Duration::ZERO, Duration::ZERO);
         while let Some((line, item)) = reader.next().with_context(failed)? {
             let report =
                 |what: &str| progress.suspend(|| note(format_args!("fims: line {line}: {what}")));
             let mut skip = |why: String| {
-                counts.unusable += 1;
+                unusable += 1;
                 report(&format!("a message was skipped: {why}"));
             };
             let (time, mut message) = match item {
@@ -94,7 +87,7 @@ impl Replay {
                     continue;
                 }
                 Item::Gap(time, notice) => {
-                    counts.gaps += 1;
+                    gaps += 1;
                     report(&format!("while it was recorded: {}", notice.escape_debug()));
                     if let Target::Json(output) = &mut target {
                         json_lines::write_notice(output, time, &notice)?;
@@ -104,12 +97,12 @@ impl Replay {
             };
             let (gap, remark) = time.since(last_time.replace(time).unwrap_or(time));
             remark.into_iter().for_each(report);
-            if counts.sent > 0 {
+            if sent > 0 {
                 silence = silence.saturating_add(gap);
             }
             if !self.json {
                 if !self.commands && is_command(&message.frame()) {
-                    counts.commands += 1;
+                    commands += 1;
                     continue;
                 }
                 // An answer to a pub would be a `set` to its old replyto.
@@ -132,15 +125,15 @@ impl Replay {
             let due = Duration::try_from_secs_f64(recorded_time.as_secs_f64() / self.speed);
             match target.take(due.unwrap_or(Duration::MAX), time.shown(), &message.frame())? {
                 Err(why) => skip(why.to_string()),
-                Ok(()) => counts.sent += 1,
+                Ok(()) => sent += 1,
             }
             let may_wait_for_input = bytes.is_none() && self.speed.is_finite();
-            if may_wait_for_input || counts.sent.is_multiple_of(MESSAGES_PER_LOOK) {
+            if may_wait_for_input || sent.is_multiple_of(MESSAGES_PER_LOOK) {
                 target.catch_up()?;
             }
         }
         progress.finish_and_clear();
-        let (denied, Counts { sent, commands, unusable, gaps }) = (target.finish()?, counts);
+        let denied = target.finish()?;
         if commands > 0 {
             note(format_args!("fims: commands skipped: {commands}; --commands sends them too"));
         }
@@ -160,9 +153,8 @@ impl Replay {
             return Ok((Box::new(io::stdin()), None));
         }
         let file = File::open(&self.file)?;
-        let bytes =
-            Some(file.metadata()?).filter(std::fs::Metadata::is_file).map(|found| found.len());
-        Ok((Box::new(file), bytes))
+        let metadata = file.metadata()?;
+        Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
     }
 
     fn target(&self, bus: &BusFlags) -> anyhow::Result<Target> {
@@ -175,16 +167,9 @@ impl Replay {
             return Ok(Target::Text(output));
         }
         let options = bus.options("replay").features(Features::BATCH | Features::LOSSLESS);
-        let client = options
-            .without_features(Features::NO_RESPONDERS)
-            .answer_timeout(ANSWER_TIMEOUT)
-            .connect()?;
-        Ok(Target::Bus {
-            batch: client.batch(),
-            client: client.into(),
-            pace: Pace::default(),
-            denied: 0,
-        })
+        let options = options.without_features(Features::NO_RESPONDERS);
+        let client = Box::new(options.answer_timeout(ANSWER_TIMEOUT).connect()?);
+        Ok(Target::Bus { batch: client.batch(), client, pace: Pace::default(), denied: 0 })
     }
 }
 
@@ -255,13 +240,9 @@ fn is_command(frame: &Frame<'_>) -> bool {
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {
-    let factor = if text.eq_ignore_ascii_case("max") {
-        Ok(f64::INFINITY)
-    } else {
-        text.trim_end_matches('x').parse()
-    };
-    factor
-        .ok()
-        .filter(|&factor| factor > 0.0)
-        .ok_or("expected a number above 0, such as 0.5 or 10, or max")
+    match text.trim_end_matches('x').parse() {
+        Ok(factor) if factor > 0.0 => Ok(factor),
+        _ if text.eq_ignore_ascii_case("max") => Ok(f64::INFINITY),
+        _ => Err("expected a number above 0, such as 0.5 or 10, or max"),
+    }
 }

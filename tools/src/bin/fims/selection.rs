@@ -45,18 +45,8 @@ pub struct Subscribed<'a> {
     client: Client,
     is_interrupted: Arc<AtomicBool>,
     messages_left: u64,
-    gaps: Gaps,
-}
-
-/// How often messages were missed: shed, refused, or sent while the broker was away.
-#[must_use]
-pub struct Gaps(u64);
-
-impl Gaps {
-    pub fn check(self) -> anyhow::Result<()> {
-        ensure!(self.0 == 0, "messages were missed; gaps: {}", self.0);
-        Ok(())
-    }
+    /// How often messages were missed: shed, refused, or sent while the broker was away.
+    gaps: u64,
 }
 
 impl Selection {
@@ -78,13 +68,13 @@ impl Selection {
         list.iter_mut().zip(&self.uris).for_each(|(entry, uri)| entry.uri = uri.as_bytes());
         client.subscribe(list)?;
         let messages_left = self.count.map_or(u64::MAX, NonZero::get);
-        Ok(Subscribed { selection: self, client, is_interrupted, messages_left, gaps: Gaps(0) })
+        Ok(Subscribed { selection: self, client, is_interrupted, messages_left, gaps: 0 })
     }
 }
 
 impl Subscribed<'_> {
     /// Flushes whenever the bus is quiet. At the end it passes on all that had arrived.
-    pub fn follow(mut self, sink: &mut impl Sink) -> io::Result<Gaps> {
+    pub fn follow(&mut self, sink: &mut impl Sink) -> io::Result<()> {
         let (started, mut wait) = (Instant::now(), LOOK_INTERVAL);
         while self.messages_left > 0
             && !self.is_interrupted.load(Ordering::Relaxed)
@@ -109,17 +99,21 @@ impl Subscribed<'_> {
                 self.pass_on_notice(sink, &notice)?;
             }
         }
-        sink.flush().map(|()| self.gaps)
+        sink.flush()
+    }
+
+    pub fn check_gaps(&self) -> anyhow::Result<()> {
+        ensure!(self.gaps == 0, "messages were missed; gaps: {}", self.gaps);
+        Ok(())
     }
 
     /// Says whether anything came.
     fn pass_on(&mut self, sink: &mut impl Sink, wait: Duration) -> io::Result<bool> {
         let methods = &self.selection.method;
+        let is_wanted =
+            |method| methods.is_empty() || methods.iter().any(|it| it.as_bytes() == method);
         match self.client.receive(Some(wait)) {
-            Ok(message)
-                if methods.is_empty()
-                    || methods.iter().any(|it| it.as_bytes() == message.method) =>
-            {
+            Ok(message) if is_wanted(message.method) => {
                 sink.message(&message)?;
                 self.messages_left -= 1;
             }
@@ -131,7 +125,7 @@ impl Subscribed<'_> {
     }
 
     fn pass_on_notice(&mut self, sink: &mut impl Sink, notice: &Error) -> io::Result<()> {
-        self.gaps.0 += u64::from(!matches!(notice, Error::Reconnected));
+        self.gaps += u64::from(!matches!(notice, Error::Reconnected));
         sink.notice(notice)
     }
 }

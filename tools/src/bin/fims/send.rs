@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use fims_client::{Error, Features, Message, OwnedFrame};
-use fims_tools::{is_skipped_message, note, print, read_body};
+use fims_tools::{note, print, read_body, unless_skipped};
 
 use crate::recording::json_lines;
 use crate::{BusFlags, Output, parsers};
@@ -105,12 +105,9 @@ impl Request {
         }
         let (count, mut printed, mut is_whole) = (self.count.map(NonZero::get), 0, true);
         for reply in client.request_all(&request, *self.timeout, count)? {
-            match reply {
-                Ok(reply) => self.print(&reply).map(|()| printed += 1)?,
-                Err(error) if is_skipped_message(&error) => {
-                    note(format_args!("fims: {error}"));
-                    is_whole = false;
-                }
+            match unless_skipped("fims", reply) {
+                Ok(Some(reply)) => self.print(&reply).map(|()| printed += 1)?,
+                Ok(None) => is_whole = false,
                 Err(error) if printed == 0 => return Err(error).context("no reply"),
                 Err(error) => return Err(error.into()),
             }

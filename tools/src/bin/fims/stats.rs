@@ -1,6 +1,8 @@
 //! `fims stats`, and the wording that `fims top` shares. The broker has escaped clients' text.
 
-use anyhow::Context;
+use std::cmp::Reverse;
+
+use anyhow::ensure;
 use bytesize::ByteSize;
 use fims_client::{Client, Features, Stats};
 use fims_tools::print;
@@ -14,9 +16,7 @@ pub fn run(bus: &BusFlags, is_json: bool) -> anyhow::Result<()> {
     if is_json {
         return print_json(&stats);
     }
-    stats.clients.sort_by_key(|client| {
-        std::cmp::Reverse((client.outbound.queued_bytes, client.outbound.shed.total()))
-    });
+    stats.clients.sort_by_key(|it| Reverse((it.outbound.queued_bytes, it.outbound.shed.total())));
     let heads =
         ["NAME", "PID", "UID", "SENT", "DELIVERED", "BACKLOG", "SHED", "DENIED", "SUBSCRIPTIONS"];
     let row = |client: &ClientStats| {
@@ -41,41 +41,32 @@ pub fn run(bus: &BusFlags, is_json: bool) -> anyhow::Result<()> {
     lines.extend(last_values(&stats));
     lines.push(String::new());
     for [name, figures @ .., uris] in &rows {
-        let figures: String = figures
-            .iter()
-            .zip(&widths[1..])
-            .map(|(figure, width)| format!("  {figure:>width$}"))
-            .collect();
+        let pad = |(figure, &width): (&String, &usize)| format!("  {figure:>width$}");
+        let figures: String = figures.iter().zip(&widths[1..]).map(pad).collect();
         lines.push(format!("{name:0$}{figures}  {uris}", widths[0]).trim_end().to_owned());
     }
-    let on_lanes: Vec<_> = stats.clients.iter().filter(|client| client.has_lane).collect();
-    if !on_lanes.is_empty() {
-        lines.push("\nClients with a lane:".into());
-        lines.extend(on_lanes.iter().map(|one| format!("  {} (pid {})", one.name, one.pid)));
-    }
-    let mut lagging: Vec<_> = stats.clients.iter().filter(|client| client.lag_ms > 0).collect();
-    lagging.sort_by_key(|client| std::cmp::Reverse(client.lag_ms));
-    if !lagging.is_empty() {
-        lines.push("\nThe oldest message that waits for each:".into());
-    }
-    for client in lagging {
-        lines.push(format!("{:>8} old  {} (pid {})", lag(client), client.name, client.pid));
-    }
-    if !stats.unheard.is_empty() {
-        lines.push("\nRequests that nobody received:".into());
-        lines.extend(stats.unheard.iter().map(unheard));
-    }
+    let named = |client: &ClientStats| format!("  {} (pid {})", client.name, client.pid);
+    let on_lanes = stats.clients.iter().filter(|client| client.has_lane);
+    lines.extend(section("Clients with a lane", on_lanes.map(named)));
+    stats.clients.sort_by_key(|client| Reverse(client.lag_ms));
+    let lagging = stats.clients.iter().filter(|client| client.lag_ms > 0);
+    let lags = lagging.map(|client| format!("{:>8} old{}", lag(client), named(client)));
+    lines.extend(section("The oldest message that waits for each", lags));
+    lines.extend(section("Requests that nobody received", stats.unheard.iter().map(unheard)));
     Ok(print((lines.join("\n") + "\n").as_bytes())?)
+}
+
+fn section(title: &str, lines: impl Iterator<Item = String>) -> Option<String> {
+    let lines: Vec<_> = lines.collect();
+    (!lines.is_empty()).then(|| format!("\n{title}:\n{}", lines.join("\n")))
 }
 
 pub fn connect(bus: &BusFlags, command: &str) -> anyhow::Result<Client> {
     let options = bus.options(command).features(Features::STATS).lane(false);
     let client = options.reconnect(true).connect()?;
-    client
-        .features()
-        .contains(Features::STATS)
-        .then_some(client)
-        .context("this is the original server, which has no counters")
+    let has_counters = client.features().contains(Features::STATS);
+    ensure!(has_counters, "this is the original server, which has no counters");
+    Ok(client)
 }
 
 /// An identity of the counters, without the parts that are zero.
@@ -125,11 +116,8 @@ pub fn lag(client: &ClientStats) -> String {
 }
 
 pub fn subscriptions(client: &ClientStats) -> String {
-    let uris = client
-        .uris
-        .iter()
-        .map(|uri| if is_for_replies(uri.as_bytes()) { "(replies)" } else { uri });
-    let shown = uris.collect::<Vec<_>>().join(" ");
+    let label = |uri| if is_for_replies(String::as_bytes(uri)) { "(replies)" } else { uri };
+    let shown = client.uris.iter().map(label).collect::<Vec<_>>().join(" ");
     match client.subscriptions.saturating_sub(client.uris.len()) {
         0 => shown,
         more => format!("{shown} and {more} more"),

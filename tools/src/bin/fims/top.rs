@@ -10,7 +10,8 @@ use bytesize::ByteSize;
 use fims_client::{Client, Stats};
 use fims_wire::stats::ClientStats;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::Constraint::{self, Fill, Length, Max};
+use ratatui::layout::Layout;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Cell, Paragraph, Row, Table};
@@ -19,6 +20,20 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::BusFlags;
 use crate::stats::{self, grouped};
+
+const COLUMNS: [(&str, Constraint); 11] = [
+    ("NAME", Max(20)),
+    ("PID", Length(7)),
+    ("UID", Length(5)),
+    ("LANE", Length(4)),
+    ("SENT/s", Length(9)),
+    ("READ/s", Length(9)),
+    ("BACKLOG", Length(15)),
+    ("LAG", Length(6)),
+    ("SHED/s", Length(9)),
+    ("SHED", Length(11)),
+    ("SUBSCRIPTIONS", Fill(1)),
+];
 
 const BAR_CELLS: u64 = 5;
 
@@ -103,56 +118,33 @@ impl Top {
 
 impl View {
     fn update(&mut self, stats: Stats, elapsed: Duration) {
-        let counts = |client: &ClientStats| {
-            [
-                client.inbound.received - client.inbound.control,
-                client.outbound.written,
-                client.outbound.shed.total(),
-            ]
+        let counts = |ClientStats { inbound, outbound, .. }: &ClientStats| {
+            [inbound.received - inbound.control, outbound.written, outbound.shed.total()]
         };
+        let rate = |count: u64| (count as f64 / elapsed.as_secs_f64()).ceil() as u64;
         let activity = |client: &ClientStats| {
-            let before = self.stats.clients.binary_search_by_key(&client.id, |before| before.id);
-            let (now, before) = (
-                counts(client),
-                before.map(|place| counts(&self.stats.clients[place])).unwrap_or_default(),
-            );
-            let [sent, delivered, shed] = [0, 1, 2].map(|index| {
-                (now[index].saturating_sub(before[index]) as f64 / elapsed.as_secs_f64()).ceil()
-                    as u64
-            });
+            let place = self.stats.clients.binary_search_by_key(&client.id, |before| before.id);
+            let before = place.map_or([0; 3], |place| counts(&self.stats.clients[place]));
+            let [sent, delivered, shed] =
+                [0, 1, 2].map(|index| rate(counts(client)[index].saturating_sub(before[index])));
             Activity { client: client.clone(), sent, delivered, shed }
         };
         self.clients = stats.clients.iter().map(activity).collect();
-        self.clients.sort_by_key(|one| {
-            std::cmp::Reverse((
-                one.shed,
-                one.client.outbound.queued_bytes,
-                one.sent + one.delivered,
-            ))
+        self.clients.sort_by_key(|Activity { client, sent, delivered, shed }| {
+            std::cmp::Reverse((*shed, client.outbound.queued_bytes, sent + delivered))
         });
         (self.stats, self.failure) = (stats, None);
     }
 
     fn draw(&self, frame: &mut Frame<'_>) {
-        let unheard = self
-            .stats
-            .unheard
-            .iter()
-            .take(usize::from(frame.area().height / 6))
-            .map(|request| Line::from(stats::unheard(request)));
-        let title = (!self.stats.unheard.is_empty())
-            .then(|| Line::from("Requests that nobody received").bold());
-        let foot: Vec<_> = title
-            .into_iter()
-            .chain(unheard)
-            .chain([Line::from("q quits, the arrows scroll").dim()])
-            .collect();
-        let heights = [
-            Constraint::Length(1),
-            Constraint::Length(3),
-            Constraint::Fill(1),
-            Constraint::Length(foot.len() as u16),
-        ];
+        let mut foot = Vec::new();
+        if !self.stats.unheard.is_empty() {
+            foot.push(Line::from("Requests that nobody received").bold());
+        }
+        let unheard = self.stats.unheard.iter().take(usize::from(frame.area().height / 6));
+        foot.extend(unheard.map(stats::unheard).map(Line::from));
+        foot.push(Line::from("q quits, the arrows scroll").dim());
+        let heights = [Length(1), Length(3), Fill(1), Length(foot.len() as u16)];
         let [verdict, totals, clients, rest] = Layout::vertical(heights).areas(frame.area());
         frame.render_widget(self.verdict(), verdict);
         frame.render_widget(Paragraph::new(stats::totals(&self.stats).join("\n")), totals);
@@ -161,10 +153,8 @@ impl View {
     }
 
     fn verdict(&self) -> Paragraph<'_> {
-        let (text, colour) = match (
-            &self.failure,
-            self.clients.first().and_then(|worst| Some((worst, worst.colour()?))),
-        ) {
+        let worst = self.clients.first().and_then(|worst| Some((worst, worst.colour()?)));
+        let (text, colour) = match (&self.failure, worst) {
             (Some(failure), _) => (format!("The figures are old: {failure}"), Color::Red),
             (None, None) => {
                 (format!("All {} clients keep up", self.stats.clients.len()), Color::Green)
@@ -199,38 +189,16 @@ impl View {
             let [sent, delivered, shed, in_all] =
                 [*sent, *delivered, *shed, client.outbound.shed.total()].map(grouped);
             let [pid, uid] = [client.pid, client.uid].map(|id| id.to_string());
-            row([
-                client.name.clone(),
-                pid,
-                uid,
-                if client.has_lane { "yes" } else { "no" }.into(),
-                sent,
-                delivered,
-                backlog,
-                stats::lag(client),
-                shed,
-                in_all,
-                stats::subscriptions(client),
-            ])
-            .style(activity.colour().map_or(Style::new(), |colour| Style::new().fg(colour).bold()))
+            let (name, lane) = (client.name.clone(), if client.has_lane { "yes" } else { "no" });
+            let (lag, uris) = (stats::lag(client), stats::subscriptions(client));
+            row([name, pid, uid, lane.into(), sent, delivered, backlog, lag, shed, in_all, uris])
+                .style(
+                    activity.colour().map_or(Style::new(), |colour| Style::new().fg(colour).bold()),
+                )
         };
-        let heads = [
-            "NAME",
-            "PID",
-            "UID",
-            "LANE",
-            "SENT/s",
-            "READ/s",
-            "BACKLOG",
-            "LAG",
-            "SHED/s",
-            "SHED",
-            "SUBSCRIPTIONS",
-        ];
-        let widths = [7, 5, 4, 9, 9, 15, 6, 9, 11].map(Constraint::Length);
-        let widths = [Constraint::Max(20)].into_iter().chain(widths).chain([Constraint::Fill(1)]);
-        Table::new(self.clients.iter().skip(self.scrolled).take(500).map(client_row), widths)
-            .header(row(heads.map(str::to_owned)).reversed())
+        let rows = self.clients.iter().skip(self.scrolled).take(500).map(client_row);
+        Table::new(rows, COLUMNS.map(|(_, width)| width))
+            .header(row(COLUMNS.map(|(head, _)| head.into())).reversed())
     }
 }
 

@@ -1,7 +1,5 @@
 //! Opening the bodies that a recorder with no key has left sealed, so that none is sealed twice.
 
-use std::path::Path;
-
 use anyhow::{Context, ensure};
 use fims_os::key_file::{find_legacy, read_secret};
 use fims_wire::legacy;
@@ -27,32 +25,23 @@ impl<'a> Unsealer<'a> {
         if !seal::is_sealed(&message.body) {
             return Ok(());
         }
-        let opener = match &mut self.opener {
-            Some(opener) => opener,
-            none => {
-                let Some(path) =
-                    self.bus.setting(seal::KEY_FILE_VARIABLE).filter(|it| !it.is_empty())
-                else {
-                    let is_legacy =
-                        find_legacy(self.bus.setting(legacy::KEY_FILE_VARIABLE)).is_some();
-                    ensure!(
-                        !must_open && !is_legacy,
-                        "it is sealed, and needs its key in --key-file"
-                    );
-                    return Ok(());
-                };
-                let keys = read_keys(path.as_ref());
-                let keys =
-                    keys.with_context(|| format!("cannot use the key file {}", path.display()))?;
-                none.insert(Opener::new(&keys))
-            }
+        if self.opener.is_none() {
+            self.opener = self.read_keys()?.as_ref().map(Opener::new);
+        }
+        let Some(opener) = &mut self.opener else {
+            let is_legacy = find_legacy(self.bus.setting(legacy::KEY_FILE_VARIABLE)).is_some();
+            ensure!(!must_open && !is_legacy, "it is sealed, and needs its key in --key-file");
+            return Ok(());
         };
         message.body =
             opener.open(message.frame()).context("its body cannot be opened")?.body.into();
         Ok(())
     }
-}
 
-fn read_keys(path: &Path) -> anyhow::Result<Keys> {
-    Ok(Keys::parse(&read_secret(path, 4096)?)?)
+    fn read_keys(&self) -> anyhow::Result<Option<Keys>> {
+        let path = self.bus.setting(seal::KEY_FILE_VARIABLE).filter(|it| !it.is_empty());
+        let Some(path) = path else { return Ok(None) };
+        let read = || anyhow::Ok(Keys::parse(&read_secret(path.as_ref(), 4096)?)?);
+        read().map(Some).with_context(|| format!("cannot use the key file {}", path.display()))
+    }
 }

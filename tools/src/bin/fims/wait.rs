@@ -25,9 +25,8 @@ impl Wait {
         let (timeout, started) = (self.timeout.map_or(Duration::MAX, Into::into), Instant::now());
         let options = bus.options("wait").lane(false).reconnect(true);
         let client = options.connect_timeout(timeout).connect()?;
-        match client
-            .wait_for_responder(self.uri.as_bytes(), timeout.saturating_sub(started.elapsed()))
-        {
+        let left = timeout.saturating_sub(started.elapsed());
+        match client.wait_for_responder(self.uri.as_bytes(), left) {
             Err(Error::TimedOut) => Err(Error::TimedOut)
                 .with_context(|| format!("{} has no responder", self.uri.display())),
             outcome => Ok(outcome?),

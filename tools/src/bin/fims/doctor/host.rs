@@ -10,7 +10,7 @@ use fims_os::SendBuffer;
 use fims_wire::MESSAGE_BYTES_MAX;
 use rustix::process::{Resource, getrlimit};
 
-use super::{Finding, advice, failure};
+use super::{Finding, failure, fine, warning, warning_if};
 use crate::BusFlags;
 
 /// A worker's buffer is just under half of this, and the broker takes half of the limit at most.
@@ -38,15 +38,17 @@ fn io_uring() -> Finding {
         (config.io, config.workers, config.pin_workers) = (driver, 1, false);
         Broker::start(&config)?.stop().map(|_| driver)
     };
-    let (found, fix) = match start(IoDriver::Uring).or_else(|_| start(IoDriver::Uring510)) {
-        Ok(driver) => (format!("available, for the {driver} driver"), None),
-        Err(fims_broker::Error::Driver { cause, .. }) => (
+    match start(IoDriver::Uring).or_else(|_| start(IoDriver::Uring510)) {
+        Ok(driver) => fine("io_uring", format!("available, for the {driver} driver")),
+        Err(fims_broker::Error::Driver { cause, .. }) => warning(
+            "io_uring",
             format!("not available, so the broker uses epoll: {cause}"),
-            Some("use Linux 5.10 or later with kernel.io_uring_disabled=0; in a container, allow io_uring_* in its seccomp profile".into()),
+            "use Linux 5.10 or later with kernel.io_uring_disabled=0; in a container, allow io_uring_* in its seccomp profile",
         ),
-        Err(error) => (format!("not known: {error}"), Some("name another folder in TMPDIR".into())),
-    };
-    advice("io_uring", found, fix)
+        Err(error) => {
+            warning("io_uring", format!("not known: {error}"), "name another folder in TMPDIR")
+        }
+    }
 }
 
 fn memlock() -> Finding {
@@ -54,64 +56,52 @@ fn memlock() -> Finding {
     let (limit, wanted) =
         (getrlimit(Resource::Memlock).current, workers * MEMLOCK_BYTES_PER_WORKER);
     let shown = limit.map_or("unlimited".into(), |limit| ByteSize(limit).to_string());
-    let fix =
-        || format!("ulimit -l {}, or LimitMEMLOCK={}M in the unit", wanted >> 10, wanted >> 20);
+    let fix = format!("ulimit -l {}, or LimitMEMLOCK={}M in the unit", wanted >> 10, wanted >> 20);
     let found =
         format!("{shown}; {workers} worker(s) register their buffers with {}", ByteSize(wanted));
-    advice("memlock", found, limit.is_some_and(|limit| limit < wanted).then(fix))
+    warning_if(limit.is_some_and(|limit| limit < wanted), "memlock", found, &fix)
 }
 
 fn wmem_max() -> anyhow::Result<Finding> {
     let carried = SendBuffer::probe()?.packet_bytes_max().min(MESSAGE_BYTES_MAX);
-    let fix = (carried < MESSAGE_BYTES_MAX)
-        .then(|| format!("sysctl -w net.core.wmem_max={MESSAGE_BYTES_MAX}"));
-    Ok(advice("wmem_max", format!("messages of up to {carried} bytes fit"), fix))
+    let found = format!("messages of up to {carried} bytes fit");
+    let fix = format!("sysctl -w net.core.wmem_max={MESSAGE_BYTES_MAX}");
+    Ok(warning_if(carried < MESSAGE_BYTES_MAX, "wmem_max", found, &fix))
 }
 
 fn descriptors() -> Finding {
     let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let fix = || {
-        format!(
-            "ulimit -Hn {DESCRIPTORS_WANTED} as root, or LimitNOFILE={DESCRIPTORS_WANTED} in the unit"
-        )
-    };
-    advice(
-        "descriptors",
-        format!("the hard limit is {limit}; each client takes one"),
-        (limit < DESCRIPTORS_WANTED).then(fix),
-    )
+    let found = format!("the hard limit is {limit}; each client takes one");
+    let fix = format!(
+        "ulimit -Hn {DESCRIPTORS_WANTED} as root, or LimitNOFILE={DESCRIPTORS_WANTED} in the unit"
+    );
+    warning_if(limit < DESCRIPTORS_WANTED, "descriptors", found, &fix)
 }
 
 fn lane(client: &Client) -> Finding {
     let fix = "use fims-uring's broker, without --no-lane and with --max-lanes above the number \
                of clients, and leave FIMS_LANE unset";
     match client.has_lane() {
-        true => advice("lane", "granted, so messages go through shared memory".into(), None),
-        false => advice("lane", format!("none, as {}", client.why_no_lane()), Some(fix.into())),
+        true => fine("lane", "granted, so messages go through shared memory"),
+        false => warning("lane", format!("none, as {}", client.why_no_lane()), fix),
     }
 }
 
 fn broker(outcome: &Result<Client, Error>) -> Finding {
-    let error = match outcome {
+    let fix = "stop it, and start fims-uring's fims_server";
+    match outcome {
         Ok(client) if client.features().contains(Features::FLUSH) => {
-            return advice(
-                "socket",
-                format!("fims-uring answers, and takes {} bytes", client.max_message_size()),
-                None,
-            );
+            let bytes = client.max_message_size();
+            fine("socket", format!("fims-uring answers, and takes {bytes} bytes"))
         }
-        Ok(_) => {
-            return advice(
-                "socket",
-                "the original server answers".into(),
-                Some("stop it, and start fims-uring's fims_server".into()),
-            );
-        }
-        Err(error) => error,
-    };
-    // The client's own refusals say how to go on.
-    let as_it_is = Finding { fix: None, ..failure("socket", error.to_string(), String::new()) };
-    let fix = match error {
+        Ok(_) => warning("socket", "the original server answers", fix),
+        Err(error) => failure("socket", error.to_string(), fix_for(error)),
+    }
+}
+
+/// The client's own refusals say how to go on, and need none.
+fn fix_for(error: &Error) -> Option<&'static str> {
+    Some(match error {
         Error::Connect { cause, .. } => match cause.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 "start fims_server, or name its socket in FIMS_SOCKET"
@@ -119,15 +109,14 @@ fn broker(outcome: &Result<Client, Error>) -> Finding {
             _ if cause.raw_os_error() == Some(libc::EACCES) => {
                 "join the socket's group, or give the broker --socket-group"
             }
-            ErrorKind::PermissionDenied => return as_it_is,
+            ErrorKind::PermissionDenied => return None,
             _ => "see the broker's log; it may be stopped, or at its --max-connections",
         },
         Error::KeyFile { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
             "let this user reach and read that file; if the bus has no key, name an empty one"
         }
-        Error::KeyFile { cause, .. } if cause.kind() == ErrorKind::Other => return as_it_is,
+        Error::KeyFile { cause, .. } if cause.kind() == ErrorKind::Other => return None,
         Error::KeyFile { .. } => "make a key with fims keygen, or name another file",
         _ => "give the broker and every client the same one key file",
-    };
-    Finding { fix: Some(fix.into()), ..as_it_is }
+    })
 }

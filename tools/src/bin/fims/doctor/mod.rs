@@ -62,10 +62,18 @@ impl Doctor {
     }
 }
 
-fn advice(check: &'static str, found: String, fix: Option<String>) -> Finding {
-    Finding { check, status: if fix.is_some() { Status::Warning } else { Status::Ok }, found, fix }
+fn fine(check: &'static str, found: impl Into<String>) -> Finding {
+    Finding { check, status: Status::Ok, found: found.into(), fix: None }
 }
 
-fn failure(check: &'static str, found: String, fix: String) -> Finding {
-    Finding { check, status: Status::Failure, found, fix: Some(fix) }
+fn warning(check: &'static str, found: impl Into<String>, fix: &str) -> Finding {
+    Finding { status: Status::Warning, fix: Some(fix.into()), ..fine(check, found) }
+}
+
+fn warning_if(is_amiss: bool, check: &'static str, found: String, fix: &str) -> Finding {
+    if is_amiss { warning(check, found, fix) } else { fine(check, found) }
+}
+
+fn failure(check: &'static str, found: String, fix: Option<&str>) -> Finding {
+    Finding { check, status: Status::Failure, found, fix: fix.map(Into::into) }
 }

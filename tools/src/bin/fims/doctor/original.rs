@@ -9,7 +9,7 @@ use fims_wire::legacy::{DEFAULT_KEY_FILE, KEY_FILE_VARIABLE};
 use rustix::fs::getxattr;
 use uzers::User;
 
-use super::{Finding, advice};
+use super::{Finding, fine, warning};
 use crate::BusFlags;
 
 const PROGRAMS: [&str; 5] =
@@ -49,15 +49,13 @@ fn server() -> Finding {
         .map(|folder| folder.join("fims.service"))
         .any(|link| link.exists() && !is_our_unit(&link));
     let found = match (pid, is_enabled) {
-        (None, false) => {
-            return advice("original", "its server is neither running nor enabled".into(), None);
-        }
+        (None, false) => return fine("original", "its server is neither running nor enabled"),
         (None, true) => "its server is enabled, and would start at the next boot".into(),
         (Some(pid), false) => format!("its server is running, as pid {pid}"),
         (Some(pid), true) => format!("its server is enabled, and is running as pid {pid}"),
     };
     let fix = "stop the site's programs, and run systemctl stop fims and systemctl disable fims before enabling fims-uring";
-    advice("original", found, Some(fix.into()))
+    warning("original", found, fix)
 }
 
 fn tools() -> Finding {
@@ -68,16 +66,10 @@ fn tools() -> Finding {
     };
     let foreign =
         PROGRAMS.iter().filter_map(|name| which::which(name).ok()).filter(|path| !is_ours(path));
+    let fix = "either kind works with this broker; for ours, put their folder first in PATH";
     match foreign.map(|path| format!("{path:?}")).collect::<Vec<_>>().join(", ").as_str() {
-        "" => advice("tools", "PATH finds none of the original's first".into(), None),
-        list => advice(
-            "tools",
-            format!("PATH finds the original's first: {list}"),
-            Some(
-                "either kind works with this broker; for ours, put their folder first in PATH"
-                    .into(),
-            ),
-        ),
+        "" => fine("tools", "PATH finds none of the original's first"),
+        list => warning("tools", format!("PATH finds the original's first: {list}"), fix),
     }
 }
 
@@ -90,17 +82,14 @@ fn legacy_key(bus: &BusFlags) -> Option<Finding> {
     let target = path.canonicalize().unwrap_or_else(|_| path.clone());
     let folders = [&path, &target].into_iter().flat_map(|path| path.ancestors().skip(1));
     let mut needs = folders.map(|folder| (folder, 0o1, "x")).chain([(&*target, 0o4, "r")]);
-    Some(match needs.find(|&(place, bit, _)| is_denied(&user, place, bit)) {
-        Some((place, _, right)) => advice(
-            "legacy key",
-            format!("the user {BROKER_USER} cannot reach {path:?}, so the broker will not start"),
-            Some(format!("setfacl -m u:{BROKER_USER}:{right} {place:?}")),
-        ),
-        None if path.exists() => {
-            advice("legacy key", format!("the user {BROKER_USER} can read {path:?}"), None)
-        }
-        None => return None,
-    })
+    let Some((place, _, right)) = needs.find(|&(place, bit, _)| is_denied(&user, place, bit))
+    else {
+        let found = format!("the user {BROKER_USER} can read {path:?}");
+        return path.exists().then(|| fine("legacy key", found));
+    };
+    let found =
+        format!("the user {BROKER_USER} cannot reach {path:?}, so the broker will not start");
+    Some(warning("legacy key", found, &format!("setfacl -m u:{BROKER_USER}:{right} {place:?}")))
 }
 
 /// `bit` is a right as a mode has it for others.

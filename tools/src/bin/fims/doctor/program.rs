@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, ensure};
 
-use super::{Finding, advice, failure};
+use super::{Finding, failure, fine, warning};
 use crate::libfims::{self, FILE_NAME, Library};
 
 pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Vec<Finding>> {
@@ -21,12 +21,12 @@ pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Vec<Finding>>
     let libraries: Vec<_> = listing.lines().map(library_in).collect();
     let Some(&(_, loaded)) = libraries.iter().find(|(name, _)| is_libfims(name)) else {
         let fix = "name a program that is linked to it; others gain nothing from fims run";
-        return Ok(vec![advice("library", format!("it loads no {FILE_NAME}"), Some(fix.into()))]);
+        return Ok(vec![warning("library", format!("it loads no {FILE_NAME}"), fix)]);
     };
     let mut findings = vec![loaded_library(&program, loaded)];
-    findings.extend(libfims::why_preloading_fails(&program).map(|why| {
-        advice("fims run", why.into(), Some(format!("put our {FILE_NAME} in the original's place")))
-    }));
+    let fix = format!("put our {FILE_NAME} in the original's place");
+    findings
+        .extend(libfims::why_preloading_fails(&program).map(|it| warning("fims run", it, &fix)));
     let absent = libraries.iter().filter(|(name, path)| path.is_none() && !is_libfims(name));
     let absent: Vec<_> = absent.map(|(name, _)| name).collect();
     match absent.is_empty() {
@@ -34,20 +34,20 @@ pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Vec<Finding>>
         false => findings.push(failure(
             "symbols",
             format!("they cannot be checked, as the loader does not find {absent:?}"),
-            "give this command the LD_LIBRARY_PATH that the program runs with".into(),
+            Some("give this command the LD_LIBRARY_PATH that the program runs with"),
         )),
     }
     Ok(findings)
 }
 
 fn loaded_library(program: &Path, loaded: Option<&str>) -> Finding {
-    let fix = Some(format!("fims run -- {program:?}"));
+    let fix = &format!("fims run -- {program:?}");
     match loaded {
         Some(path) if libfims::is_ours(path.as_ref()) => {
-            advice("library", format!("it loads {path:?}, which is ours"), None)
+            fine("library", format!("it loads {path:?}, which is ours"))
         }
-        Some(path) => advice("library", format!("it loads {path:?}, which is not ours"), fix),
-        None => advice("library", format!("the loader finds no {FILE_NAME} for it"), fix),
+        Some(path) => warning("library", format!("it loads {path:?}, which is not ours"), fix),
+        None => warning("library", format!("the loader finds no {FILE_NAME} for it"), fix),
     }
 }
 
@@ -60,22 +60,19 @@ fn symbols(program: &Path, ours: &Path) -> anyhow::Result<Vec<Finding>> {
     let said = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
     // A program that names the original by its path gets that too, and from it what we lack.
     let is_original = |path: &str| is_libfims(path) && !libfims::is_ours(path.as_ref());
-    let originals: Vec<_> = said
-        .lines()
-        .filter_map(|line| library_in(line).1)
-        .filter(|path| is_original(path))
-        .collect();
+    let loaded = said.lines().filter_map(|line| library_in(line).1);
+    let originals: Vec<_> = loaded.filter(|path| is_original(path)).collect();
     let lacking: BTreeSet<_> =
         said.lines().filter_map(|line| lacking_in(line, &originals)).collect();
     if lacking.is_empty() {
-        return Ok(vec![advice("symbols", format!("{ours:?} has all that it needs"), None)]);
+        return Ok(vec![fine("symbols", format!("{ours:?} has all that it needs"))]);
     }
     let finding = |symbol: &str| {
         let name = cpp_demangle::Symbol::new(symbol).ok().and_then(|name| name.demangle().ok());
         let name =
             name.map(|name| format!(", which is {}", name.escape_debug())).unwrap_or_default();
         let fix = "leave this program on the original's library, which works with our broker";
-        failure("symbols", format!("ours lacks {}{name}", symbol.escape_debug()), fix.into())
+        failure("symbols", format!("ours lacks {}{name}", symbol.escape_debug()), Some(fix))
     };
     Ok(lacking.into_iter().map(finding).collect())
 }

@@ -30,27 +30,23 @@ impl Time {
     /// With a remark if it is not simply the difference.
     pub fn since(self, earlier: Self) -> (Duration, Option<&'static str>) {
         let (from, to) = (earlier.shown(), self.shown());
-        match (earlier, self) {
-            (Self::Local(_), Self::Local(_)) => {
-                if let Some(gap) = across_summer_time(from, to) {
-                    return (gap, Some("the clock was changed for summer time here, by an hour"));
-                }
-            }
-            (Self::Local(_), Self::Universal(_)) | (Self::Universal(_), Self::Local(_)) => {
-                return (
-                    Duration::ZERO,
-                    Some("a log and a recording meet here, so the gap is unknown"),
-                );
-            }
-            _ => {}
+        let is_local = |time| matches!(time, Self::Local(_));
+        let unknown = |why| (Duration::ZERO, Some(why));
+        if is_local(earlier) != is_local(self) {
+            return unknown("a log and a recording meet here, so the gap is unknown");
+        }
+        if is_local(self)
+            && let Some(gap) = across_summer_time(from, to)
+        {
+            return (gap, Some("the clock was changed for summer time here, by an hour"));
         }
         let was_unset = from < SystemTime::UNIX_EPOCH + UNSET;
         match to.duration_since(from) {
             Ok(gap) if gap > GAP_MAX || was_unset && gap > DAY => {
-                (Duration::ZERO, Some("the clock was set forward here, so the gap is unknown"))
+                unknown("the clock was set forward here, so the gap is unknown")
             }
             Ok(gap) => (gap, None),
-            Err(_) => (Duration::ZERO, Some("the clock was set back here, so the gap is unknown")),
+            Err(_) => unknown("the clock was set back here, so the gap is unknown"),
         }
     }
 }

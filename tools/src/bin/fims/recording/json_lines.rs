@@ -66,20 +66,9 @@ pub fn write_message(
 ) -> io::Result<()> {
     let [method, uri, replyto, process_name, username, body] =
         frame.parts(fims_wire::Dialect::Long).map(field);
-    write(
-        output,
-        &Line {
-            time: stamp(time),
-            method,
-            uri,
-            replyto,
-            process_name,
-            username,
-            body,
-            age_ms: age.map(|age| age.as_millis() as u64),
-            ..Line::default()
-        },
-    )
+    let (time, age_ms) = (stamp(time), age.map(|age| age.as_millis() as u64));
+    let line = Line { time, method, uri, replyto, process_name, username, body, ..Line::default() };
+    write(output, &Line { age_ms, ..line })
 }
 
 /// It fails only on a version that must not be guessed at.

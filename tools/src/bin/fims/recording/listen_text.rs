@@ -15,6 +15,7 @@ const LABELS: [&str; 5] = ["Uri:", "ReplyTo:", "Process Name:", "Username:", "Bo
 #[derive(Default)]
 pub struct ListenText(Option<Partial>);
 
+#[derive(Default)]
 struct Partial {
     first_line: u64,
     /// Otherwise a carriage return in the body is the body's own.
@@ -69,14 +70,7 @@ impl ListenText {
 
     fn begin(&mut self, method: &[u8], has_crlf: bool, first_line: u64) {
         let message = Recorded { method: method.trim_ascii().into(), ..Recorded::default() };
-        self.0 = Some(Partial {
-            first_line,
-            has_crlf,
-            is_in_body: false,
-            suspect: None,
-            doubt: None,
-            message,
-        });
+        self.0 = Some(Partial { first_line, has_crlf, message, ..Partial::default() });
     }
 
     fn give_up(&mut self, why: &str, found: &mut Found) {
@@ -109,11 +103,8 @@ impl ListenText {
                 "it has no Timestamp line like 2024-05-15 09:41:10.438965, or its body looks like a message",
                 found,
             );
-            self.begin(
-                after(&first, "Method:").unwrap_or_default(),
-                line.ends_with(b"\r"),
-                number - 1,
-            );
+            let method = after(&first, "Method:").unwrap_or_default();
+            self.begin(method, line.ends_with(b"\r"), number - 1);
             self.doubt(format!("it may be text in the body of the message on line {outer}"));
             found.note_trouble();
             self.take(line, number, found);
@@ -178,12 +169,10 @@ fn without_free_text(line: &[u8]) -> &[u8] {
 /// A line that belongs to no message, and may be what is left of one.
 fn stray(line: &[u8]) -> Item {
     let text = String::from_utf8_lossy(line).to_lowercase();
-    match text.contains("method:") || text.contains("method") && text.contains("uri") {
-        true => Item::Damage(with_invisible(
-            "it is neither JSON nor in the layout of fims_listen",
-            line,
-        )),
-        false => Item::Remark(with_invisible("it is no part of a message", line)),
+    if text.contains("method:") || text.contains("method") && text.contains("uri") {
+        Item::Damage(with_invisible("it is neither JSON nor in the layout of fims_listen", line))
+    } else {
+        Item::Remark(with_invisible("it is no part of a message", line))
     }
 }
 

@@ -9,7 +9,7 @@ mod listen_text;
 use std::io::{BufRead, BufReader, Read};
 use std::time::SystemTime;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use fims_client::Frame;
 use fims_os::text::name_invisible;
 
@@ -72,15 +72,8 @@ impl<R: Read> Reader<R> {
         let has_only_returns =
             !start.contains(&b'\n') && start.split(|&byte| byte == b'\r').nth(2).is_some();
         let separator = if has_only_returns { b'\r' } else { b'\n' };
-        Ok(Self {
-            input,
-            is_pipe,
-            separator,
-            line: Vec::new(),
-            line_number: 0,
-            text: ListenText::default(),
-            found: Found::default(),
-        })
+        let (line, text, found) = Default::default();
+        Ok(Self { input, is_pipe, separator, line, line_number: 0, text, found })
     }
 
     /// With the number of the line on which it begins.
@@ -117,13 +110,10 @@ impl<R: Read> Reader<R> {
         let (mut line, number) = (&self.line[..], self.line_number);
         if self.text.is_between_messages() {
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-            if line
-                .trim_ascii()
-                .strip_prefix(b"{")
-                .is_some_and(|rest| matches!(rest.trim_ascii(), [] | [b'"', ..]))
-            {
-                let item = json_lines::read(line, is_whole)
-                    .map_err(|error| error.context(format!("line {number}")))?;
+            let object = line.trim_ascii().strip_prefix(b"{").map(<[u8]>::trim_ascii);
+            if matches!(object, Some([] | [b'"', ..])) {
+                let item =
+                    json_lines::read(line, is_whole).with_context(|| format!("line {number}"))?;
                 item.into_iter().for_each(|item| self.found.push(number, item));
                 return Ok(());
             }

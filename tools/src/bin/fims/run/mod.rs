@@ -30,7 +30,7 @@ impl Run {
         command.args(arguments);
         // The program may change its folder before it connects.
         let whole = |path| std::path::absolute(path).unwrap_or_default();
-        command.envs(bus.variables().map(|(name, path)| (name, whole(path))));
+        command.envs(bus.flags.variables().map(|(name, path)| (name, whole(path))));
         let _open = libfims::preload(&mut command, &self.library.find()?)?;
         if let Some(why) =
             which::which(program).ok().and_then(|it| libfims::why_preloading_fails(&it))
