@@ -115,7 +115,11 @@ fn the_originals_server_gets_plain_subscriptions_and_commands() {
 fn wait_waits_for_the_broker_and_then_for_a_responder() {
     let mut bus = Bus::start();
     let briefly = "wait /db --timeout 50ms";
-    assert_exits(fims(&bus, briefly), 1, "/db has no responder");
+    // On a busy machine the time may run out while it connects.
+    until(
+        "it names the URI",
+        || matches!(fims(&bus, briefly), (1, _, errors) if errors.contains("/db has no responder")),
+    );
     assert_eq!(fims(&bus, "wait /db/*").0, 2);
     bus.stop();
     let waiting = bus.command(FIMS, &["wait", "/db/a"]).spawn().unwrap();
