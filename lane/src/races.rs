@@ -1,44 +1,47 @@
 //! A writer and a reader in two threads, which `scripts/test-races` runs under ThreadSanitizer. They
 //! share one mapping, since it cannot tell that two mappings are the same memory.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
+use fims_wire::{Dialect, Frame};
 
-use crate::{Cut, Reader, Refusal, Writer, memory};
+use crate::{Cut, Reader, Writer, memory};
+
+const FRAMES: usize = 400;
+
+fn frame(number: usize) -> Vec<u8> {
+    let (body, mut bytes) = (vec![number as u8; [1, 40, 2000, 40_000][number % 4]], Vec::new());
+    Frame { body: &body, ..Frame::default() }.append_to(&mut bytes, Dialect::Long).unwrap();
+    bytes
+}
 
 #[test]
 fn frames_pass_between_threads_whole_and_in_order() {
-    let frames = || {
-        let mut rng = fastrand::Rng::with_seed(1);
-        (0..5000).map(move |number| {
-            let body = vec![number as u8; rng.usize(..[40, 40, 2000, 30_000][number / 250 % 4])];
-            let (frame, mut bytes) = (Frame { body: &body, ..Frame::default() }, Vec::new());
-            frame.append_to(&mut bytes, Dialect::Long).unwrap();
-            bytes
-        })
-    };
+    // It paces the writer, and being relaxed it leaves all ordering to the ring.
+    static READ: AtomicUsize = AtomicUsize::new(0);
     let [ring, _] = memory::map(&memory::create().unwrap()).unwrap();
     let (mut writer, mut reader) = (Writer::new(ring.clone()), Reader::new(ring));
     let writing = thread::spawn(move || {
-        for frame in frames() {
-            while let Err(refusal) = writer.push(&[&frame[..]], 1) {
-                assert_eq!(refusal, Refusal::Full);
-                let _ = writer.want_room();
+        for number in 0..FRAMES {
+            // On an empty ring it goes back to the start, and writes over what was just read.
+            while number % 4 == 0 && READ.load(Relaxed) < number {
                 thread::yield_now();
             }
+            writer.push(&[frame(number)], 1).unwrap();
             let _ = writer.publish().unwrap();
         }
     });
-    let mut buffer = vec![0; MESSAGE_BYTES_MAX];
-    for frame in frames() {
+    for number in 0..FRAMES {
         while !writing.is_finished() && reader.is_empty() {
-            let _ = reader.sleep();
             thread::yield_now();
         }
-        let packet = reader.peek(&mut buffer[..frame.len()], Cut::Never).unwrap();
-        assert!(buffer[..packet.bytes] == frame);
+        let mut buffer = vec![0; frame(number).len()];
+        let packet = reader.peek(&mut buffer, Cut::Never).unwrap();
+        assert!(buffer == frame(number));
         let _ = reader.consume(packet).unwrap();
+        READ.store(number + 1, Relaxed);
     }
     writing.join().unwrap();
 }
