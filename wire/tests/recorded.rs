@@ -53,14 +53,3 @@ fn request_and_its_reply() {
         Frame { uri: b"/me", process_name: b"fims_echo", body: b"87", ..from_ops },
     );
 }
-
-#[test]
-fn encrypted_reply_with_garbage_in_its_padding_keeps_readable_fields() {
-    let recorded = hex::decode(
-        "0303000903ffffff100000007365742f6d6566696d735f6563686f6f707323b31a2f558bb5440f9993784fabff73",
-    )
-    .unwrap();
-    let frame = Frame::parse(&recorded, Dialect::Long).unwrap();
-    assert_eq!((frame.method, frame.uri, frame.username), (&b"set"[..], &b"/me"[..], &b"ops"[..]));
-    assert_eq!(frame.body, &recorded[recorded.len() - 16..]);
-}

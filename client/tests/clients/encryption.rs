@@ -81,9 +81,8 @@ fn a_bad_body_is_refused_and_the_client_carries_on(kind: Kind) {
 fn a_forged_reply_does_not_keep_the_true_one_out(kind: Kind) {
     let bus = bus::start();
     let (caller, mut forger) = (kind.connect(&keyed(&bus, "1")), bus.listener("/a"));
-    let mut honest = keyed(&bus, "1").connect().unwrap();
+    let mut honest = subscribed(&keyed(&bus, "1"), "/a/true");
     assert!(honest.is_keyed() && !forger.is_keyed());
-    honest.subscribe(["/a/true"]).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for _ in 0..2 {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fims_client::{Error, Message};
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
 
+use crate::blocking::is_readable;
 use crate::subject::{Kind, Subject, assert_fails};
 use crate::{PATIENCE, bus};
 
@@ -57,8 +57,7 @@ fn the_descriptor_is_readable_for_as_long_as_frames_that_came_together_are_left(
         sender.flush().unwrap();
         for left in (0..count).rev() {
             listener.receive(Some(PATIENCE)).unwrap();
-            let polled = &mut [PollFd::new(&listener, PollFlags::IN)];
-            assert_eq!(poll(polled, Some(&Default::default())), Ok(left.min(1)));
+            assert_eq!(is_readable(&listener, Duration::ZERO), left > 0);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fims_client::{Error, Features, Message};
-use fims_testkit::until;
+use fims_testkit::{subscribed, until};
 use rustix::process::Signal;
 
 use crate::blocking::is_readable;
@@ -40,9 +40,8 @@ fn the_loop_outlasts_a_restart_and_reports_it_in_order(kind: Kind) {
 fn the_loop_skips_a_refused_body_within_a_batch(kind: Kind) {
     let bus = bus::start();
     let mut subject = kind.listener(&bus.sealing().features(Features::BATCH), "/a");
-    let (mut keyless, keyed) =
-        (bus.with(Features::BATCH).connect().unwrap(), bus.sealing().connect().unwrap());
-    keyless.subscribe(["/a"]).unwrap();
+    let mut keyless = subscribed(&bus.with(Features::BATCH), "/a");
+    let keyed = bus.sealing().connect().unwrap();
     let [first, second] = ["first", "second"].map(|body| {
         publish(&keyed, "/a", body);
         assert_eq!(subject.text(), body);
@@ -135,8 +134,7 @@ fn closing_ends_the_attempts_to_reconnect(kind: Kind) {
 fn a_waker_ends_a_receive_however_it_waits_and_loses_nothing() {
     let mut bus = bus::start();
     for busy_poll in [Duration::ZERO, Duration::MAX] {
-        let mut client = bus.options.clone().busy_poll(busy_poll).connect().unwrap();
-        client.subscribe(["/a"]).unwrap();
+        let mut client = subscribed(&bus.options.clone().busy_poll(busy_poll), "/a");
         let waker = client.waker().unwrap();
         for timeout in [None, Some(5 * PATIENCE)] {
             let mut receive = || assert_fails!(client.receive(timeout), Error::Woken);

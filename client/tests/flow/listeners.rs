@@ -3,6 +3,7 @@
 use fims_client::Message;
 use fims_client::flow::{Listener, ListenerLimits};
 use futures_util::future::join_all;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 
 use crate::*;
@@ -127,10 +128,9 @@ async fn a_caller_carries_on_after_a_restart_and_only_true_gaps_are_told() {
 async fn peers_are_limited_and_one_that_is_idle_or_gone_makes_room() {
     let bus = Bus::start();
     let mut listener = listen(&bus.options, limits(|limits| limits.peers = 1)).await;
-    let (client, second) =
-        (Client::connect(&bus.options).await.unwrap(), end(&bus.options, "/b", "/svc").await);
-    let [first, second] =
-        [Transport::fims(&client, "/a", "/svc").await.unwrap(), second].map(Flow::new);
+    let client = Client::connect(&bus.options).await.unwrap();
+    let first = Flow::new(Transport::fims(&client, "/a", "/svc").await.unwrap());
+    let second = Flow::new(end(&bus.options, "/b", "/svc").await);
     let served = first_call(&first, &mut listener).await;
     assert!(matches!(start(&second, "").await.unwrap().wait().await, Err(Error::Unreachable)));
     assert!(turned_away(&mut listener).await.ends_with("at \"/b\": there are too many peers"));
@@ -213,18 +213,11 @@ async fn a_websocket_listener_sends_without_delay() {
         Flow::new(Transport::connect_websocket(&format!("ws://{address}"), None).await.unwrap());
     let _served = first_call(&caller, &mut listener).await;
     // The listener's socket can be reached only as one of this process's descriptors.
-    let process = rustix::process::pidfd_open(
-        rustix::process::getpid(),
-        rustix::process::PidfdFlags::empty(),
-    )
-    .unwrap();
+    let process = pidfd_open(getpid(), PidfdFlags::empty()).unwrap();
     let numbers = std::fs::read_dir("/proc/self/fd")
         .unwrap()
         .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
-    let copy = |number| {
-        rustix::process::pidfd_getfd(&process, number, rustix::process::PidfdGetfdFlags::empty())
-            .ok()
-    };
+    let copy = |number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok();
     let mut sockets = numbers.filter_map(copy).map(std::net::TcpStream::from);
     let accepted =
         sockets.find(|it| it.local_addr().ok() == Some(address) && it.peer_addr().is_ok());
