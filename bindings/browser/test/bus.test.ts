@@ -4,26 +4,9 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { Bus, connectWebSocket, Status } from "../src/node.js";
-import { kill, programs, TOKEN as token } from "./programs.js";
+import { kill, site, TOKEN as token } from "./programs.js";
 
 const options = { timeout: 120_000 };
-
-async function site(t) {
-  const all = programs(t);
-  const server = await all.broker();
-  const { child, link, busUrl, address } = await all.gateway(
-    "--writable",
-    "/mine",
-    "--token-file",
-    "token",
-  );
-  const connect = async () => {
-    const bus = await Bus.connect(link);
-    t.after(() => bus.close());
-    return bus;
-  };
-  return { ...all, server, child, busUrl, address, connect };
-}
 
 async function nextNotice(bus, reason) {
   for await (const next of bus) if (next.reason === reason) return next;
@@ -31,8 +14,7 @@ async function nextNotice(bus, reason) {
 }
 
 test("a body is sent as it is meant, or refused", options, async (t) => {
-  const { connect } = await site(t);
-  const [sender, receiver] = [await connect(), await connect()];
+  const [sender, receiver] = (await site(t, 2)).buses;
   await receiver.subscribe(["/mine"]);
   const circle = { name: "loop" };
   circle.self = circle;
@@ -72,20 +54,11 @@ test("a body is sent as it is meant, or refused", options, async (t) => {
 });
 
 test("a failure to connect says why", options, async (t) => {
-  const { gateway, broker } = programs(t);
-  const server = await broker();
-  const { child, busUrl } = await gateway("--token-file", "token");
+  const { gateway, server, child, busUrl } = await site(t, 0);
   const fails = (url, given, expected) => assert.rejects(Bus.connect(url, given), expected);
 
-  await fails(
-    busUrl,
-    {},
-    {
-      kind: "unreachable",
-      reason: "token",
-      message: /wants a token; give the contents of its --token-file/,
-    },
-  );
+  const message = /wants a token; give the contents of its --token-file/;
+  await fails(busUrl, {}, { kind: "unreachable", reason: "token", message });
   await fails(busUrl, { token: "grün" }, { reason: "token", message: /is wrong/ });
   for (const path of ["/", "/buss"])
     await fails(busUrl.replace("/bus", path), { token }, { reason: "path" });
@@ -114,8 +87,8 @@ test("a failure to connect says why", options, async (t) => {
 });
 
 test("every time-out has one status, and a frozen gateway is noticed", options, async (t) => {
-  const { connect, child } = await site(t);
-  const [bus, silent] = [await connect(), await connect()];
+  const { buses, child } = await site(t, 2);
+  const [bus, silent] = buses;
   await silent.subscribe(["/mine"]);
   const timedOut = { status: Status.TimedOut };
   await assert.rejects(bus.request("get", "/mine", "", 20), timedOut);
@@ -137,8 +110,8 @@ test("every time-out has one status, and a frozen gateway is noticed", options, 
 });
 
 test("a frozen broker is noticed", options, async (t) => {
-  const { connect, server } = await site(t);
-  const bus = await connect();
+  const { buses, server } = await site(t, 1);
+  const [bus] = buses;
   server.kill("SIGSTOP");
   await nextNotice(bus, "broker-away");
   assert.equal(bus.state, "broker-away");
@@ -147,8 +120,8 @@ test("a frozen broker is noticed", options, async (t) => {
 });
 
 test("a restart is told, and a late reply or a close is safe in it", options, async (t) => {
-  const { connect, child, busUrl, address, gateway, run } = await site(t);
-  const [bus, closing] = [await connect(), await connect()];
+  const { buses, child, busUrl, address, gateway, run } = await site(t, 2);
+  const [bus, closing] = buses;
   const single = new Bus(await connectWebSocket(busUrl, { token }));
   await bus.subscribe(["/mine"]);
   run("fims", "request", "get", "/mine");

@@ -5,29 +5,17 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { WebSocket } from "ws";
-
-import { Bus, Status } from "../src/index.js";
-import { programs } from "./programs.js";
+import { Status } from "../src/index.js";
+import { programs, site } from "./programs.js";
 
 const options = { timeout: 120_000 };
-const text = ({ body }) => new TextDecoder().decode(body);
-
-async function site(t, count: number) {
-  const { gateway, broker } = programs(t);
-  await broker("--retain", "/");
-  const { link } = await gateway("--writable", "/mine", "--max-rate", "100000");
-  const connect = () => Bus.connect(link, { WebSocket });
-  const buses = await Promise.all(Array.from({ length: count }, connect));
-  t.after(() => buses.forEach((bus) => bus.close()));
-  return buses;
-}
+const text = (message) => message.text();
 
 test(
   "last values far over a peer's limit arrive whole, once or ahead of the stream",
   options,
   async (t) => {
-    const [sender, reader] = await site(t, 2);
+    const [sender, reader] = (await site(t, 2, "--max-rate", "100000")).buses;
     const uris = Array.from({ length: 1500 }, (_, n) => `/mine/${1000 + n}/kw`);
     for (const [n, uri] of uris.entries()) {
       sender.send("pub", uri, uri.padEnd(10_000));
@@ -59,7 +47,7 @@ test(
 );
 
 test("peers wait for responders, share work and ask everyone", options, async (t) => {
-  const [asker, passive, ...workers] = await site(t, 4);
+  const [asker, passive, ...workers] = (await site(t, 4)).buses;
   await passive.subscribe([{ uri: "/mine", passive: true }]);
   await assert.rejects(asker.waitForResponder("/mine/job", 20), { status: Status.TimedOut });
   await assert.rejects(asker.requestAll("get", "/mine/job"), { status: Status.NoResponders });
@@ -79,17 +67,14 @@ test("peers wait for responders, share work and ask everyone", options, async (t
 });
 
 test("a reply that cannot be opened is told of, though another comes", options, async (t) => {
-  const { folder, gateway, broker } = programs(t);
+  const { folder, gateway, broker, connect } = programs(t);
   writeFileSync(join(folder, "key"), "7".repeat(64), { mode: 0o600 });
   await broker();
   const [keyed, plain] = [
     await gateway("--writable", "/", "--key-file", "key"),
     await gateway("--writable", "/"),
   ];
-  const buses = await Promise.all(
-    [keyed, keyed, plain, plain].map(({ link }) => Bus.connect(link, { WebSocket })),
-  );
-  t.after(() => buses.forEach((bus) => bus.close()));
+  const buses = await Promise.all([keyed, keyed, plain, plain].map(({ link }) => connect(link)));
   const [asker, insider, outsider, watcher] = buses;
   await Promise.all([
     insider.subscribe(["/name"]),

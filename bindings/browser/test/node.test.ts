@@ -6,15 +6,8 @@ import { describe, test } from "node:test";
 
 import { WebSocket, WebSocketServer } from "ws";
 
-import {
-  Bus,
-  connectWebSocket,
-  Flow,
-  portTransport,
-  Status,
-  webSocketTransport,
-} from "../src/index.js";
-import { line, programs } from "./programs.js";
+import { connectWebSocket, Flow, portTransport, Status, webSocketTransport } from "../src/index.js";
+import { line, programs, site } from "./programs.js";
 import { readSetpoint, setpoint, suite } from "./suite.js";
 
 const options = { timeout: 60_000 };
@@ -65,10 +58,8 @@ test("TypeScript and Rust call each other over a WebSocket", options, async (t) 
 });
 
 test("a Bus listens, sends and answers through the gateway", options, async (t) => {
-  const { run, gateway, broker } = programs(t);
-  await broker();
-  const { link } = await gateway("--writable", "/mine");
-  const [bus, other] = await Promise.all([0, 1].map(() => Bus.connect(link, { WebSocket })));
+  const { run, buses } = await site(t, 2);
+  const [bus, other] = buses;
   await bus.subscribe(["/mine", { uri: "/theirs", pubOnly: true }]);
   await assert.rejects(bus.subscribe(["bad"]), { status: Status.BadRequest });
   await assert.rejects(other.request("get", "/theirs"), { status: Status.NoResponders });
@@ -89,6 +80,6 @@ test("a Bus listens, sends and answers through the gateway", options, async (t) 
   assert.match((await other.receive()).text, /was refused/);
   other.send("pub", "/mine", Uint8Array.of(0, 255));
   assert.deepEqual((await bus.receive()).body, Uint8Array.of(0, 255));
-  [bus, other].forEach((each) => each.close());
+  bus.close();
   assert.equal(await bus.receive(), undefined);
 });

@@ -7,6 +7,8 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
+import { Bus } from "../src/node.js";
+
 const built = resolve("../..", process.env.CARGO_TARGET_DIR ?? "target", "debug");
 
 export const TOKEN = "0123456789abcdef/+=&%";
@@ -55,7 +57,21 @@ export function programs(test) {
     run("fims_echo", "-u", uri, "-b", body);
     await finish("fims", "wait", uri);
   };
-  return { folder, env, run, finish, gateway, broker, echo };
+  const connect = async (link) => {
+    const bus = await Bus.connect(link);
+    test.after(() => bus.close());
+    return bus;
+  };
+  return { folder, env, run, finish, gateway, broker, echo, connect };
+}
+
+/** A broker that keeps last values, a gateway that may write /mine, and this many buses on it. */
+export async function site(test, count: number, ...flags) {
+  const all = programs(test);
+  const server = await all.broker("--retain", "/");
+  const started = await all.gateway("--writable", "/mine", "--token-file", "token", ...flags);
+  const buses = await Promise.all(Array.from({ length: count }, () => all.connect(started.link)));
+  return { ...all, ...started, server, buses };
 }
 
 export async function kill(child) {

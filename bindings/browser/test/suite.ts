@@ -31,11 +31,11 @@ function same(actual, expected) {
   if (show(actual) !== show(expected)) throw new Error(`${show(actual)} is not ${show(expected)}`);
 }
 
-async function failure(action) {
+async function fails(kind, action) {
   try {
     await action();
   } catch (error) {
-    return error;
+    return same(error.kind, kind);
   }
   throw new Error("it succeeded");
 }
@@ -43,11 +43,12 @@ async function failure(action) {
 const unit = (delivery) => readSetpoint(delivery).unit();
 const flows = (pair) => pair.map((transport) => new Flow(transport));
 
-async function next(flow) {
-  const received = await flow.receive();
-  return received.form === "notice"
-    ? `${received.error.kind} ${received.error.count}`
-    : unit(received);
+/** Checks what comes next: the unit of each message, and the kind and count of each notice. */
+async function receives(flow, ...expected) {
+  for (const text of expected) {
+    const next = await flow.receive();
+    same(next.form === "notice" ? `${next.error.kind} ${next.error.count}` : unit(next), text);
+  }
 }
 
 function byHand(header, text) {
@@ -61,12 +62,9 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
     const raw = new TextEncoder().encode("..\0\0\0\0MINE and untouched").subarray(2);
     near.send(setpoint("first", 0, builder));
     near.sendRaw(raw);
-    same((await failure(() => near.sendRaw(byHand({}, "")))).kind, "invalid");
-    same((await failure(() => near.sendRaw(raw.subarray(0, 7)))).kind, "invalid");
-    same(
-      (await failure(() => near.send({ ...setpoint("", 0, builder), identifier: "long!" }))).kind,
-      "invalid",
-    );
+    await fails("invalid", () => near.sendRaw(byHand({}, "")));
+    await fails("invalid", () => near.sendRaw(raw.subarray(0, 7)));
+    await fails("invalid", () => near.send({ ...setpoint("", 0, builder), identifier: "long!" }));
     near.send(setpoint("last", 0, builder));
 
     const [first, second, last] = [await far.receive(), await far.receive(), await far.receive()];
@@ -115,7 +113,7 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
 
   async "a late or forged response is discarded"(pair) {
     const [near, far] = flows(pair);
-    same((await failure(() => near.call(setpoint(""), 20))).kind, "timed-out");
+    await fails("timed-out", () => near.call(setpoint(""), 20));
     const second = near.call(setpoint(""), PATIENCE_MS);
     const [late, due] = [await far.receive(), await far.receive()];
     late.responder.respond(setpoint("late"));
@@ -124,17 +122,15 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
     due.responder.respond(setpoint("due"));
     due.responder.respond(setpoint("again"));
     far.send(setpoint("next"));
-    same([await next(near), unit(await second)], ["next", "due"]);
+    await receives(near, "next");
+    same(unit(await second), "due");
   },
 
   async "waiting calls are bounded"(pair) {
     const [near, far] = [new Flow(pair[0], { calls: 1 }), new Flow(pair[1])];
     for (const name of ["1", "2"]) {
       const call = near.call(setpoint(name), PATIENCE_MS);
-      same(
-        (await failure(() => near.call(setpoint("refused"), PATIENCE_MS))).kind,
-        "too-many-calls",
-      );
+      await fails("too-many-calls", () => near.call(setpoint("refused"), PATIENCE_MS));
       const received = await far.receive();
       received.responder.conclude(Status.Ok);
       await call;
@@ -145,20 +141,15 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
   async "closing fails waiting calls, and ends the queue after what came"(pair) {
     const [near, far] = flows(pair);
     const calls = [near, far].map((flow) =>
-      failure(() => flow.call(setpoint("last"), PATIENCE_MS)),
+      fails("closed", () => flow.call(setpoint("last"), PATIENCE_MS)),
     );
     const { responder } = await far.receive();
     far.close();
-    same(
-      (await Promise.all(calls)).map(({ kind }) => kind),
-      ["closed", "closed"],
-    );
-    same((await failure(() => responder.conclude(Status.Ok))).kind, "closed");
-    same(
-      [await next(near), await near.receive(), await far.receive()],
-      ["last", undefined, undefined],
-    );
-    same((await failure(() => near.send(setpoint("")))).kind, "closed");
+    await Promise.all(calls);
+    await fails("closed", () => responder.conclude(Status.Ok));
+    await receives(near, "last");
+    same([await near.receive(), await far.receive()], [undefined, undefined]);
+    await fails("closed", () => near.send(setpoint("")));
   },
 
   async "gaps and repeats are reported"([near, far]) {
@@ -173,11 +164,7 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
         byHand({ seq: { stream, number, queuedNs: 0n, sentNs: 0n } }, `${stream}.${number}`),
       );
     }
-    const [flow, expected] = [
-      new Flow(near),
-      ["1.0", "gap 3", "1.4", "2.0", "repeat undefined", "1.5"],
-    ];
-    same(await Promise.all(expected.map(() => next(flow))), expected);
+    await receives(new Flow(near), "1.0", "gap 3", "1.4", "2.0", "repeat undefined", "1.5");
   },
 
   async "a peer that starts afresh reports no gap for answered calls"([near, far]) {
@@ -197,7 +184,7 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
     await unanswered.receive();
     const last = start();
     caller.send(setpoint("after"));
-    same([await next(last), await next(last)], ["gap 1", "after"]);
+    await receives(last, "gap 1", "after");
   },
 
   async "a bad buffer costs only itself"([near, far]) {
@@ -208,10 +195,10 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
       Uint8Array.of(255, 255, 255, 127, 66, 84, 77, 70),
     ]) {
       far.send(bad);
-      same(await next(flow), "invalid undefined");
+      await receives(flow, "invalid undefined");
     }
     far.send(byHand({}, "sound"));
-    same(await next(flow), "sound");
+    await receives(flow, "sound");
   },
 
   async "a response continues its request's trace"(pair) {
@@ -252,7 +239,6 @@ export const suite: Record<string, (pair: Transport[]) => Promise<void>> = {
     for (let number = 0; number < 50; number++) far.send(setpoint(`${number}`));
     (await far.receive()).responder.conclude(Status.Ok);
     await call;
-    const expected = ["overflow 47", "47", "48", "49"];
-    same(await Promise.all(expected.map(() => next(near))), expected);
+    await receives(near, "overflow 47", "47", "48", "49");
   },
 };

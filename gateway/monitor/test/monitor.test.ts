@@ -5,20 +5,18 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Bus } from "../../../bindings/browser/src/node.js";
 import { openPage } from "../../../bindings/browser/test/chromium.js";
 import { kill, programs, TOKEN } from "../../../bindings/browser/test/programs.js";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
 
 test("the monitor in Chromium", { timeout: 600_000 }, async (t) => {
-  const { folder, run, finish, gateway, broker, echo } = programs(t);
+  const { folder, run, finish, gateway, broker, echo, connect } = programs(t);
   let server = await broker("--retain", "/kept");
   const flags = ["--token-file", "token", "--writable", "/mine"];
   const { url, address, child } = await gateway(...flags);
   const second = await gateway("--writable", "/", "--max-rate", "100000");
-  const other = await Bus.connect(second.link);
-  t.after(() => other.close());
+  const other = await connect(second.link);
   const { page, errors } = await openPage(t);
   const shows = (selector, text) =>
     page.locator(selector).getByText(text, { exact: true }).first().waitFor();
