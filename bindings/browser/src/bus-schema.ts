@@ -133,11 +133,8 @@ export function requestAll(
   count: number,
 ): Outgoing {
   const request = addMessage(builder, method, uri, body, timeoutMs);
-  return outgoing(
-    builder,
-    Content.RequestAll,
-    RequestAll.createRequestAll(builder, request, count),
-  );
+  const content = RequestAll.createRequestAll(builder, request, count);
+  return outgoing(builder, Content.RequestAll, content);
 }
 
 export function heartbeat(builder: Builder): Outgoing {

@@ -76,10 +76,7 @@ export class Bus {
       return pages.flatMap((page) => page.messages);
     };
     const reading = this.#lastReading.then(read);
-    this.#lastReading = reading.then(
-      () => undefined,
-      () => undefined,
-    );
+    this.#lastReading = Promise.allSettled([reading]).then(() => undefined);
     return reading;
   }
 

@@ -94,32 +94,22 @@ export function finish(
   if (trace) {
     const [low, high] = halves(fromHex(trace.traceId, 32));
     const [span, parent] = [fromHex(trace.spanId, 16), fromHex(trace.parentId ?? "0", 16)];
-    BTransportHdr.addTrace(
-      builder,
-      TracePart.createTrace(builder, low, high, span, parent, trace.sampled),
-    );
+    const part = TracePart.createTrace(builder, low, high, span, parent, trace.sampled);
+    BTransportHdr.addTrace(builder, part);
   }
   if (seq) {
-    BTransportHdr.addSeq(
-      builder,
-      SeqPart.createSeq(builder, seq.number, seq.queuedNs, seq.sentNs, seq.stream),
-    );
+    const part = SeqPart.createSeq(builder, seq.number, seq.queuedNs, seq.sentNs, seq.stream);
+    BTransportHdr.addSeq(builder, part);
   }
   if (response) {
-    BTransportHdr.addResponse(
-      builder,
-      ResponsePart.createResponse(builder, ...halves(response.key), response.status),
-    );
+    const part = ResponsePart.createResponse(builder, ...halves(response.key), response.status);
+    BTransportHdr.addResponse(builder, part);
   }
   if (responseRequested !== undefined) {
     BTransportHdr.addResponseRequested(builder, Id.createId(builder, ...halves(responseRequested)));
   }
-  const envelope = Envelope.createEnvelope(
-    builder,
-    BTransportHdr.endBTransportHdr(builder),
-    message,
-  );
-  Envelope.finishEnvelopeBuffer(builder, envelope);
+  const table = BTransportHdr.endBTransportHdr(builder);
+  Envelope.finishEnvelopeBuffer(builder, Envelope.createEnvelope(builder, table, message));
   return builder.asUint8Array().slice();
 }
 

@@ -15,7 +15,7 @@ const B3_HEADERS = ["X-B3-TraceId", "X-B3-SpanId", "X-B3-Sampled", "X-B3-ParentS
 
 /** Reads a W3C `traceparent`. Its "parent id" is the span that sent it, and becomes `spanId`. */
 export function fromTraceparent(text: string): Trace | undefined {
-  const [version, traceId, spanId, flags, ...rest] = text.trim().split("-");
+  const [version = "", traceId = "", spanId = "", flags = "", ...rest] = text.trim().split("-");
   if (!isHex(version, 2) || version === "ff" || (version === "00" && rest.length > 0))
     return undefined;
   if (!isId(traceId, 32) || !isId(spanId, 16) || !isHex(flags, 2)) return undefined;
@@ -54,8 +54,8 @@ export function toB3Headers({ traceId, spanId, parentId, sampled }: Trace): Reco
   );
 }
 
-function fromB3Parts([traceId, spanId, decision = "0", parentId]: (string | undefined)[]):
-  Trace | undefined {
+function fromB3Parts(parts: (string | undefined)[]): Trace | undefined {
+  const [traceId = "", spanId = "", decision = "0", parentId] = parts;
   const sampled = ["1", "d", "true"].includes(decision);
   if (!sampled && !["0", "false"].includes(decision)) return undefined;
   if (!(isId(traceId, 32) || isId(traceId, 16)) || !isId(spanId, 16)) return undefined;
@@ -63,23 +63,15 @@ function fromB3Parts([traceId, spanId, decision = "0", parentId]: (string | unde
   return {
     traceId: traceId.padStart(32, "0"),
     spanId,
-    parentId: isId(parentId, 16) ? parentId : undefined,
+    parentId: parentId && isId(parentId, 16) ? parentId : undefined,
     sampled,
   };
 }
 
-type Hex<Digits> = string & { digits?: Digits; isChecked: true };
-
-function isHex<Digits extends number>(
-  text: string | undefined,
-  digits: Digits,
-): text is Hex<Digits> {
-  return text?.length === digits && /^[0-9a-f]+$/.test(text);
+function isHex(text: string, digits: number): boolean {
+  return text.length === digits && /^[0-9a-f]+$/.test(text);
 }
 
-function isId<Digits extends number>(
-  text: string | undefined,
-  digits: Digits,
-): text is Hex<Digits> {
+function isId(text: string, digits: number): boolean {
   return isHex(text, digits) && /[^0]/.test(text);
 }

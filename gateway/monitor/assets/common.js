@@ -627,11 +627,8 @@ function message(builder, method, uri, body, timeoutMs = 0) {
 }
 function requestAll(builder, [method, uri, body], timeoutMs, count) {
   const request = addMessage(builder, method, uri, body, timeoutMs);
-  return outgoing(
-    builder,
-    7 /* RequestAll */,
-    RequestAll.createRequestAll(builder, request, count)
-  );
+  const content = RequestAll.createRequestAll(builder, request, count);
+  return outgoing(builder, 7 /* RequestAll */, content);
 }
 function heartbeat(builder) {
   return outgoing(builder, 9 /* Heartbeat */, Heartbeat.createHeartbeat(builder, false));
@@ -1013,32 +1010,22 @@ function finish(builder, header, message2, settled = 0n) {
   if (trace) {
     const [low, high] = halves(fromHex(trace.traceId, 32));
     const [span, parent] = [fromHex(trace.spanId, 16), fromHex(trace.parentId ?? "0", 16)];
-    BTransportHdr.addTrace(
-      builder,
-      Trace.createTrace(builder, low, high, span, parent, trace.sampled)
-    );
+    const part = Trace.createTrace(builder, low, high, span, parent, trace.sampled);
+    BTransportHdr.addTrace(builder, part);
   }
   if (seq) {
-    BTransportHdr.addSeq(
-      builder,
-      Seq.createSeq(builder, seq.number, seq.queuedNs, seq.sentNs, seq.stream)
-    );
+    const part = Seq.createSeq(builder, seq.number, seq.queuedNs, seq.sentNs, seq.stream);
+    BTransportHdr.addSeq(builder, part);
   }
   if (response) {
-    BTransportHdr.addResponse(
-      builder,
-      Response.createResponse(builder, ...halves(response.key), response.status)
-    );
+    const part = Response.createResponse(builder, ...halves(response.key), response.status);
+    BTransportHdr.addResponse(builder, part);
   }
   if (responseRequested !== void 0) {
     BTransportHdr.addResponseRequested(builder, Id.createId(builder, ...halves(responseRequested)));
   }
-  const envelope = Envelope.createEnvelope(
-    builder,
-    BTransportHdr.endBTransportHdr(builder),
-    message2
-  );
-  Envelope.finishEnvelopeBuffer(builder, envelope);
+  const table = BTransportHdr.endBTransportHdr(builder);
+  Envelope.finishEnvelopeBuffer(builder, Envelope.createEnvelope(builder, table, message2));
   return builder.asUint8Array().slice();
 }
 function readHeader(table) {
@@ -1311,9 +1298,6 @@ var Arrivals = class {
     this.#listener = listener;
     for (const event of this.#early.splice(0)) event(listener);
   }
-  buffer(buffer) {
-    this.#pass(buffer.length, (listener) => listener.buffer(buffer));
-  }
   error(error) {
     this.#pass(0, (listener) => listener.error(error));
   }
@@ -1324,7 +1308,8 @@ var Arrivals = class {
   /** Passes on whatever a socket or a port gave, if it is a buffer. */
   data(data) {
     if (Object.prototype.toString.call(data) === "[object ArrayBuffer]") {
-      this.buffer(new Uint8Array(data));
+      const buffer = new Uint8Array(data);
+      this.#pass(buffer.length, (listener) => listener.buffer(buffer));
     } else {
       this.error(new FlowError("invalid", "a message that is no buffer was skipped"));
     }
@@ -1677,10 +1662,7 @@ var Bus2 = class _Bus {
       return pages.flatMap((page) => page.messages);
     };
     const reading = this.#lastReading.then(read3);
-    this.#lastReading = reading.then(
-      () => void 0,
-      () => void 0
-    );
+    this.#lastReading = Promise.allSettled([reading]).then(() => void 0);
     return reading;
   }
   /** Has the broker drop the last values there, and gives their number. They must be writable. */

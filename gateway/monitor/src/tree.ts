@@ -22,9 +22,8 @@ const order = new Intl.Collator("en", { numeric: true });
 export function lines(rows: Row[], filter: string, collapsed: ReadonlySet<string>): Line[] {
   const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
   const root: Node = { children: new Map(), perSecond: 0 };
-  for (const row of rows.filter(({ uri }) =>
-    words.every((word) => uri.toLowerCase().includes(word)),
-  )) {
+  for (const row of rows) {
+    if (!words.every((word) => row.uri.toLowerCase().includes(word))) continue;
     let node = root;
     for (const name of row.uri.slice(1).split("/")) {
       const child = node.children.get(name) ?? { children: new Map(), perSecond: 0 };
@@ -38,17 +37,9 @@ export function lines(rows: Row[], filter: string, collapsed: ReadonlySet<string
       .sort(([a], [b]) => order.compare(a, b))
       .flatMap(([name, node]) => {
         const [uri, { perSecond, children }] = [`${prefix}/${name}`, node];
-        const line = {
-          uri,
-          name: name || "/",
-          depth,
-          hasChildren: children.size > 0,
-          perSecond,
-        };
-        return [
-          line,
-          ...(collapsed.has(uri) && words.length === 0 ? [] : below(node, uri, depth + 1)),
-        ];
+        const line = { uri, name: name || "/", depth, hasChildren: children.size > 0, perSecond };
+        const isOpen = words.length > 0 || !collapsed.has(uri);
+        return isOpen ? [line, ...below(node, uri, depth + 1)] : [line];
       });
   return below(root, "", 0);
 }

@@ -24,7 +24,7 @@ export function full(): FlowError {
 }
 
 /** Keeps what arrives until there is a listener. */
-export class Arrivals implements Listener {
+export class Arrivals {
   #listener: Listener | undefined;
   readonly #early: ((listener: Listener) => void)[] = [];
   #earlyBytes = 0;
@@ -32,10 +32,6 @@ export class Arrivals implements Listener {
   listen(listener: Listener): void {
     this.#listener = listener;
     for (const event of this.#early.splice(0)) event(listener);
-  }
-
-  buffer(buffer: Uint8Array): void {
-    this.#pass(buffer.length, (listener) => listener.buffer(buffer));
   }
 
   error(error: FlowError): void {
@@ -51,7 +47,8 @@ export class Arrivals implements Listener {
   data(data: unknown): void {
     // Not `instanceof`, which fails for a buffer of another window's.
     if (Object.prototype.toString.call(data) === "[object ArrayBuffer]") {
-      this.buffer(new Uint8Array(data as ArrayBuffer));
+      const buffer = new Uint8Array(data as ArrayBuffer);
+      this.#pass(buffer.length, (listener) => listener.buffer(buffer));
     } else {
       this.error(new FlowError("invalid", "a message that is no buffer was skipped"));
     }
