@@ -180,6 +180,12 @@ impl BurstReader {
         // At the end of the input every remaining read gives zero.
         let zeros = packets.iter().rev().take_while(|packet| packet.bytes.is_empty()).count();
         packets.truncate(packets.len() - zeros);
+        // A zero among the packets of a client that has hung up is the end, reported early.
+        if packets.iter().any(|packet| packet.bytes.is_empty())
+            && ready.peer.transport.explain_zero() != Zero::EmptyPacket
+        {
+            packets.retain(|packet| !packet.bytes.is_empty());
+        }
         packets.iter().for_each(|packet| ready.sizes.note(packet.bytes.len()));
         worker.handle_packets(io, &packets);
         drop(packets);

@@ -9,6 +9,7 @@ on_each_driver!(
     the_advertised_size_can_really_be_carried,
     padding_may_hold_anything,
     each_bad_handshake_is_cut_off_with_its_reason,
+    an_end_that_is_reported_ahead_of_the_last_packets_loses_none,
     a_silent_connection_blocks_nobody_and_times_out,
     connections_over_the_limit_are_refused_until_one_closes,
     a_name_cannot_forge_a_log_line,
@@ -47,6 +48,24 @@ fn padding_may_hold_anything(driver: &str) {
         sender.send_packet(&packet);
         assert_eq!(listener.packet(), packet);
     }
+}
+
+/// The kernel gives that early end as a read of no bytes, so an empty packet stands in for it.
+fn an_end_that_is_reported_ahead_of_the_last_packets_loses_none(driver: &str) {
+    let server = Server::start(driver);
+    let mut listener = server.listener(&["/a"]);
+    for place in 0..3 {
+        let mut sender = Raw::dial(&server.socket).unwrap();
+        let message = encode(frame("set", "/a", b"1"));
+        let mut packets = vec![sender.packet().to_vec(), b"once".to_vec(), message.clone()];
+        packets.insert(place, Vec::new());
+        server.while_stopped(|| {
+            packets.iter().for_each(|packet| sender.send_packet(packet));
+            rustix::net::shutdown(&sender.socket, rustix::net::Shutdown::Both).unwrap();
+        });
+        assert_eq!(listener.packet(), message, "at {place}");
+    }
+    assert_eq!(server.stats().inbound.malformed, 0);
 }
 
 fn each_bad_handshake_is_cut_off_with_its_reason(driver: &str) {
