@@ -109,6 +109,7 @@ fn write_broker(page: &mut Page, stats: &Stats) {
         ("total_backlog_full", shed.total_backlog_full),
         ("pub_too_old", shed.pub_too_old),
         ("command_too_old", shed.command_too_old),
+        ("timed_out", shed.timed_out),
         ("oversized", shed.oversized),
         ("disconnected", shed.disconnected),
         ("shutdown", shed.shutdown),

@@ -5,7 +5,8 @@
 /// The size of each ring. The largest frame fits in half of it.
 pub const RING_BYTES: usize = 2 << 20;
 
-/// The most frames in a ring. What lies there cannot be shed, so it is no more than a socket holds.
+/// The most frames in a down ring. What lies there cannot give way to a newer message, so it is no
+/// more than a socket holds.
 pub const FRAMES_MAX: usize = 2048;
 
 /// A write is taken whole or not at all, and this many bytes of the shortest frames are half a ring.
@@ -16,6 +17,12 @@ pub const SLEEPING: u64 = 1 << 48;
 
 /// In the tail: the reader takes nothing more.
 pub const CLOSED: u64 = 1 << 49;
+
+/// In the tail: the reader is giving the empty ring's pages back.
+pub const RELEASING: u64 = 1 << 50;
+
+/// In the tail: it has begun to, so what the writer has copied in since its last move may be gone.
+pub const RELEASED: u64 = 1 << 51;
 
 /// In the head: the writer awaits a bell once the ring is half empty.
 pub const WANTS_ROOM: u64 = 1 << 48;
@@ -43,6 +50,15 @@ pub enum Bell {
     Due,
     /// The other side is not waiting.
     NotDue,
+}
+
+/// What a writer keeps a ring's content within.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    /// The ring's size, as in an up ring.
+    Bytes,
+    /// That and [`FRAMES_MAX`], as in a down ring.
+    BytesAndFrames,
 }
 
 /// A place in the stream. Both counts wrap round.

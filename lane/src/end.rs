@@ -7,16 +7,22 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use fims_wire::extension::BELL;
+use fims_wire::extension::{BELL, Receipts};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
-use crate::cursor::{Bell, Broken};
+use crate::cursor::{Bell, Bound, Broken};
 use crate::memory::{self, Ring};
 use crate::reader::{Cut, Reader};
-use crate::writer::Writer;
+use crate::writer::{Refusal, Writer};
+
+/// Giving a ring's pages back takes the broker well under a millisecond. If it is stopped just then,
+/// the ring counts as full after this many sleeps.
+const RELEASE_WAITS_MAX: usize = 1000;
+const RELEASE_WAIT: Duration = Duration::from_micros(50);
 
 /// Whose end it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +66,12 @@ impl End {
     /// Maps a lane, and changes nothing in it.
     pub fn open(side: Side, file: &OwnedFd, room: OwnedFd) -> io::Result<Self> {
         let [up, down] = memory::map(file)?;
-        let (incoming, outgoing) = if side == Side::Broker { (up, down) } else { (down, up) };
+        let (incoming, outgoing, bound) = match side {
+            Side::Broker => (up, down, Bound::BytesAndFrames),
+            Side::Client => (down, up, Bound::Bytes),
+        };
         let reader = Reader::new(incoming.clone()).into();
-        Ok(Self { writer: Writer::new(outgoing).into(), reader, incoming, room })
+        Ok(Self { writer: Writer::new(outgoing, bound).into(), reader, incoming, room })
     }
 
     /// Goes on from where another process has left this end since it was opened.
@@ -81,6 +90,35 @@ impl End {
     #[inline]
     pub fn reader(&self) -> MutexGuard<'_, Reader> {
         self.reader.lock()
+    }
+
+    /// Writes these pieces, which together are this many whole frames, to a ring whose reader may
+    /// give its pages back.
+    #[inline(always)]
+    pub fn send(&self, pieces: &[&[u8]], frames: usize) -> Result<Bell, Refusal> {
+        let mut writer = self.writer();
+        match writer.push(pieces, frames).and_then(|()| writer.publish()) {
+            Err(Refusal::Released) => send_after_release(&mut writer, pieces, frames),
+            published => published,
+        }
+    }
+
+    /// What the client has said of its messages. It may have said anything.
+    pub fn receipts(&self) -> Receipts {
+        let words = self.incoming.receipts().each_ref();
+        Receipts::from_words(words.map(|word| word.load(Ordering::Relaxed)))
+    }
+
+    /// For the client.
+    pub fn set_receipts(&self, receipts: Receipts) {
+        let words = self.incoming.receipts().iter().zip(receipts.to_words());
+        words.for_each(|(word, value)| word.store(value, Ordering::Relaxed));
+    }
+
+    /// The same, where only [`Receipts::handed`] has changed.
+    #[inline]
+    pub fn set_handed(&self, handed: u64) {
+        self.incoming.receipts()[0].store(handed, Ordering::Relaxed);
     }
 
     /// Takes the next frames, and gives their size, which is 0 if there are none.
@@ -136,4 +174,23 @@ impl End {
         // It can only fail by being down already.
         let _ = net::shutdown(&self.room, Shutdown::Both);
     }
+}
+
+#[cold]
+fn send_after_release(
+    writer: &mut Writer,
+    pieces: &[&[u8]],
+    frames: usize,
+) -> Result<Bell, Refusal> {
+    for _ in 0..RELEASE_WAITS_MAX {
+        if !writer.acknowledge_release() {
+            std::thread::sleep(RELEASE_WAIT);
+            continue;
+        }
+        match writer.push(pieces, frames).and_then(|()| writer.publish()) {
+            Err(Refusal::Released) => {}
+            published => return published,
+        }
+    }
+    Err(Refusal::Full)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loom::sync::{Condvar, Mutex};
 use loom::thread;
 
-use crate::cursor::{Cursor, FRAMES_MAX};
+use crate::cursor::{Bound, Cursor, FRAMES_MAX};
 use crate::memory::Ring;
 use crate::{Bell, Cut, Reader, Refusal, Room, Sleep, Writer};
 
@@ -29,7 +29,7 @@ impl Socket {
 
 fn ends() -> (Writer, Reader) {
     let ring = Ring::new();
-    (Writer::new(ring.clone()), Reader::new(ring))
+    (Writer::new(ring.clone(), Bound::Bytes), Reader::new(ring))
 }
 
 /// Writes a frame with a body of one byte.
@@ -74,7 +74,8 @@ fn a_sleeping_reader_is_always_woken_and_reads_all_in_order() {
 fn a_writer_that_awaits_room_is_always_woken() {
     loom::model(|| {
         let (ring, bell) = (Ring::new(), Arc::new(Socket::default()));
-        let (mut writer, mut reader) = (Writer::new(ring.clone()), Reader::new(ring.clone()));
+        let (mut writer, mut reader) =
+            (Writer::new(ring.clone(), Bound::BytesAndFrames), Reader::new(ring.clone()));
         (0..2).for_each(|body| assert!(write(&mut writer, body).is_ok()));
         // By their count, there is room once these two are read.
         let tail = Cursor { bytes: 26, frames: FRAMES_MAX as u16 / 2 + 2 };
@@ -100,5 +101,24 @@ fn a_write_that_races_with_closing_is_either_refused_or_read() {
         });
         reader.close();
         assert_eq!(read_all(&mut reader), writing.join().unwrap());
+    });
+}
+
+#[test]
+fn no_frame_is_published_that_was_copied_in_before_a_release_had_ended() {
+    loom::model(|| {
+        let ring = Ring::new();
+        let (mut writer, reader) =
+            (Writer::new(ring.clone(), Bound::Bytes), Reader::new(ring.clone()));
+        let releasing = thread::spawn(move || reader.release_pages());
+        let mut releases_before = ring.releases();
+        while write(&mut writer, 1) == Err(Refusal::Released) {
+            while !writer.acknowledge_release() {
+                thread::yield_now();
+            }
+            releases_before = ring.releases();
+        }
+        releasing.join().unwrap();
+        assert_eq!(ring.releases(), releases_before);
     });
 }

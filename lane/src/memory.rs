@@ -21,6 +21,9 @@ const LANE_BYTES: usize = CONTROL_BYTES + 2 * RING_BYTES;
 const WORD_STRIDE: usize = 128;
 const WORDS_PER_RING: usize = 4;
 
+/// The four words of the receipts follow both rings' words, in one cache line.
+const RECEIPTS_AT: usize = 2 * WORDS_PER_RING * WORD_STRIDE;
+
 /// Counted from the tail.
 #[cfg(target_arch = "x86_64")]
 const PREPARED_LINES: Range<usize> = 4..8;
@@ -73,6 +76,14 @@ impl Ring {
     #[inline]
     pub fn in_hand(&self) -> &AtomicU64 {
         self.word::<2>()
+    }
+
+    /// The lane's, which either ring shows.
+    #[inline]
+    pub fn receipts(&self) -> &[AtomicU64; 4] {
+        // SAFETY: they are aligned, lie in the mapping that `self` keeps, and are only used as
+        // atomics in this process.
+        unsafe { &*self.map.as_mut_ptr().add(RECEIPTS_AT).cast() }
     }
 
     /// Copies the pieces into the ring one after another, round its end if need be.

@@ -1,12 +1,11 @@
-//! Which of a ring's pages its writer gives back after a burst. Only the writer can, since only it
-//! knows that nothing is being written there.
+//! Which of a ring's pages its writer gives back as it goes on lightly after a burst.
 
 use std::ops::Range;
 
 use crate::cursor::RING_BYTES;
 
 /// Little enough at a time that no write is held up.
-const STEP_BYTES: usize = 64 * 1024;
+pub const STEP_BYTES: usize = 64 * 1024;
 
 /// Pages stay for at least this many rewinds after they were last needed.
 const REWINDS_PER_PERIOD: u32 = 512;

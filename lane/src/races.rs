@@ -7,6 +7,7 @@ use std::thread;
 
 use fims_wire::{Dialect, Frame};
 
+use crate::cursor::Bound;
 use crate::{Cut, Reader, Writer, memory};
 
 const FRAMES: usize = 400;
@@ -22,7 +23,7 @@ fn frames_pass_between_threads_whole_and_in_order() {
     // It paces the writer, and being relaxed it leaves all ordering to the ring.
     static READ: AtomicUsize = AtomicUsize::new(0);
     let [ring, _] = memory::map(&memory::create().unwrap()).unwrap();
-    let (mut writer, mut reader) = (Writer::new(ring.clone()), Reader::new(ring));
+    let (mut writer, mut reader) = (Writer::new(ring.clone(), Bound::Bytes), Reader::new(ring));
     let writing = thread::spawn(move || {
         for number in 0..FRAMES {
             // On an empty ring it goes back to the start, and writes over what was just read.

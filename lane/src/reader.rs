@@ -4,10 +4,14 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use fims_wire::Dialect;
 
-use crate::cursor::{Bell, Broken, CLOSED, Cursor, EXCHANGES_MAX, SLEEPING, Unread, WANTS_ROOM};
+use crate::cursor::{
+    Bell, Broken, CLOSED, Cursor, EXCHANGES_MAX, RELEASED, RELEASING, RING_BYTES, SLEEPING, Unread,
+    WANTS_ROOM,
+};
 use crate::memory::Ring;
+use crate::pages::STEP_BYTES;
 
-const HEADER_BYTES: usize = Dialect::Long.header_bytes();
+pub const HEADER_BYTES: usize = Dialect::Long.header_bytes();
 
 /// A packet ends with the frame that reaches this size, so it stays in the first-level cache.
 const PACKET_BYTES: usize = 16 * 1024;
@@ -117,6 +121,23 @@ impl Reader {
         }
     }
 
+    /// Gives back all but the first pages, if the ring is empty. The writer may be copying a frame
+    /// in at this moment, so it must be one that knows [`Refusal::Released`](crate::Refusal).
+    pub fn release_pages(&self) {
+        let (tail, word) = (self.ring.tail(), self.ring.tail().load(Acquire));
+        if self.head.up_to(Cursor::in_word(word)).is_ok_and(|unread| unread.bytes == 0)
+            && tail.compare_exchange(word, word | RELEASING | RELEASED, AcqRel, Acquire).is_ok()
+        {
+            self.ring.release(STEP_BYTES..RING_BYTES);
+            tail.fetch_and(!RELEASING, AcqRel);
+        }
+    }
+
+    /// Where the next frame would be. It differs after each read.
+    pub fn position(&self) -> u64 {
+        self.head.to_word()
+    }
+
     /// Makes further writes fail. What has been published can still be read.
     pub fn close(&mut self) {
         if self.last_tail.is_none() {
@@ -164,7 +185,7 @@ impl Reader {
 }
 
 #[inline(always)]
-fn frame_bytes(header: &[u8; HEADER_BYTES]) -> Option<usize> {
+pub fn frame_bytes(header: &[u8; HEADER_BYTES]) -> Option<usize> {
     let [m, u, r, p, n, _, _, _, body @ ..] = *header;
     let strings: usize = [m, u, r, p, n].map(usize::from).iter().sum();
     (u32::from_le_bytes(body) as usize).checked_add(HEADER_BYTES + strings)

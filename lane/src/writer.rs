@@ -3,12 +3,15 @@
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use fims_wire::Dialect;
+
 use crate::cursor::{
-    Bell, Broken, CLOSED, Cursor, EXCHANGES_MAX, FRAMES_MAX, RING_BYTES, SLEEPING, Unread,
-    WANTS_ROOM,
+    Bell, Bound, Broken, CLOSED, Cursor, EXCHANGES_MAX, FRAMES_MAX, RELEASED, RELEASING,
+    RING_BYTES, SLEEPING, Unread, WANTS_ROOM,
 };
 use crate::memory::Ring;
-use crate::pages::Pages;
+use crate::pages::{Pages, STEP_BYTES};
+use crate::reader::{HEADER_BYTES, frame_bytes};
 
 /// How often the writer looks whether a reader that never sleeps has emptied the ring. Each look
 /// takes a cache line from the reader.
@@ -19,6 +22,9 @@ const LOOK_INTERVAL_BYTES: usize = 32 * 1024;
 pub enum Refusal {
     /// The reader must make room first.
     Full,
+    /// The reader has given the ring's pages back meanwhile. [`Writer::acknowledge_release`] lets
+    /// the frames be written again.
+    Released,
     /// The reader takes nothing more.
     Closed,
     /// The ring is of no more use.
@@ -44,6 +50,7 @@ impl From<Broken> for Refusal {
 /// part of one, wherever the writer is stopped or killed.
 pub struct Writer {
     ring: Ring,
+    frames_max: usize,
     published: Cursor,
     /// It is past `published` by what has been pushed.
     tail: Cursor,
@@ -59,10 +66,11 @@ pub struct Writer {
 
 impl Writer {
     /// It goes on from the cursor in the ring.
-    pub(crate) fn new(ring: Ring) -> Self {
+    pub(crate) fn new(ring: Ring, bound: Bound) -> Self {
         let tail = Cursor::in_word(ring.tail().load(Acquire));
         Self {
             ring,
+            frames_max: if bound == Bound::Bytes { usize::MAX } else { FRAMES_MAX },
             published: tail,
             tail,
             unread_bytes: RING_BYTES,
@@ -75,7 +83,7 @@ impl Writer {
     }
 
     pub(crate) fn resume(&mut self) {
-        *self = Self::new(self.ring.clone());
+        *self = Self { frames_max: self.frames_max, ..Self::new(self.ring.clone(), Bound::Bytes) };
     }
 
     /// Copies in these pieces, which together are this many whole frames.
@@ -120,7 +128,47 @@ impl Writer {
             }
         }
         self.tail = self.published;
-        Err(if self.is_closed() { Refusal::Closed } else { Broken::Cursor.into() })
+        Err(match self.ring.tail().load(Acquire) {
+            word if word & CLOSED != 0 => Refusal::Closed,
+            word if word & RELEASED != 0 => Refusal::Released,
+            _ => Broken::Cursor.into(),
+        })
+    }
+
+    /// Says whether the reader has finished giving pages back, so that writes succeed again.
+    pub fn acknowledge_release(&mut self) -> bool {
+        let acknowledged = |word| (word & RELEASING == 0).then_some(word & !RELEASED);
+        let word = self.ring.tail().load(Acquire);
+        self.pages = Pages::new(STEP_BYTES);
+        acknowledged(word).is_some_and(|next| {
+            self.ring.tail().compare_exchange(word, next, AcqRel, Acquire).is_ok()
+        })
+    }
+
+    /// Gives back all but the first pages, if the ring is empty.
+    pub fn release_pages(&mut self) {
+        if self.look().is_ok_and(|unread| unread.bytes == 0) {
+            self.ring.release(STEP_BYTES..RING_BYTES);
+            (self.pages, self.bytes_since_rewind) = (Pages::new(STEP_BYTES), 0);
+        }
+    }
+
+    /// How many of the frames that the reader has not taken are messages.
+    pub fn untaken_messages(&mut self) -> usize {
+        let Ok(Unread { start, bytes, .. }) = self.look() else { return 0 };
+        let (mut passed, mut messages, mut head) = (0, 0, [0; HEADER_BYTES + 3]);
+        while passed < bytes {
+            self.ring.load(start.offset() + passed, &mut head);
+            messages += usize::from(head[0] > 0 && !Dialect::Long.is_for_broker(&head));
+            let [header @ .., _, _, _] = &head;
+            passed = passed.saturating_add(frame_bytes(header).unwrap_or(usize::MAX));
+        }
+        messages
+    }
+
+    /// Where the next frame would be. It differs after each write.
+    pub fn position(&self) -> u64 {
+        self.published.to_word()
     }
 
     /// Whether the reader takes nothing more. It still reads what was published before.
@@ -135,7 +183,8 @@ impl Writer {
         if is_ready { Room::Ready } else { Room::Awaited }
     }
 
-    /// What the reader's program has not been given yet. It is only as true as the reader is.
+    /// What a reader that gives no receipts has not handed to its program. It is only as true as
+    /// the reader is.
     pub fn unread_bytes(&mut self) -> usize {
         let in_hand = self.ring.in_hand().load(Acquire).min(RING_BYTES as u64);
         self.look().map_or(RING_BYTES, |unread| unread.bytes) + in_hand as usize
@@ -144,7 +193,7 @@ impl Writer {
     #[inline]
     fn fits(&self, bytes: usize, frames: usize) -> bool {
         self.unread_bytes + bytes.max(self.refused_bytes) <= RING_BYTES
-            && self.unread_frames + frames <= FRAMES_MAX
+            && self.unread_frames + frames <= self.frames_max
     }
 
     /// Goes back to the start of a ring that is empty, so that a light load stays in a few pages.
@@ -168,8 +217,10 @@ impl Writer {
 
     fn look(&mut self) -> Result<Unread, Broken> {
         let head = Cursor::in_word(self.ring.head().load(Acquire));
+        // Where frames are not bounded, their count can wrap round.
         let is_further = |unread: &Unread| {
-            unread.bytes <= self.unread_bytes && unread.frames <= self.unread_frames
+            unread.bytes <= self.unread_bytes
+                && (unread.frames <= self.unread_frames || self.frames_max > FRAMES_MAX)
         };
         let Some(unread) = head.up_to(self.tail).ok().filter(is_further) else {
             // So that the next write looks too.

@@ -27,9 +27,7 @@ impl Lane {
     }
 
     fn write(&self, frame: &[u8]) -> Result<Bell, Refusal> {
-        let mut writer = self.client.writer();
-        writer.push(&frame.chunks(100_000).collect::<Vec<_>>(), 1)?;
-        writer.publish()
+        self.client.send(&frame.chunks(100_000).collect::<Vec<_>>(), 1)
     }
 
     fn read(&mut self, cut: Cut) -> Result<&[u8], Broken> {
@@ -84,17 +82,49 @@ fn frames_of_every_size_come_whole_and_in_order_through_wraps_and_rewinds() {
 }
 
 #[test]
-fn a_ring_holds_only_so_many_small_frames_and_rings_when_half_are_read() {
+fn a_down_ring_holds_only_so_many_small_frames_and_rings_when_half_are_read() {
     let (mut lane, small) = (Lane::new(), frame("set", b"1"));
-    assert_eq!((0..).take_while(|_| lane.write(&small).is_ok()).count(), FRAMES_MAX);
-    assert_eq!(lane.client.writer().want_room(), Room::Awaited);
+    assert_eq!((0..).take_while(|_| lane.broker.send(&[&small], 1).is_ok()).count(), FRAMES_MAX);
+    assert_eq!(lane.broker.writer().want_room(), Room::Awaited);
     for _ in 0..FRAMES_MAX / 2 {
-        assert_eq!(lane.client.take_room_bells(), RoomBells::None);
-        lane.broker.read(&mut lane.buffer[..small.len()], Cut::Never).unwrap();
+        assert_eq!(lane.broker.take_room_bells(), RoomBells::None);
+        lane.client.read(&mut lane.buffer[..small.len()], Cut::Never).unwrap();
     }
+    assert_eq!(lane.broker.take_room_bells(), RoomBells::Rung);
+    drop(lane.client);
+    assert_eq!(lane.broker.take_room_bells(), RoomBells::HungUp);
+}
+
+#[test]
+fn an_up_ring_is_bound_by_its_bytes_and_its_writer_counts_what_is_not_taken() {
+    let (mut lane, small) = (Lane::new(), frame("set", b"1"));
+    lane.write(&frame("sub+", b"")).unwrap();
+    let messages = (0..).take_while(|_| lane.write(&small).is_ok()).count();
+    assert_eq!(messages, (2 << 20) / small.len() - 1);
+    assert_eq!(lane.client.writer().untaken_messages(), messages);
+    assert_eq!(lane.client.writer().want_room(), Room::Awaited);
+    while !lane.read(Cut::Never).unwrap().is_empty() {}
     assert_eq!(lane.client.take_room_bells(), RoomBells::Rung);
-    drop(lane.broker);
-    assert_eq!(lane.client.take_room_bells(), RoomBells::HungUp);
+    assert_eq!(lane.client.writer().untaken_messages(), 0);
+}
+
+#[test]
+fn the_pages_of_empty_rings_are_given_back_even_under_a_frame_that_is_being_written() {
+    let (mut lane, large) = (Lane::new(), frame("pub", &[7; 500_000]));
+    lane.write(&large).and(lane.broker.send(&[&large], 1)).unwrap();
+    let release = |lane: &Lane| {
+        lane.broker.reader().release_pages();
+        lane.broker.writer().release_pages();
+        lane.resident_bytes()
+    };
+    assert!(release(&lane) > 1_000_000);
+    assert!(lane.read(Cut::Never).unwrap() == large);
+    assert_eq!(lane.client.read(&mut lane.buffer, Cut::Never), Ok(large.len()));
+    lane.client.writer().push(&[&large[..]], 1).unwrap();
+    assert!(release(&lane) <= 3 * 65_536);
+    assert_eq!(lane.client.writer().publish(), Err(Refusal::Released));
+    lane.write(&large).unwrap();
+    assert!(lane.read(Cut::Never).unwrap() == large);
 }
 
 #[test]

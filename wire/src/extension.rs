@@ -1,7 +1,13 @@
 //! What a client can ask for beyond layout 1. Every method here begins with `sub+`, which the
 //! broker never routes, so no client can forge one of these frames for another.
 
+mod receipts;
+mod terms;
+
 use std::time::Duration;
+
+pub use self::receipts::Receipts;
+pub use self::terms::{Moment, Terms};
 
 /// Asks for the features named in the uri field; the answer names those granted.
 pub const NEGOTIATE: &[u8] = b"sub+";
@@ -9,11 +15,29 @@ pub const NEGOTIATE: &[u8] = b"sub+";
 /// From the broker: the body counts, in decimal, the messages shed at this place in the stream.
 pub const GAP: &[u8] = b"sub+gap";
 
-/// From the broker: the request with this uri and replyto matched no subscription.
+/// From the broker: the request with this uri and replyto matched no subscription. With no uri, the
+/// body counts, in decimal, further ones that a client which was not reading is not told of singly.
 pub const NO_RESPONDERS: &[u8] = b"sub+no-responders";
 
 /// From the broker: the access rules kept the message with this uri and replyto from being routed.
+/// With no uri it is a count, as for [`NO_RESPONDERS`].
 pub const DENIED: &[u8] = b"sub+denied";
+
+/// From the broker: the access rules no longer let this client hear the subscription to this uri.
+pub const REVOKED: &[u8] = b"sub+revoked";
+
+/// To the broker, and not answered: the next frame, if it has this uri and replyto, expires at the
+/// [`Moment`] in the body.
+pub const DEADLINE: &[u8] = b"sub+deadline";
+
+/// From the broker: the [`Terms`] in the body hold for the messages from here to the next such frame.
+pub const TERMS: &[u8] = b"sub+terms";
+
+/// To the broker, and not answered: the [`Receipts`] of a client that has no lane.
+pub const RECEIPTS: &[u8] = b"sub+receipts";
+
+/// Asks to have this connection's messages written to a descriptor that the client will pass.
+pub const DESCRIPTOR: &[u8] = b"sub+descriptor";
 
 /// Answered in kind, with the same uri field, once all sent before it has been routed.
 pub const FLUSH: &[u8] = b"sub+flush";
@@ -28,7 +52,8 @@ pub const ON_DEMAND: Features = Features::LAST_VALUES
     .union(Features::WAIT)
     .union(Features::GROUPS)
     .union(Features::PATTERNS)
-    .union(Features::PASSIVE);
+    .union(Features::PASSIVE)
+    .union(Features::DESCRIPTOR);
 
 /// The uri field of every [`STATS`] answer but the last, whose uri field is empty.
 pub const STATS_CONTINUES: &[u8] = b"more";
@@ -87,10 +112,20 @@ bitflags::bitflags! {
         const PATTERNS = 1 << 11;
         /// A subscription may hear without counting as a responder.
         const PASSIVE = 1 << 12;
+        /// A request may have a deadline, and the broker says when the messages that it writes expire.
+        const EXPIRY = 1 << 13;
+        /// The client says what has become of the messages that it was written.
+        const RECEIPTS = 1 << 14;
+        /// The broker says which of this client's groups gave a message to another member.
+        const JOBS = 1 << 15;
+        /// The broker says when new access rules take a subscription away.
+        const REVOKED = 1 << 16;
+        /// The client may have its messages written to a descriptor of its own.
+        const DESCRIPTOR = 1 << 17;
     }
 }
 
-const NAMES: [(Features, &str); 13] = [
+const NAMES: [(Features, &str); 18] = [
     (Features::BATCH, "batch"),
     (Features::GAP, "gap"),
     (Features::NO_RESPONDERS, "no-responders"),
@@ -104,6 +139,11 @@ const NAMES: [(Features, &str); 13] = [
     (Features::GROUPS, "groups"),
     (Features::PATTERNS, "patterns"),
     (Features::PASSIVE, "passive"),
+    (Features::EXPIRY, "expiry"),
+    (Features::RECEIPTS, "receipts"),
+    (Features::JOBS, "jobs"),
+    (Features::REVOKED, "revoked"),
+    (Features::DESCRIPTOR, "descriptor"),
 ];
 
 impl Features {
@@ -130,7 +170,7 @@ pub fn is_listed(list: &[u8], name: &str) -> bool {
     list.split(|&byte| byte == b',').any(|listed| listed == name.as_bytes())
 }
 
-/// The count in the body of a [`GAP`] frame.
+/// The count in the body of a [`GAP`] frame, or of a notice with no uri.
 pub fn parse_gap(body: &[u8]) -> Option<u64> {
     std::str::from_utf8(body).ok()?.parse().ok()
 }

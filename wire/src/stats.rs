@@ -53,6 +53,10 @@ counters! {
         deliveries: u64,
         /// Are in the subscriber's socket or lane, or have been read from there.
         written: u64,
+        /// Of the written, those that never reached the program, as it left or unsubscribed first.
+        unread: u64,
+        /// Of the written, those that the subscriber's library skipped as too old.
+        expired: u64,
         /// Wait in a backlog now.
         queued: u64,
         /// What those waiting are charged against each subscriber's own limit.
@@ -79,6 +83,8 @@ counters! {
         pub_too_old: u64,
         /// Another kind of message had waited for `--command-age-max`.
         command_too_old: u64,
+        /// A request had waited until its sender's time-out.
+        timed_out: u64,
     }
 }
 
@@ -131,9 +137,11 @@ impl Inbound {
 }
 
 impl Outbound {
-    /// Whether every delivery is written, queued or shed.
+    /// Whether every delivery is written, queued or shed, and no more are unread or expired than
+    /// were written.
     pub fn adds_up(&self) -> bool {
         self.deliveries == self.written + self.queued + self.shed.total()
+            && self.unread + self.expired <= self.written
     }
 }
 
@@ -147,6 +155,7 @@ impl Shed {
             + self.shutdown
             + self.pub_too_old
             + self.command_too_old
+            + self.timed_out
     }
 }
 
@@ -169,16 +178,34 @@ pub struct ClientStats {
     pub worker: usize,
     /// How many distinct URIs it subscribes to.
     pub subscriptions: usize,
-    /// The first 40 of them, or fewer if the clients are so many that those would take over 8 MiB.
+    /// Those, or the first of them if the clients are so many that all would take over 8 MiB.
     pub uris: Vec<String>,
+    /// The kind of each of those.
+    pub kinds: Vec<SubscriptionKind>,
     /// What it sent.
     pub inbound: Inbound,
     /// What was sent to it.
     pub outbound: Outbound,
-    /// The age of the oldest message in its backlog, or 0 if there is none.
+    /// The age of the oldest message that it has not read, wherever that waits, or 0 if there is none.
     pub lag_ms: u64,
     /// Whether it was granted a lane.
     pub has_lane: bool,
+}
+
+/// How one of a client's subscriptions hears. By default it is a responder's, to every method.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SubscriptionKind {
+    /// Its queue group, escaped as a client's name is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Whether it hears without counting as a responder.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_passive: bool,
+    /// Whether it hears only `pub`s.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pub_only: bool,
 }
 
 /// A message other than a `pub`, or with a replyto, that had no responder. Its text is escaped as a

@@ -53,8 +53,8 @@ impl Lane {
             Err(refusal) => (0, Some(refusal), Bell::NotDue),
         };
         let stop = refusal.map(|refusal| match refusal {
-            // Only the broker may close a ring.
-            Refusal::Broken(_) | Refusal::Closed => Stop::BadLane,
+            // Only the broker may close a ring, or release another's.
+            Refusal::Broken(_) | Refusal::Closed | Refusal::Released => Stop::BadLane,
             // Bells are taken here, where a pause keeps a predecessor from taking its successor's.
             Refusal::Full if self.end.take_room_bells() == RoomBells::HungUp => Stop::Gone,
             Refusal::Full => Stop::Full,

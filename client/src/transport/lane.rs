@@ -45,9 +45,7 @@ impl Lane {
     /// Says whether the frames have left. If not, the ring is full.
     #[inline(always)]
     pub fn send(&self, socket: &Socket, pieces: &[&[u8]], frames: usize) -> Result<bool, Error> {
-        let mut writer = self.end.writer();
-        let published = writer.push(pieces, frames).and_then(|()| writer.publish());
-        drop(writer);
+        let published = self.end.send(pieces, frames);
         let tick = clock_gettime(ClockId::MonotonicCoarse);
         let tick = tick.tv_sec * 1_000_000_000 + tick.tv_nsec as i64;
         match published {
@@ -66,7 +64,7 @@ impl Lane {
     ) -> Result<bool, Error> {
         let is_there = match published {
             Ok(Bell::Due) => socket.ring_bell(),
-            Ok(Bell::NotDue) | Err(Refusal::Full) => !socket.has_hung_up(),
+            Ok(Bell::NotDue) | Err(Refusal::Full | Refusal::Released) => !socket.has_hung_up(),
             Err(Refusal::Closed) => false,
             Err(Refusal::Broken(broken)) => {
                 log::warn!("closing the connection to the broker: {broken}");

@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use loom::cell::Cell;
 use loom::sync::atomic::AtomicU64;
@@ -10,7 +11,7 @@ use loom::sync::atomic::AtomicU64;
 const BYTES: usize = 40;
 
 #[derive(Clone)]
-pub struct Ring(Arc<([AtomicU64; 3], [Cell<u8>; BYTES])>);
+pub struct Ring(Arc<([AtomicU64; 4], [Cell<u8>; BYTES])>);
 
 impl Ring {
     #[expect(clippy::arc_with_non_send_sync, reason = "loom runs its threads on one")]
@@ -41,5 +42,11 @@ impl Ring {
 
     pub fn prepare(&self, _offset: usize) {}
 
-    pub fn release(&self, _pages: Range<usize>) {}
+    pub fn release(&self, _pages: Range<usize>) {
+        self.0.0[3].fetch_add(1, Relaxed);
+    }
+
+    pub fn releases(&self) -> u64 {
+        self.0.0[3].load(Relaxed)
+    }
 }

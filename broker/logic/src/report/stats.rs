@@ -2,18 +2,18 @@
 
 use std::time::Instant;
 
-use fims_wire::stats::{ClientStats, Stats};
+use fims_wire::stats::{ClientStats, Stats, SubscriptionKind};
 
 use crate::bus::Bus;
 use crate::peer::Peer;
 use crate::types::sync::Ordering;
 use crate::types::{Credentials, Subscription, Transport};
 
-/// More than a real program has, and it keeps the counters small.
-const URIS_SHOWN_MAX: usize = 40;
-
-/// The clients share this evenly. At the limits their first 40 would take twenty times as much.
+/// The clients share this evenly.
 const URI_BYTES_MAX: usize = 8 << 20;
+
+/// The most that the kind of a subscription takes in JSON, apart from its group's name.
+const KIND_BYTES: usize = 48;
 
 /// Each client's counters add up, and so their sum does.
 pub fn stats<T: Transport>(bus: &Bus<T>, now: Instant) -> Stats {
@@ -46,9 +46,13 @@ fn describe<T: Transport>(peer: &Peer<T>, mut uri_bytes_left: usize, now: Instan
     (stats.inbound, stats.worker) = (profile.inbound, profile.worker);
     stats.subscriptions = profile.subscriptions.len();
     let show = |one: &Subscription| {
-        uri_bytes_left = uri_bytes_left.checked_sub(one.uri.len() + 1)?;
-        Some(format!("/{}", one.uri.escape_ascii()))
+        let mut kind = SubscriptionKind::default();
+        kind.group = one.group.as_ref().map(|name| name.as_bytes().escape_ascii().to_string());
+        (kind.is_passive, kind.pub_only) = (one.is_passive, one.pub_only);
+        let bytes = one.uri.len() + 1 + KIND_BYTES + kind.group.as_ref().map_or(0, String::len);
+        uri_bytes_left = uri_bytes_left.checked_sub(bytes)?;
+        Some((format!("/{}", one.uri.escape_ascii()), kind))
     };
-    stats.uris = profile.subscriptions.iter().take(URIS_SHOWN_MAX).map_while(show).collect();
+    (stats.uris, stats.kinds) = profile.subscriptions.iter().map_while(show).unzip();
     stats
 }
