@@ -18,4 +18,22 @@ export default defineConfig(
       "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
     },
   },
+  {
+    // The sites' Node programs load modules with `require`.
+    files: ["bindings/node/**"],
+    languageOptions: {
+      sourceType: "commonjs",
+      globals: Object.fromEntries(
+        ["__dirname", "__filename", "Buffer", "console", "process", "setTimeout"].map((name) => [
+          name,
+          "readonly",
+        ]),
+      ),
+    },
+    rules: {
+      "@typescript-eslint/no-require-imports": "off",
+      // The value of classes.js is its function.
+      "@typescript-eslint/no-unused-expressions": "off",
+    },
+  },
 );

@@ -2,9 +2,7 @@
 //! allocator that they use for it.
 
 use std::ffi::{c_char, c_uint, c_void};
-use std::os::unix::ffi::OsStringExt;
 use std::ptr::{self, null_mut};
-use std::sync::LazyLock;
 
 use fims_client::Frame;
 use rustix::io::Errno;
@@ -25,11 +23,6 @@ unsafe extern "C" {
     #[link_name = "_ZdaPv"]
     fn operator_delete_array(array: *mut c_void);
 }
-
-static OWN_USERNAME: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    uzers::get_current_username()
-        .map_or_else(|| uzers::get_current_uid().to_string().into_bytes(), OsStringExt::into_vec)
-});
 
 #[repr(C)]
 pub struct FimsMessage {
@@ -65,8 +58,7 @@ impl FimsMessage {
         message.replyto = optional(frame.replyto)?;
         message.body = optional(frame.body)?;
         message.process_name = string(frame.process_name)?;
-        message.username =
-            string(if frame.username.is_empty() { &OWN_USERNAME } else { frame.username })?;
+        message.username = string(fims_drop_in::username_of(frame))?;
 
         let mut starts = [0; 256];
         let slashes = find_fragments(frame.uri, &mut starts);
