@@ -7,12 +7,12 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use fims_wire::extension::{BELL, Receipts};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
+use rustix::thread::{Timespec, nanosleep};
 
 use crate::cursor::{Bell, Bound, Broken};
 use crate::memory::{self, Ring};
@@ -22,7 +22,7 @@ use crate::writer::{Refusal, Writer};
 /// Giving a ring's pages back takes the broker well under a millisecond. If it is stopped just then,
 /// the ring counts as full after this many sleeps.
 const RELEASE_WAITS_MAX: usize = 1000;
-const RELEASE_WAIT: Duration = Duration::from_micros(50);
+const RELEASE_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000 };
 
 /// Whose end it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,7 @@ pub struct End {
     writer: Mutex<Writer>,
     reader: Mutex<Reader>,
     incoming: Ring,
+    up: Ring,
     room: OwnedFd,
 }
 
@@ -67,17 +68,41 @@ impl End {
     pub fn open(side: Side, file: &OwnedFd, room: OwnedFd) -> io::Result<Self> {
         let [up, down] = memory::map(file)?;
         let (incoming, outgoing, bound) = match side {
-            Side::Broker => (up, down, Bound::BytesAndFrames),
-            Side::Client => (down, up, Bound::Bytes),
+            Side::Broker => (up.clone(), down, Bound::BytesAndFrames),
+            Side::Client => (down, up.clone(), Bound::Bytes),
         };
         let reader = Reader::new(incoming.clone()).into();
-        Ok(Self { writer: Writer::new(outgoing, bound).into(), reader, incoming, room })
+        Ok(Self { writer: Writer::new(outgoing, bound).into(), reader, incoming, up, room })
     }
 
     /// Goes on from where another process has left this end since it was opened.
     pub fn resume(&self) {
         self.writer().resume();
         self.reader().resume();
+    }
+
+    /// Takes the lane out of what `mlockall` has locked.
+    pub fn unlock_memory(&self) {
+        self.up.unlock();
+    }
+
+    /// For a client, before it sends a packet other than a bell on its socket.
+    pub fn note_socket_packet(&self) {
+        self.up.socket_packets().fetch_add(1, Ordering::AcqRel);
+    }
+
+    /// For the broker, or for a client whose packet has not left after all.
+    pub fn note_socket_packet_routed(&self) {
+        // A loop that a client could keep from ending would stall the broker.
+        if self.has_socket_packets() {
+            self.up.socket_packets().fetch_sub(1, Ordering::AcqRel);
+        }
+    }
+
+    /// Whether a frame in the up ring could overtake one on the socket.
+    #[inline]
+    pub fn has_socket_packets(&self) -> bool {
+        self.up.socket_packets().load(Ordering::Acquire) != 0
     }
 
     /// For the outgoing ring.
@@ -184,7 +209,8 @@ fn send_after_release(
 ) -> Result<Bell, Refusal> {
     for _ in 0..RELEASE_WAITS_MAX {
         if !writer.acknowledge_release() {
-            std::thread::sleep(RELEASE_WAIT);
+            // Unlike the C library's sleep, this is no cancellation point.
+            let _ = nanosleep(&RELEASE_WAIT);
             continue;
         }
         match writer.push(pieces, frames).and_then(|()| writer.publish()) {

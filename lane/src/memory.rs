@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering, compiler_fence};
 
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::cursor::RING_BYTES;
 
@@ -39,6 +40,11 @@ pub struct Ring {
 }
 
 pub fn create() -> io::Result<OwnedFd> {
+    // Growing a file past the limit raises SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|bytes| bytes < LANE_BYTES as u64) {
+        let why = format!("the limit on file size is under a lane's {LANE_BYTES} bytes");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+    }
     let file = fs::memfd_create("fims-lane", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::ftruncate(&file, LANE_BYTES as u64)?;
     fs::fcntl_add_seals(&file, SEALS)?;
@@ -72,10 +78,22 @@ impl Ring {
         self.word::<1>()
     }
 
-    /// How many bytes the reader has taken and not yet handed to its program.
+    /// In the down ring, how many bytes the reader has taken and not yet handed to its program.
     #[inline]
     pub fn in_hand(&self) -> &AtomicU64 {
         self.word::<2>()
+    }
+
+    /// In the up ring, how many packets the client has sent on its socket that are not yet routed.
+    #[inline]
+    pub fn socket_packets(&self) -> &AtomicU64 {
+        self.word::<2>()
+    }
+
+    /// Takes the whole lane out of what `mlockall` has locked.
+    pub fn unlock(&self) {
+        // A failure only leaves it locked.
+        let _ = self.map.unlock();
     }
 
     /// The lane's, which either ring shows.

@@ -185,3 +185,17 @@ fn memory_that_could_shrink_is_refused() {
     file.set_len(File::from(sealed).metadata().unwrap().len()).unwrap();
     assert!(End::open(Side::Client, &file.into(), room).is_err());
 }
+
+#[test]
+fn packets_on_the_socket_are_counted_until_they_are_routed() {
+    let Lane { broker, client, .. } = Lane::new();
+    broker.note_socket_packet_routed();
+    for _ in 0..2 {
+        client.note_socket_packet();
+    }
+    for _ in 0..2 {
+        assert!(client.has_socket_packets());
+        broker.note_socket_packet_routed();
+    }
+    assert!(!client.has_socket_packets());
+}
