@@ -5,6 +5,7 @@
 
 mod omissions;
 mod predecessor;
+mod reload;
 mod succession;
 mod successor;
 
@@ -12,6 +13,7 @@ use std::os::fd::OwnedFd;
 
 use tracing::warn;
 
+pub use self::reload::{Reload, await_reloads};
 pub use self::succession::{Commit, Succession};
 pub use self::successor::{await_private_socket, take_over};
 use crate::sys::Listener;

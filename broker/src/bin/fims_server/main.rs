@@ -18,7 +18,7 @@ use fims_broker::takeover::{self, Commit, Succession};
 use fims_broker::{AccessRules, Broker, Config, Error, Handle, Stats};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tracing::{error, info, warn};
 
@@ -30,6 +30,8 @@ fn main() -> ExitCode {
         error.exit()
     });
     let inherited = systemd::inherited_socket();
+    // A log that has reached the limit on a file's size must not end the broker.
+    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
     let log = log::start(arguments.log_level);
     let outcome = serve(arguments, inherited);
     if let Err(error) = &outcome {
@@ -48,13 +50,15 @@ enum Entry {
     LeaveAlone,
     ReplaceIfAny,
     Replace,
+    /// Another process is to replace it.
+    HaveReplaced,
 }
 
 fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Result<(), Failure> {
     let (access_file, is_only_checking) = (arguments.access_file.clone(), arguments.check);
     let entry = match arguments {
         Arguments { upgrade: true, check: false, in_background, .. } => match in_background {
-            0 => return Ok(upgrade::launch()?),
+            0 => Entry::HaveReplaced,
             1 => return Ok(upgrade::start_successor()?),
             _ => upgrade::await_adoption().map(|()| Entry::Replace)?,
         },
@@ -63,14 +67,17 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
     };
     let socket = arguments.takeover_socket.take();
     let mut config = arguments.into_config();
-    let read_rules = if is_only_checking { AccessRules::check } else { AccessRules::load };
-    config.access = access_file.as_deref().map(read_rules).transpose()?;
     let mut succession = Succession {
         socket,
         supervisor: systemd::invocation(),
         watchdog: sd_notify::watchdog_enabled(),
         on_commit: Arc::new(drop),
     };
+    if entry == Entry::HaveReplaced {
+        return Ok(upgrade::launch(&config, &succession)?);
+    }
+    let read_rules = if is_only_checking { AccessRules::check } else { AccessRules::load };
+    config.access = access_file.as_deref().map(read_rules).transpose()?;
     if is_only_checking {
         return Ok(takeover::check(&config, &succession)?);
     }
@@ -93,7 +100,12 @@ fn serve(mut arguments: Arguments, inherited: io::Result<Option<OwnedFd>>) -> Re
             systemd::notify(NotifyState::MainPid(pid));
         }
     });
-    let broker = enter(entry, &config, inherited?, &mut succession, &is_only_asking)?;
+    let mut broker = enter(entry, &config, inherited?, &mut succession, &is_only_asking)?;
+    if succession.supervisor.is_some()
+        && let Err(error) = upgrade::await_reloads(&mut broker, &succession)
+    {
+        warn!("this broker cannot start its own successor: {error}");
+    }
     systemd::notify(NotifyState::Ready);
     systemd::start_watchdog(broker.handle(), succession.watchdog)?;
     if entry == Entry::Replace {

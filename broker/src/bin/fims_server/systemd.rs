@@ -36,6 +36,28 @@ pub fn invocation() -> Option<String> {
     std::env::var_os("NOTIFY_SOCKET").map(|_| std::env::var("INVOCATION_ID").unwrap_or_default())
 }
 
+/// The running broker, if this is a command of its service.
+pub fn main_pid() -> Option<u32> {
+    std::env::var("MAINPID").ok()?.parse().ok()
+}
+
+/// Before version 236, systemd runs a reload's command in a group `control` below the service's, and
+/// kills all in it when the command ends. This moves the process up into the service's own group.
+pub fn leave_control_group() -> io::Result<()> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let service = groups
+        .lines()
+        .find_map(|line| line.split_once(":name=systemd:")?.1.strip_suffix("/control"));
+    let Some(service) = service else { return Ok(()) };
+    let members = format!("/sys/fs/cgroup/systemd{service}/cgroup.procs");
+    std::fs::write(&members, std::process::id().to_string()).map_err(|error| {
+        io::Error::other(format!(
+            "the running broker has not started its successor, and this systemd would kill one \
+             that the reload starts; restart the service, or let its user write {members}: {error}"
+        ))
+    })
+}
+
 /// Feeds the watchdog at once, and then for as long as every worker answers.
 pub fn start_watchdog(broker: Handle, limit: Option<Duration>) -> io::Result<()> {
     let Some(limit) = limit else { return Ok(()) };
