@@ -4,6 +4,7 @@ mod classic;
 mod extended;
 mod interruptions;
 mod keys;
+mod node;
 mod operator;
 mod recordings;
 mod replays;

@@ -1,7 +1,7 @@
 //! `fims run` and `fims doctor`, on programs whose `RPATH` names the original's library.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -34,8 +34,12 @@ impl Site {
     }
 
     fn link_service(&self, output: &str, flags: &[&str]) {
+        self.link("service", output, flags);
+    }
+
+    fn link(&self, source: &str, output: &str, flags: &[&str]) {
         let rpath = format!("-Wl,--disable-new-dtags,-rpath,{}", self.path("lib").display());
-        self.compile("service", output, &[&["-Llib", "-lfims", &rpath], flags].concat());
+        self.compile(source, output, &[&["-Llib", "-lfims", &rpath], flags].concat());
     }
 
     fn fims(&self, arguments: &[&str]) -> (i32, String, String) {
@@ -73,6 +77,44 @@ fn run_puts_our_library_ahead_of_the_rpath() {
 
     site.compile("service", "service", &[site.path("lib/libfims.so").to_str().unwrap()]);
     site.assert_publishes(fims, &["run", "--", "./service"]);
+}
+
+#[test]
+fn run_starts_a_program_that_is_built_with_address_sanitizer() {
+    let (site, fims) = (Site::new(), &built().join("fims"));
+    site.link_service("service", &["-fsanitize=address"]);
+    site.assert_publishes(fims, &["run", "--", "./service"]);
+    site.assert_publishes(fims, &["run", "--", "sh", "-c", "./service \"$0\"; exit $?"]);
+    let own = ["ASAN_OPTIONS=help=1", fims.to_str().unwrap(), "run", "./service", "87"];
+    let (code, _, errors) = site.0.run("env", &own);
+    assert!(code == 0 && errors.contains("Available flags for AddressSanitizer"), "{errors}");
+}
+
+#[test]
+fn doctor_says_that_the_originals_server_needs_its_own_library() {
+    let site = Site::new();
+    site.link("server", "fims_server", &[]);
+    let starts = || {
+        let mut server = site.0.command(site.path("fims_server"), &["once"]);
+        finish(server.env_remove("LD_LIBRARY_PATH").spawn().unwrap())
+    };
+    let doctor = || {
+        let mut doctor = site.0.command(built().join("fims"), &["doctor"]);
+        doctor.env("PATH", format!("{}:/usr/bin:/bin", site.path("").display()));
+        finish(doctor.env_remove("LD_LIBRARY_PATH").spawn().unwrap()).1
+    };
+    assert!(starts().0 == 0 && doctor().contains("so replace that only after the server"));
+    let (code, output, _) = site.fims(&["doctor", "./fims_server"]);
+    assert!(code == 1 && output.contains("move to our broker before"), "{output}");
+
+    let library = site.path("lib/libfims.so");
+    fs::rename(&library, site.path("lib/original-libfims.so.saved")).unwrap();
+    symlink(compiled::library(), &library).unwrap();
+    assert!(starts().2.contains("undefined symbol: g_aesKey"));
+    let output = doctor();
+    assert!(output.contains(&format!("cannot start, as {library:?} is ours")), "{output}");
+    let fix = output.split("before starting that server, ").nth(1).unwrap().lines().next().unwrap();
+    assert_eq!([site.0.run("sh", &["-c", fix]).0, starts().0], [0, 0]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-// Stands in for the original's libfims.so. It never connects, and has a function that ours lacks.
+// Stands in for the original's libfims.so. It never connects, and has symbols that ours lacks.
 #include <fims/libfims.h>
 
 fims::fims() : state() {}
@@ -8,3 +8,6 @@ bool fims::Send(const char *, const char *, const char *, const char *, const ch
     return state[0] != nullptr;
 }
 bool send_raw_message(int fd) { return fd >= 0; }
+
+// Only the original's server uses it.
+unsigned char *g_aesKey = nullptr;

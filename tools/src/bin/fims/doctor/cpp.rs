@@ -1,18 +1,17 @@
 //! The checks of a C++ program. They ask the loader, through `ldd`, and do not run the program.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use anyhow::{Context, ensure};
 
+use super::original::{SERVER, way_back};
 use super::{Finding, failure, fine, warning};
 use crate::libfims::{self, FILE_NAME, Library};
 
-pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Vec<Finding>> {
-    let program = which::which(name).with_context(|| format!("cannot check {name:?}"))?;
-    let listing = ldd(Command::new("ldd").arg(&program))?;
+pub fn findings(program: &Path, library: &Library) -> anyhow::Result<Vec<Finding>> {
+    let listing = ldd(Command::new("ldd").arg(program))?;
     ensure!(
         listing.status.success(),
         "{program:?} loads no libraries on this host; for a script, name the program that it starts"
@@ -23,14 +22,19 @@ pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Vec<Finding>>
         let fix = "name a program that is linked to it; others gain nothing from fims run";
         return Ok(vec![warning("library", format!("it loads no {FILE_NAME}"), fix)]);
     };
-    let mut findings = vec![loaded_library(&program, loaded)];
+    if program.ends_with(SERVER) {
+        let found = format!("this is the original's server, which cannot run on our {FILE_NAME}");
+        let fix = "move to our broker before ours takes the original's place, and put the \
+                   original's library back before starting this again";
+        return Ok(vec![failure("library", found, Some(fix))]);
+    }
+    let mut findings = loaded_library(program, loaded);
     let fix = format!("put our {FILE_NAME} in the original's place");
-    findings
-        .extend(libfims::why_preloading_fails(&program).map(|it| warning("fims run", it, &fix)));
+    findings.extend(libfims::why_preloading_fails(program).map(|it| warning("fims run", it, &fix)));
     let absent = libraries.iter().filter(|(name, path)| path.is_none() && !is_libfims(name));
     let absent: Vec<_> = absent.map(|(name, _)| name).collect();
     match absent.is_empty() {
-        true => findings.extend(symbols(&program, &library.find()?)?),
+        true => findings.extend(symbols(program, &library.find()?)?),
         false => findings.push(failure(
             "symbols",
             format!("they cannot be checked, as the loader does not find {absent:?}"),
@@ -40,14 +44,23 @@ pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Vec<Finding>>
     Ok(findings)
 }
 
-fn loaded_library(program: &Path, loaded: Option<&str>) -> Finding {
-    let fix = &format!("fims run -- {program:?}");
+/// The `libfims.so` that the loader finds for a program.
+pub fn library_of(program: &Path) -> Option<PathBuf> {
+    let listing = String::from_utf8(ldd(Command::new("ldd").arg(program)).ok()?.stdout).ok()?;
+    listing.lines().map(library_in).find(|(name, _)| is_libfims(name))?.1.map(Into::into)
+}
+
+fn loaded_library(program: &Path, loaded: Option<&str>) -> Vec<Finding> {
+    let fix = &format!("fims run -- {program:?}, and without its first three words to go back");
     match loaded {
-        Some(path) if libfims::is_ours(path.as_ref()) => {
-            fine("library", format!("it loads {path:?}, which is ours"))
+        Some(path) if libfims::is_ours(path.as_ref()) => vec![
+            fine("library", format!("it loads {path:?}, which is ours")),
+            fine("way back", way_back(path.as_ref())),
+        ],
+        Some(path) => {
+            vec![warning("library", format!("it loads {path:?}, which is not ours"), fix)]
         }
-        Some(path) => warning("library", format!("it loads {path:?}, which is not ours"), fix),
-        None => warning("library", format!("the loader finds no {FILE_NAME} for it"), fix),
+        None => vec![warning("library", format!("the loader finds no {FILE_NAME} for it"), fix)],
     }
 }
 

@@ -1,12 +1,14 @@
 //! `fims doctor`
 
+mod cpp;
+mod go;
 mod host;
+mod node;
 mod original;
-mod program;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use fims_tools::print;
 use serde::Serialize;
 
@@ -15,7 +17,7 @@ use crate::{BusFlags, Output, print_json};
 
 #[derive(clap::Args)]
 pub struct Doctor {
-    /// Say instead which libfims.so this program loads, and whether ours has all that it needs
+    /// Say instead whether this C++ program, Go program or Node script uses our library, how to move it, and how to go back
     program: Option<OsString>,
     #[command(flatten)]
     library: Library,
@@ -43,7 +45,7 @@ struct Finding {
 impl Doctor {
     pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
         let findings = match &self.program {
-            Some(program) => program::findings(program, &self.library)?,
+            Some(program) => self.findings_on(program)?,
             None => host::findings(bus)?,
         };
         if self.output.json {
@@ -59,6 +61,16 @@ impl Doctor {
         let has_failed = findings.iter().any(|finding| finding.status == Status::Failure);
         ensure!(!has_failed, "a check has failed");
         Ok(())
+    }
+
+    fn findings_on(&self, name: &OsStr) -> anyhow::Result<Vec<Finding>> {
+        if let Some(findings) = node::findings(name, &self.library)? {
+            return Ok(findings);
+        }
+        let cannot_check = || format!("cannot check {name:?}");
+        let program = which::which(name).with_context(cannot_check)?;
+        let bytes = std::fs::read(&program).with_context(cannot_check)?;
+        go::findings(&bytes).map_or_else(|| cpp::findings(&program, &self.library), Ok)
     }
 }
 

@@ -9,11 +9,15 @@ use fims_wire::legacy::{DEFAULT_KEY_FILE, KEY_FILE_VARIABLE};
 use rustix::fs::getxattr;
 use uzers::User;
 
-use super::{Finding, fine, warning};
-use crate::BusFlags;
+use super::{Finding, Status, cpp, failure, fine, warning};
+use crate::{BusFlags, libfims};
 
-const PROGRAMS: [&str; 5] =
-    ["fims_server", "fims_send", "fims_listen", "fims_echo", "fims_trigger"];
+pub const SERVER: &str = "fims_server";
+
+/// Where the original's package puts it, which `sudo` may leave out of `PATH`.
+const INSTALLED_SERVER: &str = "/usr/local/bin/fims_server";
+
+const PROGRAMS: [&str; 5] = [SERVER, "fims_send", "fims_listen", "fims_echo", "fims_trigger"];
 
 const UNITS: &str = "/etc/systemd/system";
 
@@ -21,7 +25,44 @@ const UNITS: &str = "/etc/systemd/system";
 const BROKER_USER: &str = "fims";
 
 pub fn findings(bus: &BusFlags) -> Vec<Finding> {
-    [Some(server()), Some(tools()), legacy_key(bus)].into_iter().flatten().collect()
+    let server = server();
+    let library = servers_library(server.status != Status::Ok);
+    [Some(server), library, Some(tools()), legacy_key(bus)].into_iter().flatten().collect()
+}
+
+/// How to undo putting one of our libraries at this path.
+pub fn way_back(library: &Path) -> String {
+    let name = library.file_name().unwrap_or_default().display();
+    let saved = library.with_file_name(format!("original-{name}.saved"));
+    match saved.exists() {
+        true => format!("mv {saved:?} {library:?}"),
+        false => {
+            format!("put the original's {name} at {library:?}, by installing its package again")
+        }
+    }
+}
+
+/// The original's server needs symbols of its own library that ours lacks, such as `g_aesKey`.
+fn servers_library(is_in_use: bool) -> Option<Finding> {
+    let servers = which::which_all(SERVER).into_iter().flatten().chain([INSTALLED_SERVER.into()]);
+    let mut originals = servers.filter(|path| path.exists() && !is_our_program(path));
+    let (server, library) = originals.find_map(|it| cpp::library_of(&it).map(|lib| (it, lib)))?;
+    if !libfims::is_ours(&library) {
+        let found = format!("{server:?} needs {library:?}, so replace that only after the server");
+        return Some(fine("way back", found));
+    }
+    let found = format!("the original's server {server:?} cannot start, as {library:?} is ours");
+    let fix = format!("before starting that server, {}", way_back(&library));
+    Some(match is_in_use {
+        true => failure("way back", found, Some(&fix)),
+        false => warning("way back", found, &fix),
+    })
+}
+
+/// All of ours know this variable, and none of the original's does.
+fn is_our_program(path: &Path) -> bool {
+    fs::read(path)
+        .is_ok_and(|bytes| memchr::memmem::find(&bytes, KEY_FILE_VARIABLE.as_bytes()).is_some())
 }
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
@@ -59,13 +100,10 @@ fn server() -> Finding {
 }
 
 fn tools() -> Finding {
-    // All of ours know this variable, and none of the original's does.
-    let is_ours = |path: &PathBuf| {
-        fs::read(path)
-            .is_ok_and(|bytes| memchr::memmem::find(&bytes, KEY_FILE_VARIABLE.as_bytes()).is_some())
-    };
-    let foreign =
-        PROGRAMS.iter().filter_map(|name| which::which(name).ok()).filter(|path| !is_ours(path));
+    let foreign = PROGRAMS
+        .iter()
+        .filter_map(|name| which::which(name).ok())
+        .filter(|path| !is_our_program(path));
     let fix = "either kind works with this broker; for ours, put their folder first in PATH";
     match foreign.map(|path| format!("{path:?}")).collect::<Vec<_>>().join(", ").as_str() {
         "" => fine("tools", "PATH finds none of the original's first"),

@@ -1,5 +1,6 @@
 //! `fims run`. This process becomes the program, so its pid, signals and exit status are the program's.
 
+pub mod node;
 #[allow(unsafe_code)]
 mod sigpipe;
 
@@ -31,7 +32,17 @@ impl Run {
         // The program may change its folder before it connects.
         let whole = |path| std::path::absolute(path).unwrap_or_default();
         command.envs(bus.flags.variables().map(|(name, path)| (name, whole(path))));
-        let _open = libfims::preload(&mut command, &self.library.find()?)?;
+        let library = self.library.find()?;
+        let _open = libfims::preload(&mut command, &library)?;
+        // AddressSanitizer refuses to start behind a preloaded library, though ours replaces none of
+        // the functions that it must see.
+        prepend(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".into());
+        // The command may be a script that starts Node.
+        match node::find_preload(&library) {
+            Ok(preload) => prepend(&mut command, "NODE_OPTIONS", node::option_for(&preload)),
+            Err(error) if node::is_node(program) => return Err(error),
+            Err(_) => {}
+        }
         if let Some(why) =
             which::which(program).ok().and_then(|it| libfims::why_preloading_fails(&it))
         {
@@ -45,4 +56,10 @@ impl Run {
         // As a shell does.
         std::process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
     }
+}
+
+/// Puts an option ahead of those that the variable has already.
+fn prepend(command: &mut Command, variable: &str, mut options: OsString) {
+    options.extend(std::env::var_os(variable).into_iter().flat_map(|own| [" ".into(), own]));
+    command.env(variable, options);
 }
