@@ -30,6 +30,14 @@ impl Deadline {
         }
     }
 
+    pub fn instant(self) -> Option<Instant> {
+        match self {
+            Self::Now => Some(Instant::now()),
+            Self::At(instant) => Some(instant),
+            Self::Never => None,
+        }
+    }
+
     pub fn has_passed(self) -> bool {
         self.left() == Some(Duration::ZERO)
     }

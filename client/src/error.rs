@@ -82,6 +82,41 @@ pub enum Error {
         /// How many. The broker counts for the whole connection, and each async subscriber is told.
         shed: u64,
     },
+    /// Messages were skipped at this place in the stream, as their senders had given up or they were
+    /// over the broker's age limit.
+    #[error("{count} messages had expired, and were skipped")]
+    Expired {
+        /// How many.
+        count: u64,
+    },
+    /// The broker died before it had read some messages that this client had sent. If no receiver
+    /// is waiting just then, this is also logged, or else written to standard error.
+    #[error("{}", match count {
+        Some(count) => format!("{count} sent messages were lost: the broker ended with them unread"),
+        None => "sent messages may have been lost: the broker ended with packets unread".into(),
+    })]
+    Lost {
+        /// How many. Without a lane the kernel does not say.
+        count: Option<u64>,
+    },
+    /// The broker's access rules no longer let this client hear a subscription. The others go on.
+    #[error("the access rules have revoked the subscription to {}", uri.escape_ascii())]
+    Revoked {
+        /// The subscription's URI.
+        uri: Vec<u8>,
+    },
+    /// This stands for several [`NoResponders`](Self::NoResponders), of a client that was not reading.
+    #[error("{count} more requests had no responder")]
+    MoreNoResponders {
+        /// How many.
+        count: u64,
+    },
+    /// This stands for several [`Denied`](Self::Denied), of a client that was not reading.
+    #[error("the access rules denied {count} more messages")]
+    MoreDenied {
+        /// How many.
+        count: u64,
+    },
     /// A request matched no subscription, or only passive ones. The original server does not say so.
     #[error("nobody subscribes to {}", uri.escape_ascii())]
     NoResponders {
@@ -166,6 +201,11 @@ impl Error {
     pub fn is_notice(&self) -> bool {
         match self {
             Self::Gap { .. }
+            | Self::Expired { .. }
+            | Self::Lost { .. }
+            | Self::Revoked { .. }
+            | Self::MoreNoResponders { .. }
+            | Self::MoreDenied { .. }
             | Self::Disconnected
             | Self::Reconnected
             | Self::NoResponders { .. }

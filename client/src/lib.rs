@@ -34,7 +34,8 @@
 //! | `stats` | the broker's counters |
 //! | `flags` | the module `flags`: the tools' flags for the socket and the keys, with clap |
 //!
-//! Warnings, such as of a lost connection, go to the [`log`] crate.
+//! Warnings, such as of a lost connection, go to the [`log`] crate. Those of lost messages go to
+//! standard error if no logger takes them.
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "tokio")]
@@ -55,9 +56,12 @@ mod logic;
 mod message;
 mod options;
 mod owned;
+mod report;
 mod session;
 mod transport;
 
+#[doc(hidden)]
+pub use blocking::stepwise;
 pub use blocking::{Batch, Client, Incoming, Messages, PendingReply, Sender};
 pub use error::Error;
 pub use fims_wire::Frame;

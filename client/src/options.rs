@@ -42,6 +42,10 @@ impl Options {
                 | Features::NO_RESPONDERS
                 | Features::DENIED
                 | Features::FLUSH
+                | Features::EXPIRY
+                | Features::RECEIPTS
+                | Features::JOBS
+                | Features::REVOKED
                 | ON_DEMAND,
             wants_lane: !is_lane_off(),
             answer_timeout: Duration::from_secs(5),
@@ -60,6 +64,7 @@ impl Options {
     }
 
     /// Asks for these extensions too. By default all are but `BATCH`, `LOSSLESS` and `STATS`.
+    /// A blocking client has one stream for all its subscriptions, and so never asks for `JOBS`.
     /// A broker that lacks some grants fewer, which [`features`](crate::Sender::features) shows.
     pub fn features(self, features: Features) -> Self {
         Self { features: self.features | features, ..self }

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fims_wire::{Dialect, Frame};
 
@@ -7,7 +7,14 @@ use fims_wire::{Dialect, Frame};
 #[derive(Clone, PartialEq, Eq)]
 pub struct OwnedFrame {
     bytes: Vec<u8>,
-    age: Option<Duration>,
+    pub(crate) times: Times,
+}
+
+/// What is known of a message's time besides its bytes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Times {
+    pub age: Option<Duration>,
+    pub deadline: Option<Instant>,
 }
 
 impl OwnedFrame {
@@ -33,11 +40,17 @@ impl OwnedFrame {
 
     /// For a last value, how long the broker had kept it when it sent it. A live message has none.
     pub fn last_value_age(&self) -> Option<Duration> {
-        self.age
+        self.times.age
     }
 
-    pub(crate) fn with_age(self, age: Option<Duration>) -> Self {
-        Self { age, ..self }
+    /// When it expires, by its sender's time-out or the broker's age limit. A program that passes it
+    /// on gives this to [`Message::deadline`](crate::Message::deadline). A `pub` has none.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.times.deadline
+    }
+
+    pub(crate) fn with_times(self, times: Times) -> Self {
+        Self { times, ..self }
     }
 
     pub(crate) fn copy_of(frame: Frame<'_>) -> Self {
@@ -47,7 +60,7 @@ impl OwnedFrame {
     }
 
     pub(crate) fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self { bytes, age: None }
+        Self { bytes, times: Times::default() }
     }
 
     pub(crate) fn into_bytes(self) -> Vec<u8> {

@@ -6,7 +6,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use fims_wire::extension::{BELL, Receipts};
 use parking_lot::{Mutex, MutexGuard};
@@ -146,16 +146,28 @@ impl End {
         self.incoming.receipts()[0].store(handed, Ordering::Relaxed);
     }
 
+    /// In the order of [`Receipts::to_words`], for a client whose threads each add to them.
+    #[inline]
+    pub fn receipt_words(&self) -> &[AtomicU64; 4] {
+        self.incoming.receipts()
+    }
+
     /// Takes the next frames, and gives their size, which is 0 if there are none.
     #[inline]
     pub fn read(&self, buffer: &mut [u8], cut: Cut) -> Result<usize, Broken> {
+        self.read_packet(buffer, cut).map(|(bytes, _)| bytes)
+    }
+
+    /// The same, and gives their number too.
+    #[inline]
+    pub fn read_packet(&self, buffer: &mut [u8], cut: Cut) -> Result<(usize, usize), Broken> {
         let mut reader = self.reader();
         let packet = reader.peek(buffer, cut)?;
         if packet.bytes > 0 && reader.consume(packet)? == Bell::Due {
             drop(reader);
             self.ring_room_bell();
         }
-        Ok(packet.bytes)
+        Ok((packet.bytes, packet.frames))
     }
 
     /// How many bytes have been read and not yet handed to the program.

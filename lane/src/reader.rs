@@ -41,6 +41,8 @@ pub enum Sleep {
 pub(crate) struct Packet {
     /// 0 if the ring is empty.
     pub bytes: usize,
+    #[cfg_attr(all(test, feature = "loom"), expect(dead_code))]
+    pub frames: usize,
     end: Cursor,
 }
 
@@ -67,7 +69,7 @@ impl Reader {
     #[inline]
     pub(crate) fn peek(&self, buffer: &mut [u8], cut: Cut) -> Result<Packet, Broken> {
         match self.unread()? {
-            Unread { bytes: 0, .. } => Ok(Packet { bytes: 0, end: self.head }),
+            Unread { bytes: 0, .. } => Ok(Packet { bytes: 0, frames: 0, end: self.head }),
             unread => self.copy_frames(unread, buffer, cut),
         }
     }
@@ -179,7 +181,7 @@ impl Reader {
         }
         match frames {
             0 => Err(Broken::Frame),
-            _ => Ok(Packet { bytes: end, end: unread.start.after(end, frames) }),
+            _ => Ok(Packet { bytes: end, frames, end: unread.start.after(end, frames) }),
         }
     }
 }

@@ -3,6 +3,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fims_wire::MESSAGE_BYTES_MAX;
 use fims_wire::extension::Features;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -229,6 +230,7 @@ impl Client {
         let shared = Arc::new(AsyncSession {
             session,
             core: Mutex::new(core),
+            buffer: vec![0; MESSAGE_BYTES_MAX].into(),
             sending: tokio::sync::Mutex::new(()),
             has_unsent: Notify::new(),
             wants_input: Notify::new(),
@@ -242,7 +244,11 @@ impl Wait {
     pub async fn outcome(self) -> Result<Vec<u8>, Error> {
         let (shared, wait_id) = (self.client.shared(), self.wait_id);
         shared.session.fork.check()?;
-        let outcome = poll_fn(|context| shared.core.lock().poll_outcome(wait_id, context.waker()));
+        let outcome = poll_fn(|context| {
+            let look = |core: &mut Core| core.poll_outcome(wait_id);
+            let set_waker = |core: &mut Core, waker: &_| core.set_waker(wait_id, waker);
+            shared.with_core(|core| shared.poll_reading(core, context, look, set_waker))?
+        });
         let outcome =
             tokio::time::timeout(self.deadline.left().unwrap_or(Duration::MAX), outcome).await;
         outcome.unwrap_or_else(|_| Err(shared.with_core(|core| core.abandon(wait_id))?))

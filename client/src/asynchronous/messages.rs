@@ -49,13 +49,19 @@ impl Messages {
         item
     }
 
-    fn poll(&self, context: &mut Context<'_>) -> Poll<Result<Option<Item>, Error>> {
-        let next = self.client.shared().with_core(|core| {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Item>, Error>> {
+        let shared = self.client.shared();
+        let next = shared.with_core(|core| {
             // What has arrived by now still counts, and nothing after it.
-            if self.deadline.is_some_and(Deadline::has_passed) {
+            if self.deadline.take_if(|deadline| deadline.has_passed()).is_some() {
+                let mut bytes_left = shared.session.connection().unread_bytes();
+                while bytes_left > 0 {
+                    bytes_left =
+                        shared.read_arrived(core).map_or(0, |it| bytes_left.saturating_sub(it));
+                }
                 core.queues.end_call(self.queue);
             }
-            core.queues.poll_next(self.queue, context.waker())
+            shared.poll_next(core, context, self.queue)
         });
         next?.map(Ok)
     }

@@ -1,8 +1,9 @@
 //! The async client, on `tokio-uring` or on plain tokio.
 //!
-//! One task does all the reading, and nothing is ever in the hands of a future. So every future
-//! here can be dropped at any await: a receive loses no message, and a message is sent whole or not
-//! at all.
+//! It reads only while a message, a reply or an answer is awaited, and only as far as that needs,
+//! so the broker sees how far behind the program is. A future reads what has arrived by itself, and
+//! one task waits for more. Nothing is ever in the hands of a future, so each can be dropped at any
+//! await: a receive loses no message, and a message is sent whole or not at all.
 //!
 //! ```
 //! use std::time::Duration;
@@ -36,21 +37,27 @@ mod request;
 mod subscriber;
 mod task;
 
+use std::pin::pin;
+use std::task::{Context, Poll, Waker, ready};
+
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
+use tokio::task::coop::consume_budget;
 
 pub use self::client::Client;
 pub use self::messages::Messages;
 pub use self::request::PendingReply;
 pub use self::subscriber::{Incoming, Subscriber};
 use crate::Error;
-use crate::logic::Core;
-use crate::session::Session;
+use crate::logic::{Core, Item, QueueId};
+use crate::session::{Session, next_item};
 
 /// What the handles and the task share.
 struct AsyncSession {
     session: Session,
     core: Mutex<Core>,
+    /// Whoever has it reads, and keeps it until the packet is sorted.
+    buffer: tokio::sync::Mutex<Vec<u8>>,
     /// Senders wait for room one at a time, in the order in which they came.
     sending: tokio::sync::Mutex<()>,
     has_unsent: Notify,
@@ -67,21 +74,63 @@ impl AsyncSession {
     /// Changes the core, and lets the task know of any work that follows.
     fn with_core<T>(&self, change: impl FnOnce(&mut Core) -> T) -> Result<T, Error> {
         let mut core = self.lock()?;
-        let wanted_input = core.wants_input();
         let result = change(&mut core);
         self.session.transmit(&mut core);
         if core.has_unsent() {
             self.has_unsent.notify_one();
         }
-        if !wanted_input && core.wants_input() {
+        if core.has_questions() {
             self.wants_input.notify_one();
         }
         Ok(result)
     }
 
+    /// Sorts the next packet and gives its size, unless there is none or the task is reading.
+    fn read_arrived(&self, core: &mut Core) -> Option<usize> {
+        self.session.read_arrived(core, &mut self.buffer.try_lock().ok()?)
+    }
+
+    /// Reads what has arrived until `look` finds something, and else has the task wait for more.
+    fn poll_reading<T>(
+        &self,
+        core: &mut Core,
+        context: &mut Context<'_>,
+        mut look: impl FnMut(&mut Core) -> Poll<T>,
+        set_waker: impl FnOnce(&mut Core, &Waker),
+    ) -> Poll<T> {
+        loop {
+            if let found @ Poll::Ready(_) = look(core) {
+                return found;
+            }
+            // Or a flood would keep the runtime's other tasks from running.
+            ready!(pin!(consume_budget()).poll(context));
+            if self.read_arrived(core).is_none() {
+                set_waker(core, context.waker());
+                self.wants_input.notify_one();
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn poll_next(
+        &self,
+        core: &mut Core,
+        context: &mut Context<'_>,
+        queue: QueueId,
+    ) -> Poll<Option<Item>> {
+        let look = |core: &mut Core| next_item(core, queue, |core| self.read_arrived(core));
+        let set_waker = |core: &mut Core, waker: &Waker| core.queues.set_waker(queue, waker);
+        if core.queues.is_served_by_reading(queue) {
+            return self.poll_reading(core, context, look, set_waker);
+        }
+        set_waker(core, context.waker());
+        look(core)
+    }
+
     /// The handles or the task have gone.
     fn end(&self) {
         if let Ok(mut core) = self.lock() {
+            self.session.leave(&mut core);
             core.disconnected(false);
             self.session.connection().hang_up();
             self.connection_changed.notify_waiters();

@@ -65,7 +65,9 @@ impl Client {
             let connection = shared.session.connection();
             let (id, replyto) = shared.with_core(begin)??;
             let pending = hold(id);
-            self.send_on(&connection, &message.replyto(&replyto)).await.map(|()| pending)
+            self.send_on(&connection, &message.requesting(&replyto, deadline))
+                .await
+                .map(|()| pending)
         };
         tokio::time::timeout(timeout, send).await.map_err(|_| Error::TimedOut)?
     }

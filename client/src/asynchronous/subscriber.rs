@@ -15,9 +15,9 @@ use crate::{Error, Message, OwnedFrame, Subscription};
 /// them. It ends after [`unsubscribe`](Self::unsubscribe) or [`close`](Client::close), or a
 /// disconnection that is final. [`next_message`](Self::next_message) makes the simplest loop.
 ///
-/// A slow subscriber delays no other, and no reply. When all of a client's subscribers are 32 MiB
-/// behind, it stops reading. If it must read on, one that is 64 MiB behind loses its oldest
-/// messages and is told so by a gap.
+/// A slow subscriber delays no other, and no reply: the client reads past its messages for those.
+/// One that is then 64 MiB behind loses its oldest messages and is told so by a gap. The messages
+/// that are waiting when it is dropped go on the broker's record as unread.
 #[derive(Debug)]
 pub struct Subscriber {
     client: Client,
@@ -34,7 +34,7 @@ pub struct Incoming {
 
 impl Client {
     /// Adds a subscription, and returns when it is live. Where subscriptions overlap, each gets
-    /// its own copy of a message.
+    /// its own copy of a message, but of those in one group only one does.
     pub async fn subscribe<'a>(
         &self,
         subscription: impl Into<Subscription<'a>>,
@@ -49,15 +49,14 @@ impl Client {
         list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<Subscriber, Error> {
         let list: Vec<_> = list.into_iter().map(OwnedSubscription::new).collect();
-        // Until the answer, what comes for another subscriber could be older than a last value.
-        let meanwhile = list.iter().filter(|entry| !entry.wants_last_values).cloned().collect();
-        let queue = self.shared().with_core(|core| core.queues.open(Some(meanwhile)))?;
+        let queue = self.shared().with_core(|core| core.queues.open(Some(&list)))?;
         let subscriber = Subscriber { client: self.clone(), queue, has_reported_fork: false };
         self.ask(Question::Edit(Edit::replace(queue, list))).await.map(|_| subscriber)
     }
 
     /// A stream of only the notices that no subscriber is there to get, so that a program which
-    /// just sends still learns of a denial or a lost connection.
+    /// just sends still learns of a denial or a lost connection. While there is a subscriber,
+    /// awaiting it reads nothing.
     pub fn notices(&self) -> Result<Subscriber, Error> {
         let queue = self.shared().with_core(|core| core.queues.open_for_notices())?;
         Ok(Subscriber { client: self.clone(), queue, has_reported_fork: false })
@@ -102,11 +101,7 @@ impl Subscriber {
 
     /// Ends the subscription. The stream ends after all that the broker had sent for it.
     pub async fn unsubscribe(&mut self) -> Result<(), Error> {
-        self.client.ask(self.removal()).await.map(drop)
-    }
-
-    fn removal(&self) -> Question {
-        Question::Edit(Edit::replace(self.queue, []))
+        self.client.ask(Question::Edit(Edit::replace(self.queue, []))).await.map(drop)
     }
 }
 
@@ -115,7 +110,8 @@ impl Stream for Subscriber {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self { client, queue, has_reported_fork } = self.get_mut();
-        match client.shared().with_core(|core| core.queues.poll_next(*queue, context.waker())) {
+        let shared = client.shared();
+        match shared.with_core(|core| shared.poll_next(core, context, *queue)) {
             Ok(next) => next.map_ok(|frame| Incoming { frame, client: client.clone() }),
             Err(_) if std::mem::replace(has_reported_fork, true) => Poll::Ready(None),
             Err(forked) => Poll::Ready(Some(Err(forked))),
@@ -126,11 +122,7 @@ impl Stream for Subscriber {
 impl Drop for Subscriber {
     fn drop(&mut self) {
         // A forked child must leave the subscription to its parent.
-        let _ = self.client.shared().with_core(|core| {
-            core.queues.close(self.queue);
-            let wait_id = core.ask(self.removal());
-            core.abandon(wait_id);
-        });
+        let _ = self.client.shared().with_core(|core| core.close_subscriber(self.queue));
     }
 }
 

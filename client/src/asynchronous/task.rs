@@ -1,5 +1,5 @@
-//! The task that reads and reconnects. It ends with the last handle, and never drops a read:
-//! `tokio-uring` would let that read swallow a packet.
+//! The task that waits for packets and reconnects. It ends with the last handle, and never drops a
+//! read: `tokio-uring` would let that read swallow a packet.
 
 use std::convert::Infallible;
 use std::io;
@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use fims_lane::Spin;
-use fims_wire::MESSAGE_BYTES_MAX;
 use tokio::task::coop::consume_budget;
+use tokio::task::yield_now;
 
 use super::AsyncSession;
 use crate::Error;
 use crate::fork::ForkGuard;
+use crate::logic::Core;
 use crate::session::{Attempt, Reconnector};
 use crate::transport::{AsyncReader, Connection};
 
@@ -62,12 +63,11 @@ impl Task {
 
     async fn run<R: AsyncReader>(self) {
         let (shared, mut reconnector) = (&*self.0, Reconnector::new());
-        let mut buffer = vec![0; MESSAGE_BYTES_MAX];
         while !shared.core.lock().has_ended() {
             let connection = shared.session.connection();
             let Err(cause) = tokio::select! {
                 biased;
-                ended = read::<R>(shared, &connection, &mut buffer) => ended,
+                ended = read::<R>(shared, &connection) => ended,
                 ended = send_questions(shared, &connection) => ended,
             };
             shared.session.disconnected(&mut shared.core.lock(), &cause);
@@ -87,20 +87,40 @@ impl Task {
 async fn read<R: AsyncReader>(
     shared: &AsyncSession,
     connection: &Connection,
-    buffer: &mut Vec<u8>,
 ) -> Result<Infallible, Error> {
     let reader = R::new(connection)?;
-    let (mut has_hung_up, mut spin) = (false, Spin::default());
+    let (mut hung_up, mut has_hung_up) = (pin!(connection.hung_up()), false);
+    let wants_input = |core: &Core| core.awaits_outcome() || core.queues.wakers() > 0;
+    let mut spin = Spin::default();
     loop {
-        while !has_hung_up && !shared.core.lock().wants_input() {
+        // A connection that has ended is read to its end, to make way for the next.
+        while !has_hung_up && !wants_input(&shared.core.lock()) {
+            // The next wait usually follows at once, and waking a thread for it would cost more.
+            if R::MAY_SPIN && connection.has_lane() && spin.go_on() {
+                yield_now().await;
+                continue;
+            }
             tokio::select! {
                 () = shared.wants_input.notified() => {}
-                _ = connection.hung_up() => has_hung_up = true,
+                _ = &mut hung_up => has_hung_up = true,
             }
         }
-        let bytes = reader.read(connection, buffer, &mut spin).await?;
-        shared.with_core(|core| core.take_packet(&buffer[..bytes]))?;
+        let mut buffer = shared.buffer.lock().await;
+        let bytes = reader.read(connection, &mut buffer, &mut spin).await?;
+        shared.with_core(|core| sort(core, &buffer[..bytes]))?;
+        drop(buffer);
         consume_budget().await;
+    }
+}
+
+/// A stream is not told when its receiver gives up. So once a packet has been read past, each must
+/// show that it is still awaited, by being polled again.
+fn sort(core: &mut Core, packet: &[u8]) {
+    let (wakers, held) = (core.queues.wakers(), core.queues.ledger.held());
+    core.take_packet(packet);
+    if core.queues.ledger.held() != held && core.queues.wakers() == wakers && !core.awaits_outcome()
+    {
+        core.queues.wake_all();
     }
 }
 

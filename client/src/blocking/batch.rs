@@ -2,11 +2,13 @@ use std::fmt;
 
 use super::sender::Sender;
 use crate::deadline::Deadline;
+use crate::report::report;
 use crate::session::Batcher;
 use crate::{Error, Message};
 
 /// Gathers messages into packets, which is many times faster for small ones. A packet leaves when
-/// it is full, on [`flush`](Self::flush), and on drop, where an error can only be logged.
+/// it is full, on [`flush`](Self::flush), and on drop, where an error is logged or else
+/// written to standard error. A message with a [deadline](Message::deadline) leaves at once.
 ///
 /// Without [`Features::BATCH`](crate::Features::BATCH) every message leaves at once, so the same
 /// code works against the original server.
@@ -74,7 +76,9 @@ impl Drop for Batch {
         match self.flush() {
             // The parent still has them.
             Ok(()) | Err(Error::Forked) => {}
-            Err(error) => log::warn!("the messages in a dropped batch were not sent: {error}"),
+            Err(error) => {
+                report(format_args!("the messages in a dropped batch were not sent: {error}"))
+            }
         }
     }
 }

@@ -2,24 +2,22 @@ use std::fmt;
 use std::io;
 use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use fims_wire::extension::Features;
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
-use parking_lot::{Condvar, Mutex};
 
-use super::poller::Poller;
-use super::readiness::Readiness;
-use super::reconnect_thread::ReconnectThread;
 use super::sender::Sender;
-use super::{Arrival, BlockingSession, Input, Kept, State};
+use super::{Arrival, BlockingSession, Kept};
 use crate::cipher::Decryptor;
 use crate::deadline::Deadline;
 use crate::logic::{Core, charge};
-use crate::session::{Connector, Session};
-use crate::transport::Connection;
+use crate::owned::Times;
+use crate::session::Session;
+use crate::transport::frames_in;
 use crate::{Error, Message, Options, OwnedFrame};
 
 /// A blocking client. It receives, and dereferences to a [`Sender`] for all else.
@@ -28,13 +26,13 @@ pub struct Client {
     packet: Vec<u8>,
     /// The frames in `packet` that have not been handed out.
     unread: Range<usize>,
-    /// Their connection, if they came through its lane.
-    unread_from: Option<Arc<Connection>>,
+    /// Their packet, unless they came through the queue, which has counted them as handed over.
+    kept: Option<Kept>,
     decryptor: Decryptor,
     /// Of `packet`. A message that was read during some other wait has been decrypted already.
     is_encrypted: bool,
-    /// Of `packet`, if that is a last value.
-    age: Option<Duration>,
+    /// Of `packet`, if that came through the queue.
+    times: Times,
     has_ended: bool,
     overtime: Option<Overtime>,
     /// What [`next_message`](Self::next_message) last lent out, if it had to be decrypted.
@@ -53,24 +51,19 @@ struct Overtime {
 pub struct Incoming<'a> {
     frame: Frame<'a>,
     sender: &'a Sender,
-    age: &'a Option<Duration>,
+    times: &'a Times,
 }
 
 impl Options {
     /// Reads the key file, if any, and connects a blocking client.
     pub fn connect(&self) -> Result<Client, Error> {
-        let mut connector = Connector::new(self)?;
-        loop {
-            let failure = match connector.attempt() {
-                Ok((session, core)) => return Client::new(session, core),
-                Err(failure) => failure,
-            };
-            let Some(delay) = connector.delay_after(&failure) else { return Err(failure) };
+        let pause = |delay| {
             std::thread::sleep(delay);
-            if connector.is_out_of_time() {
-                return Err(failure);
-            }
-        }
+            true
+        };
+        let (session, core) =
+            super::connect(&self.clone().without_features(Features::JOBS), pause)?;
+        Client::new(session, core)
     }
 }
 
@@ -124,7 +117,7 @@ impl Client {
             true => Some(Incoming {
                 frame: self.decrypted.as_ref()?.frame(),
                 sender: &self.sender,
-                age: &self.age,
+                times: &self.times,
             }),
             false => self.take_frame().ok(),
         }
@@ -188,33 +181,16 @@ impl Client {
     fn new(session: Session, mut core: Core) -> Result<Self, Error> {
         let decryptor = session.decryptor();
         let queue = core.queues.open(None);
-        let reconnect_thread = session
-            .options
-            .reconnects
-            .then(|| ReconnectThread::new(&session.connection()))
-            .transpose()?;
-        let state =
-            State { core, input: Some(Input::new(&session)), readiness: Readiness::default() };
-        let shared = Arc::new(BlockingSession {
-            session,
-            state: Mutex::new(state),
-            changed: Condvar::new(),
-            queue,
-            poller: Poller::new()?,
-            is_polled: false.into(),
-            woken: OnceLock::new(),
-            reconnect_thread,
-        });
-        let thread = shared.reconnect_thread.as_ref().map(|it| it.start(Arc::downgrade(&shared)));
+        let (shared, reconnect_thread) = BlockingSession::start(session, core, Some(queue))?;
         Ok(Self {
-            reconnect_thread: thread.transpose()?,
+            reconnect_thread,
             sender: Sender(shared),
             packet: vec![0; MESSAGE_BYTES_MAX],
             unread: 0..0,
-            unread_from: None,
+            kept: None,
             decryptor,
             is_encrypted: false,
-            age: None,
+            times: Times::default(),
             has_ended: false,
             overtime: None,
             decrypted: None,
@@ -224,20 +200,26 @@ impl Client {
     #[inline(always)]
     fn take_frame(&mut self) -> Result<Incoming<'_>, Error> {
         let Range { start, end } = std::mem::take(&mut self.unread);
-        let (mut frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)?;
+        let (mut frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)
+            .inspect_err(|_| end_packet(&self.sender, &mut self.kept, 0))?;
         self.unread = end - after.len()..end;
-        if let Some(connection) = &self.unread_from {
-            connection.set_bytes_in_hand(after.len());
+        if let Some(Kept { connection, .. }) = &self.kept {
+            // Only a sender's thread could be counting too, and none can be made meanwhile.
+            if Arc::strong_count(&self.sender.0) == 1 {
+                fence(Ordering::Acquire);
+                connection.count_handed_alone();
+            } else {
+                connection.count_handed();
+            }
             if after.is_empty() {
-                self.unread_from = None;
-                self.sender.0.announce_if_polled();
+                end_packet(&self.sender, &mut self.kept, 0);
             }
         }
         if self.is_encrypted {
             // A copy, or the plain case too would have to keep the frame in memory.
             frame.body = self.decryptor.decrypt(Frame { ..frame })?;
         }
-        Ok(Incoming { frame, sender: &self.sender, age: &self.age })
+        Ok(Incoming { frame, sender: &self.sender, times: &self.times })
     }
 
     /// Leaves a sound message first in `unread`, or else in `decrypted`.
@@ -249,9 +231,8 @@ impl Client {
         }
         if self.is_encrypted {
             self.decrypted = Some(self.take_frame()?.to_owned_frame());
-        } else {
-            let unread = &self.packet[self.unread.clone()];
-            Frame::split_first(unread, Dialect::Long).inspect_err(|_| self.unread = 0..0)?;
+        } else if Frame::split_first(&self.packet[self.unread.clone()], Dialect::Long).is_err() {
+            self.take_frame()?;
         }
         Ok(())
     }
@@ -285,15 +266,14 @@ impl Client {
     fn refill(&mut self, deadline: Deadline, taken_bytes: &mut usize) -> Result<(), Error> {
         let bytes;
         (bytes, self.is_encrypted) = match self.sender.0.next_arrival(&mut self.packet, deadline)? {
-            Arrival::Packet(Kept { bytes, connection }) => {
-                self.unread_from = connection.has_lane().then_some(connection);
-                (*taken_bytes, self.age) = (bytes, None);
+            Arrival::Packet(kept @ Kept { bytes, .. }) => {
+                (*taken_bytes, self.times, self.kept) = (bytes, Times::default(), Some(kept));
                 (bytes, !self.decryptor.is_plain())
             }
             Arrival::Queued(item) => {
                 *taken_bytes = charge(&item);
                 let message = item?;
-                self.age = message.last_value_age();
+                self.times = message.times;
                 let message = message.into_bytes();
                 self.packet[..message.len()].copy_from_slice(&message);
                 (message.len(), false)
@@ -308,6 +288,13 @@ impl Client {
     }
 }
 
+#[cold]
+fn end_packet(sender: &Sender, kept: &mut Option<Kept>, discarded: usize) {
+    if kept.take().is_some_and(|kept| kept.frames > 1) {
+        sender.0.end_loan(discarded);
+    }
+}
+
 impl Deref for Client {
     type Target = Sender;
 
@@ -319,11 +306,10 @@ impl Deref for Client {
 /// Senders that live on discard the messages that they meet.
 impl Drop for Client {
     fn drop(&mut self) {
-        let shared = &self.sender.0;
-        if let Ok(mut state) = shared.lock() {
-            state.core.queues.close(shared.queue);
-            shared.changed.notify_all();
-        } else {
+        let discarded = frames_in(&self.packet[self.unread.clone()]).count();
+        end_packet(&self.sender, &mut self.kept, discarded);
+        self.sender.0.close_queue(self.sender.0.own_queue());
+        if self.sender.0.session.fork.is_forked() {
             // The thread is the parent's, and is not to be detached from here.
             std::mem::forget(self.reconnect_thread.take());
         }
@@ -363,12 +349,17 @@ impl Incoming<'_> {
 
     /// For a last value, how long the broker had kept it when it sent it. A live message has none.
     pub fn last_value_age(&self) -> Option<Duration> {
-        *self.age
+        self.times.age
+    }
+
+    /// When it expires, as [`OwnedFrame::deadline`] says.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.times.deadline
     }
 
     /// A copy that outlives the next receive.
     pub fn to_owned_frame(&self) -> OwnedFrame {
-        OwnedFrame::copy_of(self.frame).with_age(*self.age)
+        OwnedFrame::copy_of(self.frame).with_times(*self.times)
     }
 }
 

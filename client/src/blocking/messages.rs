@@ -1,9 +1,9 @@
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
-use super::Purpose;
 use super::sender::Sender;
+use super::{Purpose, State};
 use crate::deadline::Deadline;
-use crate::logic::{Core, QueueId};
+use crate::logic::QueueId;
 use crate::{Error, OwnedFrame};
 
 /// The messages that one call has asked for: [last values](Sender::last_values), or
@@ -41,13 +41,13 @@ impl Iterator for Messages {
         }
         if let Some(passed) = self.deadline.take_if(|deadline| deadline.has_passed()) {
             // What has arrived by now still counts, and nothing after it.
-            let _ = shared.wait(Purpose::Other, passed, |core| !core.is_connected());
+            let _ = shared.wait(Purpose::Other, passed, |state| !state.core.is_connected());
             shared.lock().into_iter().for_each(|mut state| state.core.queues.end_call(queue));
         }
         let answer_by = || Deadline::after(shared.session.options.answer_timeout);
         let mut next = Poll::Pending;
-        let is_ready = |core: &mut Core| {
-            next = core.queues.poll_next(queue, Waker::noop());
+        let is_ready = |state: &mut State| {
+            next = shared.next_item(state, queue);
             next.is_ready()
         };
         match (shared.wait(Purpose::Other, self.deadline.unwrap_or_else(answer_by), is_ready), next)
@@ -65,8 +65,6 @@ impl Iterator for Messages {
 
 impl Drop for Messages {
     fn drop(&mut self) {
-        if let Ok(mut state) = self.sender.0.lock() {
-            state.core.queues.close(self.queue);
-        }
+        self.sender.0.close_queue(self.queue);
     }
 }

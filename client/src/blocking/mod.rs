@@ -12,13 +12,16 @@ mod poller;
 mod readiness;
 mod reconnect_thread;
 mod request;
+pub mod stepwise;
 mod waker;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Waker};
+use std::task::Poll;
+use std::thread::JoinHandle;
+use std::time::Duration;
 
-use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
+use fims_wire::MESSAGE_BYTES_MAX;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::batch::Batch;
@@ -29,18 +32,19 @@ use self::readiness::Readiness;
 use self::reconnect_thread::ReconnectThread;
 pub use self::request::PendingReply;
 pub use self::sender::Sender;
-use crate::Error;
 use crate::deadline::Deadline;
 use crate::event_flag::EventFlag;
 use crate::logic::{Core, Item, Question, QueueId, WaitId};
-use crate::session::Session;
+use crate::session::{Connector, Session, next_item};
 use crate::transport::{Connection, Reader};
+use crate::{Error, Message, Options};
 
 struct BlockingSession {
     session: Session,
     state: Mutex<State>,
     changed: Condvar,
-    queue: QueueId,
+    /// The one queue of a [`Client`]. A stepwise client has one for each subscriber instead.
+    queue: Option<QueueId>,
     poller: Poller,
     /// Watching the socket costs its writer a little, so it waits until the descriptor is asked for.
     is_polled: AtomicBool,
@@ -82,27 +86,121 @@ enum Arrival {
 /// A packet of messages that has been left in the receiver's buffer.
 struct Kept {
     bytes: usize,
+    frames: usize,
     connection: Arc<Connection>,
 }
 
 impl Input {
-    fn new(session: &Session) -> Self {
-        Self { reader: Reader::new(session.options.busy_poll), buffer: vec![0; MESSAGE_BYTES_MAX] }
+    fn new(session: &Session, queue: Option<QueueId>) -> Self {
+        let reader = Reader::new(session.options.busy_poll, queue.is_none());
+        Self { reader, buffer: vec![0; MESSAGE_BYTES_MAX] }
+    }
+}
+
+/// `pause` waits between two attempts, and says whether to go on.
+fn connect(
+    options: &Options,
+    mut pause: impl FnMut(Duration) -> bool,
+) -> Result<(Session, Core), Error> {
+    let mut connector = Connector::new(options)?;
+    loop {
+        let failure = match connector.attempt() {
+            Err(failure) => failure,
+            connected => return connected,
+        };
+        if !connector.delay_after(&failure).is_some_and(&mut pause) || connector.is_out_of_time() {
+            return Err(failure);
+        }
+    }
+}
+
+impl Drop for BlockingSession {
+    fn drop(&mut self) {
+        if let Ok(mut state) = self.lock() {
+            self.session.leave(&mut state.core);
+        }
     }
 }
 
 impl BlockingSession {
+    /// Gives the thread that reconnects too, if there is to be one.
+    fn start(
+        session: Session,
+        core: Core,
+        queue: Option<QueueId>,
+    ) -> Result<(Arc<Self>, Option<JoinHandle<()>>), Error> {
+        let reconnect_thread = session
+            .options
+            .reconnects
+            .then(|| ReconnectThread::new(&session.connection()))
+            .transpose()?;
+        let input = Some(Input::new(&session, queue));
+        let shared = Arc::new(Self {
+            session,
+            state: Mutex::new(State { core, input, readiness: Readiness::default() }),
+            changed: Condvar::new(),
+            queue,
+            poller: Poller::new()?,
+            is_polled: false.into(),
+            woken: OnceLock::new(),
+            reconnect_thread,
+        });
+        let thread = shared.reconnect_thread.as_ref().map(|it| it.start(Arc::downgrade(&shared)));
+        Ok((shared, thread.transpose()?))
+    }
+
     fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
         self.session.fork.check()?;
         Ok(self.state.lock())
     }
 
+    /// A program that only sends may never learn of the broker's end in another way.
+    #[inline(always)]
+    fn send(
+        &self,
+        connection: &Connection,
+        message: &Message<'_>,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
+        let sent = self.session.send(connection, &[], message, deadline);
+        if let Err(Error::Disconnected) = sent {
+            self.tell_loss();
+        }
+        sent
+    }
+
+    #[cold]
+    fn tell_loss(&self) {
+        if let Ok(mut state) = self.lock() {
+            self.session.tell_loss(&mut state.core);
+            self.announce(&mut state);
+        }
+    }
+
+    /// No queue has the number 0.
+    fn own_queue(&self) -> QueueId {
+        self.queue.unwrap_or(0)
+    }
+
+    fn next_item(&self, state: &mut State, queue: QueueId) -> Poll<Option<Item>> {
+        let State { core, input, .. } = state;
+        next_item(core, queue, |core| self.session.read_arrived(core, &mut input.as_mut()?.buffer))
+    }
+
+    fn close_queue(&self, queue: QueueId) {
+        if let Ok(mut state) = self.lock() {
+            state.core.queues.close(queue);
+            self.session.transmit(&mut state.core);
+            self.changed.notify_all();
+        }
+    }
+
     fn next_arrival(&self, buffer: &mut [u8], deadline: Deadline) -> Result<Arrival, Error> {
         let mut queued = None;
-        let kept = self.wait(Purpose::Message(buffer), deadline, |core| {
-            queued = match core.queues.poll_next(self.queue, Waker::noop()) {
+        let kept = self.wait(Purpose::Message(buffer), deadline, |state| {
+            queued = match self.next_item(state, self.own_queue()) {
                 Poll::Ready(Some(item)) => Some(Arrival::Queued(item)),
-                Poll::Ready(None) => Some(Arrival::End(core.offline_error())),
+                Poll::Ready(None) => Some(Arrival::End(state.core.offline_error())),
                 Poll::Pending => None,
             };
             queued.is_some()
@@ -112,7 +210,7 @@ impl BlockingSession {
 
     /// All that has arrived and not been received, whether it has been read or not.
     fn waiting_bytes(&self) -> Result<usize, Error> {
-        let queued = self.lock()?.core.queues.bytes(self.queue);
+        let queued = self.lock()?.core.queues.bytes(self.own_queue());
         Ok(queued + self.session.connection().unread_bytes())
     }
 
@@ -128,9 +226,9 @@ impl BlockingSession {
         purpose: Purpose<'_>,
         deadline: Deadline,
     ) -> Result<Vec<u8>, Error> {
-        let waited = self.wait(purpose, deadline, |core| core.has_outcome(wait_id));
+        let waited = self.wait(purpose, deadline, |state| state.core.has_outcome(wait_id));
         let core = &mut self.lock()?.core;
-        if let Poll::Ready(outcome) = core.poll_outcome(wait_id, Waker::noop()) {
+        if let Poll::Ready(outcome) = core.poll_outcome(wait_id) {
             return outcome;
         }
         Err(match (core.abandon(wait_id), waited) {
@@ -144,7 +242,7 @@ impl BlockingSession {
         &self,
         mut purpose: Purpose<'_>,
         deadline: Deadline,
-        mut is_done: impl FnMut(&mut Core) -> bool,
+        mut is_done: impl FnMut(&mut State) -> bool,
     ) -> Result<Option<Kept>, Error> {
         let mut state = self.lock()?;
         // What had arrived by the deadline is still read, but a flood cannot prolong the wait.
@@ -155,7 +253,7 @@ impl BlockingSession {
                 woken.set(false);
                 break Err(Error::Woken);
             }
-            if is_done(&mut state.core) {
+            if is_done(&mut state) {
                 break Ok(None);
             }
             if matches!(purpose, Purpose::Answer) && state.core.has_unsent() {
@@ -168,7 +266,8 @@ impl BlockingSession {
                     Err(error) => break Err(error.into()),
                 }
             }
-            let is_full = !matches!(purpose, Purpose::End) && !state.core.queues.has_room();
+            let is_full =
+                !matches!(purpose, Purpose::End) && !state.core.queues.has_room(self.own_queue());
             let may_read = state.core.is_connected() && !is_full && overtime_bytes != Some(0);
             let Some(input) = state.input.take_if(|_| may_read) else {
                 match deadline {
@@ -196,6 +295,7 @@ impl BlockingSession {
             self.session.transmit(&mut state.core);
             self.announce(&mut state);
         };
+        self.session.transmit(&mut state.core);
         self.announce(&mut state);
         outcome
     }
@@ -216,12 +316,9 @@ impl BlockingSession {
         let receive = || input.reader.read(&connection, buffer, deadline, woken);
         let outcome = MutexGuard::unlocked(state, receive).map(|bytes| {
             if may_keep && state.core.is_only_messages(&buffer[..bytes]) {
-                if connection.has_lane() {
-                    // The first frame is as good as handed out.
-                    let rest = Frame::split_first(&buffer[..bytes], Dialect::Long);
-                    connection.set_bytes_in_hand(rest.map_or(0, |(_, rest)| rest.len()));
-                }
-                return Read::Kept(Kept { bytes, connection });
+                let frames = connection.frames_read(&buffer[..bytes]);
+                state.core.queues.lend(self.own_queue(), frames);
+                return Read::Kept(Kept { bytes, frames, connection });
             }
             state.core.take_packet(&buffer[..bytes]);
             Read::Sorted(bytes)
@@ -235,20 +332,23 @@ impl BlockingSession {
         self.woken.get().filter(|_| matches!(purpose, Purpose::Message(_)))
     }
 
-    /// The receiver has handed out the last of a packet, for which the descriptor was readable.
+    /// The receiver is done with a packet of several messages, and has not handed these over.
     #[inline(never)]
-    fn announce_if_polled(&self) {
-        if self.is_polled.load(Ordering::Relaxed) {
-            self.announce(&mut self.state.lock());
+    fn end_loan(&self, discarded: usize) {
+        if let Ok(mut state) = self.lock() {
+            state.core.queues.ledger.end_loan(discarded);
+            self.session.transmit(&mut state.core);
+            self.announce(&mut state);
         }
     }
 
     /// Lets sleeping threads, and whoever polls the descriptor, see the state as it now is.
     fn announce(&self, state: &mut State) {
         if self.is_polled.load(Ordering::Relaxed) {
-            let is_woken = self.woken.get().is_some_and(EventFlag::is_set);
+            let is_ready = self.woken.get().is_some_and(EventFlag::is_set)
+                || state.core.queues.is_ready(self.own_queue());
             let is_reading = state.input.is_none();
-            state.readiness.update(&self.poller, &self.session, &state.core, is_woken, is_reading);
+            state.readiness.update(&self.poller, &self.session, &state.core, is_ready, is_reading);
         }
         self.changed.notify_all();
     }

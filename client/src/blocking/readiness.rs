@@ -20,7 +20,7 @@ impl Readiness {
         poller: &Poller,
         session: &Session,
         core: &Core,
-        is_woken: bool,
+        is_ready: bool,
         is_reading: bool,
     ) {
         if let Some(ended) = self.watched.take_if(|_| !core.is_connected()) {
@@ -35,7 +35,7 @@ impl Readiness {
         // A thread that is reading brings this up to date when it has done.
         let has_input =
             || !is_reading && self.watched.as_ref().is_some_and(|it| it.has_unreported_input());
-        let should_signal = core.queues.is_any_ready() || is_woken || is_unwatched || has_input();
+        let should_signal = is_ready || is_unwatched || has_input();
         if std::mem::replace(&mut self.is_signalled, should_signal) != should_signal {
             poller.set_signalled(should_signal);
         }

@@ -49,7 +49,9 @@ fn run(poller: &Poller, client: &Weak<BlockingSession>) -> Option<()> {
             continue;
         }
         // This cannot time out. What the old connection still holds is queued for the receiver.
-        let _ = client.upgrade()?.wait(Purpose::End, Deadline::Never, |core| !core.is_connected());
+        let _ = client
+            .upgrade()?
+            .wait(Purpose::End, Deadline::Never, |state| !state.core.is_connected());
         while !try_again(poller, client, &mut reconnector)? {}
     }
 }
@@ -71,7 +73,7 @@ fn try_again(
     let shared = client.upgrade()?;
     let mut state = shared.state.lock();
     reconnector.conclude(&shared.session, &mut state.core, outcome);
-    state.input = Some(Input::new(&shared.session));
+    state.input = Some(Input::new(&shared.session, shared.queue));
     shared.session.transmit(&mut state.core);
     shared.announce(&mut state);
     Some(state.core.is_connected())

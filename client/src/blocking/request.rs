@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use super::Purpose;
 use super::messages::Messages;
 use super::sender::Sender;
+use super::{Purpose, State};
 use crate::deadline::Deadline;
 use crate::logic::{Core, WaitId};
 use crate::{Error, Message, OwnedFrame};
@@ -30,8 +30,9 @@ impl Sender {
     /// Sends the message with a replyto of its own, and waits for the first reply.
     ///
     /// It fails with [`TimedOut`](Error::TimedOut), [`NoResponders`](Error::NoResponders) or
-    /// [`Disconnected`](Error::Disconnected), and is never sent twice. If the only replies could
-    /// not be opened, the error at the time-out says so.
+    /// [`Disconnected`](Error::Disconnected), and is never sent twice. It
+    /// [expires](Message::deadline) with its time-out. If the only replies could not be opened, the
+    /// error at the time-out says so.
     pub fn request(&self, message: &Message<'_>, timeout: Duration) -> Result<OwnedFrame, Error> {
         self.start_request(message, timeout)?.wait()
     }
@@ -87,7 +88,7 @@ impl Sender {
         let (id, replyto) = begin(&mut shared.lock()?.core)?;
         let pending = hold(id);
         let sent_by = shared.session.send_deadline().min(deadline);
-        match shared.session.send(&connection, &[], &message.replyto(&replyto), sent_by) {
+        match shared.send(&connection, &message.requesting(&replyto, deadline), sent_by) {
             Err(Error::Full) if sent_by == deadline => Err(Error::TimedOut),
             outcome => outcome.map(|()| pending),
         }
@@ -105,7 +106,7 @@ impl PendingReply {
 
     /// Whether [`wait`](Self::wait) would return at once. This reads what has arrived.
     pub fn is_ready(&self) -> bool {
-        let has_outcome = |core: &mut Core| core.has_outcome(self.wait_id);
+        let has_outcome = |state: &mut State| state.core.has_outcome(self.wait_id);
         let waited = self.sender.0.wait(Purpose::Other, Deadline::Now, has_outcome);
         matches!(waited, Ok(_) | Err(Error::Forked)) || self.deadline.has_passed()
     }

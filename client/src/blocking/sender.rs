@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use fims_wire::extension::Features;
 
-use super::{BlockingSession, Purpose};
+use super::{BlockingSession, Purpose, State};
 use crate::cipher::Scheme;
 use crate::deadline::Deadline;
-use crate::logic::{Core, Edit, OwnedSubscription, Question};
+use crate::logic::{Edit, OwnedSubscription, Question};
 use crate::session::ResponderWait;
 use crate::{Error, Message, Subscription};
 
@@ -23,13 +23,12 @@ impl Sender {
     /// there is no connection.
     pub fn send(&self, message: &Message<'_>) -> Result<(), Error> {
         let session = &self.0.session;
-        session.send(&session.borrow_connection(), &[], message, session.send_deadline())
+        self.0.send(&session.borrow_connection(), message, session.send_deadline())
     }
 
     /// As [`send`](Self::send), but fails with [`Full`](Error::Full) instead of waiting.
     pub fn try_send(&self, message: &Message<'_>) -> Result<(), Error> {
-        let session = &self.0.session;
-        session.send(&session.borrow_connection(), &[], message, Deadline::Now)
+        self.0.send(&self.0.session.borrow_connection(), message, Deadline::Now)
     }
 
     /// Replaces all subscriptions, and returns when the new ones are live. Each is a URI, in which a
@@ -39,7 +38,7 @@ impl Sender {
         list: impl IntoIterator<Item = impl Into<Subscription<'a>>>,
     ) -> Result<(), Error> {
         let list = list.into_iter().map(OwnedSubscription::new);
-        self.ask(Question::Edit(Edit::replace(self.0.queue, list))).map(drop)
+        self.ask(Question::Edit(Edit::replace(self.0.own_queue(), list))).map(drop)
     }
 
     /// Adds one subscription, and returns when it is live. The others miss nothing meanwhile.
@@ -47,7 +46,7 @@ impl Sender {
         &self,
         subscription: impl Into<Subscription<'a>>,
     ) -> Result<(), Error> {
-        let edit = Edit::add(self.0.queue, OwnedSubscription::new(subscription));
+        let edit = Edit::add(self.0.own_queue(), OwnedSubscription::new(subscription));
         self.ask(Question::Edit(edit)).map(drop)
     }
 
@@ -73,7 +72,8 @@ impl Sender {
     /// time-out it only looks.
     pub fn wait_until_connected(&self, timeout: Duration) -> Result<(), Error> {
         let session = &self.0.session;
-        let is_settled = |core: &mut Core| core.has_ended() || !session.connection().is_down();
+        let is_settled =
+            |state: &mut State| state.core.has_ended() || !session.connection().is_down();
         let _ = self.0.wait(Purpose::Other, Deadline::after(timeout), is_settled);
         session.check_connected()
     }

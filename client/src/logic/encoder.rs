@@ -7,9 +7,9 @@ use fims_wire::{Dialect, Frame};
 
 use super::negotiated::Negotiated;
 use super::questions::Question;
-use super::queue::QueueId;
+use super::queues::QueueId;
 use super::subscription::OwnedSubscription;
-use super::subscription_list::SubscriptionList;
+use super::subscription_list::{Edit, SubscriptionList};
 use crate::Error;
 use crate::cipher::Scheme;
 
@@ -83,7 +83,7 @@ impl Encoder {
         })
     }
 
-    fn packet(&self, frame: Frame<'_>) -> Result<Vec<u8>, Error> {
+    pub fn packet(&self, frame: Frame<'_>) -> Result<Vec<u8>, Error> {
         let mut packet = Vec::new();
         Frame { process_name: &self.process_name, ..frame }
             .append_to(&mut packet, Dialect::Long)?;
@@ -92,6 +92,11 @@ impl Encoder {
 }
 
 impl Restoration {
+    /// Says whether the list was refused for one subscription, and now does without that.
+    pub fn withhold(&mut self, refusal: &Error) -> bool {
+        self.subscriptions.withhold(refusal, &Edit::none()).is_some()
+    }
+
     /// Gives `None` if there is nothing to restore.
     pub fn packet(&self, negotiated: Negotiated) -> Option<Result<Vec<u8>, Error>> {
         let Self { encoder, subscriptions } = self;

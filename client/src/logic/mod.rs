@@ -6,10 +6,13 @@
 
 mod answer;
 mod backoff;
+mod clock;
 mod encoder;
+mod ledger;
 mod negotiated;
 mod questions;
 mod queue;
+mod queues;
 mod sorting;
 mod subscription;
 mod subscription_list;
@@ -17,17 +20,21 @@ mod waits;
 
 use std::task::{Poll, Waker};
 
+use fims_wire::Frame;
+use fims_wire::extension::{self, Receipts};
 use fims_wire::uri::REPLY_PREFIX;
 
 pub use self::answer::read_subscription_answer;
 pub use self::backoff::Backoff;
+pub use self::clock::BrokerClock;
 use self::encoder::Encoder;
 pub use self::encoder::Restoration;
 pub use self::negotiated::Negotiated;
 use self::questions::Questions;
 pub use self::questions::{Question, read_drop_answer};
-pub use self::queue::{Item, QueueId, Queues, charge};
-use self::sorting::{ALL_REPLIES, Announced};
+pub use self::queue::{Item, Next, charge};
+pub use self::queues::{QueueId, Queues};
+use self::sorting::{ALL_REPLIES, Announced, CurrentTerms};
 pub use self::subscription::OwnedSubscription;
 pub use self::subscription_list::Edit;
 use self::subscription_list::SubscriptionList;
@@ -60,6 +67,7 @@ pub struct Core {
     /// Whether one of the subscriptions names `/_bus`.
     hears_presence: bool,
     announced: Announced,
+    terms: CurrentTerms,
 }
 
 impl Core {
@@ -83,6 +91,7 @@ impl Core {
             has_requested: false,
             hears_presence: false,
             announced: Announced::default(),
+            terms: CurrentTerms::default(),
         }
     }
 
@@ -137,8 +146,13 @@ impl Core {
     }
 
     /// The reply to a request as a whole frame, or the body of the answer to a question. It is given once.
-    pub fn poll_outcome(&mut self, wait_id: WaitId, waker: &Waker) -> Poll<Result<Vec<u8>, Error>> {
-        self.waits.poll(wait_id, waker)
+    pub fn poll_outcome(&mut self, wait_id: WaitId) -> Poll<Result<Vec<u8>, Error>> {
+        self.waits.poll(wait_id)
+    }
+
+    /// It is woken when the wait has its outcome.
+    pub fn set_waker(&mut self, wait_id: WaitId, waker: &Waker) {
+        self.waits.set_waker(wait_id, waker);
     }
 
     pub fn has_outcome(&self, wait_id: WaitId) -> bool {
@@ -151,10 +165,29 @@ impl Core {
         self.waits.abandon(wait_id).unwrap_or(Error::TimedOut)
     }
 
-    /// Whether reading on would serve anyone. If not, the broker may as well keep the messages.
+    /// Ends a queue's subscriptions without waiting for the broker, and gives its notices.
+    pub fn close_subscriber(&mut self, queue: QueueId) -> Vec<Error> {
+        if self.queues.is_open(queue) {
+            let wait_id = self.ask(Question::Edit(Edit::replace(queue, [])));
+            self.abandon(wait_id);
+        }
+        self.queues.close(queue)
+    }
+
+    /// Whether a reply or an answer is awaited.
     #[cfg(feature = "tokio")]
-    pub fn wants_input(&self) -> bool {
-        self.waits.has_unfinished() || self.queues.has_room()
+    pub fn awaits_outcome(&self) -> bool {
+        self.has_questions() || self.waits.has_waker()
+    }
+
+    /// Their answers must be read though nobody waits for them, or later ones would never leave.
+    pub fn has_questions(&self) -> bool {
+        self.questions.first().is_some()
+    }
+
+    pub fn receipts_packet(&self, receipts: Receipts) -> Result<Vec<u8>, Error> {
+        let body = &receipts.to_bytes();
+        self.encoder.packet(Frame { method: extension::RECEIPTS, body, ..Frame::default() })
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -187,7 +220,8 @@ impl Core {
         }
         self.waits.fail_all(&self.offline_error());
         self.queues.fail_calls(&self.offline_error());
-        self.announced = Announced::default();
+        (self.announced, self.terms) = Default::default();
+        self.subscriptions.withhold_nothing();
         if !self.has_ended() {
             self.state = if will_reconnect { State::Reconnecting } else { State::Disconnected };
         }
@@ -209,14 +243,30 @@ impl Core {
     /// There is a new connection, on which the broker has accepted `restored`.
     pub fn reconnected(&mut self, negotiated: Negotiated, restored: &Restoration) {
         (self.state, self.negotiated) = (State::Connected, negotiated);
+        self.queues.ledger.begin_connection();
         self.queues.tell_all(&Error::Reconnected);
+        for uri in restored.subscriptions.withheld() {
+            self.subscriptions.withhold_uri(uri);
+            self.tell_revoked(uri);
+        }
         if self.subscriptions != restored.subscriptions {
             let wait_id = self.ask(Question::Edit(Edit::none()));
             self.waits.abandon(wait_id);
         }
     }
 
+    fn tell_revoked(&mut self, uri: &[u8]) {
+        self.queues.deliver(|it| it.is_to(uri), Err(Error::Revoked { uri: uri.into() }).into());
+    }
+
     fn settle_first(&mut self, outcome: Result<Vec<u8>, Error>) {
+        // A broker without the feature `revoked` refuses a list for what it had accepted before.
+        if let (Err(refusal), Some(Question::Edit(edit))) = (&outcome, self.questions.first())
+            && let Some(uri) = self.subscriptions.withhold(refusal, edit)
+        {
+            self.tell_revoked(&uri);
+            return self.questions.ask_again();
+        }
         if let Some((wait_id, question)) = self.questions.pop() {
             if let Question::Edit(edit) = &question
                 && (outcome.is_ok() || edit.only_removes())

@@ -1,6 +1,7 @@
 use fims_wire::extension::Features;
 use fims_wire::subscription::Subscription;
 
+use super::clock::BrokerClock;
 use crate::Error;
 
 /// What a connection has settled with its broker.
@@ -9,6 +10,8 @@ pub struct Negotiated {
     pub asked: Features,
     pub features: Features,
     pub message_bytes_max: usize,
+    /// It is there if messages can expire.
+    pub clock: Option<BrokerClock>,
 }
 
 impl Negotiated {

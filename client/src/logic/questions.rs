@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use fims_wire::Frame;
 use fims_wire::extension::{self, Features};
 
-use super::queue::QueueId;
+use super::queues::QueueId;
 use super::subscription::OwnedSubscription;
 use super::subscription_list::Edit;
 use super::waits::WaitId;
@@ -84,12 +84,20 @@ impl Questions {
         self.waiting.iter().any(|&(other, _)| other == wait_id)
     }
 
+    pub fn first(&self) -> Option<&Question> {
+        self.waiting.front().map(|(_, question)| question)
+    }
+
     pub fn unsent(&self) -> Option<&Question> {
-        self.waiting.front().filter(|_| !self.is_first_sent).map(|(_, question)| question)
+        self.first().filter(|_| !self.is_first_sent)
     }
 
     pub fn mark_sent(&mut self) {
         self.is_first_sent = true;
+    }
+
+    pub fn ask_again(&mut self) {
+        self.is_first_sent = false;
     }
 
     /// Forgets a question that has not been sent. A removal goes ahead though nobody waits for it.

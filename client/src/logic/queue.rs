@@ -1,11 +1,12 @@
-//! Messages that have been read and not yet received, with the notices between them.
+//! One receiver's messages that have been read and not yet received, with the notices between them.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::task::{Poll, Waker};
+use std::collections::{HashMap, VecDeque};
+use std::task::Waker;
+use std::time::Instant;
 
-use fims_wire::Frame;
+use fims_wire::uri;
 
-use super::subscription::OwnedSubscription;
+use super::ledger::{Fate, Ledger, MessageNumber};
 use crate::{Error, OwnedFrame};
 
 /// Several times what a broker holds for a subscriber by default. Reading stops here if it can.
@@ -18,189 +19,74 @@ const BYTES_MAX: usize = 2 * FULL_BYTES;
 const MESSAGE_OVERHEAD_BYTES: usize = 128;
 const NOTICE_BYTES: usize = 1024;
 
-pub type QueueId = u64;
 pub type Item = Result<OwnedFrame, Error>;
 
-/// Which messages a queue takes.
-#[derive(Default)]
-enum Filter {
-    #[default]
-    All,
-    Matching(Vec<OwnedSubscription>),
-    /// Only what one call has asked for, and no notice but the end of the connection.
-    OneCall,
-    /// Only the notices that no other queue is there to take.
-    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
-    Notices,
+#[derive(Clone)]
+pub struct Entry {
+    pub item: Item,
+    /// What the ledger holds it under, if it does.
+    pub number: Option<MessageNumber>,
+    /// For a `pub` this holds only while a newer one with its URI waits too.
+    pub expires_at: Option<Instant>,
+}
+
+/// What a queue has for its receiver.
+pub enum Next {
+    Item(Item),
+    Empty,
+    Ended,
+    /// That depends on messages which may have arrived and not been read.
+    ReadOn,
 }
 
 #[derive(Default)]
-struct Queue {
-    filter: Filter,
-    items: VecDeque<Item>,
-    bytes: usize,
-    /// Messages that stood ahead of the first item.
+pub struct Queue {
+    entries: VecDeque<Entry>,
+    /// The [`charge`] of all its items.
+    pub bytes: usize,
+    /// Messages that stood ahead of the first entry.
     shed: u64,
-    is_ended: bool,
-    waker: Option<Waker>,
+    expired: u64,
+    /// For each URI of which a `pub` waits that can expire.
+    newest_pubs: HashMap<Vec<u8>, Option<MessageNumber>>,
+    pub is_ended: bool,
+    /// Whether it was empty when its receiver last looked.
+    pub is_awaited: bool,
+    pub waker: Option<Waker>,
 }
 
-#[derive(Default)]
-pub struct Queues {
-    last: QueueId,
-    open: BTreeMap<QueueId, Queue>,
+impl From<Item> for Entry {
+    fn from(item: Item) -> Self {
+        Self { item, number: None, expires_at: None }
+    }
 }
 
-impl Queues {
-    /// Without a list the queue takes everything.
-    pub fn open(&mut self, list: Option<Vec<OwnedSubscription>>) -> QueueId {
-        self.open_with(list.map_or(Filter::All, Filter::Matching))
-    }
-
-    /// For the last values or the replies that one call asks for.
-    pub fn open_for_call(&mut self) -> QueueId {
-        self.open_with(Filter::OneCall)
-    }
-
-    /// For the notices of a client that has no subscriber.
-    #[cfg(feature = "tokio")]
-    pub fn open_for_notices(&mut self) -> QueueId {
-        self.open_with(Filter::Notices)
-    }
-
-    /// Has a call's queue take nothing more.
-    pub fn end_call(&mut self, queue: QueueId) {
-        self.open.get_mut(&queue).into_iter().filter(|it| it.is_for_call()).for_each(Queue::end);
-    }
-
-    pub fn close(&mut self, queue: QueueId) {
-        self.open.remove(&queue);
-    }
-
-    /// Gives `None` once the queue has ended and is empty.
-    pub fn poll_next(&mut self, queue: QueueId, waker: &Waker) -> Poll<Option<Item>> {
-        let Some(queue) = self.open.get_mut(&queue) else { return Poll::Ready(None) };
-        if queue.shed > 0 {
-            return Poll::Ready(Some(Err(Error::Gap { shed: std::mem::take(&mut queue.shed) })));
-        }
-        match queue.pop() {
-            None if !queue.is_ended => {
-                queue.waker = Some(waker.clone());
-                Poll::Pending
-            }
-            item => Poll::Ready(item),
-        }
-    }
-
-    /// Whether any [`poll_next`](Self::poll_next) would be ready, but for those of calls.
-    pub fn is_any_ready(&self) -> bool {
-        let mut queues = self.open.values().filter(|queue| !queue.is_for_call());
-        queues.any(|queue| !queue.items.is_empty() || queue.is_ended)
-    }
-
-    /// The [`charge`] of all that waits in a queue.
-    pub fn bytes(&self, queue: QueueId) -> usize {
-        self.open.get(&queue).map_or(0, |queue| queue.bytes)
-    }
-
-    /// Whether there is no queue to fill, or one that is not full.
-    pub fn has_room(&self) -> bool {
-        let mut live =
-            self.open.values().filter(|it| !it.is_ended && !it.is_for_notices()).peekable();
-        live.peek().is_none() || live.any(|queue| queue.bytes < FULL_BYTES)
-    }
-
-    pub fn tell_all(&mut self, notice: &Error) {
-        let is_subscriber = |it: &Queue| !it.is_ended && !it.is_for_call() && !it.is_for_notices();
-        let takes_it = if self.open.values().any(is_subscriber) {
-            is_subscriber
-        } else {
-            Queue::is_for_notices
-        };
-        let queues = self.open.values_mut().filter(|queue| takes_it(queue));
-        queues.for_each(|queue| queue.push(Err(notice.clone())));
-    }
-
-    pub(super) fn fail_calls(&mut self, error: &Error) {
-        for queue in self.open.values_mut().filter(|queue| queue.is_for_call()) {
-            queue.push(Err(error.clone()));
-            queue.end();
-        }
-    }
-
-    pub(super) fn is_for_call(&self, queue: QueueId) -> bool {
-        self.open.get(&queue).is_some_and(Queue::is_for_call)
-    }
-
-    pub(super) fn deliver_to(&mut self, queue: QueueId, item: Item) {
-        if let Some(queue) = self.open.get_mut(&queue) {
-            queue.push(item);
-        }
-    }
-
-    /// Gives the item to every queue that matches this frame.
-    pub(super) fn deliver(&mut self, frame: &Frame<'_>, item: Item) {
-        self.deliver_where(|entry| entry.matches(frame), item);
-    }
-
-    /// Gives the item to every queue that has a subscription which passes the test.
-    pub(super) fn deliver_where(&mut self, wants: impl Fn(&OwnedSubscription) -> bool, item: Item) {
-        let mut matching = self.open.values_mut().filter(|queue| match &queue.filter {
-            Filter::All => true,
-            Filter::Matching(list) => list.iter().any(&wants),
-            Filter::OneCall | Filter::Notices => false,
-        });
-        if let Some(first) = matching.next() {
-            matching.for_each(|queue| queue.push(item.clone()));
-            first.push(item);
-        } else if let Err(notice) = item {
-            let queues = self.open.values_mut().filter(|queue| queue.is_for_notices());
-            queues.for_each(|queue| queue.push(Err(notice.clone())));
-        }
-    }
-
-    /// Gives a queue that has subscriptions of its own new ones. With none it ends.
-    pub(super) fn refilter<'a>(
-        &mut self,
-        queue: QueueId,
-        list: impl Iterator<Item = &'a OwnedSubscription>,
-    ) {
-        if let Some(queue) = self.open.get_mut(&queue)
-            && let Filter::Matching(own) = &mut queue.filter
-        {
-            *own = list.cloned().collect();
-            if own.is_empty() {
-                queue.end();
-            }
-        }
-    }
-
-    pub(super) fn end_all(&mut self) {
-        self.open.values_mut().for_each(Queue::end);
-    }
-
-    fn open_with(&mut self, filter: Filter) -> QueueId {
-        self.last += 1;
-        self.open.insert(self.last, Queue { filter, ..Queue::default() });
-        self.last
+impl Entry {
+    /// The URI of a live `pub`, spelt in one way.
+    fn pub_key(&self) -> Option<Vec<u8>> {
+        let message = self.item.as_ref().ok().filter(|it| it.last_value_age().is_none())?.frame();
+        message.is_pub().then(|| uri::segments(message.uri).collect::<Vec<_>>().join(&b'/'))
     }
 }
 
 impl Queue {
-    fn is_for_call(&self) -> bool {
-        matches!(self.filter, Filter::OneCall)
+    pub fn is_ready(&self) -> bool {
+        !self.entries.is_empty() || self.is_ended
     }
 
-    fn is_for_notices(&self) -> bool {
-        matches!(self.filter, Filter::Notices)
+    pub fn has_room(&self) -> bool {
+        self.bytes < FULL_BYTES
     }
 
-    fn push(&mut self, item: Item) {
-        if self.is_ended {
-            return;
+    pub fn push(&mut self, entry: Entry, ledger: &mut Ledger) {
+        if (entry.expires_at.is_some() || !self.newest_pubs.is_empty())
+            && let Some(key) = entry.pub_key()
+            && (entry.expires_at.is_some() || self.newest_pubs.contains_key(&key))
+        {
+            self.newest_pubs.insert(key, entry.number);
         }
-        self.bytes += charge(&item);
-        self.items.push_back(item);
+        self.bytes += charge(&entry.item);
+        self.entries.push_back(entry);
         while self.bytes > BYTES_MAX {
             if self.shed == 0 {
                 log::warn!(
@@ -208,23 +94,74 @@ impl Queue {
                     BYTES_MAX >> 20
                 );
             }
-            let shed = if let Some(Err(Error::Gap { shed })) = self.pop() { shed } else { 1 };
+            let oldest = self.pop(Fate::Discarded, ledger);
+            let shed = if let Some(Err(Error::Gap { shed })) = oldest { shed } else { 1 };
             self.shed = self.shed.saturating_add(shed);
         }
         self.wake();
     }
 
-    fn pop(&mut self) -> Option<Item> {
-        self.items.pop_front().inspect(|item| self.bytes -= charge(item))
+    /// Skips what has expired, and tells of a whole run of that in one notice.
+    pub fn next(
+        &mut self,
+        ledger: &mut Ledger,
+        now: impl Fn() -> Instant,
+        can_read_on: bool,
+    ) -> Next {
+        if self.shed > 0 {
+            return Next::Item(Err(Error::Gap { shed: std::mem::take(&mut self.shed) }));
+        }
+        let can_read_on = can_read_on && self.has_room() && !self.is_ended;
+        while let Some(first) = self.entries.front()
+            && first.expires_at.is_some_and(|instant| instant <= now())
+        {
+            match self.key_if_newest(first) {
+                Some(_) if can_read_on => return Next::ReadOn,
+                Some(_) => break,
+                None => drop(self.pop(Fate::Expired, ledger)),
+            }
+            self.expired += 1;
+        }
+        match self.expired {
+            0 => match self.pop(Fate::Handed, ledger) {
+                Some(item) => Next::Item(item),
+                None if self.is_ended => Next::Ended,
+                None => Next::Empty,
+            },
+            _ if can_read_on && self.entries.is_empty() => Next::ReadOn,
+            _ => Next::Item(Err(Error::Expired { count: std::mem::take(&mut self.expired) })),
+        }
     }
 
-    fn end(&mut self) {
+    /// Throws its messages away, and gives its notices.
+    pub fn discard(mut self, ledger: &mut Ledger) -> Vec<Error> {
+        self.wake();
+        let rest = std::iter::from_fn(|| self.pop(Fate::Discarded, ledger));
+        rest.filter_map(Result::err).collect()
+    }
+
+    pub fn end(&mut self) {
         self.is_ended = true;
         self.wake();
     }
 
-    fn wake(&mut self) {
+    pub fn wake(&mut self) {
         self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn pop(&mut self, fate: Fate, ledger: &mut Ledger) -> Option<Item> {
+        let entry = self.entries.pop_front()?;
+        if let Some(key) = self.key_if_newest(&entry) {
+            self.newest_pubs.remove(&key);
+        }
+        self.bytes -= charge(&entry.item);
+        entry.number.into_iter().for_each(|number| ledger.release(number, fate));
+        Some(entry.item)
+    }
+
+    fn key_if_newest(&self, entry: &Entry) -> Option<Vec<u8>> {
+        let key = (!self.newest_pubs.is_empty()).then(|| entry.pub_key())??;
+        (self.newest_pubs.get(&key) == Some(&entry.number)).then_some(key)
     }
 }
 

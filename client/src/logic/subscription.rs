@@ -32,6 +32,10 @@ impl OwnedSubscription {
         Subscription { uri, group, pub_only, is_passive, wants_last_values }
     }
 
+    pub(super) fn group(&self) -> Option<&[u8]> {
+        self.group.as_deref()
+    }
+
     pub(super) fn is_to(&self, uri: &[u8]) -> bool {
         uri::segments(uri).eq(uri::segments(&self.uri))
     }

@@ -1,9 +1,10 @@
 //! Single subscriptions, on top of a protocol that can only replace them all.
 
-use fims_wire::subscription::Subscription;
+use fims_wire::subscription::{Refusal, Subscription};
 
-use super::queue::QueueId;
+use super::queues::QueueId;
 use super::subscription::OwnedSubscription;
+use crate::Error;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
@@ -73,15 +74,47 @@ pub struct SubscriptionList {
     /// Sorted, with no repeats.
     entries: Vec<Entry>,
     reply_prefix: String,
+    /// The URIs that this connection's broker would refuse the whole list for.
+    withheld: Vec<Box<[u8]>>,
 }
 
 impl SubscriptionList {
     pub fn new(reply_prefix: String) -> Self {
-        Self { entries: Vec::new(), reply_prefix }
+        Self { entries: Vec::new(), reply_prefix, withheld: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.iter().all(|entry| self.is_withheld(entry))
+    }
+
+    /// Leaves out what the access rules no longer allow, if that is why the list was refused, and
+    /// gives its URI. What an edit adds is refused with the edit.
+    pub fn withhold(&mut self, refusal: &Error, edit: &Edit) -> Option<Box<[u8]>> {
+        let Error::Refused(words) = refusal else { return None };
+        let uri = words.as_bytes().strip_prefix(&Refusal::NotAllowed(b"").to_answer()[..])?;
+        let is_refused = |entry: &Entry| entry.subscription.is_to(uri);
+        let is_sent = self.entries.iter().any(|it| is_refused(it) && !self.is_withheld(it));
+        (is_sent && !edit.additions.iter().any(is_refused)).then(|| self.withhold_uri(uri))?;
+        Some(uri.into())
+    }
+
+    pub fn withhold_uri(&mut self, uri: &[u8]) {
+        // The next request then subscribes to replies again, and is told why it cannot.
+        self.entries.retain(|entry| entry.queue.is_some() || !entry.subscription.is_to(uri));
+        self.withheld.push(uri.into());
+    }
+
+    /// For a new connection, whose rules may differ.
+    pub fn withhold_nothing(&mut self) {
+        self.withheld.clear();
+    }
+
+    pub fn withheld(&self) -> &[Box<[u8]>] {
+        &self.withheld
+    }
+
+    fn is_withheld(&self, entry: &Entry) -> bool {
+        self.withheld.iter().any(|uri| entry.subscription.is_to(uri))
     }
 
     pub fn reply_prefix(&self) -> &str {
@@ -106,7 +139,9 @@ impl SubscriptionList {
         let mut entries: Vec<_> = kept.chain(&edit.additions).cloned().collect();
         entries.sort();
         entries.dedup();
-        Self { entries, reply_prefix: self.reply_prefix.clone() }
+        let mut withheld = self.withheld.clone();
+        withheld.retain(|uri| !edit.additions.iter().any(|entry| entry.subscription.is_to(uri)));
+        Self { entries, reply_prefix: self.reply_prefix.clone(), withheld }
     }
 
     pub fn names_the_bus(&self) -> bool {
@@ -117,7 +152,7 @@ impl SubscriptionList {
     /// the others have had theirs.
     pub fn to_wire(&self, after: Option<&Edit>) -> Vec<Subscription<'_>> {
         let mut list = Vec::new();
-        for entry in &self.entries {
+        for entry in self.entries.iter().filter(|entry| !self.is_withheld(entry)) {
             let mut wire = entry.subscription.to_wire();
             wire.wants_last_values &= after.is_none_or(|edit| edit.additions.contains(entry));
             list.push(wire);

@@ -9,29 +9,24 @@ use crate::Error;
 pub type WaitId = u64;
 
 #[derive(Default)]
-struct Unfinished {
-    waker: Option<Waker>,
-    /// Why the last would-be reply was not taken.
-    refusal: Option<Error>,
-}
-
-#[derive(Default)]
 pub struct Waits {
     last: WaitId,
-    unfinished: BTreeMap<WaitId, Unfinished>,
+    /// With why the last would-be reply was not taken.
+    unfinished: BTreeMap<WaitId, Option<Error>>,
+    wakers: BTreeMap<WaitId, Waker>,
     finished: BTreeMap<WaitId, Result<Vec<u8>, Error>>,
 }
 
 impl Waits {
     pub fn begin(&mut self) -> WaitId {
         self.last += 1;
-        self.unfinished.insert(self.last, Unfinished::default());
+        self.unfinished.insert(self.last, None);
         self.last
     }
 
     #[cfg(feature = "tokio")]
-    pub fn has_unfinished(&self) -> bool {
-        !self.unfinished.is_empty()
+    pub fn has_waker(&self) -> bool {
+        !self.wakers.is_empty()
     }
 
     pub fn is_unfinished(&self, wait_id: WaitId) -> bool {
@@ -43,9 +38,9 @@ impl Waits {
     }
 
     pub fn finish(&mut self, wait_id: WaitId, outcome: Result<Vec<u8>, Error>) {
-        if let Some(wait) = self.unfinished.remove(&wait_id) {
+        if self.unfinished.remove(&wait_id).is_some() {
             self.finished.insert(wait_id, outcome);
-            wait.waker.into_iter().for_each(Waker::wake);
+            self.wakers.remove(&wait_id).into_iter().for_each(Waker::wake);
         }
     }
 
@@ -56,17 +51,21 @@ impl Waits {
     }
 
     pub fn note_refusal(&mut self, wait_id: WaitId, refusal: Error) {
-        self.unfinished.entry(wait_id).and_modify(|wait| wait.refusal = Some(refusal));
+        self.unfinished.entry(wait_id).and_modify(|last| *last = Some(refusal));
     }
 
-    pub fn poll(&mut self, wait_id: WaitId, waker: &Waker) -> Poll<Result<Vec<u8>, Error>> {
-        self.unfinished.entry(wait_id).and_modify(|wait| wait.waker = Some(waker.clone()));
+    pub fn set_waker(&mut self, wait_id: WaitId, waker: &Waker) {
+        self.wakers.insert(wait_id, waker.clone());
+    }
+
+    pub fn poll(&mut self, wait_id: WaitId) -> Poll<Result<Vec<u8>, Error>> {
         self.finished.remove(&wait_id).map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Gives the refusal, if there was one.
     pub fn abandon(&mut self, wait_id: WaitId) -> Option<Error> {
         self.finished.remove(&wait_id);
-        self.unfinished.remove(&wait_id)?.refusal
+        self.wakers.remove(&wait_id);
+        self.unfinished.remove(&wait_id)?
     }
 }

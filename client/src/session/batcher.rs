@@ -49,6 +49,7 @@ impl Batcher {
         let frame_bytes = frame.encoded_len(Dialect::Long) + session.encryptor.overhead_bytes();
         if self.packet.len() + frame_bytes < BATCH_BYTES.min(self.packet_bytes_max)
             && !self.connection.is_down()
+            && message.expires_at.is_none()
         {
             session.encryptor.append(frame, &mut self.packet)
         } else {
@@ -79,7 +80,7 @@ impl Batcher {
         frame_bytes: usize,
         deadline: Deadline,
     ) -> Result<(), Error> {
-        if self.packet.len() + frame_bytes > self.packet_bytes_max {
+        if self.packet.len() + frame_bytes > self.packet_bytes_max || message.expires_at.is_some() {
             self.flush(session, deadline)?;
         }
         if self.packet.is_empty() && self.connection.is_down() {

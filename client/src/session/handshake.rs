@@ -1,12 +1,14 @@
 //! Making a connection: the greeting, and the questions that come before it is put to use.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use fims_wire::extension::{self, Features};
+use fims_wire::extension::{self, Features, Moment};
 use fims_wire::{Dialect, Frame, Greeting, LAYOUT_VERSION, MESSAGE_BYTES_MAX};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::deadline::Deadline;
+use crate::logic::BrokerClock;
 use crate::transport::{Connection, Reader};
 use crate::{Error, Options};
 
@@ -94,15 +96,31 @@ impl NewConnection {
         Frame { method, uri: list.as_bytes(), process_name, ..Frame::default() }
             .append_to(&mut question, Dialect::Long)?;
         // The original refuses it as an empty subscription, with no method and no uri.
-        let read = |answer: Frame<'_>| (Features::from_list(answer.uri), why_no_lane(answer));
-        let (granted, why_not) = new.ask(options, &question, read)?;
+        let asked_at = Instant::now();
+        let (granted, why_not, clock) = new.ask(options, &question, |answer| {
+            let told = str::from_utf8(answer.replyto).ok().and_then(|digits| digits.parse().ok());
+            let clock = told.map(|it| BrokerClock::corrected(own_clock(), asked_at, Moment(it)));
+            (Features::from_list(answer.uri), why_no_lane(answer), clock)
+        })?;
         let negotiated = &mut new.connection.negotiated;
         (negotiated.asked, negotiated.features) = (asked, granted & asked);
+        negotiated.clock = clock.filter(|_| negotiated.features.contains(Features::EXPIRY));
         if wants_lane {
             new.connection.why_no_lane = why_not;
         }
         Ok(new)
     }
+}
+
+/// An `Instant` does not show its number. Of three readings, one is hardly ever interrupted.
+fn own_clock() -> BrokerClock {
+    let read = || {
+        let (instant, time) = (Instant::now(), clock_gettime(ClockId::Monotonic));
+        let moment = Moment(Duration::try_from(time).unwrap_or_default().as_micros() as u64);
+        (instant.elapsed(), instant, moment)
+    };
+    let (_, instant, moment) = read().min(read()).min(read());
+    BrokerClock { instant, moment }
 }
 
 fn why_no_lane(answer: Frame<'_>) -> Option<String> {

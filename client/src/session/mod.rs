@@ -5,6 +5,7 @@ mod batcher;
 mod connector;
 mod handshake;
 mod key_files;
+mod receiving;
 mod reconnect;
 mod responder_wait;
 mod retries;
@@ -13,19 +14,23 @@ use std::io;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
+use fims_wire::extension;
 use fims_wire::seal::ReplayGuard;
 use fims_wire::{Dialect, Frame};
 use parking_lot::Mutex;
 
 pub use self::batcher::Batcher;
 pub use self::connector::Connector;
+pub use self::receiving::next_item;
+use self::receiving::send_receipts;
 pub use self::reconnect::{Attempt, Reconnector};
 pub use self::responder_wait::ResponderWait;
 use crate::cipher::{Decryptor, Encryptor, Scheme};
 use crate::deadline::Deadline;
 use crate::fork::ForkGuard;
 use crate::logic::Core;
-use crate::transport::Connection;
+use crate::report::report;
+use crate::transport::{Connection, frames_in};
 use crate::{Error, Message, Options};
 
 pub struct Session {
@@ -96,7 +101,7 @@ impl Session {
     }
 
     /// Sends one packet: frames that are already encoded, and then this message. A plain body is
-    /// not copied.
+    /// not copied. Nothing may be gathered ahead of a message that expires.
     pub fn send(
         &self,
         connection: &Connection,
@@ -105,6 +110,9 @@ impl Session {
         deadline: Deadline,
     ) -> Result<(), Error> {
         self.fork.check()?;
+        if message.expires_at.is_some() {
+            return self.send_expiring(connection, *message, deadline);
+        }
         let frame = message.signed(&self.options.process_name)?;
         let header = frame.header(Dialect::Long)?;
         let (bytes, bytes_max) =
@@ -123,8 +131,34 @@ impl Session {
         connection.send(&[gathered, &encrypted], frames, deadline)
     }
 
+    /// Sends the frame with its deadline, and then the message.
+    #[inline(never)]
+    fn send_expiring(
+        &self,
+        connection: &Connection,
+        mut message: Message<'_>,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
+        let frame = message.signed(&self.options.process_name)?;
+        let expiry = connection.negotiated.clock.zip(message.expires_at.take());
+        let mut ahead = Vec::new();
+        if let Some((clock, instant)) = expiry.filter(|_| !frame.is_pub()) {
+            let (method, body) = (extension::DEADLINE, &clock.moment_of(instant).to_bytes());
+            let own = Frame { method, body, username: b"", ..frame };
+            ahead.reserve(own.encoded_len(Dialect::Long));
+            own.append_to(&mut ahead, Dialect::Long)?;
+            let room =
+                self.message_bytes_max(connection).checked_sub(frame.encoded_len(Dialect::Long));
+            if !connection.has_lane() && room.is_some_and(|room| room < ahead.len()) {
+                connection.send(&[&std::mem::take(&mut ahead)], 1, deadline)?;
+            }
+        }
+        self.send(connection, &ahead, &message, deadline)
+    }
+
     /// Sends what the core has for the broker, unless there is no room.
     pub fn transmit(&self, core: &mut Core) {
+        self.give_receipts(core);
         core.transmit(|packet| {
             let connection = self.connection();
             match connection.send(&[packet], 1, Deadline::Now) {
@@ -142,12 +176,36 @@ impl Session {
 
     /// Ends the connection for good, at the program's wish.
     pub fn close(&self, core: &mut Core) {
+        self.leave(core);
         self.connection().close();
         core.close();
     }
 
+    /// Settles the accounts ahead of hanging up, after which the program may take no notice.
+    pub fn leave(&self, core: &mut Core) {
+        core.queues.untaken_loss.take().into_iter().for_each(report);
+        if core.is_connected() {
+            let connection = self.connection();
+            connection.take_loss().into_iter().for_each(report);
+            self.give_receipts(core);
+            send_receipts(&connection, core);
+        }
+    }
+
+    /// Tells of what has died with the broker, if anything has.
+    pub fn tell_loss(&self, core: &mut Core) {
+        if let Some(loss) = core.is_connected().then(|| self.connection().take_loss()).flatten() {
+            let untold = match core.queues.tell_all(&loss) {
+                true => core.queues.untaken_loss.replace(loss),
+                false => Some(loss),
+            };
+            untold.into_iter().for_each(report);
+        }
+    }
+
     /// The connection has been read to its end, or has failed.
     pub fn disconnected(&self, core: &mut Core, cause: &Error) {
+        self.tell_loss(core);
         self.connection().hang_up();
         if self.options.reconnects && !core.has_ended() {
             log::warn!("reconnecting to {}: {cause}", self.options.socket.display());
@@ -158,12 +216,6 @@ impl Session {
 
 /// Only a lane needs them counted.
 #[inline]
-fn frames_for(connection: &Connection, mut packet: &[u8]) -> usize {
-    let mut frames = 0;
-    while connection.has_lane()
-        && let Ok((_, rest)) = Frame::split_first(packet, Dialect::Long)
-    {
-        (frames, packet) = (frames + 1, rest);
-    }
-    frames
+fn frames_for(connection: &Connection, packet: &[u8]) -> usize {
+    if connection.has_lane() { frames_in(packet).count() } else { 0 }
 }

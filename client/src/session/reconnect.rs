@@ -36,14 +36,19 @@ impl Attempt {
     }
 
     /// Blocks until there is a connection with the old subscriptions, or it is plain that there is none.
-    pub fn run(self) -> Result<Restored, Error> {
+    pub fn run(mut self) -> Result<Restored, Error> {
         let mut new = NewConnection::open(&self.options, Deadline::Never)?;
-        if let Some(packet) = self.restoration.packet(new.connection.negotiated) {
+        while let Some(packet) = self.restoration.packet(new.connection.negotiated) {
             // A receiver is told of it, and can go on only after a notice.
             let packet = packet.map_err(|lacking| Error::Refused(lacking.to_string()))?;
-            new.ask(&self.options, &packet, |answer| {
+            let verdict = new.ask(&self.options, &packet, |answer| {
                 read_subscription_answer(&self.scheme, answer.body)
-            })??;
+            })?;
+            match verdict {
+                Ok(()) => break,
+                Err(refusal) if self.restoration.withhold(&refusal) => {}
+                Err(refusal) => return Err(refusal),
+            }
         }
         Ok(Restored { new, restoration: self.restoration })
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use fims_lane::{Bell, Cut, End, Refusal, Room, RoomBells, Side, Sleep};
 use fims_wire::extension::BELL;
@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rustix::event::PollFlags;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::frames_in;
 use super::socket::{Socket, wait_for};
 use crate::Error;
 use crate::deadline::Deadline;
@@ -20,6 +21,10 @@ pub struct Lane {
     bells_due: AtomicI64,
     /// The kernel tick in which the broker was last known to be there.
     seen_at: AtomicI64,
+    /// The frames in the last packet that was read.
+    pub packet_frames: AtomicUsize,
+    /// The messages in the up ring whose loss the program has been told of.
+    told_messages: AtomicUsize,
     /// One thread at a time waits for the room bell, or it could take another's.
     room_waiter: Mutex<()>,
     /// A task that takes the room bell tells the others.
@@ -36,6 +41,8 @@ impl Lane {
             end: End::open(Side::Client, &memory, room)?,
             bells_due: 0.into(),
             seen_at: 0.into(),
+            packet_frames: 0.into(),
+            told_messages: 0.into(),
             room_waiter: Mutex::new(()),
             #[cfg(feature = "tokio")]
             room_rang: Default::default(),
@@ -50,7 +57,7 @@ impl Lane {
         let tick = tick.tv_sec * 1_000_000_000 + tick.tv_nsec as i64;
         match published {
             Ok(Bell::NotDue) if self.seen_at.load(Ordering::Relaxed) == tick => Ok(true),
-            _ => self.conclude_send(socket, published, tick),
+            _ => self.conclude_send(socket, pieces, published, tick),
         }
     }
 
@@ -59,6 +66,7 @@ impl Lane {
     fn conclude_send(
         &self,
         socket: &Socket,
+        pieces: &[&[u8]],
         published: Result<Bell, Refusal>,
         tick: i64,
     ) -> Result<bool, Error> {
@@ -78,8 +86,21 @@ impl Lane {
         // A broker that closes the ring reads all that was in it by then.
         match is_there || published.is_ok() && self.end.writer().is_closed() {
             true => Ok(published.is_ok()),
-            false => Err(Error::Disconnected),
+            false => {
+                let told = published.map_or(0, |_| {
+                    frames_in(&pieces.concat()).filter(|frame| !frame.is_for_broker()).count()
+                });
+                self.told_messages.fetch_add(told, Ordering::Relaxed);
+                Err(Error::Disconnected)
+            }
         }
+    }
+
+    /// The messages that a broker which has gone left in the ring, though their sends succeeded.
+    /// Each is counted once.
+    pub fn take_lost(&self) -> usize {
+        let untaken = self.end.writer().untaken_messages();
+        untaken.saturating_sub(self.told_messages.fetch_max(untaken, Ordering::Relaxed))
     }
 
     /// It may return early.
@@ -105,8 +126,10 @@ impl Lane {
     /// Gives the size of the next packet, or 0 if the ring is empty.
     #[inline]
     pub fn read(&self, buffer: &mut [u8]) -> Result<usize, Error> {
-        let spoilt = |broken| io::Error::new(io::ErrorKind::InvalidData, broken).into();
-        self.end.read(buffer, Cut::AtAnswers).map_err(spoilt)
+        let spoilt = |broken| io::Error::new(io::ErrorKind::InvalidData, broken);
+        let (bytes, frames) = self.end.read_packet(buffer, Cut::AtAnswers).map_err(spoilt)?;
+        self.packet_frames.store(frames, Ordering::Relaxed);
+        Ok(bytes)
     }
 
     /// Asks for a bell on the socket, unless there is something to read.

@@ -8,6 +8,7 @@ mod asynchronous;
 mod end_of_stream;
 mod lane;
 mod reader;
+mod receipts;
 mod socket;
 mod timer;
 mod trust;
@@ -15,13 +16,13 @@ mod trust;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use fims_lane::Sleep;
 use fims_wire::extension::Features;
-use fims_wire::{Dialect, FIELD_BYTES_MAX};
+use fims_wire::{Dialect, FIELD_BYTES_MAX, Frame};
 use rustix::event::PollFlags;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
@@ -46,6 +47,10 @@ pub struct Connection {
     pub why_no_lane: Option<String>,
     socket: Socket,
     lane: Option<Lane>,
+    /// Of a connection that has no lane to keep them in.
+    receipts: [AtomicU64; 4],
+    /// Whether more than the broker's own frames have gone through the socket.
+    has_sent_message: AtomicBool,
     is_down: AtomicBool,
     is_closed: AtomicBool,
 }
@@ -64,10 +69,20 @@ impl Connection {
     pub fn open(path: &Path, timeout: Duration) -> io::Result<Self> {
         let socket = Socket::connect(path, timeout)?;
         let message_bytes_max = socket.packet_bytes_max()?;
-        let negotiated =
-            Negotiated { asked: Features::empty(), features: Features::empty(), message_bytes_max };
-        let (why_no_lane, lane, is_down, is_closed) = Default::default();
-        Ok(Self { negotiated, why_no_lane, socket, lane, is_down, is_closed })
+        let (asked, features) = (Features::empty(), Features::empty());
+        let negotiated = Negotiated { asked, features, message_bytes_max, clock: None };
+        let (why_no_lane, lane, receipts, has_sent_message, is_down, is_closed) =
+            Default::default();
+        Ok(Self {
+            negotiated,
+            why_no_lane,
+            socket,
+            lane,
+            receipts,
+            has_sent_message,
+            is_down,
+            is_closed,
+        })
     }
 
     /// Goes on through the lane that came with the broker's last answer.
@@ -151,17 +166,42 @@ impl Connection {
         }
     }
 
-    /// How much of a packet that has been read the program has yet to receive.
-    #[inline]
-    pub fn set_bytes_in_hand(&self, bytes: usize) {
-        self.lane.iter().for_each(|lane| lane.end.set_bytes_in_hand(bytes));
+    /// Reads the next packet if it is there. A failure, or the end, is left for a reader to find.
+    pub fn read_arrived(&self, buffer: &mut [u8]) -> Option<usize> {
+        match &self.lane {
+            Some(lane) => lane.read(buffer).ok(),
+            None => {
+                self.socket.receive(buffer, false).map_err(|it| self.socket.note_failure(&it)).ok()
+            }
+        }
+        .filter(|&bytes| bytes > 0)
+    }
+
+    /// The frames in the packet that was read last.
+    pub fn frames_read(&self, packet: &[u8]) -> usize {
+        match &self.lane {
+            Some(lane) => lane.packet_frames.load(Ordering::Relaxed),
+            None => frames_in(packet).count(),
+        }
+    }
+
+    /// What was sent and will never be read, if the broker has gone. Each loss is given once. This
+    /// must be asked before hanging up on a broker that may live.
+    pub fn take_loss(&self) -> Option<Error> {
+        let count = match &self.lane {
+            _ if !self.socket.has_hung_up() => return None,
+            Some(lane) => Some(Some(lane.take_lost() as u64).filter(|&count| count > 0)?),
+            None if !self.has_sent_message.load(Ordering::Relaxed) => return None,
+            None => self.socket.take_reset().then_some(None)?,
+        };
+        Some(Error::Lost { count })
     }
 
     /// Whether there is input that a [watch](Self::watch) would not report. If not, it will report
     /// the next. No thread may be reading.
     pub fn has_unreported_input(&self) -> bool {
         self.lane.as_ref().is_some_and(|lane| {
-            lane.end.bytes_in_hand() > 0 || !lane.end.reader().is_empty() || {
+            !lane.end.reader().is_empty() || {
                 lane.take_bells(&self.socket);
                 lane.sleep() == Sleep::Refused
             }
@@ -200,6 +240,7 @@ impl Connection {
         read: io::Result<usize>,
         buffer: &mut [u8],
     ) -> Result<Option<usize>, Error> {
+        let read = read.inspect_err(|error| self.socket.note_failure(error));
         match (end.check(read), &self.lane) {
             (Ok(Some(bytes)), Some(lane)) if lane.hear(&buffer[..bytes]) => Ok(None),
             // The broker's last frames need not have had a bell.
@@ -217,6 +258,9 @@ impl Connection {
             [gathered, short @ .., last] => (*gathered, short, *last),
             only => (&[][..], &[][..], only.first().copied().unwrap_or_default()),
         };
+        if pieces.len() > 1 || frames_in(last).next().is_some_and(|it| !it.is_for_broker()) {
+            self.has_sent_message.store(true, Ordering::Relaxed);
+        }
         let mut head = ArrayVec::<u8, HEAD_BYTES_MAX>::new();
         for part in short {
             head.try_extend_from_slice(part).expect("the header has checked the lengths");
@@ -225,4 +269,13 @@ impl Connection {
         let first = pieces.iter().take(2).take_while(|piece| piece.is_empty()).count();
         self.socket.send(&pieces[first..], deadline == Deadline::Never)
     }
+}
+
+/// The whole frames at the start of a packet.
+pub fn frames_in(mut packet: &[u8]) -> impl Iterator<Item = Frame<'_>> {
+    std::iter::from_fn(move || {
+        let frame;
+        (frame, packet) = Frame::split_first(packet, Dialect::Long).ok()?;
+        Some(frame)
+    })
 }

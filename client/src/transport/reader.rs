@@ -24,13 +24,15 @@ pub struct Reader {
     /// What the socket was last set to. A repeated time-out then costs no system call.
     socket_timeout: Option<Option<Duration>>,
     spin: Spin,
+    /// Whether a signal may end a read as its deadline does.
+    stops_at_signals: bool,
     /// If this is there, it gets the descriptors that come with a packet.
     pub descriptors: Option<Vec<OwnedFd>>,
 }
 
 impl Reader {
-    pub fn new(busy_poll: Duration) -> Self {
-        Self { busy_poll, ..Self::default() }
+    pub fn new(busy_poll: Duration, stops_at_signals: bool) -> Self {
+        Self { busy_poll, stops_at_signals, ..Self::default() }
     }
 
     /// Reads one packet, and gives its length. It gives up when `woken` is set, and leaves it so.
@@ -91,6 +93,9 @@ impl Reader {
                     } else if !sleeps {
                         socket.wait_until_readable(woken.map(AsFd::as_fd), deadline.left())?;
                     }
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted && self.stops_at_signals => {
+                    return Err(Error::TimedOut);
                 }
                 read => {
                     if let Some(bytes) = connection.conclude_read(&mut end, read, buffer)? {

@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fims_os::SendBuffer;
@@ -27,7 +28,11 @@ const SHORTAGE_DELAY: Duration = Duration::from_millis(1);
 const CONNECT_TIMEOUT_MAX: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug)]
-pub struct Socket(OwnedFd);
+pub struct Socket {
+    fd: OwnedFd,
+    /// The kernel says this once, to whichever call comes first.
+    was_reset: AtomicBool,
+}
 
 impl Socket {
     pub fn connect(path: &Path, timeout: Duration) -> io::Result<Self> {
@@ -48,7 +53,7 @@ impl Socket {
         retry_on_intr(|| net::connect(&socket, &address))?;
         check_server(&socket, path)?;
         sockopt::set_socket_timeout(&socket, Timeout::Send, None)?;
-        Ok(Self(socket))
+        Ok(socket.into())
     }
 
     pub fn packet_bytes_max(&self) -> io::Result<usize> {
@@ -69,7 +74,10 @@ impl Socket {
                     std::thread::sleep(SHORTAGE_DELAY)
                 }
                 // Linux 5.10 says "refused" if the broker closes during the send.
-                Err(Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED | Errno::NOTCONN) => {
+                Err(
+                    errno @ (Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED | Errno::NOTCONN),
+                ) => {
+                    self.note_failure(&errno.into());
                     return Err(Error::Disconnected);
                 }
                 Err(errno) => return Err(io::Error::from(errno).into()),
@@ -80,6 +88,16 @@ impl Socket {
     /// Says whether the broker will hear it. A socket that is full has bells in it already.
     pub fn ring_bell(&self) -> bool {
         self.send(&[IoSlice::new(BELL)], false).is_ok()
+    }
+
+    pub fn note_failure(&self, error: &io::Error) {
+        self.was_reset.fetch_or(error.kind() == io::ErrorKind::ConnectionReset, Ordering::Relaxed);
+    }
+
+    /// Whether the broker closed its end with packets of ours unread. It says so once.
+    pub fn take_reset(&self) -> bool {
+        let is_pending = sockopt::socket_error(self) == Ok(Err(Errno::CONNRESET));
+        self.was_reset.swap(false, Ordering::Relaxed) || is_pending
     }
 
     /// Whether either side has.
@@ -143,19 +161,19 @@ impl Socket {
 
 impl From<OwnedFd> for Socket {
     fn from(socket: OwnedFd) -> Self {
-        Self(socket)
+        Self { fd: socket, was_reset: false.into() }
     }
 }
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
 impl AsRawFd for Socket {
     fn as_raw_fd(&self) -> RawFd {
-        self.0.as_raw_fd()
+        self.fd.as_raw_fd()
     }
 }
 

@@ -90,7 +90,8 @@ fn a_list_replaces_the_subscriptions_but_not_the_one_for_replies() {
 #[test]
 fn a_reply_that_came_in_time_is_found_after_the_deadline() {
     let bus = bus::start();
-    let (client, mut other) = (bus.listener("/a"), bus.listener("/b"));
+    let lasting = bus.options.clone().without_features(Features::EXPIRY);
+    let (client, mut other) = (fims_testkit::subscribed(&lasting, "/a"), bus.listener("/b"));
     assert_fails!(client.request(&Message::new("get", "/c"), PATIENCE), Error::NoResponders { .. });
     let pending = client.start_request(&Message::new("get", "/b"), Duration::ZERO).unwrap();
     (0..5).for_each(|_| publish(&other, "/a", "ahead"));

@@ -54,6 +54,7 @@ fn what_came_before_the_end_is_received_first(kind: Kind) {
     either!(subject, wait_until_connected(PATIENCE)).unwrap();
     publish(&bus.client(), "/a", "after");
     (0..50).for_each(|number| assert_eq!(subject.text(), number.to_string()));
+    assert_fails!(subject.receive(), Error::Lost { count: Some(1) | None });
     assert_fails!(subject.receive(), Error::Disconnected);
     assert_fails!(subject.receive(), Error::Reconnected);
     assert_eq!(subject.text(), "after");

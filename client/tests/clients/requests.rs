@@ -73,7 +73,8 @@ fn time_out_no_responders_and_disconnection_differ(kind: Kind) {
 fn late_and_second_replies_are_discarded_and_messages_kept(kind: Kind) {
     let bus = bus::start();
     let mut responder = fims_testkit::subscribed(&bus.with(Features::BATCH), "/a");
-    let mut subject = kind.listener(&bus.with(Features::BATCH), "/");
+    let mut subject =
+        kind.listener(&bus.with(Features::BATCH).without_features(Features::EXPIRY), "/");
     assert_fails!(subject.get("/nobody", PATIENCE), Error::NoResponders { .. });
     assert_fails!(subject.get("/a", Duration::from_millis(5)), Error::TimedOut);
     let first = responder.receive(Some(PATIENCE)).unwrap().to_owned_frame();

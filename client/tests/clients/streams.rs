@@ -19,8 +19,8 @@ on_each_client!(async:
     each_stream_gets_what_matches_it_and_dropping_one_unsubscribes,
     a_stream_can_have_several_subscriptions_and_change_them,
     a_forgotten_stream_delays_no_other_and_is_told_its_loss,
-    a_full_stream_holds_a_lossless_sender_back,
-    a_full_stream_does_not_hide_a_restart,
+    a_stream_that_is_not_awaited_holds_a_lossless_sender_back,
+    a_stream_that_is_not_awaited_does_not_hide_a_restart,
     handles_that_outlive_their_runtime_are_disconnected,
 );
 
@@ -182,14 +182,14 @@ fn a_forgotten_stream_delays_no_other_and_is_told_its_loss(kind: Kind) {
     });
 }
 
-fn a_full_stream_holds_a_lossless_sender_back(kind: Kind) {
+fn a_stream_that_is_not_awaited_holds_a_lossless_sender_back(kind: Kind) {
     let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let client = runtime.connect(&bus.options).unwrap();
     let sender = runtime.connect(&bus.with(Features::LOSSLESS)).unwrap();
     runtime.block_on(async {
         let mut stream = client.subscribe("/a").await.unwrap();
-        // More than the stream, the backlog and the lanes can take together.
-        let (count, sent) = (900u64, Cell::new(0));
+        // More than the backlog and the lanes can take together.
+        let (count, sent) = (200u64, Cell::new(0));
         let sending = async {
             for number in 0..count {
                 let body = number.to_le_bytes().repeat(12_000);
@@ -198,9 +198,9 @@ fn a_full_stream_holds_a_lossless_sender_back(kind: Kind) {
             }
         };
         let receiving = async {
-            // A hold gives no event. It shows as a standstill, once the stream has its 32 MiB.
+            // A hold gives no event. It shows as a standstill.
             let mut before = 0;
-            while before < 340 || before < sent.get() {
+            while before < 40 || before < sent.get() {
                 before = sent.get();
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
@@ -214,15 +214,13 @@ fn a_full_stream_holds_a_lossless_sender_back(kind: Kind) {
     });
 }
 
-fn a_full_stream_does_not_hide_a_restart(kind: Kind) {
+fn a_stream_that_is_not_awaited_does_not_hide_a_restart(kind: Kind) {
     let (mut bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, sender) = (runtime.connect(&bus.options).unwrap(), bus.client());
     runtime.block_on(async {
         let _stream = client.subscribe("/a").await.unwrap();
-        for _ in 0..370 {
+        for _ in 0..3 {
             publish(&sender, "/a", vec![0; 96_000]);
-            // This reads past the limit, so that the client then stops reading.
-            client.flush().await.unwrap();
         }
         bus.kill();
         while client.send(&Message::new("pub", "/b")).await.is_ok() {}

@@ -9,17 +9,19 @@ mod logic;
 #[path = "../../../../client/src/owned.rs"]
 mod owned;
 
-use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use fims_client::{Error, Features};
+use fims_wire::extension::Moment;
 
 use self::cipher::Scheme;
-use self::logic::{Core, Edit, Negotiated, OwnedSubscription, Question};
+use self::logic::{BrokerClock, Core, Edit, Negotiated, Next, OwnedSubscription, Question};
 use self::owned::OwnedFrame;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let negotiated =
-        Negotiated { asked: Features::all(), features: Features::all(), message_bytes_max: 1024 };
+    let now = Instant::now();
+    let (all, clock) = (Features::all(), Some(BrokerClock { instant: now, moment: Moment(1000) }));
+    let negotiated = Negotiated { asked: all, features: all, message_bytes_max: 1024, clock };
     let mut core = Core::new(b"fuzz", &Scheme::Plain, Scheme::Plain.decryptor(), negotiated, 0);
     let queue = core.queues.open(None);
     let mut wait_ids = Vec::new();
@@ -48,7 +50,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     core.disconnected(false);
     assert!(wait_ids.into_iter().all(|wait_id| core.has_outcome(wait_id)), "a wait never ends");
     let mut body_bytes = 0;
-    while let Poll::Ready(Some(item)) = core.queues.poll_next(queue, Waker::noop()) {
+    while let Next::Item(item) = core.queues.next(queue, || now, false) {
         body_bytes += item.map_or(0, |message| message.body().len());
     }
     assert!(body_bytes <= bytes.len(), "a message was handed out twice");
