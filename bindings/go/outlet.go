@@ -1,0 +1,230 @@
+package fims
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// An outlet is the sending side of a link. It has a lock of its own, which is never held in a wait.
+type outlet struct {
+	socket        *socket
+	frameBytesMax int
+	hasDeadlines  bool
+	clockOffset   moment
+	legacyKey     *legacyKey
+	// It is closed when nothing more can be sent.
+	down chan struct{}
+	// Senders that find no room take turns at waiting for it.
+	turn     chan struct{}
+	roomBell chan struct{}
+
+	mu     sync.Mutex
+	up     *ringWriter
+	sealer *sealer
+	isDown bool
+	// A sender waits for room, and smaller messages must not go on taking it.
+	isCrowded      bool
+	hasSentMessage bool
+	// Messages in the ring whose send has failed, and which need no notice.
+	failed     uint64
+	head, body []byte
+}
+
+const busyWait = 50 * time.Microsecond
+
+func newOutlet(l *link, frameBytesMax int) *outlet {
+	o := &outlet{
+		socket: l.socket, frameBytesMax: frameBytesMax, legacyKey: l.legacyKey,
+		hasDeadlines: l.granted["expiry"], clockOffset: l.clockOffset,
+		down: make(chan struct{}), turn: make(chan struct{}, 1), roomBell: make(chan struct{}, 1),
+	}
+	if l.keys != nil {
+		o.sealer = &sealer{key: l.keys[0]}
+	}
+	if l.lane != nil {
+		o.up = &l.lane.up
+		go o.hearRoomBells(l.lane.room)
+	}
+	return o
+}
+
+// hearRoomBells also learns of the broker's end, which spares each send a look at the socket.
+func (o *outlet) hearRoomBells(room *socket) {
+	for buffer := make([]byte, 64); ; signal(o.roomBell) {
+		if _, err := room.receive(forever, buffer); err != nil {
+			break
+		}
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.setDown()
+}
+
+func (o *outlet) setDown() {
+	if !o.isDown {
+		o.isDown = true
+		close(o.down)
+	}
+}
+
+func (o *outlet) hasSent() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.hasSentMessage
+}
+
+// close returns how many of the messages whose send succeeded are still in the ring.
+func (o *outlet) close() (unread uint64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.setDown()
+	if o.up != nil {
+		if inRing := o.up.unreadMessages(); inRing > o.failed {
+			unread = inRing - o.failed
+		}
+	}
+	return unread
+}
+
+// send waits for room, and returns the size of the frame.
+func (o *outlet) send(w wait, m *FimsMsgRaw, deadline moment) (int, error) {
+	bytes, err := o.sizeOf(m)
+	if err != nil {
+		return 0, err
+	}
+	o.mu.Lock()
+	if err = errFull; !o.isCrowded {
+		err = o.write(m, deadline)
+	}
+	o.mu.Unlock()
+	if err == errFull || err == errBusy {
+		err = o.sendInTurn(w, m, deadline)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return bytes, nil
+}
+
+func (o *outlet) sizeOf(m *FimsMsgRaw) (int, error) {
+	bytes := m.headBytes() + len(m.Body)
+	if o.sealer != nil && !m.isControl() {
+		bytes += sealOverheadBytes
+	} else if o.legacyKey != nil && !m.isControl() {
+		bytes += legacyPadding(len(m.Body))
+	}
+	if bytes > o.frameBytesMax {
+		return 0, fmt.Errorf("fims: the message is %d bytes long, and the limit is %d", bytes, o.frameBytesMax)
+	}
+	return bytes, nil
+}
+
+func (o *outlet) sendInTurn(w wait, m *FimsMsgRaw, deadline moment) error {
+	select {
+	case o.turn <- struct{}{}:
+		defer func() { <-o.turn }()
+	case <-w.ctx.Done():
+		return w.err()
+	case <-w.closed:
+		return ErrClosed
+	}
+	for w.err() == nil {
+		o.mu.Lock()
+		err := o.write(m, deadline)
+		mustWait := err == errFull && (o.up == nil || o.up.wantRoom())
+		o.isCrowded = err == errFull || err == errBusy
+		isCrowded := o.isCrowded
+		o.mu.Unlock()
+		switch {
+		case !isCrowded:
+			return err
+		case err == errBusy:
+			time.Sleep(busyWait)
+		case mustWait && o.up == nil:
+			o.socket.awaitRoom(w)
+		case mustWait:
+			select {
+			case <-o.roomBell:
+			case <-o.down:
+			case <-w.ctx.Done():
+			case <-w.closed:
+			}
+		}
+	}
+	o.mu.Lock()
+	o.isCrowded = false
+	o.mu.Unlock()
+	return w.err()
+}
+
+// write makes one try, under the lock. A command is sealed anew for each, as its seal has the time.
+func (o *outlet) write(m *FimsMsgRaw, deadline moment) (err error) {
+	if o.isDown {
+		return ErrDisconnected
+	}
+	body, isMessage := m.Body, !m.isControl()
+	if isMessage && o.sealer != nil {
+		if o.body, err = o.sealer.seal(o.body[:0], m); err != nil {
+			return err
+		}
+		body = o.body
+	} else if isMessage && o.legacyKey != nil {
+		o.body = o.legacyKey.encrypt(o.body[:0], body)
+		body = o.body
+	}
+	frames := 1
+	if o.head = o.head[:0]; deadline != never && o.hasDeadlines {
+		frames, o.head = 2, deadlineFrame(m, deadline+o.clockOffset).appendTo(o.head)
+	}
+	frameAt := len(o.head)
+	o.head = m.appendHead(o.head, len(body))
+
+	if o.up != nil {
+		err = o.writeToRing(body, frames, isMessage)
+	} else {
+		err = o.writeToSocket(body, frameAt)
+	}
+	if err == nil {
+		o.hasSentMessage = o.hasSentMessage || isMessage
+	} else if errors.Is(err, ErrDisconnected) {
+		o.setDown()
+	}
+	return err
+}
+
+func deadlineFrame(m *FimsMsgRaw, deadline moment) *FimsMsgRaw {
+	body := make([]byte, 8)
+	if deadline > 0 {
+		binary.LittleEndian.PutUint64(body, uint64(deadline))
+	}
+	return &FimsMsgRaw{Method: "sub+deadline", Uri: m.Uri, Replyto: m.Replyto, ProcessName: m.ProcessName, Body: body}
+}
+
+func (o *outlet) writeToRing(body []byte, frames int, isMessage bool) error {
+	isBellDue, err := o.up.write(o.head, body, frames)
+	if err == errBrokenCursor {
+		o.socket.shutDown()
+		return broken(err)
+	}
+	// A socket that is full has bells in it already, and a broker that closes the ring reads it first.
+	if isBellDue && errors.Is(o.socket.send(bell), ErrDisconnected) && !o.up.isClosed() {
+		if isMessage {
+			o.failed++
+		}
+		return ErrDisconnected
+	}
+	return err
+}
+
+// writeToSocket gives a deadline a packet of its own only if it must.
+func (o *outlet) writeToSocket(body []byte, frameAt int) error {
+	if o.head = append(o.head, body...); len(o.head) <= o.frameBytesMax {
+		return o.socket.send(o.head)
+	} else if err := o.socket.send(o.head[:frameAt]); err != nil {
+		return err
+	}
+	return o.socket.send(o.head[frameAt:])
+}

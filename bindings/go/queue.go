@@ -1,0 +1,234 @@
+package fims
+
+import (
+	"container/list"
+	"context"
+	"strconv"
+)
+
+const (
+	// Where a call has to read on behind this much, a queue's oldest messages give way.
+	queueBytesMax     = 64 << 20
+	heldOverheadBytes = 320
+	// How far an old pub looks for a newer one. It is what a lane holds.
+	lookAheadMessages = 2048
+	lookAheadBytes    = ringBytes + lookAheadMessages*heldOverheadBytes
+)
+
+// A queue has the messages that were read past on the way to something else.
+type queue struct {
+	// It names the queue in a request for last values.
+	tag string
+	// The subscriptions that are in force or, for LastValues, what it reads.
+	list, reads []Subscription
+	held        []*heldMessage
+	bytes       int
+	// How many of the held messages are pubs, by URI.
+	pubs map[string]int
+	wake chan struct{}
+	// What its receivers get in place of further messages.
+	end error
+}
+
+// A heldMessage is unread until each of its queues has released it.
+type heldMessage struct {
+	Message
+	expiresAt moment
+	holders   int
+	fate      fate
+	link      *link
+	number    uint64
+	place     *list.Element
+}
+
+func (h *heldMessage) charge() int {
+	return h.headBytes() + len(h.Body) + heldOverheadBytes
+}
+
+func (q *queue) hears(m *FimsMsgRaw) bool {
+	for _, subscriptions := range [...][]Subscription{q.list, q.reads} {
+		for i := range subscriptions {
+			if subscriptions[i].matches(m) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (q *queue) pop() *heldMessage {
+	h := q.held[0]
+	q.held[0], q.held, q.bytes = nil, q.held[1:], q.bytes-h.charge()
+	if h.isPub() {
+		if q.pubs[h.Uri]--; q.pubs[h.Uri] == 0 {
+			delete(q.pubs, h.Uri)
+		}
+	}
+	return h
+}
+
+func (c *client) addQueue() *queue {
+	c.calls++
+	q := &queue{tag: strconv.FormatUint(c.calls, 10), pubs: map[string]int{}, wake: make(chan struct{}, 1)}
+	c.queues = append(c.queues, q)
+	return q
+}
+
+// removeQueue returns how many messages it has discarded.
+func (c *client) removeQueue(q *queue) (discarded uint64) {
+	for ; len(q.held) > 0; discarded++ {
+		c.release(q.pop(), fateDiscarded)
+	}
+	for i := range c.queues {
+		if c.queues[i] == q {
+			c.queues = append(c.queues[:i], c.queues[i+1:]...)
+			break
+		}
+	}
+	return discarded
+}
+
+func (c *client) hasHeld() bool {
+	for _, q := range c.queues {
+		if len(q.held) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// targetsOf returns the queues that a message is for. The slice lasts until the next call.
+func (c *client) targetsOf(m *Message) []*queue {
+	if !c.hasListened && !m.IsLastValue {
+		return c.queues[:1]
+	}
+	c.targets = c.targets[:0]
+	for _, q := range c.queues {
+		switch tag := c.link.agesTag; {
+		case m.IsLastValue && tag != "":
+			if q.tag == tag {
+				c.targets = append(c.targets, q)
+			}
+		case q.list == nil || !q.hears(&m.FimsMsgRaw):
+		case m.IsLastValue:
+			if q.list[0].LastValues {
+				c.targets = append(c.targets, q)
+			}
+		case !c.link.terms.isForOtherMember(q.list[0].Group):
+			c.targets = addMember(c.targets, q)
+		}
+	}
+	return c.targets
+}
+
+// addMember keeps one queue for each group, and prefers an open one that holds the fewest.
+func addMember(targets []*queue, q *queue) []*queue {
+	for i, other := range targets {
+		if group := q.list[0].Group; group != "" && group == other.list[0].Group {
+			if other.end != nil || q.end == nil && len(q.held) < len(other.held) {
+				targets[i] = q
+			}
+			return targets
+		}
+	}
+	return append(targets, q)
+}
+
+func (c *client) hold(m *Message, expiresAt moment, targets []*queue) {
+	l := c.link
+	h := &heldMessage{Message: *m, expiresAt: expiresAt, holders: len(targets), link: l, number: l.received}
+	l.hold(h)
+	for _, q := range targets {
+		q.held, q.bytes = append(q.held, h), q.bytes+h.charge()
+		if h.isPub() {
+			q.pubs[h.Uri]++
+		}
+		for q.bytes > queueBytesMax {
+			c.release(q.pop(), fateDiscarded)
+			c.notice(NoticeGap, 1, "", "a message was shed, as over %d MiB wait to be received", queueBytesMax>>20)
+		}
+		signal(q.wake)
+	}
+}
+
+// release ends one queue's hold on a message.
+func (c *client) release(h *heldMessage, fate fate) {
+	if fate == fateUnread {
+		return
+	} else if fate == fateExpired {
+		c.noticeOfExpiry()
+	}
+	if fate > h.fate {
+		h.fate = fate
+	}
+	if h.holders--; h.holders == 0 {
+		h.link.release(h)
+	}
+}
+
+// take copies the first held message that has not expired, which the caller must then release.
+func (c *client) take(q *queue, m *Message) *heldMessage {
+	for len(q.held) > 0 && !c.isClosed && q.end != ErrClosed {
+		h := q.pop()
+		if h.expiresAt.hasPassed() && (!h.isPub() || c.findNewerPub(q, h.Uri)) {
+			c.release(h, fateExpired)
+			continue
+		}
+		if *m = h.Message; h.holders > 1 {
+			m.Body = clone(m.Body)
+		}
+		if len(q.held) > 0 {
+			signal(q.wake)
+		}
+		return h
+	}
+	return nil
+}
+
+func (c *client) findNewerPub(q *queue, uri string) bool {
+	for reads := len(q.held); q.pubs[uri] == 0; reads++ {
+		if c.link == nil || c.hasLeader || reads >= lookAheadMessages || q.bytes >= lookAheadBytes {
+			return false
+		}
+		if c.link.poll(); c.read(nil) == readNothing {
+			return false
+		}
+	}
+	return true
+}
+
+// receive waits for the queue's next message.
+func (c *client) receive(ctx context.Context, q *queue, m *Message) error {
+	c.mu.Lock()
+	h, err := c.next(ctx, &receiver{q, m}, m)
+	if h != nil {
+		c.release(h, fateHanded)
+	}
+	c.unlock()
+	return err
+}
+
+// borrow is receive for a caller that releases the message when its fate is known.
+func (c *client) borrow(q *queue, m *Message) (*heldMessage, error) {
+	c.mu.Lock()
+	defer c.unlock()
+	return c.next(context.Background(), &receiver{queue: q}, m)
+}
+
+// next returns no held message if one came straight from the link.
+func (c *client) next(ctx context.Context, r *receiver, m *Message) (h *heldMessage, err error) {
+	q, hasEnded := r.queue, false
+	err = c.await(c.until(ctx), q.wake, r, func() bool {
+		if len(q.held) > 0 {
+			h = c.take(q, m)
+		}
+		hasEnded = h == nil && q.end != nil
+		return h != nil || hasEnded
+	})
+	if hasEnded {
+		// The queue's receivers share one channel.
+		signal(q.wake)
+		return nil, q.end
+	}
+	return h, err
+}
