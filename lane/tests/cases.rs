@@ -16,7 +16,8 @@ fn in_hex(word: &str) -> u64 {
 
 /// A `pub` with no other string, of this size in all.
 fn frame(size: &str) -> Vec<u8> {
-    let body: Vec<_> = (15..size.parse().unwrap()).map(|place: usize| (place % 251) as u8).collect();
+    let body: Vec<_> =
+        (15..size.parse().unwrap()).map(|place: usize| (place % 251) as u8).collect();
     let mut bytes = Vec::new();
     let frame = Frame { method: b"pub", body: &body, ..Frame::default() };
     frame.append_to(&mut bytes, Dialect::Long).unwrap();

@@ -31,7 +31,8 @@ fn outcome(kind: &str, input: &[u8], rest: &[&str]) -> Option<Vec<String>> {
     let agreed = |is_so: bool| is_so.then(|| rest.iter().map(word).collect());
     match kind {
         "frame" => {
-            let [strings @ .., body] = Frame::parse(input, Dialect::Long).ok()?.parts(Dialect::Long);
+            let [strings @ .., body] =
+                Frame::parse(input, Dialect::Long).ok()?.parts(Dialect::Long);
             Some(strings.map(word).into_iter().chain([word(hex::encode(body))]).collect())
         }
         "list" => agreed(subscription::encode(&entries()).unwrap() == input),
@@ -66,7 +67,11 @@ fn every_vector_holds() {
     for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["matches", pattern, to, verdict] => {
-                assert_eq!(uri::matches(pattern.as_bytes(), to.as_bytes()), verdict == "yes", "{line}")
+                assert_eq!(
+                    uri::matches(pattern.as_bytes(), to.as_bytes()),
+                    verdict == "yes",
+                    "{line}"
+                )
             }
             [kind, input, ref rest @ ..] => {
                 let outcome = outcome(kind, &bytes(input), rest);

@@ -1,0 +1,7 @@
+module site
+
+go 1.15
+
+require fims v0.0.0
+
+replace fims => ../../bindings/go
