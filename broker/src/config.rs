@@ -179,6 +179,7 @@ impl From<&Config> for Settings {
             lanes_max: config.max_lanes,
             handshake_timeout: config.handshake_timeout,
             hold_timeout: config.hold_timeout,
+            epoch: None,
             pub_age_max: config.pub_age_max,
             command_age_max: config.command_age_max,
         }

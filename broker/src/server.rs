@@ -93,7 +93,7 @@ impl Broker {
         message_bytes_max: usize,
         is_paused: bool,
     ) -> Result<Self, Error> {
-        let settings = Settings { message_bytes_max, ..config.into() };
+        let settings = Settings { message_bytes_max, epoch: host::epoch(), ..config.into() };
         let (preferred, last_resort) = match config.io {
             IoDriver::Auto => (&[IoDriver::Uring, IoDriver::Uring510][..], IoDriver::Epoll),
             forced => (&[][..], forced),

@@ -39,6 +39,9 @@ pub const RECEIPTS: &[u8] = b"sub+receipts";
 /// Asks to have this connection's messages written to a descriptor that the client will pass.
 pub const DESCRIPTOR: &[u8] = b"sub+descriptor";
 
+/// To the broker, and not answered: the client has forked, or the processes that use it have changed.
+pub const USERS: &[u8] = b"sub+users";
+
 /// Answered in kind, with the same uri field, once all sent before it has been routed.
 pub const FLUSH: &[u8] = b"sub+flush";
 
@@ -53,7 +56,8 @@ pub const ON_DEMAND: Features = Features::LAST_VALUES
     .union(Features::GROUPS)
     .union(Features::PATTERNS)
     .union(Features::PASSIVE)
-    .union(Features::DESCRIPTOR);
+    .union(Features::DESCRIPTOR)
+    .union(Features::USERS);
 
 /// The uri field of every [`STATS`] answer but the last, whose uri field is empty.
 pub const STATS_CONTINUES: &[u8] = b"more";
@@ -122,10 +126,12 @@ bitflags::bitflags! {
         const REVOKED = 1 << 16;
         /// The client may have its messages written to a descriptor of its own.
         const DESCRIPTOR = 1 << 17;
+        /// A forked client with a lane is present only while some process uses it.
+        const USERS = 1 << 18;
     }
 }
 
-const NAMES: [(Features, &str); 18] = [
+const NAMES: [(Features, &str); 19] = [
     (Features::BATCH, "batch"),
     (Features::GAP, "gap"),
     (Features::NO_RESPONDERS, "no-responders"),
@@ -144,6 +150,7 @@ const NAMES: [(Features, &str); 18] = [
     (Features::JOBS, "jobs"),
     (Features::REVOKED, "revoked"),
     (Features::DESCRIPTOR, "descriptor"),
+    (Features::USERS, "users"),
 ];
 
 impl Features {

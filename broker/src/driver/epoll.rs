@@ -11,11 +11,11 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::interface::{Driver, Peer, Signal, Signals, Wait, Worker, entry_at};
+use super::interface::{Driver, Peer, Signal, Signals, Wait, Watch, Worker, entry_at};
 use super::memory;
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes, SlotIo};
-use crate::sys::{During, RoomEvent, UnixTransport};
-use fims_broker_logic::{Packets, Writer, Written};
+use crate::sys::{Awaited, During, UnixTransport};
+use fims_broker_logic::{Packets, Transport, Writer, Written};
 
 const EVENTS_PER_TURN: usize = 64;
 
@@ -30,7 +30,7 @@ pub struct Epoll {
     events: Vec<Event>,
     room_events: Vec<Event>,
     inputs: Vec<Option<(Arc<Peer>, RecentSizes)>>,
-    drains: Vec<Option<(Arc<Peer>, RoomEvent)>>,
+    watches: Vec<Option<Watch>>,
     reader: BurstReader,
     slot: MmapMut,
     io: PlainIo,
@@ -52,7 +52,7 @@ impl Epoll {
             events: Vec::with_capacity(EVENTS_PER_TURN),
             room_events: Vec::with_capacity(EVENTS_PER_TURN),
             inputs: Vec::new(),
-            drains: Vec::new(),
+            watches: Vec::new(),
             reader: BurstReader::new(buffer_bytes)?,
             slot: memory::map(buffer_bytes)?,
             io: PlainIo { moved: Io::default() },
@@ -72,10 +72,9 @@ impl Epoll {
     fn drain(&mut self, worker: &mut Worker) -> io::Result<()> {
         collect(&self.room, &mut self.room_events, Wait::Poll)?;
         for event in &self.room_events {
-            let key = event.data.u64() as usize;
-            if let Some((peer, event)) = self.drains[key].take() {
-                epoll::delete(&self.room, peer.transport.source_of(event).0).during("epoll_ctl")?;
-                worker.handle_room(&mut self.io, key);
+            if let Some(watch) = self.watches[event.data.u64() as usize].take() {
+                epoll::delete(&self.room, watch.source().0).during("epoll_ctl")?;
+                watch.fire(worker, &mut self.io);
             }
         }
         Ok(())
@@ -107,15 +106,22 @@ impl Driver for Epoll {
         }
     }
 
-    fn await_room(&mut self, worker: &mut Worker, key: usize, peer: Arc<Peer>) {
-        let event = peer.transport.await_room();
-        let (fd, events) = peer.transport.source_of(event);
+    fn watch(&mut self, worker: &mut Worker, watch: Watch) {
+        let (index, (fd, events)) = (watch.index(), watch.source());
         // epoll numbers its events as poll does.
         let events = EventFlags::from_bits_retain(events.bits().into());
-        match epoll::add(&self.room, fd, EventData::new_u64(key as u64), events) {
-            Ok(()) => *entry_at(&mut self.drains, key) = Some((peer, event)),
+        match epoll::add(&self.room, fd, EventData::new_u64(index as u64), events) {
+            Ok(()) => *entry_at(&mut self.watches, index) = Some(watch),
+            // It would be tried again at once. Its socket's reader then finds the end.
+            Err(errno) if watch.event == Awaited::DescriptorInput => {
+                tracing::warn!(
+                    "closing {}, whose descriptor cannot be watched: {errno}",
+                    watch.peer
+                );
+                watch.peer.transport.shut_down();
+            }
             // The worker backs off between tries that write nothing, so this degrades to polling.
-            Err(_) => worker.handle_room(&mut self.io, key),
+            Err(_) => watch.fire(worker, &mut self.io),
         }
     }
 

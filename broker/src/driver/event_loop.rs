@@ -8,11 +8,11 @@ use std::sync::mpsc;
 use fims_broker_logic::Action;
 
 use super::acceptor::Acceptor;
-use super::interface::{Driver, Registration, Signal, Worker};
+use super::interface::{Driver, Registration, Signal, Watch, Worker};
 use super::memory;
 use super::pacing::Pacing;
 use super::runtime::Assignment;
-use crate::sys::Timer;
+use crate::sys::{Awaited, Timer};
 
 pub fn run(
     mut driver: impl Driver,
@@ -88,7 +88,12 @@ fn carry_out_actions(driver: &mut impl Driver, worker: &mut Worker, assignment: 
         match action {
             Action::StartReading { key, peer } => driver.start_reading(worker, key, peer),
             Action::StopReading { key } => driver.stop_reading(worker, key),
-            Action::AwaitRoom { key, peer } => driver.await_room(worker, key, peer),
+            Action::AwaitRoom { key, peer } => {
+                driver.watch(worker, Watch { key, event: peer.transport.await_room(), peer })
+            }
+            Action::AwaitDescriptor { key, peer } => {
+                driver.watch(worker, Watch { key, event: Awaited::DescriptorInput, peer })
+            }
             Action::Wake { worker } => assignment.runtime.wakers[worker].event.notify(),
             Action::ReleaseMemory => assignment.runtime.memory_freed.notify(),
             Action::ReportVacated => assignment.runtime.vacated.notify(),

@@ -93,7 +93,7 @@ impl Ready<'_> {
                     turn_bytes += bytes;
                     worker.handle_packets(io, &[Received { key: self.key, bytes: &slot[..bytes] }]);
                 }
-                Err(errno) => return after_error(errno),
+                Err(errno) => return after_error(self.peer, errno),
             }
         }
         Outcome::Open
@@ -119,7 +119,8 @@ impl Ready<'_> {
     }
 }
 
-pub fn after_error(errno: Errno) -> Outcome {
+pub fn after_error(peer: &Peer, errno: Errno) -> Outcome {
+    peer.transport.note_read_error(errno);
     match errno {
         // A client that closes with unread input causes one reset before its last packets.
         Errno::AGAIN
@@ -163,12 +164,12 @@ impl BurstReader {
         if io.starts_with_fixed_read() {
             match io.read(ready.peer, slot, true) {
                 Ok(bytes) => packets.push(Received { key: ready.key, bytes: &slot[..bytes] }),
-                Err(errno) => return after_error(errno),
+                Err(errno) => return after_error(ready.peer, errno),
             }
         }
         let (count, outcome) = match self.receive(&ready.peer.transport) {
             Ok(count) => (count, Outcome::Open),
-            Err(errno) => (0, after_error(errno)),
+            Err(errno) => (0, after_error(ready.peer, errno)),
         };
         let sizes = self.headers[..count].iter().map(|header| header.msg_len as usize).enumerate();
         for (index, bytes) in sizes.clone() {

@@ -232,7 +232,7 @@ impl Sink<UnixTransport> for Channel<'_> {
         socket: Option<&UnixTransport>,
     ) -> io::Result<()> {
         self.gather(&record, raw)?;
-        let descriptors = socket.map_or(Vec::new(), |socket| socket.descriptors(record.has_lane()));
+        let descriptors = socket.map_or(Vec::new(), |socket| socket.descriptors(&record));
         if socket.is_some() || self.outgoing.len() >= PIECE_BYTES {
             self.yield_and_check()?;
             self.flush(&descriptors)?;

@@ -2,10 +2,12 @@
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::during::During;
 
@@ -33,6 +35,16 @@ pub fn reserve_descriptors(any: BorrowedFd<'_>, count: usize) {
     let highest = (count as u64).min(limit.saturating_sub(1));
     // A failure costs only time.
     let _ = rustix::io::fcntl_dupfd_cloexec(any, highest.try_into().unwrap_or(0));
+}
+
+/// When `CLOCK_MONOTONIC` stood at zero. An `Instant` is on that clock, but does not show its value.
+pub fn epoch() -> Option<Instant> {
+    let try_once = |_| {
+        let before = Instant::now();
+        before.checked_sub(Duration::try_from(clock_gettime(ClockId::Monotonic)).ok()?)
+    };
+    // Each is too early by the time between its two looks at the clock.
+    (0..8).filter_map(try_once).max()
 }
 
 pub fn memlock_bytes() -> u64 {

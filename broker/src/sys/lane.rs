@@ -4,8 +4,12 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fims_broker_logic::{self as logic, LaneState, Packets, Stop, Written};
+use fims_broker_logic::{self as logic, LaneState, Packets, Rings, Stop, Written};
 use fims_lane::{Bell, Cut, End, Refusal, RoomBells, Side, Sleep};
+use fims_wire::extension::Receipts;
+
+/// What a lane keeps when it has given its pages back, with pages of any size.
+const RESIDENT_BYTES_KEPT: u64 = 3 * 64 * 1024;
 
 pub struct Lane {
     pub end: End,
@@ -82,5 +86,34 @@ impl logic::Lane for Lane {
 
     fn resume(&self) {
         self.end.resume();
+    }
+
+    fn receipts(&self) -> Receipts {
+        self.end.receipts()
+    }
+
+    fn note_socket_packet_routed(&self) {
+        self.end.note_socket_packet_routed();
+    }
+
+    fn has_user(&self) -> bool {
+        fims_os::users::other(&self.memory).is_some()
+    }
+
+    fn position(&self) -> [u64; 2] {
+        let read = self.end.reader().position();
+        [read, self.end.writer().position()]
+    }
+
+    fn has_spare_pages(&self) -> bool {
+        rustix::fs::fstat(&self.memory)
+            .is_ok_and(|file| file.st_blocks as u64 * 512 > RESIDENT_BYTES_KEPT)
+    }
+
+    fn release_pages(&self, rings: Rings) {
+        self.end.writer().release_pages();
+        if rings == Rings::Both {
+            self.end.reader().release_pages();
+        }
     }
 }

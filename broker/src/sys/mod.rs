@@ -3,6 +3,7 @@
 
 mod channel;
 mod credentials;
+mod descriptor;
 mod during;
 mod event_fd;
 mod file_watch;
@@ -16,6 +17,7 @@ mod socket;
 mod socket_files;
 mod timer;
 mod transport;
+mod unread;
 mod wait_limit;
 
 pub use self::channel::{Channel, Incoming};
@@ -25,5 +27,5 @@ pub use self::file_watch::FileWatch;
 pub use self::listener::{Claim, Listener};
 pub use self::owned_path::beside;
 pub use self::timer::Timer;
-pub use self::transport::{RoomEvent, UnixTransport, Zero};
+pub use self::transport::{Awaited, UnixTransport, Zero};
 pub use self::wait_limit::{WaitLimit, stopping};

@@ -1,10 +1,12 @@
-//! What carries one client's frames: its socket and, if it has one, its lane. No call here waits.
+//! What carries one client's frames: its socket, and its lane and its descriptor if it has those. No
+//! call here waits.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fims_lane::{Bell, Room};
 use fims_os::SendBuffer;
@@ -12,11 +14,13 @@ use fims_wire::extension::BELL;
 use fims_wire::stats::Io;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown};
+use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sockopt};
 
+use super::descriptor::Descriptor;
 use super::during::During;
 use super::lane::Lane;
-use super::{credentials, mmsg};
+use super::{credentials, mmsg, unread};
+use fims_broker_logic::record::Record;
 use fims_broker_logic::{self as logic, Credentials, Packets, Stop, Transport, Written};
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
@@ -24,13 +28,18 @@ const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 pub struct UnixTransport {
     socket: OwnedFd,
     lane: OnceLock<Box<Lane>>,
+    descriptor: OnceLock<Box<Descriptor>>,
+    /// The kernel has said, which it does once, that the client closed with messages unread.
+    was_reset: AtomicBool,
 }
 
-/// What tells that a write may succeed again, or that the client has gone.
-#[derive(Clone, Copy)]
-pub enum RoomEvent {
+/// What a driver waits for, beside a socket's input. Each also tells that the client has gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Awaited {
     Writable,
     RoomBell,
+    DescriptorRoom,
+    DescriptorInput,
 }
 
 /// What a read of zero bytes meant.
@@ -43,36 +52,53 @@ pub enum Zero {
 }
 
 impl UnixTransport {
+    fn new(socket: OwnedFd) -> Self {
+        Self { socket, lane: OnceLock::new(), descriptor: OnceLock::new(), was_reset: false.into() }
+    }
+
     pub fn accepted(socket: OwnedFd) -> io::Result<(Self, Credentials)> {
         SendBuffer::enlarge(&socket).during("SO_SNDBUF")?;
         let credentials = credentials::of_peer(socket.as_fd())?;
-        Ok((Self { socket, lane: OnceLock::new() }, credentials))
+        Ok((Self::new(socket), credentials))
     }
 
-    /// What a successor needs.
-    pub fn descriptors(&self, with_lane: bool) -> Vec<BorrowedFd<'_>> {
-        let lane = self.lane.get().filter(|_| with_lane);
+    /// What a successor needs with this `opened` record.
+    pub fn descriptors(&self, opened: &Record) -> Vec<BorrowedFd<'_>> {
+        let lane = self.lane.get().filter(|_| opened.has_lane());
         let of_lane = lane.into_iter().flat_map(|lane| [lane.memory(), lane.end.room_socket()]);
-        [self.as_fd()].into_iter().chain(of_lane).collect()
+        let channel =
+            self.descriptor.get().filter(|_| opened.has_descriptor()).map(|it| it.channel());
+        [self.as_fd()].into_iter().chain(of_lane).chain(channel).collect()
     }
 
     /// Takes those that a predecessor has passed, unless some are missing.
-    pub fn inherited(passed: &mut VecDeque<OwnedFd>, has_lane: bool) -> io::Result<Option<Self>> {
-        let Some(socket) = passed.pop_front() else { return Ok(None) };
-        let lane = match has_lane.then(|| passed.pop_front().zip(passed.pop_front())) {
-            None => OnceLock::new(),
-            Some(None) => return Ok(None),
-            Some(Some((memory, room))) => {
-                Box::new(Lane::inherited(memory, room).during("mapping a lane")?).into()
-            }
-        };
-        Ok(Some(Self { socket, lane }))
+    pub fn inherited(passed: &mut VecDeque<OwnedFd>, opened: &Record) -> io::Result<Option<Self>> {
+        let Some(mut transport) = passed.pop_front().map(Self::new) else { return Ok(None) };
+        if opened.has_lane() {
+            let Some((memory, room)) = passed.pop_front().zip(passed.pop_front()) else {
+                return Ok(None);
+            };
+            transport.lane =
+                Box::new(Lane::inherited(memory, room).during("mapping a lane")?).into();
+        }
+        if opened.has_descriptor() {
+            let Some(channel) = passed.pop_front() else { return Ok(None) };
+            transport.descriptor = Box::new(Descriptor::open(transport.as_fd(), channel)?).into();
+        }
+        Ok(Some(transport))
     }
 
     /// Whether a driver may write to the socket by itself, in place of [`send`](Self::send).
     #[inline]
     pub fn is_plain_socket(&self) -> bool {
-        self.lane.get().is_none()
+        self.lane.get().is_none() && self.descriptor.get().is_none()
+    }
+
+    /// For an error that a read of the socket has given.
+    pub fn note_read_error(&self, errno: Errno) {
+        if errno == Errno::CONNRESET && self.is_plain_socket() {
+            self.was_reset.store(true, Ordering::Relaxed);
+        }
     }
 
     pub fn explain_zero(&self) -> Zero {
@@ -88,34 +114,33 @@ impl UnixTransport {
 
     /// Writes the packets to the lane, or with one system call, or two if the socket fills.
     pub fn send(&self, packets: &Packets<'_>, moved: &mut Io) -> Written {
-        let mut all = packets.iter();
-        let written = match (self.lane.get(), all.next(), all.len()) {
-            (Some(lane), ..) => self.send_by_lane(lane, packets),
-            (None, Some([only]), 0) => match net::send(self, only, SEND_FLAGS) {
-                Ok(_) => Written { packets: 1, stop: None },
+        let written = match (self.descriptor.get(), self.lane.get()) {
+            (None, Some(lane)) => self.send_by_lane(lane, packets),
+            (Some(descriptor), _) if !packets.begins_with_own() => match descriptor.far_end() {
+                Ok(far_end) => self.send_by_socket(far_end, packets),
                 Err(errno) => Written { packets: 0, stop: Some(self.stop_for(errno)) },
             },
-            _ => {
-                let (packets, errno) = mmsg::send(self.as_fd(), packets, SEND_FLAGS);
-                Written { packets, stop: errno.map(|errno| self.stop_for(errno)) }
-            }
+            _ => self.send_by_socket(self.as_fd(), packets),
         };
         moved.written_bytes += packets.bytes_in(written.packets) as u64;
         written
     }
 
     /// Begins a wait for room. Where a lane has some already, the socket's shows that at once.
-    pub fn await_room(&self) -> RoomEvent {
-        match self.lane.get().is_some_and(|lane| lane.end.writer().want_room() == Room::Awaited) {
-            true => RoomEvent::RoomBell,
-            false => RoomEvent::Writable,
+    pub fn await_room(&self) -> Awaited {
+        match self.lane.get() {
+            _ if self.descriptor.get().is_some() => Awaited::DescriptorRoom,
+            Some(lane) if lane.end.writer().want_room() == Room::Awaited => Awaited::RoomBell,
+            _ => Awaited::Writable,
         }
     }
 
     /// What a driver polls for the event.
-    pub fn source_of(&self, event: RoomEvent) -> (BorrowedFd<'_>, PollFlags) {
-        match (event, self.lane.get()) {
-            (RoomEvent::RoomBell, Some(lane)) => (lane.end.room_socket(), PollFlags::IN),
+    pub fn source_of(&self, event: Awaited) -> (BorrowedFd<'_>, PollFlags) {
+        match (event, self.lane.get(), self.descriptor.get()) {
+            (Awaited::RoomBell, Some(lane), _) => (lane.end.room_socket(), PollFlags::IN),
+            (Awaited::DescriptorRoom, _, Some(it)) => (it.room_events(), PollFlags::IN),
+            (Awaited::DescriptorInput, _, Some(it)) => (it.input_events(), PollFlags::IN),
             _ => (self.as_fd(), PollFlags::OUT),
         }
     }
@@ -129,8 +154,12 @@ impl UnixTransport {
             Errno::MSGSIZE => Stop::TooLarge,
             // Linux 5.10 says "refused" if the client closes during the write.
             Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED | Errno::NOTCONN => {
+                self.was_reset.fetch_or(errno == Errno::CONNRESET, Ordering::Relaxed);
                 // Makes sure that its reader learns of the end.
-                Self::hung_up(&[self]);
+                match self.descriptor.get() {
+                    Some(_) => self.shut_down(),
+                    None => _ = Self::hung_up(&[self]),
+                }
                 Stop::Gone
             }
             // The client must not stay connected and hear nothing.
@@ -140,6 +169,34 @@ impl UnixTransport {
                 Stop::Gone
             }
         }
+    }
+
+    #[inline]
+    fn send_by_socket(&self, socket: BorrowedFd<'_>, packets: &Packets<'_>) -> Written {
+        let mut all = packets.iter();
+        let (packets, errno) = match (all.next(), all.len()) {
+            (Some([only]), 0) => match net::send(socket, only, SEND_FLAGS) {
+                Ok(_) => (1, None),
+                Err(errno) => (0, Some(errno)),
+            },
+            _ => mmsg::send(socket, packets, SEND_FLAGS),
+        };
+        Written { packets, stop: errno.map(|errno| self.stop_for(errno)) }
+    }
+
+    /// The socket that messages are written to, if they go to one.
+    fn message_socket(&self) -> Option<BorrowedFd<'_>> {
+        match self.descriptor.get() {
+            Some(descriptor) => descriptor.far_end().ok(),
+            None => self.lane.get().is_none().then(|| self.as_fd()),
+        }
+    }
+
+    fn send_with(&self, packet: &[u8], passed: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(passed));
+        Ok(net::sendmsg(self, &[IoSlice::new(packet)], &mut control, SEND_FLAGS).map(drop)?)
     }
 
     fn send_by_lane(&self, lane: &Lane, packets: &Packets<'_>) -> Written {
@@ -190,14 +247,24 @@ impl Transport for UnixTransport {
     }
 
     fn unread_bytes(&self) -> usize {
-        if let Some(lane) = self.lane.get() {
-            return lane.end.writer().unread_bytes();
+        match (self.descriptor.get(), self.lane.get()) {
+            (None, Some(lane)) => lane.end.writer().unread_bytes(),
+            _ => self.message_socket().map_or(0, unread::charge_of),
         }
-        let mut bytes: libc::c_int = 0;
-        // SAFETY: this request, which sockets know as SIOCOUTQ, writes one `int`. It cannot fail
-        // on a Unix socket.
-        unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
-        bytes as usize
+    }
+
+    #[inline]
+    fn charge_for(&self, packets: usize, bytes: usize) -> usize {
+        match (self.descriptor.get(), self.lane.get()) {
+            (None, Some(_)) => bytes,
+            _ => unread::charge_for(packets, bytes),
+        }
+    }
+
+    fn was_closed_unread(&self) -> bool {
+        let Some(socket) = self.message_socket() else { return false };
+        let is_reset = sockopt::socket_error(socket) == Ok(Err(Errno::CONNRESET));
+        self.was_reset.fetch_or(is_reset, Ordering::Relaxed) || is_reset
     }
 
     fn groups(&self) -> Vec<u32> {
@@ -209,11 +276,7 @@ impl Transport for UnixTransport {
 
     fn open_lane(&self, answer: &[u8]) -> io::Result<()> {
         let (lane, room) = Lane::create()?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let (mut control, passed) =
-            (SendAncillaryBuffer::new(&mut space), [lane.memory(), room.as_fd()]);
-        control.push(SendAncillaryMessage::ScmRights(&passed));
-        net::sendmsg(self, &[IoSlice::new(answer)], &mut control, SEND_FLAGS)?;
+        self.send_with(answer, &[lane.memory(), room.as_fd()])?;
         self.lane.get_or_init(|| lane.into());
         Ok(())
     }
@@ -221,5 +284,38 @@ impl Transport for UnixTransport {
     #[inline]
     fn lane(&self) -> Option<&dyn logic::Lane> {
         self.lane.get().map(|lane| &**lane as _)
+    }
+
+    fn open_descriptor(&self, answer: &[u8]) -> io::Result<()> {
+        let (descriptor, channel) = Descriptor::create(self.as_fd())?;
+        self.send_with(answer, &[channel.as_fd()])?;
+        self.descriptor.get_or_init(|| descriptor.into());
+        Ok(())
+    }
+
+    #[inline]
+    fn descriptor(&self) -> Option<&dyn logic::Descriptor> {
+        self.descriptor.get().map(|_| self as _)
+    }
+}
+
+// Whatever fails with the descriptor ends the connection, as it would if that were its socket.
+impl logic::Descriptor for UnixTransport {
+    fn prepare(&self) -> Option<Stop> {
+        self.descriptor.get()?.write_returned().err().map(|errno| self.stop_for(errno))
+    }
+
+    fn read(&self, buffer: &mut [u8]) -> Option<usize> {
+        loop {
+            match self.descriptor.get()?.read(buffer) {
+                Ok(bytes) => return Some(bytes),
+                // It comes ahead of the last packets.
+                Err(Errno::CONNRESET) => self.was_reset.store(true, Ordering::Relaxed),
+                Err(errno) => {
+                    self.stop_for(errno);
+                    return None;
+                }
+            }
+        }
     }
 }

@@ -79,7 +79,7 @@ impl Predecessor {
         let outcome = self.agree(&mut channel, successor).and_then(|hello| {
             let mut claims = [self.listener.claim(), self.private.claim()];
             self.offer(&mut channel, &hello, &mut claims)?;
-            self.hand_over(&mut channel, &claims)
+            self.hand_over(&mut channel, &hello, &claims)
         });
         match outcome {
             Ok(paused_for) => {
@@ -150,9 +150,10 @@ impl Predecessor {
     fn hand_over<'a>(
         &'a self,
         channel: &mut Channel<'a>,
+        hello: &Hello,
         claims: &[Claim<'_>],
     ) -> io::Result<Duration> {
-        let (bus, mut export) = (&*self.runtime.bus, Export::default());
+        let (bus, mut export) = (&*self.runtime.bus, Export::new(hello));
         loop {
             match channel.receive()?.record {
                 Record::Copy => {

@@ -112,7 +112,12 @@ fn ask(
         )));
     }
     let supervisor = succession.supervisor.clone();
-    let hello = Hello { versions: vec![VERSION], supervisor, skips_unknown_fields: true };
+    let hello = Hello {
+        versions: vec![VERSION],
+        supervisor,
+        skips_unknown_fields: true,
+        derives_snapshots: true,
+    };
     request(channel, Record::Hello(hello))?;
     let pid = channel.await_sender()?;
     let Incoming { record: Record::Offer(mut offer), descriptors, .. } = receive(channel)? else {
@@ -171,7 +176,7 @@ fn round(
             _ => false,
         };
         let connection = match record {
-            Record::Opened { .. } => UnixTransport::inherited(descriptors, record.has_lane())?,
+            Record::Opened { .. } => UnixTransport::inherited(descriptors, &record)?,
             _ => None,
         };
         import.apply(record, raw, connection, asked_at).map_err(io::Error::other)?;

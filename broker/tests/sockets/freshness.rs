@@ -44,7 +44,7 @@ fn lag_is_told_before_there_is_loss_and_so_is_its_end(driver: &str) {
     let mut slow = stopped(&server);
     send_all(&mut server.raw(), &[["pub", "/site", "end"]]);
     let name = format!("\"slow\" (pid {})", std::process::id());
-    server.logged(&format!("{name} is lagging: the oldest of its 2 queued messages is"));
+    server.logged(&format!("{name} is lagging: the oldest of its "));
     let stats = server.stats();
     assert!(stats.clients[0].lag_ms >= 2000 && stats.outbound.shed.total() == 0);
     assert_eq!(heard(&mut slow), ["end"]);

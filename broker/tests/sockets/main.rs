@@ -19,6 +19,7 @@ macro_rules! on_each_driver {
 
 mod access;
 mod crowds;
+mod descriptor;
 mod extended;
 mod extensions;
 mod freshness;
@@ -38,3 +39,4 @@ mod startup;
 mod subscribing;
 mod systemd;
 mod takeover;
+mod unread;

@@ -77,6 +77,12 @@ impl Raw {
         Ok(Self { socket, max_message_size: 0, buffer: Vec::with_capacity(1024) })
     }
 
+    /// For reading and writing some other socket in the same way.
+    pub fn over(socket: OwnedFd) -> Self {
+        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).unwrap();
+        Self { socket, max_message_size: 0, buffer: Vec::with_capacity(1024) }
+    }
+
     pub fn connect(path: &Path, name: &[u8]) -> Self {
         let mut raw = Self::dial(path).unwrap();
         raw.shake_hands(name);
@@ -125,6 +131,14 @@ impl Raw {
     pub fn ask(&mut self, body: &[u8]) -> String {
         self.send("sub", "", body);
         String::from_utf8_lossy(self.receive().body).into_owned()
+    }
+
+    /// Asks for these features, and gives the broker's clock if it tells that.
+    pub fn negotiate(&mut self, features: &str) -> Option<u64> {
+        self.send("sub+", features, b"");
+        let answer = self.receive();
+        assert_eq!(answer.uri, features.as_bytes());
+        str::from_utf8(answer.replyto).unwrap().parse().ok()
     }
 
     pub fn subscribe(&mut self, uris: &[&str]) {

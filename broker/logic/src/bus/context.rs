@@ -36,6 +36,14 @@ pub enum Action<T> {
         /// Keeps the transport open.
         peer: Arc<Peer<T>>,
     },
+    /// Call `handle_descriptor` once, when the client's descriptor has a packet or the transport has
+    /// closed.
+    AwaitDescriptor {
+        /// Names the wait on this worker.
+        key: usize,
+        /// Keeps the transport open.
+        peer: Arc<Peer<T>>,
+    },
     /// Have that worker's driver call `handle_wake`.
     Wake { worker: usize },
     /// Much may have been freed, and the allocator should give it back to the system.

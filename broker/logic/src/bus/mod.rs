@@ -50,6 +50,8 @@ pub struct Bus<T> {
     pub last_values: LastValues,
     /// How often a member of a queue group has been picked.
     pub picks: CachePadded<AtomicUsize>,
+    /// How many clients have had their messages turned to a descriptor.
+    pub descriptors_opened: AtomicUsize,
 }
 
 impl<T> Bus<T> {
@@ -68,6 +70,7 @@ impl<T> Bus<T> {
             allowances: Allowances::default(),
             last_values: LastValues::new(Vec::new(), 0),
             picks: AtomicUsize::new(0).into(),
+            descriptors_opened: AtomicUsize::new(0),
         }
     }
 

@@ -15,7 +15,7 @@ pub fn send<T: Transport>(
     session: &Session<T>,
     list: List<'_>,
 ) -> Result<(), Vec<u8>> {
-    list.check_access(session)?;
+    list.check_access(session, &Subscriptions::default())?;
     let answer = list.acceptance(turn.context.bus.legacy_key.as_ref());
     let (routing_held, snapshot) = take_snapshot(turn, session, &list.asked, &list);
     turn.delivery.with_outbox(turn.context, &session.peer, |outbox, _| {

@@ -40,9 +40,15 @@ impl<'a> List<'a> {
         None
     }
 
-    /// Gives the first URI of which the access rules let nothing be heard.
-    pub fn check_access<T>(&self, session: &Session<T>) -> Result<(), Vec<u8>> {
-        let denied = session.permit.as_ref().and_then(|permit| permit.first_denied(&self.asked));
+    /// Gives the first URI of which the access rules let nothing be heard, apart from the spared.
+    pub fn check_access<T>(
+        &self,
+        session: &Session<T>,
+        spared: &Subscriptions,
+    ) -> Result<(), Vec<u8>> {
+        let Some(permit) = &session.permit else { return Ok(()) };
+        let others: Vec<_> = self.asked.without(spared).cloned().collect();
+        let denied = permit.first_denied(&others);
         denied.map_or(Ok(()), |denied| Err(denied.path()))
     }
 

@@ -10,14 +10,14 @@ mod subscribe;
 
 use std::time::Instant;
 
-use fims_wire::extension::{self, Features};
+use fims_wire::extension::{self, Features, Receipts};
 use fims_wire::subscription::Refusal;
 use fims_wire::{Dialect, Frame};
 
 pub use self::access::apply_rules;
 use self::list::List;
 use self::stats::StatsAnswers;
-use super::peer::Session;
+use super::peer::{Notice, Session};
 use super::report::Watchlist;
 use super::routing::{Diverted, Router, Turn};
 use super::types::{Answer, Transport, Writer};
@@ -27,11 +27,17 @@ pub struct Control<T> {
     /// The senders of malformed and denied frames.
     watchlist: Watchlist<T>,
     stats: StatsAnswers,
+    /// The last frame's sender has said so. It is for the worker to take back.
+    pub have_users_changed: bool,
 }
 
 impl<T: Transport> Control<T> {
     pub fn new() -> Self {
-        Self { watchlist: Watchlist::new(), stats: StatsAnswers::default() }
+        Self {
+            watchlist: Watchlist::new(),
+            stats: StatsAnswers::default(),
+            have_users_changed: false,
+        }
     }
 
     #[cold]
@@ -44,6 +50,7 @@ impl<T: Transport> Control<T> {
     ) {
         let now = turn.context.now;
         match diverted {
+            Diverted::Nothing => {}
             Diverted::Control(frame, dialect) => {
                 // Whoever reads an answer may rely on all that came before it being routed.
                 router.flush(turn);
@@ -62,7 +69,7 @@ impl<T: Transport> Control<T> {
                 let what = format_args!("{method} to {uri} with the replyto \"{replyto}\": {why}");
                 self.watchlist.note_denial(&session.peer, what, now);
                 if session.peer.features().contains(Features::DENIED) {
-                    turn.answer(&session.peer, notice(extension::DENIED, &frame, dialect));
+                    notify(turn, session, Notice::Denied, &frame, dialect);
                 }
             }
             Diverted::Unheard(frame, dialect) => {
@@ -70,7 +77,7 @@ impl<T: Transport> Control<T> {
                 if session.peer.features().contains(Features::NO_RESPONDERS)
                     && !frame.replyto.is_empty()
                 {
-                    turn.answer(&session.peer, notice(extension::NO_RESPONDERS, &frame, dialect));
+                    notify(turn, session, Notice::NoResponders, &frame, dialect);
                 }
             }
             Diverted::Malformed(bytes, flaw) => {
@@ -107,7 +114,7 @@ impl<T: Transport> Control<T> {
         let (peer, features) = (&session.peer, session.peer.features());
         match frame.method {
             extension::NEGOTIATE if frame.body.is_empty() => {
-                negotiate::grant(turn, peer, frame.uri, dialect);
+                negotiate::grant(turn, session, frame.uri, dialect);
             }
             extension::FLUSH if features.contains(Features::FLUSH) => {
                 let answer = Frame { method: extension::FLUSH, uri: frame.uri, ..Frame::default() };
@@ -118,6 +125,18 @@ impl<T: Transport> Control<T> {
                     return Err(b"stats".into());
                 }
                 self.stats.send(turn, peer, dialect);
+            }
+            extension::RECEIPTS if features.contains(Features::RECEIPTS) => {
+                turn.delivery.with_outbox(turn.context, peer, |outbox, _| {
+                    outbox.take_receipts(Receipts::parse(frame.body).unwrap_or_default());
+                    outbox.ask_for_review();
+                });
+            }
+            extension::USERS if frame.body.is_empty() && peer.has_lane() => {
+                (session.has_forked, self.have_users_changed) = (true, true);
+            }
+            extension::DESCRIPTOR if frame.body.is_empty() => {
+                turn.delivery.with_outbox(turn.context, peer, |outbox, _| outbox.redirect());
             }
             extension::RESPONDER if frame.body.is_empty() => {
                 return responder::look_for(turn, session, frame.uri, dialect);
@@ -148,6 +167,16 @@ fn refuse<T: Transport>(
 }
 
 /// Tells a sender what became of its frame.
-fn notice(method: &[u8], &Frame { uri, replyto, .. }: &Frame<'_>, dialect: Dialect) -> Answer {
-    Answer::new(Frame { method, uri, replyto, ..Frame::default() }, dialect)
+fn notify<T: Transport>(
+    turn: &mut Turn<'_, T, impl Writer<T>>,
+    Session { peer, .. }: &Session<T>,
+    notice: Notice,
+    &Frame { uri, replyto, .. }: &Frame<'_>,
+    dialect: Dialect,
+) {
+    let answer =
+        Answer::new(Frame { method: notice.method(), uri, replyto, ..Frame::default() }, dialect);
+    turn.delivery.with_outbox(turn.context, peer, |outbox, _| {
+        outbox.notify((turn.writer, &peer.transport), notice, answer)
+    });
 }

@@ -1,11 +1,9 @@
 //! Which extensions a client gets.
 
-use std::sync::Arc;
-
 use fims_wire::extension::{self, Features};
 use fims_wire::{Dialect, Frame};
 
-use crate::peer::Peer;
+use crate::peer::{Peer, Session};
 use crate::routing::Turn;
 use crate::types::{Answer, Transport, Writer};
 
@@ -16,12 +14,16 @@ const SERVED: Features = Features::BATCH
     .union(Features::FLUSH)
     .union(Features::LOSSLESS)
     .union(Features::STATS)
-    .union(Features::DENIED);
+    .union(Features::DENIED)
+    .union(Features::EXPIRY)
+    .union(Features::RECEIPTS)
+    .union(Features::JOBS)
+    .union(Features::REVOKED);
 
 /// Grants what it can of the list, and answers. The answer's body says why a lane was refused.
 pub fn grant<T: Transport>(
     turn: &mut Turn<'_, T, impl Writer<T>>,
-    peer: &Arc<Peer<T>>,
+    Session { peer, subscriptions, .. }: &Session<T>,
     list: &[u8],
     dialect: Dialect,
 ) {
@@ -29,11 +31,24 @@ pub fn grant<T: Transport>(
     if dialect == Dialect::Short {
         grants -= Features::BATCH;
     }
+    let (settings, now) = (&turn.context.bus.settings, turn.context.now);
+    if settings.epoch.is_none() {
+        grants -= Features::EXPIRY;
+    }
+    // Receipts count from the first message.
+    if !subscriptions.is_empty() || peer.outbox.lock().counts().deliveries > 0 {
+        grants -= Features::RECEIPTS - peer.features();
+    }
     peer.add_features(grants);
+    let clock = grants.contains(Features::EXPIRY).then(|| settings.moment(now).0.to_string());
+    let replyto = clock.as_deref().unwrap_or_default().as_bytes();
     let listed = grants | (Features::from_list(list) & extension::ON_DEMAND);
     let answer = |list: String, body: &str| {
         let (method, uri, body) = (extension::NEGOTIATE, list.as_bytes(), body.as_bytes());
-        Answer { grants, ..Answer::new(Frame { method, uri, body, ..Frame::default() }, dialect) }
+        Answer {
+            grants,
+            ..Answer::new(Frame { method, uri, replyto, body, ..Frame::default() }, dialect)
+        }
     };
     let why_not = match dialect {
         _ if !extension::is_listed(list, extension::LANE) => String::new(),
@@ -43,7 +58,8 @@ pub fn grant<T: Transport>(
             Err(why_not) => why_not,
         },
     };
-    turn.answer(peer, answer(listed.to_list(), &why_not));
+    let needs_lane = if peer.has_lane() { Features::empty() } else { Features::USERS };
+    turn.answer(peer, answer((listed - needs_lane).to_list(), &why_not));
 }
 
 fn open_lane<T: Transport>(

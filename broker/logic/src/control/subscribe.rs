@@ -12,7 +12,8 @@ pub fn replace<T: Transport>(
     session: &mut Session<T>,
     list: List<'_>,
 ) -> Result<(), Vec<u8>> {
-    list.check_access(session)?;
+    // One that has been revoked must not spoil every later list.
+    list.check_access(session, &session.asked)?;
     let bus = turn.context.bus.clone();
     let answer = list.acceptance(bus.legacy_key.as_ref());
     let (routing_held, snapshot) = (list.with_last_values.as_ref())

@@ -6,6 +6,7 @@
 mod budget;
 mod drains;
 mod release;
+mod reviews;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,20 +15,24 @@ use self::budget::Cut;
 pub use self::budget::charge;
 use self::drains::Drains;
 pub use self::release::MemoryRelease;
+pub use self::reviews::REVIEW_INTERVAL;
+use self::reviews::Reviews;
 use super::bus::{Action, Bus, Context};
-use super::peer::{Drain, Outbox, Peer};
+use super::peer::{Drain, Outbox, Peer, Review};
 use super::report::{Watchlist, follow_lag};
+use super::types::sync::Ordering;
 use super::types::{Answer, Transport, Writer};
 
 pub struct Delivery<T> {
     drains: Drains<T>,
+    reviews: Reviews<T>,
     /// The subscribers that are losing messages.
     watchlist: Watchlist<T>,
 }
 
 impl<T: Transport> Delivery<T> {
     pub fn new() -> Self {
-        Self { drains: Drains::new(), watchlist: Watchlist::new() }
+        Self { drains: Drains::new(), reviews: Reviews::new(), watchlist: Watchlist::new() }
     }
 
     /// Runs `work` under the peer's lock.
@@ -66,29 +71,37 @@ impl<T: Transport> Delivery<T> {
         key: usize,
     ) -> bool {
         let peer = self.drains.peer(key).clone();
-        let now = context.now;
+        let (now, had_descriptor) = (context.now, peer.transport.descriptor().is_some());
         // Asked under the lock, so that nothing is written once a pause has seen this outbox.
         let drain = |outbox: &mut Outbox, bus: &Bus<T>| match bus.lifecycle.is_paused() {
             true => Drain::AfterBackoff,
             false => outbox.drain(writer, &peer.transport, &bus.settings, now),
         };
         let next = self.with_outbox(context, &peer, drain);
-        if next == Drain::Done {
-            follow_lag(&peer, now);
+        if !had_descriptor && peer.transport.descriptor().is_some() {
+            // Whichever worker reads the client must now read that too.
+            context.bus.descriptors_opened.fetch_add(1, Ordering::AcqRel);
+            context
+                .actions
+                .extend((0..context.bus.workers.len()).map(|worker| Action::Wake { worker }));
         }
         self.drains.go_on(context, key, next);
         next == Drain::Done
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.drains.deadline().into_iter().chain(self.watchlist.deadline()).min()
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let deadlines =
+            [self.drains.deadline(), self.reviews.deadline(now), self.watchlist.deadline()];
+        deadlines.into_iter().flatten().min()
     }
 
-    pub fn handle_time(&mut self, context: &mut Context<T>) {
+    pub fn handle_time(&mut self, context: &mut Context<T>, writer: &mut impl Writer<T>) {
         self.drains.handle_time(context);
         self.watchlist.handle_time(context.now);
-        for peer in self.drains.due_for_review(context.now) {
-            self.review(context, &peer);
+        for _ in 0..self.reviews.due(context.now) {
+            if let Some(peer) = self.reviews.take() {
+                self.review(context, writer, &peer);
+            }
         }
     }
 
@@ -103,18 +116,27 @@ impl<T: Transport> Delivery<T> {
         }
     }
 
-    /// Does what time alone calls for, since a backlog may neither grow nor drain for long.
-    fn review(&mut self, context: &mut Context<T>, peer: &Arc<Peer<T>>) {
+    fn review(
+        &mut self,
+        context: &mut Context<T>,
+        writer: &mut impl Writer<T>,
+        peer: &Arc<Peer<T>>,
+    ) {
         let now = context.now;
-        self.with_outbox(context, peer, |outbox, bus| {
-            if !bus.lifecycle.is_paused() {
-                outbox.shed_old(&bus.settings, now);
-                if outbox.congestion.is_stalled || !outbox.congestion.waiting_workers.is_empty() {
-                    outbox.look_for_progress(&peer.transport, now);
-                }
-            }
+        let is_paused = self.with_outbox(context, peer, |outbox, bus| {
+            let is_paused = bus.lifecycle.is_paused();
+            let goes_on = is_paused || outbox.review((writer, &peer.transport), &bus.settings, now);
+            let counts = outbox.counts();
+            let skipped = if outbox.is_open() {
+                counts.unread + counts.expired
+            } else {
+                outbox.reported.skipped
+            };
+            let has_skipped = std::mem::replace(&mut outbox.reported.skipped, skipped) < skipped;
+            outbox.review = if goes_on || has_skipped { Review::Wanted } else { Review::Needless };
+            is_paused
         });
-        if !context.bus.lifecycle.is_paused() {
+        if !is_paused {
             follow_lag(peer, now);
         }
     }
@@ -135,14 +157,14 @@ impl<T: Transport> Delivery<T> {
             // Its reader now comes to the end of the input, and ends the session.
             peer.transport.shut_down();
         }
-        if was_idle && outbox.is_idle() {
+        if was_idle && outbox.is_idle() && outbox.review != Review::Wanted {
             return (result, false);
         }
         let has_grown = self.settle(context, peer, &mut outbox);
         if outbox.lost() > lost_before && !std::mem::replace(&mut outbox.reported.is_losing, true) {
-            let shed = outbox.counts().shed;
+            let counts = outbox.counts();
             drop(outbox);
-            self.watchlist.note_loss(peer, &shed, lost_before, context.now);
+            self.watchlist.note_loss(peer, &counts, lost_before, context.now);
         }
         (result, has_grown)
     }
@@ -155,6 +177,11 @@ impl<T: Transport> Delivery<T> {
     ) -> bool {
         if !outbox.is_idle() && !std::mem::replace(&mut outbox.is_draining, true) {
             self.drains.start(context, peer);
+            outbox.ask_for_review();
+        }
+        if outbox.review == Review::Wanted {
+            outbox.review = Review::Running;
+            self.reviews.add(peer, context.now);
         }
         if !outbox.is_congested(&context.bus.settings) {
             for worker in outbox.congestion.waiting_workers.drain(..) {

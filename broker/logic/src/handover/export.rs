@@ -9,7 +9,7 @@ use super::last_values;
 use super::round::{Mark, Round};
 use crate::bus::Bus;
 use crate::peer::{Peer, Session};
-use crate::types::record::{ConnectionState, Hold, Record, Totals};
+use crate::types::record::{ConnectionState, Hello, Hold, Record, Totals};
 use crate::types::{Credentials, Subscriptions, Transport};
 
 /// Where records go.
@@ -23,18 +23,28 @@ pub trait Sink<T> {
 struct Copied {
     is_open: bool,
     has_lane: bool,
+    has_descriptor: bool,
     subscriptions: Subscriptions,
     backlog: Mark,
 }
 
 /// Remembers what has been sent.
-#[derive(Default)]
 pub struct Export {
+    skips_unknown_fields: bool,
     copied: BTreeMap<u64, Copied>,
     last_values: last_values::Sent,
 }
 
 impl Export {
+    /// For the new broker that has said this.
+    pub fn new(hello: &Hello) -> Self {
+        Self {
+            skips_unknown_fields: hello.skips_unknown_fields,
+            copied: BTreeMap::new(),
+            last_values: last_values::Sent::new(hello),
+        }
+    }
+
     /// Sends what has changed since the last round. The bus may be running.
     pub fn copy<T: Transport>(
         &mut self,
@@ -59,7 +69,7 @@ impl Export {
                 let (grants, size) = (answer.grants.to_list(), answer.bytes.len() as u32);
                 let has_allowance = answer.allowance.is_some();
                 let (id, snapshot) =
-                    (peer.id, answer.snapshot.as_deref().map(last_values::describe));
+                    (peer.id, answer.snapshot.as_deref().map(|it| self.last_values.describe(it)));
                 let record = Record::Answer { id, before, grants, size, has_allowance, snapshot };
                 sink.put(record, &[&answer.bytes], None)?;
             }
@@ -71,10 +81,17 @@ impl Export {
         let connections: Vec<_> =
             parked.sessions.iter().map(|session| describe(session, now)).chain(ungreeted).collect();
         drop(parked);
-        for connection in connections {
+        for mut connection in connections {
+            if !self.skips_unknown_fields {
+                connection.output.omit_newer_fields();
+            }
             sink.put(Record::Connection(connection.into()), &[], None)?;
         }
-        sink.put(Record::Totals(totals(bus, now).into()), &[], None)
+        let mut totals = totals(bus, now);
+        if !self.skips_unknown_fields {
+            totals.counters.outbound.omit_newer_fields();
+        }
+        sink.put(Record::Totals(totals.into()), &[], None)
     }
 
     /// Gives the open connections.
@@ -85,10 +102,11 @@ impl Export {
         sink: &mut impl Sink<T>,
     ) -> io::Result<Vec<Arc<Peer<T>>>> {
         let peers = bus.registry.peers();
-        // One that has gained a lane since is sent anew.
+        // One that has gained a lane or a descriptor since is sent anew.
         let is_outdated = |(&id, copied): (&u64, &Copied)| {
             let place = peers.binary_search_by_key(&id, |peer| peer.id);
-            (!place.is_ok_and(|place| peers[place].has_lane() == copied.has_lane)).then_some(id)
+            let had = (copied.has_lane, copied.has_descriptor);
+            (!place.is_ok_and(|place| what_it_has(&peers[place]) == had)).then_some(id)
         };
         for id in self.copied.iter().filter_map(is_outdated).collect::<Vec<_>>() {
             self.copied.remove(&id);
@@ -96,16 +114,17 @@ impl Export {
         }
         let look_at = |peer: &Arc<Peer<T>>| {
             let mark = &mut self.copied.entry(peer.id).or_default().backlog;
-            mark.advance(peer.outbox.lock().backlog())
+            mark.advance(peer.outbox.lock().backlog_to_transfer())
         };
         let changes: Vec<_> = peers.iter().map(look_at).collect();
         let mut round = Round::new(now);
         for ((peer, change), copied) in peers.iter().zip(&changes).zip(self.copied.values_mut()) {
             if !std::mem::replace(&mut copied.is_open, true) {
                 let Credentials { pid, uid, gid } = peer.credentials;
-                copied.has_lane = peer.has_lane();
-                let has_lane = copied.has_lane;
-                let opened = Record::Opened { id: peer.id, pid, uid, gid, has_lane };
+                let (has_lane, has_descriptor) = what_it_has(peer);
+                (copied.has_lane, copied.has_descriptor) = (has_lane, has_descriptor);
+                let opened =
+                    Record::Opened { id: peer.id, pid, uid, gid, has_lane, has_descriptor };
                 sink.put(opened, &[], Some(&peer.transport))?;
             }
             copied.update_subscriptions(peer, sink)?;
@@ -113,10 +132,13 @@ impl Export {
         }
         let mut put = |record: Record, raw: &[&[u8]]| sink.put(record, raw, None);
         self.last_values.update_store(&bus.last_values, now, &mut put)?;
-        for peer in &peers {
-            let snapshots: Vec<_> = peer.outbox.lock().backlog().snapshots().cloned().collect();
-            snapshots.iter().try_for_each(|it| self.last_values.add_snapshot(it, now, &mut put))?;
-        }
+        let mut snapshots = Vec::new();
+        peers
+            .iter()
+            .for_each(|it| snapshots.extend(it.outbox.lock().backlog().snapshots().cloned()));
+        // Each then differs least from the one before it.
+        snapshots.sort_unstable_by_key(|snapshot| snapshot.number);
+        snapshots.iter().try_for_each(|it| self.last_values.add_snapshot(it, now, &mut put))?;
         Ok(peers)
     }
 }
@@ -139,6 +161,11 @@ impl Copied {
     }
 }
 
+/// Whether it has a lane, and whether a descriptor.
+fn what_it_has<T: Transport>(peer: &Peer<T>) -> (bool, bool) {
+    (peer.has_lane(), peer.transport.descriptor().is_some())
+}
+
 fn describe<T>(session: &Session<T>, now: Instant) -> ConnectionState {
     let peer = &session.peer;
     let output = peer.outbox.lock().describe(now);
@@ -158,6 +185,9 @@ fn describe<T>(session: &Session<T>, now: Instant) -> ConnectionState {
             subscribers: hold.subscribers.keys().copied().collect(),
             left_ms: hold.until.saturating_duration_since(now).as_millis() as u64,
         }),
+        has_forked: session.has_forked,
+        is_dormant: profile.is_dormant,
+        deadline: session.deadline.clone(),
         inbound: profile.inbound,
         output,
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fims_wire::extension::Terms;
 use fims_wire::{Dialect, Frame};
 use tracing::warn;
 
@@ -86,14 +87,17 @@ impl<T: Transport> Import<T> {
                 backlog.keep_from(oldest);
                 Ok(())
             })?,
-            Record::Queued { id, frames } => self.add_frames(id, frames, raw, now)?,
-            Record::Kept { id, range, numbers } => self.edit_backlog(id, |backlog| {
-                backlog.keep_pubs(range, &numbers);
-                Ok(())
-            })?,
-            Record::Forgotten { keys } => {
+            Record::Queued { id, frames, terms } => self.add_frames(id, frames, terms, raw, now)?,
+            Record::Kept { id, range, numbers } => {
+                self.edit_backlog(id, |backlog| backlog.keep_pubs(range, &numbers))?
+            }
+            Record::Forgotten { snapshot: None, keys } => {
                 keys.iter().for_each(|key| self.bus.last_values.forget(key))
             }
+            Record::Forgotten { snapshot: Some(number), keys } => {
+                self.last_values.forget(number, &keys)
+            }
+            Record::Derived { snapshot, base } => self.last_values.derive(snapshot, base),
             Record::Values { snapshot, frames } => {
                 self.last_values.add(&self.bus.last_values, (snapshot, frames), raw, now)?;
             }
@@ -102,8 +106,9 @@ impl<T: Transport> Import<T> {
                 let grants = features_in(&grants)?;
                 let allowance =
                     has_allowance.then(|| self.bus.allowances.take(raw.len())).flatten();
-                let snapshot =
-                    snapshot.map(|it| self.last_values.restore(&self.bus.last_values, it).into());
+                let restore =
+                    |it| self.last_values.restore(&self.bus.last_values, it).map(Box::new);
+                let snapshot = snapshot.map(restore).transpose()?;
                 let answer = Answer { bytes: raw.into(), grants, allowance, snapshot };
                 self.edit_backlog(id, |backlog| backlog.restore_answer(before, answer))?;
             }
@@ -153,13 +158,17 @@ impl<T: Transport> Import<T> {
         &mut self,
         id: u64,
         frames: Vec<(u64, Class, Content)>,
+        terms: Vec<(u64, Vec<u8>)>,
         mut raw: &[u8],
         now: Instant,
     ) -> Result<(), Invalid> {
         let dialect = self.open.get(&id).ok_or(UNKNOWN)?.dialect;
         let (shared, shared_bytes) = &mut self.shared;
         let mut queued = Vec::with_capacity(frames.len());
+        let mut terms = terms.into_iter().peekable();
         for (number, class, content) in frames {
+            let own = terms.next_if(|(of, _)| *of == number);
+            let own = own.map(|(_, own)| Terms::parse(&own).ok_or(Invalid("terms are cut short")));
             let bytes;
             (bytes, raw) = raw.split_at(content.size());
             let frame = match content {
@@ -168,7 +177,12 @@ impl<T: Transport> Import<T> {
                 }
                 Content::Own(_, age_us) | Content::Shared(_, age_us) => {
                     let queued_at = now.checked_sub(Duration::from_micros(age_us)).unwrap_or(now);
-                    Queued::new(bytes, dialect.unwrap_or_else(|| dialect_of(bytes)), queued_at)
+                    Queued::new(
+                        bytes,
+                        dialect.unwrap_or_else(|| dialect_of(bytes)),
+                        queued_at,
+                        own.transpose()?.as_ref(),
+                    )
                 }
             };
             if let Content::Shared(..) = content {
@@ -190,7 +204,7 @@ impl<T: Transport> Import<T> {
     ) -> Result<(), Invalid> {
         let peer = &self.open.get(&id).ok_or(UNKNOWN)?.peer;
         let mut outbox = peer.outbox.lock();
-        let outcome = edit(outbox.backlog_to_restore());
+        let outcome = edit(outbox.backlog_to_transfer());
         delivery::charge(&self.bus, peer, &mut outbox);
         let bytes = self.bus.backlog_bytes.load(Ordering::Relaxed).max(self.shared.1);
         require(
@@ -210,8 +224,9 @@ impl<T: Transport> Import<T> {
         session.parked_at = Some(now);
         session.opened_at =
             now.checked_sub(Duration::from_millis(connection.age_ms)).unwrap_or(now);
-        session.has_sent_frame = connection.has_sent_frame;
-        session.dialect = connection.dialect;
+        (session.has_sent_frame, session.has_forked) =
+            (connection.has_sent_frame, connection.has_forked);
+        (session.dialect, session.deadline) = (connection.dialect, connection.deadline);
         session.asked = match connection.asked {
             Some(list) => list.try_into()?,
             None => session.subscriptions.clone(),
@@ -227,16 +242,17 @@ impl<T: Transport> Import<T> {
         connection.name.into_iter().for_each(|name| peer.restore_name(name));
         if let Some(Presence { uri, frame }) =
             Presence::of(peer, None, self.bus.legacy_key.as_ref())
+                .filter(|_| !connection.is_dormant)
         {
             self.bus.last_values.set_presence(uri.as_bytes(), Some((&frame, session.opened_at)));
         }
         peer.add_features(features_in(&connection.features)?);
         let mut outbox = peer.outbox.lock();
-        outbox.restore(connection.output, now)?;
+        outbox.restore(connection.output, &peer.transport, now)?;
         outbox.dialect = session.dialect.unwrap_or(outbox.dialect);
         drop(outbox);
         let mut profile = peer.profile.lock();
-        profile.inbound = connection.inbound;
+        (profile.inbound, profile.is_dormant) = (connection.inbound, connection.is_dormant);
         profile.worker = match settings.placement {
             _ if !session.has_sent_frame => ACCEPTING_WORKER,
             Placement::Adaptive => connection.worker % settings.workers,

@@ -1,21 +1,26 @@
 //! Last values as records: the store, of which each round sends what has changed, and the snapshots
-//! that clients are still reading, each of which is sent once.
+//! that clients are still reading, each of which is sent once. A large one is sent as what sets it
+//! apart from the last such, so that they share their values in the new broker as in the old.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fims_wire::{Dialect, Frame, uri};
+use itertools::{EitherOrBoth, Itertools};
 
 use crate::bus::{Journal, LastValues};
-use crate::types::record::{self, Invalid, Record, require};
+use crate::types::record::{self, Hello, Invalid, Record, require};
 use crate::types::{Key, LastValue, Selection, Snapshot, Values, canonical};
 
 /// A record ends with the value that takes it past this size.
 const VALUES_BYTES: usize = 64 * 1024;
 
 const KEYS_MAX: usize = 256;
+
+/// Of a snapshot that has no more than this left to be read, just those are sent.
+const SMALL_SNAPSHOT_MAX: usize = 256;
 
 /// What a snapshot's entry costs if it shares its value with the store.
 const SHARED_ENTRY_BYTES: usize = 128;
@@ -26,8 +31,12 @@ const SNAPSHOT_SLACK_BYTES: usize = 256 << 20;
 /// What the new broker has been sent.
 #[derive(Default)]
 pub struct Sent {
+    derives_snapshots: bool,
     journal: Arc<Journal>,
-    snapshots: BTreeSet<u64>,
+    /// By number, whether each was sent with all its values, heard or not.
+    snapshots: BTreeMap<u64, bool>,
+    /// The last of those that were.
+    base: Option<(u64, Values)>,
 }
 
 /// The snapshots that have come, by their numbers in the old broker.
@@ -40,6 +49,10 @@ pub struct Gathered {
 }
 
 impl Sent {
+    pub fn new(hello: &Hello) -> Self {
+        Self { derives_snapshots: hello.derives_snapshots, ..Self::default() }
+    }
+
     /// Presence is left out, since the new broker makes it anew from the connections.
     pub fn update_store(
         &mut self,
@@ -53,9 +66,7 @@ impl Sent {
             return send(None, all.map(|(_, value)| value), now, put);
         };
         // All go before any comes, or a store that is nearly full could lack room in between.
-        for keys in changed.chunks(KEYS_MAX) {
-            put(Record::Forgotten { keys: keys.iter().map(|key| key.to_vec()).collect() }, &[])?;
-        }
+        forget(None, &changed, &mut put)?;
         send(None, changed.iter().filter_map(|key| values.get(key)), now, put)
     }
 
@@ -63,12 +74,47 @@ impl Sent {
         &mut self,
         snapshot: &Snapshot,
         now: Instant,
-        put: impl FnMut(Record, &[&[u8]]) -> io::Result<()>,
+        mut put: impl FnMut(Record, &[&[u8]]) -> io::Result<()>,
     ) -> io::Result<()> {
-        if !self.snapshots.insert(snapshot.number) {
+        let &Snapshot { number, ref values, .. } = snapshot;
+        if self.snapshots.contains_key(&number) {
             return Ok(());
         }
-        send(Some(snapshot.number), snapshot.rest().map(|(_, value)| value), now, put)
+        let is_whole = self.derives_snapshots && snapshot.rest().nth(SMALL_SNAPSHOT_MAX).is_some();
+        self.snapshots.insert(number, is_whole);
+        if !is_whole {
+            return send(Some(number), snapshot.rest().map(|(_, value)| value), now, put);
+        }
+        let Some((base, before)) = self.base.replace((number, values.clone())) else {
+            return send(Some(number), values.values(), now, put);
+        };
+        put(Record::Derived { snapshot: number, base }, &[])?;
+        if before.ptr_eq(values) {
+            return Ok(());
+        }
+        let (mut gone, mut changed) = (Vec::new(), Vec::new());
+        for pair in before.iter().merge_join_by(values, |a, b| a.0.cmp(b.0)) {
+            match pair {
+                EitherOrBoth::Left((key, _)) => gone.push(key.clone()),
+                EitherOrBoth::Both((_, old), (_, new)) if Arc::ptr_eq(old, new) => {}
+                EitherOrBoth::Both(_, (_, new)) | EitherOrBoth::Right((_, new)) => {
+                    changed.push(new)
+                }
+            }
+        }
+        forget(Some(number), &gone, &mut put)?;
+        send(Some(number), changed.into_iter(), now, put)
+    }
+
+    pub fn describe(&self, snapshot: &Snapshot) -> record::Snapshot {
+        let &Snapshot { number, ref next, announced, ref selection, .. } = snapshot;
+        let list = selection.list().filter(|_| self.snapshots.get(&number) == Some(&true));
+        record::Snapshot {
+            number,
+            next: next.as_deref().map(Vec::from),
+            announced,
+            list: list.map(Into::into),
+        }
     }
 }
 
@@ -104,19 +150,42 @@ impl Gathered {
         )
     }
 
-    pub fn restore(&mut self, last_values: &LastValues, record: record::Snapshot) -> Snapshot {
-        Snapshot {
+    pub fn derive(&mut self, number: u64, base: u64) {
+        self.snapshots.insert(number, self.snapshots.get(&base).cloned().unwrap_or_default());
+    }
+
+    pub fn forget(&mut self, number: u64, keys: &[Vec<u8>]) {
+        if let Some(values) = self.snapshots.get_mut(&number) {
+            keys.iter().for_each(|key| _ = values.remove_mut(&key[..]));
+        }
+    }
+
+    pub fn restore(
+        &mut self,
+        last_values: &LastValues,
+        record: record::Snapshot,
+    ) -> Result<Snapshot, Invalid> {
+        let list = record.list.map(TryInto::try_into).transpose()?;
+        Ok(Snapshot {
             values: self.snapshots.remove(&record.number).unwrap_or_default(),
             next: record.next.map(Key::from),
             announced: record.announced,
-            ..last_values.snapshot(Selection::all())
-        }
+            ..last_values.snapshot(list.map_or_else(Selection::all, Selection::of))
+        })
     }
 }
 
-pub fn describe(snapshot: &Snapshot) -> record::Snapshot {
-    let &Snapshot { number, ref next, announced, .. } = snapshot;
-    record::Snapshot { number, next: next.as_deref().map(Vec::from), announced }
+fn forget(
+    snapshot: Option<u64>,
+    keys: &[Key],
+    mut put: impl FnMut(Record, &[&[u8]]) -> io::Result<()>,
+) -> io::Result<()> {
+    keys.chunks(KEYS_MAX).try_for_each(|keys| {
+        put(
+            Record::Forgotten { snapshot, keys: keys.iter().map(|key| key.to_vec()).collect() },
+            &[],
+        )
+    })
 }
 
 fn send<'a>(

@@ -2,11 +2,11 @@
 //! several wait for is in the same round for each.
 
 use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
-use itertools::Itertools;
-
-use crate::peer::{Backlog, Queued};
+use crate::peer::{Backlog, Journal, Queued};
 use crate::types::Class;
 use crate::types::record::{Content, Record};
 
@@ -16,44 +16,46 @@ const FRAMES_BYTES: usize = 64 * 1024;
 /// What a frame is taken to add to the record's line.
 const ENTRY_BYTES: usize = 32;
 
-/// How many numbers one record lists.
-const KEPT_MAX: usize = 4096;
+/// One record tells of the `pub`s that were shed among this many numbers.
+const KEPT_RANGE: u64 = 1024;
 
 /// What the new broker has of one backlog.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Mark {
     /// It has been sent the frames below this number that were waiting.
     next_number: u64,
     oldest: [Option<u64>; 3],
-    /// Below which number `pub`s had left out of their turn, and how many were left there.
-    thinned: (u64, usize),
+    journal: Arc<Journal>,
 }
 
 /// How a backlog differs from its copy.
 pub struct Change {
     oldest: Option<[Option<u64>; 3]>,
-    /// The only `pub`s that still wait below `kept_below`, if others have left from among them.
-    kept: Vec<u64>,
-    kept_below: u64,
+    /// Ranges in which `pub`s have been shed, with those that still wait there.
+    kept: Vec<(Range<u64>, Vec<u64>)>,
     /// Each with whether it is shared.
     added: Vec<(u64, Class, Queued, bool)>,
 }
 
 impl Mark {
     /// Moves on to the backlog as it is now.
-    pub fn advance(&mut self, backlog: &Backlog) -> Change {
-        let (oldest, whole_from) = (backlog.oldest_numbers(), backlog.pubs_whole_from());
-        let mut kept = backlog.pubs_in(0..whole_from);
-        let thinned = (whole_from, kept.len());
-        let kept_below = if thinned == self.thinned { 0 } else { whole_from.min(self.next_number) };
-        kept.retain(|&number| number < kept_below);
+    pub fn advance(&mut self, backlog: &mut Backlog) -> Change {
+        let oldest = backlog.oldest_numbers();
+        let mut shed =
+            self.journal.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default();
+        shed.sort_unstable();
+        let ranges = shed
+            .chunk_by(|a, b| a / KEPT_RANGE == b / KEPT_RANGE)
+            .map(|it| it[0]..it[it.len() - 1] + 1);
+        let kept = ranges.map(|range| (range.clone(), backlog.pubs_in(range))).collect();
         let added: Vec<_> = (backlog.frames_from(self.next_number))
             .map(|(number, class, frame)| (number, class, frame.clone(), frame.is_shared()))
             .collect();
         let has_drained = self.oldest != oldest && self.oldest != [None; 3];
         let next_number = added.last().map_or(self.next_number, |(number, ..)| number + 1);
-        *self = Self { next_number, oldest, thinned };
-        Change { oldest: has_drained.then_some(oldest), kept, kept_below, added }
+        (self.next_number, self.oldest) = (next_number, oldest);
+        backlog.keep_journal(&self.journal, next_number);
+        Change { oldest: has_drained.then_some(oldest), kept, added }
     }
 }
 
@@ -78,13 +80,13 @@ impl Round {
         if let Some(oldest) = change.oldest {
             put(Record::Drained { id, oldest }, &[])?;
         }
-        let ends = change.kept.iter().copied().step_by(KEPT_MAX).chain([change.kept_below]);
-        for (numbers, (start, end)) in change.kept.chunks(KEPT_MAX).zip(ends.tuple_windows()) {
-            put(Record::Kept { id, range: start..end, numbers: numbers.to_vec() }, &[])?;
+        for (range, numbers) in change.kept.iter().cloned() {
+            put(Record::Kept { id, range, numbers }, &[])?;
         }
         let mut added = change.added.iter().peekable();
         while added.peek().is_some() {
-            let (mut frames, mut raw, mut size) = (Vec::new(), Vec::new(), 0);
+            let (mut frames, mut terms, mut raw, mut size) =
+                (Vec::new(), Vec::new(), Vec::new(), 0);
             while let Some((number, class, frame, is_shared)) =
                 added.next_if(|_| size < FRAMES_BYTES)
             {
@@ -92,8 +94,14 @@ impl Round {
                 frames.push((*number, *class, content));
                 raw.push(&frame.bytes()[..content.size()]);
                 size += content.size().max(ENTRY_BYTES);
+                if let Some(own) = frame.terms().filter(|_| content.size() > 0) {
+                    let mut bytes = Vec::new();
+                    own.append_to(&mut bytes);
+                    size += bytes.len();
+                    terms.push((*number, bytes));
+                }
             }
-            put(Record::Queued { id, frames }, &raw)?;
+            put(Record::Queued { id, frames, terms }, &raw)?;
         }
         Ok(())
     }

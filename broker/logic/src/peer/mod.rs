@@ -10,8 +10,8 @@ use std::sync::OnceLock;
 use fims_wire::extension::Features;
 use fims_wire::stats::Inbound;
 
-pub use self::backlog::{Backlog, Queued};
-pub use self::outbox::{Copies, Drain, Outbox, Run, Standing};
+pub use self::backlog::{Backlog, Journal, Queued};
+pub use self::outbox::{Copies, Drain, Notice, Outbox, Review, Run, Standing};
 pub use self::session::{Hold, Reading, Session};
 use crate::types::sync::{AtomicU8, AtomicU32, AtomicUsize, Mutex, Ordering};
 use crate::types::{Credentials, Subscriptions, Transport};
@@ -27,6 +27,8 @@ pub struct Profile {
     pub worker: usize,
     /// Those that are in the table.
     pub subscriptions: Subscriptions,
+    /// It has forked, and no process that holds it uses it.
+    pub is_dormant: bool,
     /// Some worker is reporting this client's malformed frames.
     pub are_malformed_watched: bool,
     /// The same for what it is denied.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use fims_wire::{Dialect, FIELD_BYTES_MAX, Greeting, LAYOUT_VERSION};
 
 use super::Peer;
-use crate::types::{Permit, Reason, Stage, Subscriptions};
+use crate::types::{Permit, Reason, Stage, Subscription, Subscriptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
@@ -47,6 +47,11 @@ pub struct Session<T> {
     /// Its clocks stand still from then until a worker has it again.
     pub parked_at: Option<Instant>,
     pub has_sent_frame: bool,
+    pub has_forked: bool,
+    /// The last frame, if that gave a deadline for the next.
+    pub deadline: Vec<u8>,
+    /// When a bell last had its lane reviewed.
+    pub review_asked_at: Option<Instant>,
     /// The driver has read its socket to the end, and what its lane holds is still to be read.
     pub has_socket_ended: bool,
     /// What it has cost this worker lately, in small packets.
@@ -68,6 +73,9 @@ impl<T> Session<T> {
             opened_at: now,
             parked_at: None,
             has_sent_frame: false,
+            has_forked: false,
+            deadline: Vec::new(),
+            review_asked_at: None,
             has_socket_ended: false,
             work: 0,
         }
@@ -82,8 +90,18 @@ impl<T> Session<T> {
         }
     }
 
+    pub fn is_dormant(&self) -> bool {
+        self.has_forked && self.peer.profile.lock().is_dormant
+    }
+
+    /// What the table should have. A dormant client is no responder, and takes no jobs.
     pub fn allowed_subscriptions(&self) -> Subscriptions {
-        self.narrow(&self.asked)
+        let allowed = self.narrow(&self.asked);
+        if !self.is_dormant() {
+            return allowed;
+        }
+        let ungrouped = allowed.iter().filter(|one| one.group.is_none());
+        ungrouped.map(|one| Subscription { is_passive: true, ..one.clone() }).collect()
     }
 
     /// What the access rules leave of a list.

@@ -18,17 +18,20 @@ const KIND_BYTES: usize = 48;
 /// Each client's counters add up, and so their sum does.
 pub fn stats<T: Transport>(bus: &Bus<T>, now: Instant) -> Stats {
     let uri_bytes_max = URI_BYTES_MAX / bus.registry.open_count().max(1);
-    let (mut stats, clients) = bus.registry.snapshot(|peer| describe(peer, uri_bytes_max, now));
-    stats.clients = clients;
+    let (mut stats, clients) = bus.registry.snapshot(|peer| {
+        let is_dormant = peer.profile.lock().is_dormant;
+        (describe(peer, uri_bytes_max, now), is_dormant)
+    });
+    for (client, is_dormant) in clients {
+        stats.inbound += client.inbound;
+        stats.outbound += client.outbound;
+        stats.clients.extend((!is_dormant).then_some(client));
+    }
     stats.unheard = bus.unheard.lock().report(now);
     stats.backlog_bytes_max = bus.settings.backlog_bytes as u64;
     stats.total_backlog_bytes = bus.backlog_bytes.load(Ordering::Relaxed) as u64;
     stats.last_values = bus.last_values.counts();
     stats.clients.sort_unstable_by_key(|client| client.id);
-    for client in &stats.clients {
-        stats.inbound += client.inbound;
-        stats.outbound += client.outbound;
-    }
     bus.workers.iter().for_each(|worker| stats.io += *worker.io.lock());
     stats
 }
@@ -38,9 +41,9 @@ fn describe<T: Transport>(peer: &Peer<T>, mut uri_bytes_left: usize, now: Instan
     (stats.id, stats.has_lane) = (peer.id, peer.has_lane());
     stats.name = peer.name().unwrap_or_default().to_owned();
     Credentials { pid: stats.pid, uid: stats.uid, gid: stats.gid } = peer.credentials;
-    let outbox = peer.outbox.lock();
-    (stats.outbound, stats.lag_ms) =
-        (outbox.counts(), outbox.backlog().lag(now).as_millis() as u64);
+    let mut outbox = peer.outbox.lock();
+    outbox.look(&peer.transport);
+    (stats.outbound, stats.lag_ms) = (outbox.counts(), outbox.lag(now).as_millis() as u64);
     drop(outbox);
     let profile = peer.profile.lock();
     (stats.inbound, stats.worker) = (profile.inbound, profile.worker);

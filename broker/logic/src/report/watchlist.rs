@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use fims_wire::stats::Shed;
+use fims_wire::stats::Outbound;
 use tracing::{debug, warn};
 
 use super::disconnection::describe;
@@ -45,8 +45,19 @@ impl<T> Watchlist<T> {
     }
 
     /// The caller has noted in the outbox that its loss is reported. It had lost `lost_before` until now.
-    pub fn note_loss(&mut self, peer: &Arc<Peer<T>>, shed: &Shed, lost_before: u64, now: Instant) {
-        warn!("{peer} has started losing messages; shed so far: {}", describe(shed));
+    pub fn note_loss(
+        &mut self,
+        peer: &Arc<Peer<T>>,
+        counts: &Outbound,
+        lost_before: u64,
+        now: Instant,
+    ) {
+        let mut line =
+            format!("{peer} has started losing messages{}", describe(counts, "shed so far"));
+        if counts.unread > 0 {
+            line += &format!("; discarded unread so far: {}", counts.unread);
+        }
+        warn!("{line}");
         self.watch(peer, Trouble::Loss, lost_before, now);
     }
 

@@ -6,7 +6,7 @@ use super::groups::Picker;
 use super::staging::{Span, Staging};
 use super::target::Target;
 use crate::bus::Context;
-use crate::types::Transport;
+use crate::types::{Group, Transport};
 
 /// Whom a frame matched.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,14 +50,18 @@ pub fn stage_by_kind<T: Transport>(
 ) -> Match {
     let (mut is_routed, mut has_responder, mut converted) = (false, false, None);
     staging.next_frame();
-    for members in targets.chunk_by(|a, b| a.group.is_some() && a.group == b.group) {
+    picker.picked.clear();
+    for members in by_group(targets) {
         let target = match members {
             [only] => Some(only),
-            // A client cannot tell which of its subscriptions a message is for. So a member that
-            // gets it anyway must be the one, or two would act on it.
-            _ => (members.iter().find(|member| staging.has_frame_for(member)))
-                .or_else(|| picker.pick(members, &context.bus, context.now)),
+            // A member that gets it anyway, and cannot be told whose job it is, must be the one, or
+            // two would act on it.
+            _ => {
+                (members.iter().find(|member| !member.knows_jobs && staging.has_frame_for(member)))
+                    .or_else(|| picker.pick(members, &context.bus, context.now))
+            }
         };
+        picker.picked.push(target.map(|target| target.index));
         if let Some(target) = target.filter(|one| add(staging, one, frame, span, &mut converted)) {
             (is_routed, has_responder) = (true, has_responder || !target.is_passive);
         }
@@ -69,6 +73,24 @@ pub fn stage_by_kind<T: Transport>(
         (true, true) if has_groups || converted.is_some() => Match::Singly,
         (true, true) => Match::WithAlike,
     }
+}
+
+/// After [`stage_by_kind`]: by peer index, the groups of those that get the frame, and must be told
+/// that it is another member's job.
+pub fn other_members_groups<'a, T>(
+    (staging, picker): (&'a Staging<T>, &'a Picker<T>),
+    targets: &'a [Target<T>],
+) -> impl Iterator<Item = (usize, Group)> {
+    let passed_over = by_group(targets).zip(&picker.picked).flat_map(|(members, &picked)| {
+        members.iter().filter(move |member| member.knows_jobs && Some(member.index) != picked)
+    });
+    let told = passed_over.filter(|member| staging.has_frame_for(member));
+    told.filter_map(|member| Some((member.index, member.group.clone()?)))
+}
+
+/// Each group's members together, and each other subscriber by itself.
+fn by_group<T>(targets: &[Target<T>]) -> impl Iterator<Item = &[Target<T>]> {
+    targets.chunk_by(|a, b| a.group.is_some() && a.group == b.group)
 }
 
 #[inline(always)]

@@ -9,15 +9,16 @@ use crate::peer::{Peer, Standing};
 use crate::types::Transport;
 use crate::types::sync::Ordering;
 
-/// It keeps only its allocation from one pick to the next.
 pub struct Picker<T> {
     /// Each member's last pick, and its place among the members.
     turns: Vec<(usize, usize, Arc<Peer<T>>)>,
+    /// For the last frame, the index of the peer that each group gave it to.
+    pub picked: Vec<Option<usize>>,
 }
 
 impl<T: Transport> Picker<T> {
     pub fn new() -> Self {
-        Self { turns: Vec::new() }
+        Self { turns: Vec::new(), picked: Vec::new() }
     }
 
     /// Gives `None` if all have left.

@@ -2,6 +2,7 @@
 
 mod fan_out;
 mod groups;
+mod lone_frame;
 mod recent;
 mod router;
 mod staging;

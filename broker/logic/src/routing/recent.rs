@@ -26,6 +26,8 @@ pub enum Handling {
     /// It is a `pub` on a bus that retains some, so one that is alike may differ from it in this.
     NotRetained,
     Retained,
+    /// Its subscribers [overlap](Target::overlap), so it is delivered by itself, and may be retained.
+    Alone,
 }
 
 struct Entry {
@@ -132,6 +134,9 @@ impl<T> RecentRoutes<T> {
             handling = if is_retained { Handling::Retained } else { Handling::NotRetained };
         }
         let targets = first_target..self.targets.len();
+        if Target::overlap(&self.targets[targets.clone()]) {
+            handling = Handling::Alone;
+        }
         let entry = Entry {
             hash,
             sender: session.peer.id,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use fims_wire::extension::Features;
+use fims_wire::extension::{self, Features, Terms};
 use fims_wire::stats::Inbound;
 use fims_wire::{Dialect, Frame, Malformed};
 
-use super::fan_out::{Match, stage, stage_by_kind};
+use super::fan_out::{Match, other_members_groups, stage, stage_by_kind};
 use super::groups::Picker;
+use super::lone_frame::{LoneFrame, deadline_for};
 use super::recent::{Handling, RecentRoutes};
 use super::staging::{Span, Staged, Staging};
 use super::target::Target;
@@ -27,6 +28,8 @@ pub enum Diverted<'a> {
     Unheard(Frame<'a>, Dialect),
     /// What begins with these bytes cannot be used.
     Malformed(&'a [u8], Flaw),
+    /// None does, but the router has stopped short of the packet's end.
+    Nothing,
 }
 
 /// Why a frame is skipped.
@@ -56,6 +59,7 @@ pub struct Router<T> {
     recent: RecentRoutes<T>,
     staging: Staging<T>,
     picker: Picker<T>,
+    lone: LoneFrame,
     copies: Copies,
     /// Of one sender's packets in a row, not yet added to its profile.
     tally: Inbound,
@@ -69,6 +73,7 @@ impl<T: Transport> Router<T> {
             recent: RecentRoutes::new(),
             staging: Staging::new(),
             picker: Picker::new(),
+            lone: LoneFrame::default(),
             copies: Copies::default(),
             tally: Inbound::default(),
         }
@@ -101,7 +106,23 @@ impl<T: Transport> Router<T> {
         }
         let diverted = match session.dialect {
             _ if is_oversized => self.skip(rest, Flaw::Oversized),
-            Some(dialect) => self.route_frames(turn, cursor, rest, session, dialect),
+            Some(dialect) => {
+                let (frames, after) = match session.deadline.is_empty() {
+                    true => (rest, &[][..]),
+                    false => self.split_off_request(turn, rest, session, dialect),
+                };
+                let diverted = self.route_frames(turn, cursor, frames, session, dialect);
+                if self.lone.is_staged() {
+                    self.flush(turn);
+                }
+                match after {
+                    [] => diverted,
+                    _ => {
+                        cursor.rest = Some(after);
+                        diverted.or(Some(Diverted::Nothing))
+                    }
+                }
+            }
             None => {
                 let flaw = Frame::parse(rest, Dialect::Long).err().unwrap_or(Malformed::CutShort);
                 self.skip(rest, flaw.into())
@@ -128,24 +149,50 @@ impl<T: Transport> Router<T> {
             Span { source: 0, start: 0, end: bytes.len() as u32, frames: 1, lossless_sender: None };
         let stagers = (&mut self.staging, &mut self.picker);
         stage_by_kind(stagers, turn.context, &targets, (&frame, Dialect::Long), span);
+        self.lone.groups.extend(other_members_groups((&self.staging, &self.picker), &targets));
         self.flush(turn);
     }
 
     /// Delivers what is staged.
     pub fn flush(&mut self, turn: &mut Turn<'_, T, impl Writer<T>>) {
-        let Self { congestion, edition, staging, copies, .. } = self;
+        let Self { congestion, edition, staging, copies, lone, .. } = self;
         *edition = None;
+        let is_lone = lone.is_staged();
         staging.flush(turn.packets, |staged| {
-            if deliver(turn, &staged, copies) {
+            let terms = if is_lone { lone.terms_for(staged.peer.index) } else { None };
+            if deliver(turn, &staged, terms.as_ref(), copies) {
                 let senders = staged.spans.iter().filter_map(|span| span.lossless_sender);
                 congestion.extend(senders.map(|key| (key as usize, staged.peer.clone())));
                 congestion.dedup_by(|a, b| a.0 == b.0 && Arc::ptr_eq(&a.1, &b.1));
             }
         });
         turn.snapshots_held = None;
+        if is_lone {
+            *lone = LoneFrame::default();
+        }
         if !copies.is_empty() {
             *copies = Copies::default();
         }
+    }
+
+    /// For the frames after a deadline. If that is the first one's, gives it apart from the rest.
+    #[inline(never)]
+    fn split_off_request<'a>(
+        &mut self,
+        turn: &mut Turn<'_, T, impl Writer<T>>,
+        frames: &'a [u8],
+        session: &mut Session<T>,
+        dialect: Dialect,
+    ) -> (&'a [u8], &'a [u8]) {
+        let first = Frame::split_first(frames, dialect).ok();
+        let first = first.filter(|(_, after)| after.is_empty() || sends_batches(session));
+        let deadline =
+            first.and_then(|(frame, _)| deadline_for(&frame, &session.deadline, dialect));
+        session.deadline.clear();
+        let (Some((_, after)), Some(_)) = (first, deadline) else { return (frames, &[]) };
+        self.flush(turn);
+        self.lone.deadline = deadline;
+        frames.split_at(frames.len() - after.len())
     }
 
     #[inline]
@@ -154,16 +201,18 @@ impl<T: Transport> Router<T> {
         turn: &mut Turn<'a, T, impl Writer<T>>,
         cursor: &mut Cursor<'a>,
         mut rest: &'a [u8],
-        session: &Session<T>,
+        session: &mut Session<T>,
         dialect: Dialect,
     ) -> Option<Diverted<'a>> {
         let Received { key, bytes: packet } = turn.packets[cursor.source];
         let features = session.peer.features();
-        let is_batch = features.contains(Features::BATCH) || session.peer.has_lane();
+        let is_batch = sends_batches(session);
+        let offset = |part: &[u8]| (part.as_ptr().addr() - packet.as_ptr().addr()) as u32;
         let lossless_sender = features.contains(Features::LOSSLESS).then_some(key as u32);
         loop {
             let (frame, mut after) = match Frame::split_first(rest, dialect) {
                 Ok((frame, after)) if is_batch || after.is_empty() => (frame, after),
+                Ok((frame, after)) if is_deadline(&frame, features) => (frame, after),
                 Ok(_) => return self.skip(rest, Malformed::TrailingBytes.into()),
                 Err(flaw) => return self.skip(rest, flaw.into()),
             };
@@ -174,11 +223,16 @@ impl<T: Transport> Router<T> {
             if let Some(field) = missing_field(&frame) {
                 return divert(self.skip(rest, Flaw::Missing(field)));
             }
-            self.tally.received += 1;
             if frame.is_for_broker() {
+                if is_deadline(&frame, features) {
+                    session.deadline.extend_from_slice(&rest[..rest.len() - after.len()]);
+                    return divert(Some(Diverted::Nothing));
+                }
+                self.tally.received += 1;
                 self.tally.control += 1;
                 return divert(Some(Diverted::Control(frame, dialect)));
             }
+            self.tally.received += 1;
             let edition = self.edition.get_or_insert_with(|| turn.load_table());
             let strings = &rest[dialect.header_bytes()..][..frame.method.len() + frame.uri.len()];
             let found = self.recent.find((edition, turn.last_values), session, &frame, strings);
@@ -191,18 +245,30 @@ impl<T: Transport> Router<T> {
             };
             let span = Span {
                 source: cursor.source as u32,
-                start: (packet.len() - rest.len()) as u32,
-                end: (packet.len() - after.len()) as u32,
+                start: offset(rest),
+                end: offset(after),
                 frames: 1,
                 lossless_sender,
             };
             let matched = match handling {
                 Handling::Plain => stage(&mut self.staging, targets, (&frame, dialect), span),
+                Handling::Alone if !self.staging.is_empty() => {
+                    self.tally.received -= 1;
+                    self.flush(turn);
+                    continue;
+                }
                 _ => {
                     // A copy, or the usual case too would have to keep the frame in memory.
                     let (stagers, copy) =
                         ((&mut self.staging, &mut self.picker), Frame { ..frame });
-                    keep_and_stage(stagers, turn, (targets, handling), (copy, dialect), span)
+                    let matched =
+                        keep_and_stage(stagers, turn, (targets, handling), (copy, dialect), span);
+                    if handling == Handling::Alone {
+                        let stagers = (&self.staging, &self.picker);
+                        self.lone.groups.extend(other_members_groups(stagers, targets));
+                        self.flush(turn);
+                    }
+                    matched
                 }
             };
             self.tally.unrouted += u64::from(matched == Match::Nobody);
@@ -219,7 +285,7 @@ impl<T: Transport> Router<T> {
                 // Under access rules each frame is judged by itself.
                 Match::WithAlike if !after.is_empty() && session.permit.is_none() => {
                     let frames = take_alike(&mut after, (alike, frame.uri), frame.is_pub());
-                    self.staging.extend_last((packet.len() - after.len()) as u32, frames);
+                    self.staging.extend_last(offset(after), frames);
                     self.tally.received += u64::from(frames);
                     self.tally.routed += u64::from(frames);
                 }
@@ -252,7 +318,8 @@ fn keep_and_stage<T: Transport, W>(
     (frame, dialect): (Frame<'_>, Dialect),
     span: Span,
 ) -> Match {
-    if handling == Handling::Retained {
+    let may_be_retained = handling == Handling::Alone && frame.is_pub();
+    if handling == Handling::Retained || may_be_retained && turn.last_values.retains(frame.uri) {
         let packet = turn.packets[span.source as usize].bytes;
         let bytes = &packet[span.start as usize..span.end as usize];
         turn.last_values.keep(frame.uri, (bytes, dialect), turn.context.now);
@@ -281,6 +348,19 @@ fn take_alike(rest: &mut &[u8], (alike, searched): (Alike, &[u8]), are_pubs: boo
 }
 
 #[inline]
+fn sends_batches<T: Transport>(session: &Session<T>) -> bool {
+    session.peer.features().contains(Features::BATCH) || session.peer.has_lane()
+}
+
+/// Whether it gives the next frame a deadline, and so is a part of that.
+#[inline]
+fn is_deadline(frame: &Frame<'_>, features: Features) -> bool {
+    frame.method == extension::DEADLINE
+        && frame.body.len() == 8
+        && features.contains(Features::EXPIRY)
+}
+
+#[inline]
 fn missing_field(frame: &Frame<'_>) -> Option<&'static str> {
     match frame {
         Frame { method: [], .. } => Some("method"),
@@ -294,6 +374,7 @@ fn missing_field(frame: &Frame<'_>) -> Option<&'static str> {
 fn deliver<T: Transport>(
     turn: &mut Turn<'_, T, impl Writer<T>>,
     staged: &Staged<'_, T>,
+    terms: Option<&Terms>,
     copies: &mut Copies,
 ) -> bool {
     let Turn { context, delivery, writer, .. } = turn;
@@ -302,7 +383,7 @@ fn deliver<T: Transport>(
         (!outbox.is_retired).then(|| {
             outbox.deliver(
                 (*writer, &staged.peer.transport),
-                staged.runs(),
+                (staged.runs(), terms),
                 copies,
                 (&bus.settings, now),
             );

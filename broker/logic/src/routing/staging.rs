@@ -75,6 +75,10 @@ impl<T> Staging<T> {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.in_use == 0
+    }
+
     pub fn is_full(&self) -> bool {
         self.spans >= SPANS_MAX
     }

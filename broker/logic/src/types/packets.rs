@@ -32,13 +32,14 @@ impl<'a> Packets<'a> {
         Self { pieces: ArrayVec::new(), extents: ArrayVec::new(), gather_bytes_max }
     }
 
-    pub fn single(packet: &'a [u8]) -> Self {
+    /// One of the broker's own.
+    pub fn own(packet: &'a [u8]) -> Self {
         let mut packets = Self::new(0);
-        packets.push(packet, 1);
+        packets.push(packet, 0);
         packets
     }
 
-    /// Adds whole frames, or says that there is no room for them.
+    /// Adds this many whole messages, or with 0 a first packet that is the broker's own, or says that there is no room for them.
     #[inline]
     pub fn push(&mut self, piece: &'a [u8], frames: u64) -> bool {
         if self.pieces.is_full() {
@@ -48,7 +49,7 @@ impl<'a> Packets<'a> {
         let end_piece = first_piece + 1;
         let is_full = self.extents.is_full();
         match self.extents.last_mut() {
-            Some(last) if last.bytes + piece.len() <= self.gather_bytes_max => {
+            Some(last) if last.bytes + piece.len() <= self.gather_bytes_max && last.frames > 0 => {
                 last.end_piece = end_piece;
                 last.bytes += piece.len();
                 last.frames += frames;
@@ -65,14 +66,19 @@ impl<'a> Packets<'a> {
         self.extents.clear();
     }
 
-    /// How many frames the first `packets` hold.
+    /// How many messages the first `packets` hold.
     pub fn frames_in(&self, packets: usize) -> u64 {
         self.extents[..packets].iter().map(|extent| extent.frames).sum()
     }
 
     /// How many frames each packet holds.
     pub fn frames(&self) -> impl Iterator<Item = u64> {
-        self.extents.iter().map(|extent| extent.frames)
+        self.extents.iter().map(|extent| extent.frames.max(1))
+    }
+
+    /// Whether the first packet is the broker's own.
+    pub fn begins_with_own(&self) -> bool {
+        self.extents.first().is_some_and(|first| first.frames == 0)
     }
 
     /// Whether frames may share a packet.

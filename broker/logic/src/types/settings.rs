@@ -1,4 +1,6 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use fims_wire::extension::Moment;
 
 /// The worker that accepts connections, and on which a quiet bus runs.
 pub const ACCEPTING_WORKER: usize = 0;
@@ -17,6 +19,20 @@ pub struct Settings {
     pub hold_timeout: Duration,
     pub pub_age_max: Option<Duration>,
     pub command_age_max: Option<Duration>,
+    /// When the clock that clients read stood at zero. Without it nothing has a deadline.
+    pub epoch: Option<Instant>,
+}
+
+impl Settings {
+    pub fn moment(&self, instant: Instant) -> Moment {
+        let since = |epoch| instant.saturating_duration_since(epoch).as_micros() as u64;
+        Moment(self.epoch.map_or(0, since))
+    }
+
+    #[inline]
+    pub fn has_age_limit(&self) -> bool {
+        self.pub_age_max.is_some() || self.command_age_max.is_some()
+    }
 }
 
 impl Default for Settings {
@@ -33,6 +49,7 @@ impl Default for Settings {
             hold_timeout: Duration::from_secs(5),
             pub_age_max: None,
             command_age_max: None,
+            epoch: None,
         }
     }
 }

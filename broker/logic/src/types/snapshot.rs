@@ -42,6 +42,10 @@ impl Selection {
         Self { stems: stems.into_iter().map(Key::from).collect(), list: Some(list) }
     }
 
+    pub fn list(&self) -> Option<&Subscriptions> {
+        self.list.as_ref()
+    }
+
     /// How many of the [`candidates`](Self::candidates) one step may look at.
     pub fn step_max(&self) -> usize {
         COMPARISONS_MAX.div_ceil(self.list.as_ref().map_or(1, |list| list.len().max(1)))

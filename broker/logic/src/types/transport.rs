@@ -5,6 +5,7 @@
 
 use std::io;
 
+use super::descriptor::Descriptor;
 use super::lane::Lane;
 use super::packets::Packets;
 
@@ -25,6 +26,16 @@ pub trait Transport: Sized {
         0
     }
 
+    /// About how much these packets have added to that measure.
+    fn charge_for(&self, _packets: usize, bytes: usize) -> usize {
+        bytes
+    }
+
+    /// Whether the client has closed with something unread, which that measure no longer shows.
+    fn was_closed_unread(&self) -> bool {
+        false
+    }
+
     /// The supplementary groups that the client had when it connected.
     fn groups(&self) -> Vec<u32> {
         Vec::new()
@@ -37,6 +48,17 @@ pub trait Transport: Sized {
 
     /// Once it has one, it keeps it.
     fn lane(&self) -> Option<&dyn Lane> {
+        None
+    }
+
+    /// Makes the channel for a descriptor and passes it to the client with this packet, or else
+    /// does neither. It fails with `WouldBlock` while the socket is full.
+    fn open_descriptor(&self, _answer: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Once it has one, it keeps it, and only the broker's own packets go to the socket.
+    fn descriptor(&self) -> Option<&dyn Descriptor> {
         None
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fims_wire::{Dialect, Frame};
 use tracing::warn;
 
-use super::Worker;
+use super::{Source, Worker};
 use crate::peer::Reading;
 use crate::types::{Lane, LaneState, Reason, Received, Transport, Writer};
 
@@ -145,7 +145,7 @@ impl<T: Transport> Worker<T> {
             Ok(0) if self.has_socket_ended(key) => Look::Stopped,
             Ok(0) => Look::Empty,
             Ok(bytes) => {
-                self.handle_packets(writer, &[Received { key, bytes: &buffer[..bytes] }]);
+                self.route(writer, &[Received { key, bytes: &buffer[..bytes] }], Source::InOrder);
                 Look::Packet { bytes }
             }
             Err(broken) => {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod departures;
+mod descriptors;
 mod handshakes;
 mod holds;
 mod lanes;
@@ -12,6 +13,7 @@ mod presence;
 mod sessions;
 mod shutdown;
 mod stalls;
+mod users;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,15 +24,24 @@ use slab::Slab;
 
 use self::admission::Admission;
 use self::departures::Departures;
+use self::descriptors::Descriptors;
 use self::handshakes::Handshakes;
 use self::holds::Holds;
 use self::lanes::AwakeLanes;
+use self::users::Users;
 use super::bus::{Action, Bus, Context};
 use super::control::{self, Control};
-use super::delivery::{Delivery, MemoryRelease};
+use super::delivery::{Delivery, MemoryRelease, REVIEW_INTERVAL};
 use super::peer::Session;
 use super::routing::{Router, Turn};
 use super::types::{Reason, Received, Stage, Transport, Writer};
+
+/// Whether packets may have overtaken others in their sender's lane.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Socket,
+    InOrder,
+}
 
 /// The state machine that one thread's driver runs.
 pub struct Worker<T> {
@@ -46,6 +57,8 @@ pub struct Worker<T> {
     handshakes: Handshakes,
     holds: Holds,
     lanes: AwakeLanes,
+    descriptors: Descriptors,
+    users: Users,
     departures: Departures<T>,
     balance: moves::Balance,
     /// No connection is accepted, because of a pause.
@@ -70,6 +83,8 @@ impl<T: Transport> Worker<T> {
             handshakes: Handshakes::default(),
             holds: Holds::default(),
             lanes: AwakeLanes::default(),
+            descriptors: Descriptors::default(),
+            users: Users::default(),
             departures: Departures::new(),
             balance: moves::Balance::new(now),
             stop_by: None,
@@ -94,16 +109,35 @@ impl<T: Transport> Worker<T> {
         let deadlines = [
             self.clients_deadline(),
             (!self.departures.is_idle()).then_some(self.now()),
-            self.delivery.deadline(),
+            self.delivery.deadline(self.now()),
             self.control.deadline(),
             self.release.deadline(),
+            self.users.next_look,
             self.shutdown_deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
 
     /// Routes packets, and has written or queued every copy when it returns.
-    pub fn handle_packets(&mut self, writer: &mut impl Writer<T>, packets: &[Received<'_>]) {
+    pub fn handle_packets(&mut self, writer: &mut impl Writer<T>, mut packets: &[Received<'_>]) {
+        while let Some(place) = self.route(writer, packets, Source::Socket) {
+            self.route_after_lane(writer, packets[place]);
+            self.sessions[packets[place].key]
+                .peer
+                .transport
+                .lane()
+                .inspect(|it| it.note_socket_packet_routed());
+            packets = &packets[place + 1..];
+        }
+    }
+
+    /// Stops at a packet that must follow what is in its sender's lane, and gives its place.
+    fn route(
+        &mut self,
+        writer: &mut impl Writer<T>,
+        packets: &[Received<'_>],
+        from: Source,
+    ) -> Option<usize> {
         let Self {
             bus,
             context,
@@ -114,11 +148,13 @@ impl<T: Transport> Worker<T> {
             handshakes,
             balance,
             lanes,
+            users,
             ..
         } = self;
         let last_values = &bus.last_values;
         let mut turn =
             Turn { packets, context, delivery, writer, last_values, snapshots_held: None };
+        let mut stopped_at = None;
         for (source, &Received { key, bytes }) in packets.iter().enumerate() {
             let session = &mut sessions[key];
             if session.stage != Stage::Open {
@@ -128,13 +164,28 @@ impl<T: Transport> Worker<T> {
                 }
                 continue;
             }
-            if bytes == BELL && session.peer.has_lane() {
-                lanes.wake(key, turn.context.now);
+            if from == Source::Socket && session.peer.has_lane() {
+                if bytes != BELL {
+                    stopped_at = Some(source);
+                    break;
+                }
+                let now = turn.context.now;
+                lanes.wake(key, now);
+                // A review goes on for as long as the lane is used, so this is often enough.
+                if session.review_asked_at.is_none_or(|at| now >= at + REVIEW_INTERVAL) {
+                    session.review_asked_at = Some(now);
+                    turn.delivery
+                        .with_outbox(turn.context, &session.peer, |it, _| it.ask_for_review());
+                }
                 continue;
             }
             let mut cursor = router.begin(source, bytes);
             while let Some(diverted) = router.route(&mut turn, &mut cursor, session) {
                 control.handle(&mut turn, router, session, diverted);
+                if std::mem::take(&mut control.have_users_changed) {
+                    users.follow(session, turn.context.now);
+                    users::look_for_user(&mut turn, router, session);
+                }
             }
             session.work += 1 + bytes.len() as u64 / 4096;
             if !std::mem::replace(&mut session.has_sent_frame, true) {
@@ -153,6 +204,7 @@ impl<T: Transport> Worker<T> {
                 self.stop_reading(key);
             }
         }
+        stopped_at
     }
 
     /// The transport of [`Action::AwaitRoom`] has room, or has closed.
@@ -169,10 +221,11 @@ impl<T: Transport> Worker<T> {
         if std::mem::replace(&mut self.access_changes_applied, changes) != changes {
             self.router.forget_routes();
             for (_, session) in &mut self.sessions {
-                control::apply_rules(&self.context.bus, session);
+                control::apply_rules(&mut self.context, &mut self.delivery, session);
             }
         }
         self.adopt_arrivals();
+        self.await_new_descriptors();
         self.follow_pause();
         let mut released = self.holds.release_relieved(&self.context, &mut self.sessions);
         if self.stop_by.is_some() {
@@ -194,8 +247,9 @@ impl<T: Transport> Worker<T> {
             self.continue_reading(key);
         }
         self.admit_newcomers(writer);
+        self.look_for_users(writer);
         self.departures.handle_time(&self.context.bus);
-        self.delivery.handle_time(&mut self.context);
+        self.delivery.handle_time(&mut self.context, writer);
         self.control.handle_time(self.now());
         self.release.handle_time(&mut self.context);
     }

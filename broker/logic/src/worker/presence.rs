@@ -13,6 +13,9 @@ impl<T: Transport> Worker<T> {
         peer: &Peer<T>,
         reason: Reason,
     ) {
+        if peer.profile.lock().is_dormant {
+            return;
+        }
         let Self { bus, context, delivery, router, .. } = self;
         let last_values = &bus.last_values;
         let mut turn =

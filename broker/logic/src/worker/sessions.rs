@@ -71,16 +71,17 @@ impl<T: Transport> Worker<T> {
     pub(super) fn adopt(&mut self, mut session: Session<T>) {
         session.unpark(self.now());
         // The rules may have changed while it was between workers.
-        control::apply_rules(&self.bus, &mut session);
+        control::apply_rules(&mut self.context, &mut self.delivery, &mut session);
         session.peer.profile.lock().worker = self.index();
-        // An inherited backlog has no drainer yet, and this broker's limit may be lower.
-        self.delivery.with_outbox(&mut self.context, &session.peer, |_, _| ());
+        // An inherited outbox has no drainer or reviewer yet, and this broker's limit may be lower.
+        self.delivery.with_outbox(&mut self.context, &session.peer, |it, _| it.ask_for_review());
         self.delivery.enforce_total(&mut self.context);
         if self.stop_by.is_some() {
             session.peer.transport.shut_down_input();
         }
         let key = self.sessions.vacant_key();
         self.handshakes.follow(&session, key, self.context.bus.settings.handshake_timeout);
+        self.users.follow(&session, self.context.now);
         self.sessions.insert(session);
         self.holds.adopt(&self.context, key, &mut self.sessions[key]);
         self.continue_reading(key);
@@ -115,6 +116,7 @@ impl<T: Transport> Worker<T> {
                 self.lanes.wake(key, self.now());
             }
             self.act(Action::StartReading { key, peer });
+            self.await_descriptor(key);
         }
     }
 
@@ -124,9 +126,10 @@ impl<T: Transport> Worker<T> {
         key: usize,
         error: Option<&std::io::Error>,
     ) {
+        self.sessions[key].reading = Reading::Ended;
+        self.read_descriptor_to_end(writer, key);
         let session = &mut self.sessions[key];
         self.holds.take(key, session);
-        session.reading = Reading::Ended;
         let peer = session.peer.clone();
         self.handshakes.forget(&peer);
         let reason = match error {
@@ -162,18 +165,22 @@ impl<T: Transport> Worker<T> {
         if reason != Reason::Shutdown {
             self.departures.add(&self.context.bus, session);
         }
-        let (reason, shed) = self.delivery.with_outbox(&mut self.context, peer, |outbox, _| {
+        let reason = self.delivery.with_outbox(&mut self.context, peer, |outbox, _| {
             outbox.close(|shed| match reason {
                 Reason::Shutdown => &mut shed.shutdown,
                 _ => &mut shed.disconnected,
             });
-            (outbox.cut_off.unwrap_or(reason), outbox.counts().shed)
+            // A client that outlasts the broker can still read what it was written.
+            if reason != Reason::Shutdown {
+                outbox.abandon_unread(&peer.transport);
+            }
+            outbox.cut_off.unwrap_or(reason)
         });
         tell(self, reason);
         self.bus.registry.retire(peer, reason);
         // Also ends any other worker's wait for room.
         peer.transport.shut_down();
-        log_disconnection(peer, reason, &shed);
+        log_disconnection(peer, reason);
     }
 }
 

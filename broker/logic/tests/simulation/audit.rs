@@ -4,18 +4,21 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use fims_wire::extension::{self, Features};
+use fims_broker_logic::Settings;
+use fims_wire::extension::{self, Features, Terms};
 use fims_wire::stats::{Inbound, Stats};
 use fims_wire::{BROKER_NAME, Dialect, Frame};
 
-use crate::ages::Delivery;
+use crate::ages::{Delivery, Job};
 use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::model::{Account, Model, Owed};
+use crate::reader::is_message;
 use crate::world::Coverage;
 
 /// One client's stream, as far as it has been compared.
 struct Stream<'a> {
     model: &'a Model,
+    settings: &'a Settings,
     index: usize,
     dialect: Dialect,
     account: &'a Account,
@@ -25,17 +28,28 @@ struct Stream<'a> {
     ages: VecDeque<(Duration, Instant)>,
     messages: Vec<(&'a Delivery, Instant)>,
     shares: Vec<usize>,
+    /// The shares that came to it as messages which it would have had anyway.
+    jobs: Vec<usize>,
+    terms: Terms,
+    /// Once its messages go to a descriptor, how many more answers have come than have been passed.
+    answers_ahead: Option<isize>,
     last_values: usize,
     notices: [usize; 2],
     gaps: usize,
 }
 
-pub fn audit(model: &Model, clients: &[Client], stats: &Stats) -> Coverage {
-    let streams: Vec<_> =
-        clients.iter().enumerate().map(|(index, one)| Stream::audit(model, index, one)).collect();
+pub fn audit(model: &Model, clients: &[Client], stats: &Stats, settings: &Settings) -> Coverage {
+    let streams: Vec<_> = clients
+        .iter()
+        .enumerate()
+        .map(|(index, one)| Stream::audit((model, settings), index, one))
+        .collect();
     let total = |count: fn(&Stream<'_>) -> usize| streams.iter().map(count).sum::<usize>() as u64;
     let mut takers = vec![0; model.shares.len()];
-    streams.iter().flat_map(|stream| &stream.shares).for_each(|&share| takers[share] += 1);
+    streams
+        .iter()
+        .flat_map(|stream| stream.shares.iter().chain(&stream.jobs))
+        .for_each(|&share| takers[share] += 1);
     for (members, takers) in model.shares.iter().zip(takers) {
         let is_sure = members.iter().all(|&member| clients[member].has_read_all());
         assert!(takers == 1 || takers == 0 && !is_sure, "{takers} of {members:?} got a message");
@@ -52,7 +66,10 @@ pub fn audit(model: &Model, clients: &[Client], stats: &Stats) -> Coverage {
     let parts = |it: Inbound| [it.routed, it.unrouted, it.control, it.malformed, it.denied];
     assert_eq!(parts(inbound), parts(model.inbound));
     let owed = total(|it| it.account.owed.iter().filter_map(Owed::delivery).count());
-    assert_eq!(outbound.deliveries, owed + model.shares.len() as u64 + total(|it| it.last_values));
+    let most =
+        owed + model.shares.len() as u64 + total(|it| it.last_values) - total(|it| it.jobs.len());
+    let unsure = model.overlapping_shares - total(|it| it.jobs.len());
+    assert!((most - unsure..=most).contains(&outbound.deliveries));
     assert_eq!(outbound.written, total(|it| it.messages.len() + it.shares.len() + it.last_values));
     assert_eq!((last_values.kept as usize, last_values.bytes as usize), model.store.counts());
     assert!(
@@ -65,12 +82,14 @@ pub fn audit(model: &Model, clients: &[Client], stats: &Stats) -> Coverage {
         ("last values written", total(|it| it.last_values)),
         ("last values with no room", last_values.no_room),
         ("shared in a group", model.shares.iter().filter(|it| it.len() > 1).count() as u64),
+        ("a job for one that hears it anyway", total(|it| it.jobs.len())),
+        ("descriptors", total(|it| it.answers_ahead.iter().count())),
         ("presence written", total(presence)),
     ])
 }
 
 impl<'a> Stream<'a> {
-    fn audit(model: &'a Model, index: usize, client: &Client) -> Self {
+    fn audit((model, settings): (&'a Model, &'a Settings), index: usize, client: &Client) -> Self {
         let (account, dialect, wire) =
             (&model.accounts[index], client.dialect, client.wire.borrow());
         assert!(
@@ -84,6 +103,10 @@ impl<'a> Stream<'a> {
         let places = 0..account.owed.len();
         let mut stream = Self {
             model,
+            settings,
+            jobs: Vec::new(),
+            terms: Terms::NONE,
+            answers_ahead: None,
             index,
             dialect,
             account,
@@ -101,11 +124,16 @@ impl<'a> Stream<'a> {
             let may_batch = account.features.contains(Features::BATCH);
             assert!(frames.len() == 1 || may_batch || wire.lane_packets.contains(&number));
             frames.into_iter().for_each(|frame| stream.take(frame, *at));
+            if wire.descriptor_from == Some(number + 1) {
+                stream.answers_ahead = Some(0);
+            }
         }
         assert!(stream.notices.iter().zip(account.notices).all(|(&got, owed)| got <= owed));
         if client.has_read_all() {
-            assert_eq!(stream.notices, account.notices);
+            // With a descriptor, counts wait for a review, which the shutdown does not.
+            assert!(stream.notices == account.notices || stream.answers_ahead.is_some());
             stream.places.clone().for_each(|place| stream.pass_over(place, model.now));
+            assert_eq!(stream.answers_ahead.unwrap_or(0), 0);
         }
         model.ages.audit_written(&stream.messages);
         stream
@@ -123,9 +151,29 @@ impl<'a> Stream<'a> {
             assert!(is_right || one.message.is_presence(), "{one:?} was not {age:?} old");
             return self.last_values += 1;
         }
+        let count = || {
+            if frame.uri.is_empty() {
+                extension::parse_gap(frame.body).unwrap() as usize
+            } else {
+                1
+            }
+        };
         match frame.method {
-            extension::NO_RESPONDERS => self.notices[0] += 1,
-            extension::DENIED => self.notices[1] += 1,
+            extension::NO_RESPONDERS => self.notices[0] += count(),
+            extension::DENIED => self.notices[1] += count(),
+            extension::TERMS => {
+                let features = self.account.features;
+                assert!(
+                    features.intersects(Features::EXPIRY | Features::JOBS)
+                        && self.answers_ahead.is_none()
+                );
+                self.terms = Terms::parse(frame.body).unwrap();
+            }
+            _ if !is_message(&frame) && self.answers_ahead.is_some() => {
+                self.answers_ahead
+                    .iter_mut()
+                    .for_each(|it| *it += isize::from(frame.method != extension::GAP));
+            }
             extension::AGES if !frame.body.is_empty() => {
                 let ages = extension::parse_ages(frame.body).unwrap();
                 self.ages.extend(ages.into_iter().map(|age| (age, at)));
@@ -149,9 +197,11 @@ impl<'a> Stream<'a> {
                     return body.iter().for_each(|body| assert_eq!(frame.body, body.as_bytes()));
                 }
                 Owed::Message(one) if one.message.is(frame) => {
+                    self.check_terms(one);
                     return self.messages.push((one, at));
                 }
                 Owed::Share(one, share) if one.message.is(frame) => {
+                    self.check_terms(one);
                     return self.shares.push(*share);
                 }
                 _ => self.pass_over(place, at),
@@ -160,9 +210,22 @@ impl<'a> Stream<'a> {
         panic!("client {} got {frame:?} unowed, twice or late", self.index)
     }
 
-    fn pass_over(&self, place: usize, at: Instant) {
+    fn check_terms(&mut self, one: &Delivery) {
+        if self.account.features.contains(Features::EXPIRY) && self.answers_ahead.is_none() {
+            self.model.ages.audit_terms(one, &self.terms, self.settings);
+        }
+        match (one.job, self.terms.other_members_groups.len()) {
+            (Some(Job::Shared(share)), 0) => self.jobs.push(share),
+            (Some(_), 1) | (None, 0) => {}
+            _ => panic!("client {} got {one:?} under {:?}", self.index, self.terms),
+        }
+    }
+
+    fn pass_over(&mut self, place: usize, at: Instant) {
         let (index, owed) = (self.index, &self.account.owed[place]);
-        if !matches!(owed, Owed::Share(..)) {
+        if let (Owed::Answer(_), Some(ahead)) = (owed, &mut self.answers_ahead) {
+            *ahead -= 1;
+        } else if !matches!(owed, Owed::Share(..)) {
             assert!(!self.reports_gaps(), "client {index} was not told that it missed {owed:?}");
             self.assert_may_be_shed(place, at);
         }
@@ -180,6 +243,7 @@ impl<'a> Stream<'a> {
             && ages.allow_shedding(one, later, shed_by);
         assert!(
             one.message.frame().encoded_len(self.dialect) > MESSAGE_BYTES_MAX
+                || one.has_timed_out(shed_by)
                 || !is_spared && (!promises.backlogs_never_fill || may_be_too_old),
             "client {} lost {one:?}",
             self.index
@@ -187,7 +251,7 @@ impl<'a> Stream<'a> {
     }
 
     fn reports_gaps(&self) -> bool {
-        self.account.features.contains(Features::GAP)
+        self.account.features.contains(Features::GAP) && self.answers_ahead.is_none()
     }
 }
 

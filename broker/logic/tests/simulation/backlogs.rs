@@ -49,24 +49,22 @@ impl Backlogs {
                 let mut frames = packets.flat_map(|(_, packet)| frames_in(packet, client.dialect));
                 frames.any(|frame| frame.body.starts_with(&waiting.id))
             };
-            let is_superseded = |waiting: &Waiting| {
-                before.iter().any(|other| other.number > waiting.number && other.uri == waiting.uri)
-            };
             let shed =
                 before.iter().filter(|one| outbox.is_open() && !stays(one) && !is_written(one));
             for one in shed {
                 let mut pubs =
                     before.iter().filter(|other| other.class == Class::Pub && stays(other));
                 let in_the_way = match one.class {
-                    Class::Pub if model.was_superseded(wire.client, &one.id) => {
+                    Class::Pub => {
                         self.outlasted +=
                             u64::from(pubs.clone().any(|other| other.number < one.number));
-                        pubs.find(|other| other.number < one.number && is_superseded(other))
+                        pubs.find(|other| other.number < one.number && other.uri == one.uri)
                     }
-                    Class::Pub => {
-                        pubs.find(|other| other.number < one.number || is_superseded(other))
+                    Class::Command | Class::Lossless
+                        if model.may_be_too_old(wire.client, &one.id) =>
+                    {
+                        None
                     }
-                    Class::Command if model.may_be_too_old(wire.client, &one.id) => None,
                     Class::Command | Class::Lossless => pubs.next(),
                 };
                 assert!(in_the_way.is_none(), "{} was shed out of its turn", one.id.escape_ascii());
@@ -86,22 +84,26 @@ impl Backlogs {
 
 /// Checks the total against the frames that wait, of which equal ones count once.
 /// Gives what sharing saves.
-pub fn check_charge(bus: &Bus<FakeSocket>) -> u64 {
+pub fn check_charge(bus: &Bus<FakeSocket>, clients: &[Client]) -> u64 {
     let (mut distinct, mut unshared, mut places, mut answers) = (BTreeSet::new(), 0, 0, 0);
     for peer in bus.registry.peers() {
         let outbox = peer.outbox.lock();
         for (.., frame) in outbox.backlog().frames_from(0) {
-            distinct.insert(frame.bytes().to_vec());
+            let is_own = frame.terms().is_some_and(|terms| !terms.other_members_groups.is_empty());
+            distinct.insert((frame.bytes().to_vec(), is_own.then_some(peer.id)));
             (unshared, places) = (unshared + frame.bytes().len(), places + OVERHEAD_BYTES);
         }
         let each = outbox.backlog().answers().into_iter().map(|(_, answer)| answer.bytes.len());
         answers += each.map(|bytes| bytes + OVERHEAD_BYTES).sum::<usize>();
     }
-    let shared: usize = distinct.iter().map(Vec::len).sum();
+    let shared: usize = distinct.iter().map(|(bytes, _)| bytes.len()).sum();
     let stats = stats(bus, Instant::now());
     assert_eq!(stats.outbound.queued_bytes as usize, unshared + places + answers);
     let charged = stats.total_backlog_bytes as usize - places - answers;
-    assert_eq!(charged, shared);
+    // A connection that gains a descriptor during a takeover is copied anew, and then shares less.
+    let was_copied_anew =
+        clients.iter().any(|client| client.wire.borrow().descriptor_from.is_some());
+    assert!(charged == shared || was_copied_anew && (shared..=unshared).contains(&charged));
     // Answers are never shed, so they alone may go over.
     assert!(charged + places <= bus.settings.total_backlog_bytes);
     (unshared - charged) as u64

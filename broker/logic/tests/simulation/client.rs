@@ -2,9 +2,11 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use fims_wire::extension::{BELL, Features};
+use fims_broker_logic::Settings;
+use fims_wire::extension::{self, BELL, Features};
 use fims_wire::subscription::{self, extended};
 use fims_wire::{BROKER_NAME, Dialect, Frame};
 
@@ -18,6 +20,7 @@ pub struct Message {
     pub method: &'static str,
     pub uri: String,
     pub is_request: bool,
+    pub deadline: Option<Instant>,
     /// Unique in the run.
     pub body: Vec<u8>,
 }
@@ -56,13 +59,20 @@ pub struct Client {
     repertoire: Repertoire,
     features: Features,
     awaits_answer: bool,
+    wants_descriptor: bool,
 }
 
 impl Message {
     /// Its body has only the start, since the reason for a `down` is not modelled.
     pub fn presence(id: usize, state: &str) -> Self {
         let body = format!(r#"{{"state":"{state}","name":"sim","id":{id},"#).into_bytes();
-        Self { method: "pub", uri: format!("/_bus/clients/sim/{id}"), is_request: false, body }
+        Self {
+            method: "pub",
+            uri: format!("/_bus/clients/sim/{id}"),
+            is_request: false,
+            deadline: None,
+            body,
+        }
     }
 
     pub fn is_presence(&self) -> bool {
@@ -106,6 +116,7 @@ impl Client {
             repertoire,
             features: Features::empty(),
             awaits_answer: wants_lane,
+            wants_descriptor: repertoire == Repertoire::Plain && rng.usize(..4) == 0,
         };
         client.send(b"\x01\0\0\0\0\x04\0\0".to_vec(), Vec::new());
         client.send(b"sim".to_vec(), Vec::new());
@@ -123,7 +134,9 @@ impl Client {
         client
     }
 
-    pub fn act(&mut self, rng: &mut Rng, next_id: &mut u64) {
+    pub fn act(&mut self, rng: &mut Rng, next_id: &mut u64, clock: (&Settings, Instant)) {
+        let has_channel = self.wire.borrow().descriptor_from.is_some();
+        self.wire.borrow_mut().has_passed_descriptor |= has_channel && rng.bool();
         let has_lane = self.wire.borrow().lane.is_some();
         // It may turn to its lane only when all that it has sent has been read.
         if self.awaits_answer && self.wire.borrow().written.len() < 2 {
@@ -133,6 +146,9 @@ impl Client {
             14 if has_lane && rng.usize(..4) == 0 => {
                 let mut wire = self.wire.borrow_mut();
                 wire.lane.as_mut().unwrap().spoilt_at.get_or_insert(self.packets_sent);
+            }
+            22..30 if std::mem::take(&mut self.wants_descriptor) => {
+                self.send_control("sub+descriptor", "", b"", Meaning::Ping)
             }
             0..6 | 16..22 if self.repertoire > Repertoire::Plain => self.ask_extended(rng),
             0..12 => {
@@ -145,7 +161,7 @@ impl Client {
             14..16 if !has_lane => {
                 self.send(vec![200; [0, 3, 40, 5000][rng.usize(..4)]], vec![Meaning::Malformed])
             }
-            _ => self.send_messages(rng, next_id),
+            _ => self.send_messages(rng, next_id, clock),
         }
     }
 
@@ -178,7 +194,12 @@ impl Client {
         }
     }
 
-    fn send_messages(&mut self, rng: &mut Rng, next_id: &mut u64) {
+    fn send_messages(
+        &mut self,
+        rng: &mut Rng,
+        next_id: &mut u64,
+        (settings, now): (&Settings, Instant),
+    ) {
         let is_batch = self.features.contains(Features::BATCH);
         let (mut bytes, mut meanings) = (Vec::new(), Vec::new());
         let mut uri = "";
@@ -190,7 +211,7 @@ impl Client {
             let (method, body) =
                 (["pub", "pub", "set"][rng.usize(..3)], format!("{next_id:08}").into_bytes());
             let is_request = rng.usize(..8) == 0;
-            let mut message = Message { method, uri: uri.into(), is_request, body };
+            let mut message = Message { method, uri: uri.into(), is_request, deadline: None, body };
             // The gap for a last value that is too large has no certain place in the stream.
             let may_be_shed = match self.repertoire {
                 Repertoire::Plain => true,
@@ -200,6 +221,19 @@ impl Client {
             if may_be_shed && !is_batch && rng.usize(..30) == 0 {
                 let spare = MESSAGE_BYTES_MAX - message.frame().encoded_len(self.dialect);
                 message.body.extend(vec![b' '; spare - rng.usize(..6)]);
+            } else if may_be_shed && self.features.contains(Features::EXPIRY) && rng.usize(..4) == 0
+            {
+                let deadline = now + Duration::from_micros([300, 5000, 500_000][rng.usize(..3)]);
+                let body = &settings.moment(deadline).to_bytes();
+                bytes.extend(encode(
+                    Frame { method: extension::DEADLINE, body, ..message.frame() },
+                    self.dialect,
+                ));
+                message.deadline = (method != "pub").then_some(deadline);
+                // A takeover can then come between the two.
+                if !is_batch && rng.bool() {
+                    self.send(std::mem::take(&mut bytes), Vec::new());
+                }
             }
             message.frame().append_to(&mut bytes, self.dialect).unwrap();
             meanings.push(Meaning::Message(message));

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use fims_broker_logic::{
-    Action, Lane, LaneState, Packets, Peer, Received, Stop, Transport, Worker, Writer, Written,
+    Action, Descriptor, Lane, LaneState, Packets, Peer, Received, Stop, Transport, Worker, Writer,
+    Written,
 };
 
 use crate::client::{MESSAGE_BYTES_MAX, Sent};
 use crate::lane::{FakeLane, TAKEN};
 use crate::model::Model;
+use crate::reader::Reader;
 
 /// Both directions of one connection.
 #[derive(Default)]
@@ -31,15 +33,19 @@ pub struct Wire {
     pub lane: Option<FakeLane>,
     /// Which of the packets written may be batches for being in a lane.
     pub lane_packets: std::ops::Range<usize>,
+    pub reader: Reader,
+    /// From the packet with this number on, messages go to a descriptor, and answers can pass them.
+    pub descriptor_from: Option<usize>,
+    pub has_passed_descriptor: bool,
 }
 
-/// With whether this broker has its lane.
-pub struct FakeSocket(pub Rc<RefCell<Wire>>, pub Cell<bool>);
+/// With whether this broker has its lane, and its descriptor.
+pub struct FakeSocket(pub Rc<RefCell<Wire>>, pub Cell<bool>, pub Cell<bool>);
 
 impl FakeSocket {
     pub fn open(wire: &Rc<RefCell<Wire>>) -> Self {
         wire.borrow_mut().descriptors += 1;
-        Self(wire.clone(), false.into())
+        Self(wire.clone(), false.into(), false.into())
     }
 }
 
@@ -87,6 +93,38 @@ impl Transport for FakeSocket {
     fn lane(&self) -> Option<&dyn Lane> {
         self.1.get().then_some(self)
     }
+
+    fn open_descriptor(&self, answer: &[u8]) -> std::io::Result<()> {
+        let mut wire = self.0.borrow_mut();
+        if wire.to_client.len() >= wire.capacity && !wire.is_output_shut {
+            return Err(std::io::ErrorKind::WouldBlock.into());
+        }
+        let &(at, _) = wire.written.last().unwrap();
+        wire.written.push((at, answer.into()));
+        wire.to_client.push_back(answer.into());
+        wire.descriptor_from = Some(wire.written.len());
+        self.2.set(true);
+        Ok(())
+    }
+
+    fn descriptor(&self) -> Option<&dyn Descriptor> {
+        self.2.get().then_some(self)
+    }
+}
+
+impl Descriptor for FakeSocket {
+    fn prepare(&self) -> Option<Stop> {
+        let wire = self.0.borrow();
+        (!wire.has_passed_descriptor).then_some(if wire.is_output_shut {
+            Stop::Gone
+        } else {
+            Stop::Full
+        })
+    }
+
+    fn read(&self, _buffer: &mut [u8]) -> Option<usize> {
+        None
+    }
 }
 
 pub struct FakeWriter {
@@ -106,6 +144,11 @@ impl FakeWriter {
 impl Writer<FakeSocket> for FakeWriter {
     fn write(&mut self, socket: &FakeSocket, packets: &Packets<'_>) -> Written {
         let mut wire = socket.0.borrow_mut();
+        assert!(
+            wire.descriptor_from.is_none()
+                || wire.has_passed_descriptor
+                || packets.begins_with_own()
+        );
         for (index, pieces) in packets.iter().enumerate() {
             let is_short = self.rng.u8(..100) < self.shortage_percent;
             self.shortages += u64::from(is_short);
@@ -186,7 +229,7 @@ impl FakeDriver {
                 }
                 Action::AwaitRoom { key, peer } => self.watches.push((key, peer)),
                 Action::Wake { worker } => wakes[worker] = true,
-                Action::ReleaseMemory | Action::ReportVacated => {}
+                Action::AwaitDescriptor { .. } | Action::ReleaseMemory | Action::ReportVacated => {}
             }
         }
     }

@@ -3,7 +3,8 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 
-use fims_broker_logic::{Lane, LaneState};
+use fims_broker_logic::{Lane, LaneState, Rings};
+use fims_wire::extension::Receipts;
 
 use crate::client::Sent;
 use crate::driver::FakeSocket;
@@ -20,6 +21,7 @@ pub struct FakeLane {
     /// It can be read only up to the packet with this number.
     pub spoilt_at: Option<usize>,
     pub has_failed: bool,
+    pub has_user: bool,
 }
 
 impl FakeSocket {
@@ -58,4 +60,24 @@ impl Lane for FakeSocket {
     }
 
     fn resume(&self) {}
+
+    fn receipts(&self) -> Receipts {
+        self.0.borrow().reader.receipts
+    }
+
+    fn note_socket_packet_routed(&self) {}
+
+    fn has_user(&self) -> bool {
+        self.fake_lane().has_user
+    }
+
+    fn position(&self) -> [u64; 2] {
+        [0, self.0.borrow().written.len() as u64]
+    }
+
+    fn has_spare_pages(&self) -> bool {
+        false
+    }
+
+    fn release_pages(&self, _rings: Rings) {}
 }

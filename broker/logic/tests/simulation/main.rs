@@ -12,6 +12,7 @@ mod driver;
 mod interest;
 mod lane;
 mod model;
+mod reader;
 mod store;
 mod takeover;
 mod turns;

@@ -7,7 +7,7 @@ use fims_wire::Dialect;
 use fims_wire::extension::Features;
 use fims_wire::stats::Inbound;
 
-use crate::ages::{AgeLimits, Delivery};
+use crate::ages::{AgeLimits, Delivery, Job};
 use crate::client::{Meaning, Message, Sent};
 use crate::interest::Interest;
 use crate::store::{Retention, Store};
@@ -65,27 +65,34 @@ pub struct Model {
     pub store: Store,
     /// For each message to a group, its members.
     pub shares: Vec<Vec<usize>>,
+    /// Of those, how many some member gets anyway.
+    pub overlapping_shares: u64,
     pub coverage: Coverage,
 }
 
 impl Model {
     pub fn new(promises: Promises, ages: AgeLimits, retention: Retention, now: Instant) -> Self {
-        let (accounts, stopping_since, inbound, shares) = Default::default();
+        let (accounts, stopping_since, inbound, shares, overlapping_shares) = Default::default();
         let events = ["heard only passively", "responder found", "last values dropped", "denied"];
         let (mut store, coverage) = (Store::default(), events.map(|event| (event, 0)).into());
         store.retention = retention;
-        Self { accounts, promises, ages, now, stopping_since, inbound, store, shares, coverage }
-    }
-
-    /// Whether the client has been owed a newer `pub` for the URI of the one with this id.
-    pub fn was_superseded(&self, client: usize, id: &[u8]) -> bool {
-        let (one, mut later) = self.find(client, id);
-        later.any(|other| other.is_pub() && other.message.uri == one.message.uri)
+        Self {
+            accounts,
+            promises,
+            ages,
+            now,
+            stopping_since,
+            inbound,
+            store,
+            shares,
+            overlapping_shares,
+            coverage,
+        }
     }
 
     pub fn may_be_too_old(&self, client: usize, id: &[u8]) -> bool {
         let (one, later) = self.find(client, id);
-        self.ages.allow_shedding(one, later, self.now)
+        one.has_timed_out(self.now) || self.ages.allow_shedding(one, later, self.now)
     }
 
     /// A delivery, and those after it.
@@ -190,7 +197,8 @@ impl Model {
             return;
         }
         let is_lossless = features.contains(Features::LOSSLESS);
-        let one = Delivery { message: message.clone(), is_lossless, routed_at: self.now };
+        let one =
+            Delivery { message: message.clone(), is_lossless, routed_at: self.now, job: None };
         self.store.offer(&one, if is_short { Dialect::Short } else { Dialect::Long });
         let hearers = self.deliver(Some(from), &one);
         let has_responder = hearers.iter().any(|(_, hearer)| !hearer.is_passive);
@@ -204,7 +212,7 @@ impl Model {
 
     fn publish_presence(&mut self, client: usize, state: &str) {
         let message = Message::presence(client + 1, state);
-        let one = Delivery { message, is_lossless: false, routed_at: self.now };
+        let one = Delivery { message, is_lossless: false, routed_at: self.now, job: None };
         self.store.set_presence(&one, state == "up");
         self.deliver(None, &one);
     }
@@ -216,15 +224,28 @@ impl Model {
         hearers.iter().for_each(|&(client, it)| groups.entry(it.group).or_default().push(client));
         groups.values_mut().for_each(Vec::dedup);
         let ungrouped = groups.remove(&None).unwrap_or_default();
-        for &client in &ungrouped {
-            self.accounts[client].owed.push(Owed::Message(one.clone()));
-        }
-        // A member that gets it anyway is the one.
-        for members in groups.into_values().filter(|it| !it.iter().any(|m| ungrouped.contains(m))) {
-            for &member in &members {
-                self.accounts[member].owed.push(Owed::Share(one.clone(), self.shares.len()));
+        let mut jobs = BTreeMap::new();
+        for members in groups.into_values() {
+            let (anyway, others): (Vec<usize>, Vec<_>) =
+                members.iter().partition(|it| ungrouped.contains(it));
+            let knows_jobs =
+                |member: &&usize| self.accounts[**member].features.contains(Features::JOBS);
+            // A member that gets it anyway, and cannot be told otherwise, is the one.
+            let is_settled = !anyway.iter().all(|member| knows_jobs(&member));
+            let job = if is_settled { Job::AnotherMembers } else { Job::Shared(self.shares.len()) };
+            jobs.extend(anyway.iter().filter(knows_jobs).map(|&member| (member, job)));
+            if !is_settled {
+                for member in others {
+                    self.accounts[member].owed.push(Owed::Share(one.clone(), self.shares.len()));
+                }
+                self.overlapping_shares += u64::from(!anyway.is_empty());
+                self.shares.push(members);
             }
-            self.shares.push(members);
+        }
+        for client in ungrouped {
+            self.accounts[client]
+                .owed
+                .push(Owed::Message(Delivery { job: jobs.remove(&client), ..one.clone() }));
         }
         hearers
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use fastrand::Rng;
 use fims_broker_logic::Placement;
 use fims_broker_logic::handover::{self, Export, Import, Sink};
-use fims_broker_logic::record::Record;
+use fims_broker_logic::record::{Hello, Record};
 use fims_broker_logic::{Bus, Settings};
 
 use crate::driver::FakeSocket;
@@ -55,6 +55,9 @@ impl Takeovers {
             "carried: answer",
             "carried: hold",
             "carried: lane",
+            "carried: descriptor",
+            "carried: terms",
+            "carried: deadline",
             "carried: ungreeted",
             "carried: last values",
             "carried: snapshot",
@@ -75,7 +78,12 @@ impl Takeovers {
                 let bus = new_bus(self.settings, self.retention);
                 bus.lifecycle.pause();
                 let successor = Successor { import: Import::new(bus.clone()), bus, now };
-                Attempt::Copying(Export::default(), successor)
+                let hello = Hello {
+                    skips_unknown_fields: true,
+                    derives_snapshots: true,
+                    ..Hello::default()
+                };
+                Attempt::Copying(Export::new(&hello), successor)
             }
             Attempt::Pausing(..) | Attempt::Ready(_) if luck == 99 => {
                 handover::carry_on(old);
@@ -122,6 +130,11 @@ impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
         let has_lane = socket.is_some_and(|socket| socket.0.borrow().lane.is_some());
         assert_eq!(record.has_lane(), has_lane);
         let event = match &record {
+            _ if record.has_descriptor() => Some("carried: descriptor"),
+            Record::Queued { terms, .. } if !terms.is_empty() => Some("carried: terms"),
+            Record::Connection(connection) if !connection.deadline.is_empty() => {
+                Some("carried: deadline")
+            }
             _ if record.has_lane() => Some("carried: lane"),
             Record::Kept { .. } => Some("carried: kept"),
             Record::Queued { frames, .. } if frames.iter().any(|(.., one)| one.size() == 0) => {
@@ -142,6 +155,7 @@ impl Sink<FakeSocket> for (&mut Successor, &mut Coverage) {
         let record = serde_json::from_slice(&serde_json::to_vec(&record)?)?;
         let socket = socket.map(|socket| FakeSocket::open(&socket.0));
         socket.iter().for_each(|socket| socket.1.set(Record::has_lane(&record)));
+        socket.iter().for_each(|socket| socket.2.set(record.has_descriptor()));
         successor
             .import
             .apply(record, &raw.concat(), socket, successor.now)

@@ -129,3 +129,45 @@ fn a_remembered_route_lets_nothing_past_the_access_rules() {
     allow(&mut rig, "get");
     assert_eq!(frames.map(|frame| passes(&mut rig, frame)), [false, true, false]);
 }
+
+#[test]
+fn a_forked_client_is_gone_while_no_process_uses_it_and_misses_nothing() {
+    let mut rig = Rig::new();
+    let lists = ["/_bus/clients/name/2", "/a"]
+        .map(|uri| subscription::encode(&[Subscription::to(uri)]).unwrap());
+    let sub = |body| Frame { method: b"sub", body, ..Frame::default() };
+    let (watcher, asker) = rig.connect(sub(&lists[0]));
+    let (service, key) = rig.connect(Frame { method: b"sub+", uri: b"lane", ..Frame::default() });
+    let send = |rig: &mut Rig, key, frame| {
+        let bytes = &encode(frame, Dialect::Long);
+        rig.worker.handle_packets(&mut rig.writer, &[Received { key, bytes }]);
+    };
+    let last = |wire: &RefCell<Wire>| {
+        wire.borrow_mut().to_client.drain(..).next_back().unwrap().escape_ascii().to_string()
+    };
+    send(&mut rig, key, sub(&lists[1]));
+    let set_user = |has_user| service.borrow_mut().lane.as_mut().unwrap().has_user = has_user;
+    set_user(true);
+    send(&mut rig, key, Frame { method: b"sub+users", ..Frame::default() });
+    for (has_user, state, is_responder) in
+        [(false, "down", "0"), (true, "up", "1"), (false, "down", "0")]
+    {
+        set_user(has_user);
+        (0..250).for_each(|_| rig.turn());
+        assert!(last(&watcher).contains(state));
+        send(&mut rig, asker, Frame { method: b"sub+responder", uri: b"/a", ..Frame::default() });
+        assert!(last(&watcher).ends_with(is_responder));
+        send(
+            &mut rig,
+            asker,
+            Frame { method: b"set", uri: b"/a", body: state.as_bytes(), ..Frame::default() },
+        );
+        assert!(last(&service).ends_with(state));
+        assert_eq!(
+            fims_broker_logic::stats(&rig.bus, rig.now).clients.len(),
+            1 + usize::from(has_user)
+        );
+    }
+    rig.worker.handle_input_ended(&mut rig.writer, key, Some(&std::io::Error::other("simulated")));
+    assert!(watcher.borrow().to_client.is_empty());
+}

@@ -15,6 +15,7 @@ use crate::client::{Client, MESSAGE_BYTES_MAX};
 use crate::driver::{FakeDriver, FakeSocket};
 use crate::interest::Repertoire;
 use crate::model::{Model, Promises};
+use crate::reader::{check_lag, check_unread};
 use crate::store::Retention;
 use crate::takeover::{Consequence, Takeovers};
 
@@ -45,6 +46,8 @@ pub struct World {
     now: Instant,
     tick: Duration,
     next_id: u64,
+    /// What was counted exactly as unread and as expired.
+    counted: [u64; 2],
     takeovers: Option<Takeovers>,
 }
 
@@ -62,7 +65,9 @@ impl World {
         let choices = |all| if repertoire == Repertoire::All { ..1 } else { ..all };
         let mut age_max = || [None, None, Some(tick * 5), Some(tick * 100)][rng.usize(choices(4))];
         let ages = AgeLimits { pubs: age_max(), commands: age_max() };
+        let now = Instant::now();
         let settings = Settings {
+            epoch: Some(now),
             workers: rng.usize(1..=4),
             placement: if rng.bool() { Placement::Spread } else { Placement::Adaptive },
             message_bytes_max: MESSAGE_BYTES_MAX,
@@ -86,7 +91,7 @@ impl World {
             Repertoire::Plain => Retention::default(),
             _ => Retention::random(&mut rng),
         };
-        let (bus, now) = (new_bus(settings, retention), Instant::now());
+        let bus = new_bus(settings, retention);
         Self {
             drivers: start_workers(&bus, settings, now, &mut rng),
             model: Model::new(promises, ages, retention, now),
@@ -98,6 +103,7 @@ impl World {
             unaccepted: VecDeque::new(),
             started: now,
             next_id: 0,
+            counted: [0; 2],
             rng,
             settings,
             repertoire,
@@ -127,13 +133,13 @@ impl World {
             self.advance_takeover();
             if step % 200 == 0 {
                 most_workers_in_use = most_workers_in_use.max(self.check_counters());
-                saved_by_sharing += check_charge(&self.bus);
+                saved_by_sharing += check_charge(&self.bus, &self.clients);
             }
         }
         let carried = self.takeovers.take().map(|takeovers| takeovers.coverage);
         self.shut_down();
         let stats = stats(&self.bus, Instant::now());
-        let audited = audit(&self.model, &self.clients, &stats);
+        let audited = audit(&self.model, &self.clients, &stats, &self.settings);
         let shed = stats.outbound.shed;
         let is_adaptive = self.settings.placement == Placement::Adaptive;
         let lanes = self.clients.iter().filter(|one| one.wire.borrow().lane.is_some()).count();
@@ -143,6 +149,9 @@ impl World {
             ("shed: total full", shed.total_backlog_full),
             ("shed: pub too old", shed.pub_too_old),
             ("shed: command too old", shed.command_too_old),
+            ("shed: timed out", shed.timed_out),
+            ("left unread", self.counted[0]),
+            ("expired in a lane", self.counted[1]),
             ("outlasted a newer pub", self.backlogs.map_or(0, |backlogs| backlogs.outlasted)),
             ("bytes saved by sharing", saved_by_sharing),
             ("shed: oversized", shed.oversized),
@@ -205,19 +214,19 @@ impl World {
         if self.rng.u8(..100) < client.diligence {
             let mut wire = client.wire.borrow_mut();
             let count = self.rng.usize(..=wire.to_client.len());
-            wire.to_client.drain(..count);
+            wire.read(count, client.dialect, (&self.settings, self.now), &mut self.rng);
         }
         if self.rng.usize(..80) == 0 {
             client.close()
         } else {
-            client.act(&mut self.rng, &mut self.next_id)
+            client.act(&mut self.rng, &mut self.next_id, (&self.settings, self.now))
         }
     }
 
     fn let_a_worker_turn(&mut self, is_running: bool) {
         self.now += self.tick;
         let index = self.rng.usize(..self.drivers.len());
-        let driver = &mut self.drivers[index];
+        let (driver, peers) = (&mut self.drivers[index], self.bus.registry.peers());
         driver.set_time(self.now);
         self.model.now = self.now;
         driver.complete_reads(&mut self.rng, is_running);
@@ -248,6 +257,10 @@ impl World {
             }));
         }
         driver.carry_out_actions(&mut self.wakes);
+        for peer in peers.iter().filter(|peer| peer.outbox.lock().is_retired) {
+            let [unread, expired] = check_unread(peer);
+            self.counted = [self.counted[0] + unread, self.counted[1] + expired];
+        }
         if let Some(backlogs) = self.backlogs.as_mut().filter(|_| is_running) {
             backlogs.check_order(&self.bus, &self.clients, &self.model);
         }
@@ -255,6 +268,7 @@ impl World {
 
     /// Gives the number of workers in use.
     fn check_counters(&self) -> usize {
+        self.bus.registry.peers().iter().for_each(|peer| check_lag(peer, self.now));
         let stats = stats(&self.bus, Instant::now());
         assert!(stats.last_values.adds_up());
         assert!(stats.clients.iter().filter(|one| one.has_lane).count() <= self.settings.lanes_max);
@@ -283,10 +297,13 @@ impl World {
             driver.carry_out_actions(&mut self.wakes);
         }
         self.tick = Duration::from_micros(500);
-        for client in self.clients.iter().filter(|client| client.diligence == 100) {
-            client.wire.borrow_mut().capacity = usize::MAX;
-        }
         while !self.drivers.iter().all(|driver| driver.worker.is_done()) {
+            for client in self.clients.iter().filter(|it| it.diligence == 100 && !it.has_closed) {
+                let mut wire = client.wire.borrow_mut();
+                (wire.capacity, wire.has_passed_descriptor) = (usize::MAX, true);
+                let packets = wire.to_client.len();
+                wire.read(packets, client.dialect, (&self.settings, self.now), &mut self.rng);
+            }
             self.let_a_worker_turn(false);
         }
         for client in &mut self.clients {

@@ -21,7 +21,9 @@ use self::fixed::{FixedIo, fd};
 use self::provided::Provided;
 use self::ring::{Completion, Purpose};
 pub use self::ring::{Generation, Ring};
-use super::interface::{Driver, Peer, Registration, Signal, Signals, Wait, Worker, entry_at};
+use super::interface::{
+    Driver, Peer, Registration, Signal, Signals, Wait, Watch, Worker, entry_at,
+};
 use super::memory::{self, POOL_BUFFERS};
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes};
 use crate::sys::UnixTransport;
@@ -55,7 +57,7 @@ pub struct Uring {
     intake: Intake,
     inputs: Vec<Option<Input>>,
     /// Each keeps its socket open while a poll names it.
-    drains: Vec<Option<Arc<Peer>>>,
+    watches: Vec<Option<Watch>>,
     /// Keys, the longest unfed first: a receive takes every free buffer if its sender is flooding.
     unarmed: BinaryHeap<Reverse<(u64, usize)>>,
     dispatching: Vec<Completion>,
@@ -83,7 +85,7 @@ impl Uring {
             slot,
             intake,
             inputs: Vec::new(),
-            drains: Vec::new(),
+            watches: Vec::new(),
             unarmed: BinaryHeap::new(),
             dispatching: Vec::new(),
             turn: 0,
@@ -141,7 +143,7 @@ impl Uring {
                 input.sizes.note(bytes);
                 Outcome::Open
             }
-            Err(errno) => reader::after_error(errno),
+            Err(errno) => reader::after_error(&input.peer, errno),
         };
         if !cqueue::more(done.flags) {
             self.go_on(worker, key, outcome);
@@ -156,7 +158,7 @@ impl Uring {
         let mut ready = Ready { key, peer: &input.peer, sizes: &mut input.sizes };
         let outcome = match (done.result, &mut self.intake) {
             _ if input.must_stop => Outcome::Open,
-            (Err(errno), _) => reader::after_error(errno),
+            (Err(errno), _) => reader::after_error(ready.peer, errno),
             (Ok(_), Intake::Multishot(_)) => ready.read_large(&mut self.io, &mut self.slot, worker),
             (Ok(_), Intake::Polled(reader)) => {
                 reader.read(ready, &mut self.io, &mut self.slot, worker)
@@ -197,12 +199,12 @@ impl Driver for Uring {
         }
     }
 
-    fn await_room(&mut self, _worker: &mut Worker, key: usize, peer: Arc<Peer>) {
-        let (watched, events) = peer.transport.source_of(peer.transport.await_room());
+    fn watch(&mut self, _worker: &mut Worker, watch: Watch) {
+        let (index, (watched, events)) = (watch.index(), watch.source());
         let poll = opcode::PollAdd::new(fd(&watched), events.bits().into());
-        *entry_at(&mut self.drains, key) = Some(peer);
-        // SAFETY: `drains` keeps the descriptor open until the completion.
-        unsafe { self.io.ring.queue(poll.build(), Purpose::Room, key) };
+        *entry_at(&mut self.watches, index) = Some(watch);
+        // SAFETY: `watches` keeps the descriptor open until the completion.
+        unsafe { self.io.ring.queue(poll.build(), Purpose::Room, index) };
     }
 
     fn watch_signal(&mut self, signal: Signal, watched: BorrowedFd<'_>) -> io::Result<()> {
@@ -235,8 +237,9 @@ impl Driver for Uring {
                 Purpose::Receive => self.after_receive(worker, done),
                 Purpose::Readable => self.after_readable(worker, done),
                 Purpose::Room => {
-                    self.drains[done.index] = None;
-                    worker.handle_room(&mut self.io.through(&mut self.slot), done.index);
+                    if let Some(watch) = self.watches[done.index].take() {
+                        watch.fire(worker, &mut self.io.through(&mut self.slot));
+                    }
                 }
                 Purpose::Signal => fired[done.index] = true,
                 Purpose::Immediate | Purpose::Cancel => {}

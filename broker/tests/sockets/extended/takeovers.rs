@@ -55,3 +55,32 @@ fn all_of_it_goes_on_in_the_successor(driver: &str) {
         assert!(watcher.receive(Some(PATIENCE)).unwrap().body.starts_with(br#"{"state":"down""#));
     }
 }
+
+#[test]
+fn readers_that_have_stopped_share_their_last_values_in_the_successor_too() {
+    const VALUES: usize = 4000;
+    let mut first = Server::with("auto", &["--retain", "/"]);
+    fill(&first, VALUES, 1000);
+    let sender = connect(&first, "sender", false);
+    let stop_a_reader = |number: usize| {
+        send_all(
+            &sender,
+            &[&format!("pub /many/{:05} {}", VALUES - 1, VALUES + number), "pub /other 1"],
+        );
+        sender.drop_last_values([&format!("/many/{:05}", VALUES - 2 - number)]).unwrap();
+        let reader = connect(&first, "reader", false);
+        reader.subscribe([Subscription::to("/many").with_last_values()]).unwrap();
+        reader
+    };
+    let mut readers: Vec<_> = (0..100).map(stop_a_reader).collect();
+    let before = first.resident_kib();
+    let mut second = take_over(&mut first, &["--retain", "/"]);
+    let third = take_over(&mut second, &["--retain", "/"]);
+    assert!(third.resident_kib() < before + 8000, "{} KiB after {before}", third.resident_kib());
+    for number in [0, 57, 99] {
+        for expected in (0..VALUES - 2 - number).chain([VALUES + number]) {
+            assert_eq!(number_in(readers[number].receive(Some(PATIENCE)).unwrap().body), expected);
+        }
+        assert!(so_far(&mut readers[number]).iter().all(|message| !message.starts_with("last")));
+    }
+}

@@ -14,9 +14,10 @@ mod transfer;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use fims_wire::extension::Features;
+use fims_wire::extension::{Features, Moment};
 use itertools::Itertools;
 
+pub use self::pubs::Journal;
 use self::pubs::Pubs;
 pub use self::queued::{Queued, charge};
 pub use self::shedding::Limit;
@@ -44,6 +45,8 @@ pub struct Backlog {
     allowed_bytes: usize,
     /// How many of the answers have a snapshot.
     snapshots: usize,
+    /// No request that waits has an earlier one.
+    first_deadline: Option<Moment>,
     next_number: u64,
     /// Every number below this has been written or accounted for as a gap.
     position: u64,
@@ -78,6 +81,10 @@ impl Backlog {
 
     pub fn answer_bytes(&self) -> usize {
         self.answer_bytes
+    }
+
+    pub fn has_answers(&self) -> bool {
+        !self.answers.is_empty()
     }
 
     pub fn has_allowance(&self) -> bool {
@@ -119,6 +126,10 @@ impl Backlog {
     pub fn push(&mut self, class: Class, frame: Queued) {
         self.queue_bytes[class as usize] += frame.charge();
         self.total_change += total_charge(&frame, frame.add_waiter());
+        if let Some(deadline) = frame.deadline() {
+            self.first_deadline =
+                Some(self.first_deadline.map_or(deadline, |first| first.min(deadline)));
+        }
         match class {
             Class::Pub => self.pubs.push(self.next_number, frame),
             Class::Command => self.commands.push_back((self.next_number, frame)),
@@ -154,11 +165,13 @@ impl Backlog {
     }
 
     /// The frames in order, up to the next answer and, if asked, the next gap.
-    pub fn frames_in_order(&self, stop_at_gap: bool) -> impl Iterator<Item = &[u8]> {
+    pub fn frames_in_order(&self, stop_at_gap: bool) -> impl Iterator<Item = (Class, &Queued)> {
         let end = self.answers.front().map_or(u64::MAX, |(at, _)| *at);
-        self.frames_from(0).zip(self.position..).map_while(move |((number, _, frame), expected)| {
-            (number < end && (number == expected || !stop_at_gap)).then(|| frame.bytes())
-        })
+        self.frames_from(0).zip(self.position..).map_while(
+            move |((number, class, frame), expected)| {
+                (number < end && (number == expected || !stop_at_gap)).then_some((class, frame))
+            },
+        )
     }
 
     /// The frames from this number on, in order.

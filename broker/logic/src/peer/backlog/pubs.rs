@@ -1,31 +1,49 @@
 //! The `pub`s in one backlog. One is superseded once a newer one with its URI is queued, and until
-//! then it is that URI's latest.
+//! then it is that URI's latest. Whatever makes one leave, it is the oldest of its URI.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, Weak};
 
+use hashbrown::HashTable;
 use itertools::Itertools;
 
 use super::queued::Queued;
 
 /// By number. A node is searched from its start, so with the newest first an insertion costs
 /// nearly the same in a tree of any depth.
-type Queue = BTreeMap<Reverse<u64>, Queued>;
+type Queue<T> = BTreeMap<Reverse<u64>, T>;
+
+/// The numbers of the `pub`s that have been shed, for a hand-over that is under way.
+pub type Journal = Mutex<Vec<u64>>;
+
+/// Follows the newest `pub` of a URI.
+const NO_NUMBER: u64 = u64::MAX;
 
 #[derive(Default)]
 pub struct Pubs {
-    latest: Queue,
-    superseded: Queue,
-    /// The same as `latest`.
-    by_uri: foldhash::HashSet<ByUri>,
-    /// No superseded one with this number or a higher has been shed.
-    shed_below: u64,
+    latest: Queue<Queued>,
+    /// Each with the number of its URI's next.
+    superseded: Queue<(Queued, u64)>,
+    uris: HashTable<Uri>,
+    /// The rank of each of those.
+    ranks: BTreeSet<Rank>,
+    /// With the number below which the hand-over has copied them.
+    pub journal: Option<(Weak<Journal>, u64)>,
 }
 
-struct ByUri {
-    frame: Queued,
-    number: u64,
+/// The `pub`s of one URI.
+struct Uri {
+    newest_frame: Queued,
+    newest: u64,
+    rank: Rank,
+}
+
+/// The least gives way first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    bytes: Reverse<usize>,
+    oldest: u64,
 }
 
 impl Pubs {
@@ -33,90 +51,102 @@ impl Pubs {
         self.latest.len() + self.superseded.len()
     }
 
-    pub fn shed_below(&self) -> u64 {
-        self.shed_below
-    }
-
     pub fn push(&mut self, number: u64, frame: Queued) {
-        let older = self.by_uri.replace(ByUri { frame: frame.clone(), number });
-        self.supersede(older);
+        if let Some(uri) = self.uris.find_mut(hash(&frame), |it| it.newest_frame.has_uri_of(&frame))
+        {
+            let older = std::mem::replace(&mut uri.newest_frame, frame.clone());
+            let older_number = Reverse(std::mem::replace(&mut uri.newest, number));
+            self.latest.remove(&older_number);
+            self.superseded.insert(older_number, (older, number));
+            self.ranks.remove(&uri.rank);
+            uri.rank.bytes.0 += frame.charge();
+            self.ranks.insert(uri.rank);
+        } else {
+            let rank = Rank { bytes: Reverse(frame.charge()), oldest: number };
+            let uri = Uri { newest_frame: frame.clone(), newest: number, rank };
+            self.uris.insert_unique(hash(&frame), uri, |it| hash(&it.newest_frame));
+            self.ranks.insert(rank);
+        }
         self.latest.insert(Reverse(number), frame);
     }
 
     /// For a `pub` that waits in another queue, and outlasts all in this one.
     pub fn supersede_by(&mut self, frame: &Queued) {
-        if !self.by_uri.is_empty() {
-            let older = self.by_uri.take(&ByUri { frame: frame.clone(), number: 0 });
-            self.supersede(older);
+        if let Some(uri) = self.uris.find(hash(frame), |it| it.newest_frame.has_uri_of(frame))
+            && let Some(older) = self.latest.remove(&Reverse(uri.newest))
+        {
+            self.superseded.insert(Reverse(uri.newest), (older, NO_NUMBER));
         }
     }
 
     pub fn oldest(&self) -> Option<(u64, &Queued)> {
-        let fronts = [&self.latest, &self.superseded].map(Queue::last_key_value);
-        fronts.into_iter().flatten().map(entry).min_by_key(|&(number, _)| number)
+        let latest = self.latest.last_key_value().map(|(number, frame)| (number.0, frame));
+        latest.into_iter().chain(self.oldest_superseded()).min_by_key(|&(number, _)| number)
+    }
+
+    pub fn oldest_superseded(&self) -> Option<(u64, &Queued)> {
+        self.superseded.last_key_value().map(|(number, (frame, _))| (number.0, frame))
+    }
+
+    /// The oldest of the URI that holds the most bytes.
+    pub fn first_to_give_way(&self) -> Option<u64> {
+        self.ranks.first().map(|rank| rank.oldest)
     }
 
     /// Those from this number on, in order.
     pub fn from(&self, number: u64) -> impl Iterator<Item = (u64, &Queued)> {
-        let [latest, superseded] = [&self.latest, &self.superseded]
-            .map(|queue| queue.range(..=Reverse(number)).rev().map(entry));
+        let range = ..=Reverse(number);
+        let latest = self.latest.range(range).rev().map(|(number, frame)| (number.0, frame));
+        let superseded = self.superseded.range(range).rev().map(|(number, it)| (number.0, &it.0));
         latest.merge_by(superseded, |a, b| a.0 < b.0)
     }
 
-    /// Takes the oldest of the superseded ones, if it passes the test.
-    pub fn shed_superseded_if(&mut self, is_due: impl Fn(&Queued) -> bool) -> Option<Queued> {
-        let oldest = self.superseded.last_entry().filter(|oldest| is_due(oldest.get()))?;
-        self.shed_below = self.shed_below.max(oldest.key().0 + 1);
-        Some(oldest.remove())
+    pub fn is_being_copied(&self) -> bool {
+        self.journal.as_ref().is_some_and(|(journal, _)| journal.strong_count() > 0)
+    }
+
+    /// Takes one out of its turn.
+    pub fn shed(&mut self, number: u64) -> Option<Queued> {
+        if let Some((journal, _)) = self.journal.as_ref().filter(|(_, below)| number < *below)
+            && let Some(journal) = journal.upgrade()
+            && let Ok(mut shed) = journal.lock()
+        {
+            shed.push(number);
+        }
+        self.remove(number)
     }
 
     pub fn pop_oldest(&mut self) -> Option<Queued> {
-        let [latest, superseded] = [&self.latest, &self.superseded]
-            .map(|queue| queue.last_key_value().map(|(&number, _)| number));
-        // The numbers are reversed, so the greater is the older.
-        if superseded > latest {
-            return self.superseded.pop_last().map(|(_, frame)| frame);
+        self.remove(self.oldest()?.0)
+    }
+
+    /// Whether no older one with its URI waits. Only then can it be removed.
+    pub fn is_first_of_its_uri(&self, (number, frame): (u64, &Queued)) -> bool {
+        self.uris.find(hash(frame), |uri| uri.rank.oldest == number).is_some()
+    }
+
+    fn remove(&mut self, number: u64) -> Option<Queued> {
+        let (frame, next) = match self.superseded.remove(&Reverse(number)) {
+            Some(superseded) => superseded,
+            None => (self.latest.remove(&Reverse(number))?, NO_NUMBER),
+        };
+        let mut uri = self.uris.find_entry(hash(&frame), |it| it.rank.oldest == number).ok()?;
+        let rank = &mut uri.get_mut().rank;
+        self.ranks.remove(rank);
+        if next != NO_NUMBER {
+            *rank = Rank { bytes: Reverse(rank.bytes.0 - frame.charge()), oldest: next };
+            self.ranks.insert(*rank);
+        } else {
+            uri.remove();
+            if self.uris.capacity() > 4 * self.uris.len() + 16 {
+                self.uris.shrink_to(2 * self.uris.len(), |it| hash(&it.newest_frame));
+            }
         }
-        let (_, frame) = self.latest.pop_last()?;
-        Some(self.forget_uri(frame))
-    }
-
-    pub fn remove(&mut self, number: u64) -> Option<Queued> {
-        let latest = self.latest.remove(&Reverse(number)).map(|frame| self.forget_uri(frame));
-        latest.or_else(|| self.superseded.remove(&Reverse(number)))
-    }
-
-    fn supersede(&mut self, older: Option<ByUri>) {
-        if let Some(ByUri { frame, number }) = older {
-            self.latest.remove(&Reverse(number));
-            self.superseded.insert(Reverse(number), frame);
-        }
-    }
-
-    fn forget_uri(&mut self, frame: Queued) -> Queued {
-        let key = ByUri { frame, number: 0 };
-        self.by_uri.remove(&key);
-        if self.by_uri.capacity() > 4 * self.by_uri.len() + 16 {
-            self.by_uri.shrink_to(2 * self.by_uri.len());
-        }
-        key.frame
+        Some(frame)
     }
 }
 
-fn entry<'a>((&Reverse(number), frame): (&Reverse<u64>, &'a Queued)) -> (u64, &'a Queued) {
-    (number, frame)
+/// The table takes its tags from the highest bits.
+fn hash(frame: &Queued) -> u64 {
+    u64::from(frame.uri_hash()) * 0x1_0000_0001
 }
-
-impl Hash for ByUri {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u32(self.frame.uri_hash());
-    }
-}
-
-impl PartialEq for ByUri {
-    fn eq(&self, other: &Self) -> bool {
-        self.frame.has_uri_of(&other.frame)
-    }
-}
-
-impl Eq for ByUri {}

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use fims_wire::extension::{Moment, Terms};
 use fims_wire::{Dialect, Frame, uri};
 use foldhash::fast::RandomState;
 use triomphe::ThinArc;
@@ -20,6 +21,7 @@ pub struct Queued(ThinArc<Header, u8>);
 
 struct Header {
     queued_at: Instant,
+    terms: Option<Box<Terms>>,
     /// How many backlogs have it.
     waiters: AtomicU32,
     is_pub: bool,
@@ -30,13 +32,14 @@ struct Header {
 }
 
 impl Queued {
-    pub fn new(bytes: &[u8], dialect: Dialect, queued_at: Instant) -> Self {
+    pub fn new(bytes: &[u8], dialect: Dialect, queued_at: Instant, terms: Option<&Terms>) -> Self {
         let frame = Frame::parse(bytes, dialect).ok().filter(Frame::is_pub);
         let uri = frame.map_or(&bytes[..0], |frame| frame.uri);
         let mut hasher = HASHER.build_hasher();
         uri::segments(uri).for_each(|segment| hasher.write(segment));
         let header = Header {
             queued_at,
+            terms: terms.cloned().map(Box::new),
             waiters: AtomicU32::new(0),
             is_pub: frame.is_some(),
             uri_start: (uri.as_ptr().addr() - bytes.as_ptr().addr()) as u16,
@@ -58,6 +61,23 @@ impl Queued {
 
     pub fn is_pub(&self) -> bool {
         self.header().is_pub
+    }
+
+    pub fn queued_at(&self) -> Instant {
+        self.header().queued_at
+    }
+
+    /// Those that it has whatever the age limits are.
+    pub fn terms(&self) -> Option<&Terms> {
+        self.header().terms.as_deref()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.terms().map(|terms| terms.commands_expire_at)
+    }
+
+    pub fn has_timed_out(&self, now: Moment) -> bool {
+        self.deadline().is_some_and(|deadline| deadline <= now)
     }
 
     pub fn age(&self, now: Instant) -> Duration {

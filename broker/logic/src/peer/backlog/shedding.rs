@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use fims_wire::extension::Moment;
+
 use super::Backlog;
 use crate::types::Class;
 
@@ -13,8 +15,8 @@ pub enum Limit {
 }
 
 impl Backlog {
-    /// Decides every overflow, and says how many frames it shed. Superseded `pub`s go first, then
-    /// the other `pub`s, and then commands, each the oldest first.
+    /// Decides every overflow, and says how many frames it shed. `pub`s go first, from the URI that
+    /// holds the most bytes, and then commands, each the oldest first.
     ///
     /// Lossless frames give way only to the total limit. They count for at most half of the
     /// subscriber's own, so that they never crowd out everyone else's commands.
@@ -25,9 +27,9 @@ impl Backlog {
         };
         let mut shed = 0;
         while self.queue_bytes[..classes].iter().sum::<usize>() + spared_bytes > bytes_max {
-            let superseded = self.pubs.shed_superseded_if(|_| true);
-            if !self.refund(Class::Pub, superseded)
-                && !Class::ALL[..classes].iter().any(|&class| self.pop(class))
+            let a_pub = self.pubs.first_to_give_way().and_then(|number| self.pubs.shed(number));
+            if !self.refund(Class::Pub, a_pub)
+                && !Class::ALL[1..classes].iter().any(|&class| self.pop(class))
             {
                 break;
             }
@@ -39,8 +41,11 @@ impl Backlog {
     /// Sheds the superseded `pub`s of this age, and counts them.
     pub fn shed_old_pubs(&mut self, age_max: Duration, now: Instant) -> u64 {
         let mut shed = 0;
-        while let Some(frame) = self.pubs.shed_superseded_if(|frame| frame.age(now) >= age_max) {
-            self.refund(Class::Pub, Some(frame));
+        while let Some((number, frame)) = self.pubs.oldest_superseded()
+            && frame.age(now) >= age_max
+        {
+            let frame = self.pubs.shed(number);
+            self.refund(Class::Pub, frame);
             shed += 1;
         }
         shed
@@ -54,6 +59,38 @@ impl Backlog {
             shed += 1;
         }
         shed
+    }
+
+    /// Sheds the requests that are first in their class and past their deadline, and counts them.
+    pub fn shed_timed_out(&mut self, now: Moment) -> u64 {
+        let mut shed = 0;
+        for class in [Class::Command, Class::Lossless] {
+            while self.front(class).is_some_and(|(_, frame)| frame.has_timed_out(now)) {
+                self.pop(class);
+                shed += 1;
+            }
+        }
+        shed
+    }
+
+    /// The same wherever they wait, which takes a search. A hand-over could not follow that, so it
+    /// is left until one is over.
+    pub fn shed_all_timed_out(&mut self, now: Moment) -> u64 {
+        if self.first_deadline.is_none_or(|first| now < first) || self.pubs.is_being_copied() {
+            return 0;
+        }
+        let mut shed = Vec::new();
+        for (class, queue) in
+            [(Class::Command, &mut self.commands), (Class::Lossless, &mut self.lossless)]
+        {
+            queue.retain(|(_, frame)| {
+                shed.extend(frame.has_timed_out(now).then(|| (class, frame.clone())));
+                !frame.has_timed_out(now)
+            });
+        }
+        self.first_deadline =
+            self.commands.iter().chain(&self.lossless).filter_map(|(_, it)| it.deadline()).min();
+        shed.into_iter().map(|(class, frame)| u64::from(self.refund(class, Some(frame)))).sum()
     }
 
     /// Sheds the frame that would be written next.

@@ -9,7 +9,7 @@ fn queued(method: &str, uri: &str, mark: u8, at: Instant) -> Queued {
     let (method, uri, mut bytes) = (method.as_bytes(), uri.as_bytes(), Vec::new());
     let frame = Frame { method, uri, process_name: b"p", body: &[mark], ..Frame::default() };
     frame.append_to(&mut bytes, Dialect::Long).unwrap();
-    Queued::new(&bytes, Dialect::Long, at)
+    Queued::new(&bytes, Dialect::Long, at, None)
 }
 
 /// A lower-case letter is a pub to that URI, and `@` a lossless pub to `a`. Upper case is a
@@ -45,7 +45,8 @@ fn drain(mut backlog: Backlog) -> String {
                 backlog.pop_answer();
             }
             Next::Frames => {
-                let marks = backlog.frames_in_order(true).map(|frame| frame[frame.len() - 1]);
+                let marks =
+                    backlog.frames_in_order(true).map(|(_, it)| *it.bytes().last().unwrap());
                 let run: String = marks.map(char::from).collect();
                 backlog.pop_frames(run.len() as u64);
                 out += &run;
@@ -77,16 +78,21 @@ fn the_oldest_pubs_go_first_and_commands_only_after_all_of_them() {
 }
 
 #[test]
-fn superseded_pubs_go_before_any_other_and_the_oldest_of_them_first() {
-    assert_eq!(after_shedding("xabbab", 5, Limit::Own), "x(1)bbab");
+fn the_uri_that_holds_the_most_bytes_gives_way_first_and_its_oldest_pub_first() {
+    assert_eq!(after_shedding("xxaaaaaa", 5, Limit::Own), "xx(3)aaa");
+    assert_eq!(after_shedding("xabbab", 5, Limit::Own), "xa(1)bab");
     assert_eq!(after_shedding("xabbab", 3, Limit::Own), "x(3)ab");
     assert_eq!(after_shedding("xabbab", 2, Limit::Total), "(4)ab");
 }
 
 #[test]
 fn a_lossless_pub_supersedes_and_a_command_does_not() {
-    assert_eq!(after_shedding("xa@", 2, Limit::Own), "x(1)@");
-    assert_eq!(after_shedding("xaA1", 3, Limit::Own), "(1)aA1");
+    for (script, left) in [("xa@", "x(1)@"), ("xa@a", "x(1)@a"), ("xaA1", "xaA1")] {
+        let start = Instant::now();
+        let mut backlog = backlog_of(script, start);
+        backlog.shed_old_pubs(Duration::ZERO, start + 9 * SECOND);
+        assert_eq!(drain(backlog), left);
+    }
 }
 
 #[test]
@@ -129,4 +135,29 @@ fn a_shared_frame_is_charged_once_whoever_lets_it_go_first() {
     assert_eq!(backlogs.each_mut().map(Backlog::take_total_change), [whole, place, place]);
     backlogs.iter_mut().for_each(|backlog| assert_eq!(backlog.clear(), 1));
     assert_eq!(backlogs.each_mut().map(Backlog::take_total_change), [-place, -place, -whole]);
+}
+
+#[test]
+fn pubs_give_way_as_a_plain_search_for_the_heaviest_uri_has_them() {
+    let (mut rng, now) = (fastrand::Rng::with_seed(1), Instant::now());
+    let (mut backlog, mut model) = (Backlog::default(), Vec::<(u64, String, usize)>::new());
+    for number in 0..5000 {
+        let uri = "/u".repeat(rng.usize(1..=[3, 60][number as usize / 500 % 2]));
+        let frame = queued("pub", &uri, 0, now);
+        model.push((number, uri, frame.charge()));
+        backlog.push(Class::Pub, frame);
+        backlog.shed_down_to(4000, Limit::Own);
+        while model.iter().map(|one| one.2).sum::<usize>() > 4000 {
+            let bytes =
+                |uri| model.iter().filter(|one| one.1 == uri).map(|one| one.2).sum::<usize>();
+            let heaviest =
+                (0..model.len()).rev().max_by_key(|&place| bytes(model[place].1.clone()));
+            model.remove(heaviest.unwrap());
+        }
+        if rng.usize(..8) == 0 {
+            backlog.pop_frames(1);
+            model.remove(0);
+        }
+        assert!(backlog.frames_from(0).map(|it| it.0).eq(model.iter().map(|one| one.0)));
+    }
 }

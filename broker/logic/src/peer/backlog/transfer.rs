@@ -1,12 +1,12 @@
 //! Copying a backlog to another broker.
 //!
 //! Frames keep their numbers, so a copy is brought up to date by dropping from the front of each
-//! class and adding to its end. Only superseded `pub`s leave from the middle. They go oldest first,
-//! so what they leave standing before them is at most one `pub` for each URI, which can be listed.
+//! class and adding to its end. Only `pub`s leave from the middle, and a journal lists those.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Backlog, Queued};
+use super::{Backlog, Journal, Queued};
 use crate::types::record::{Invalid, require};
 use crate::types::{Answer, Class};
 
@@ -25,9 +25,9 @@ impl Backlog {
         Class::ALL.map(|class| Some(self.front(class)?.0))
     }
 
-    /// From this number on, no `pub` has left out of its turn.
-    pub fn pubs_whole_from(&self) -> u64 {
-        self.pubs.shed_below()
+    /// Has the `pub`s below this number noted when they are shed, for as long as the journal exists.
+    pub fn keep_journal(&mut self, journal: &Arc<Journal>, below: u64) {
+        self.pubs.journal = Some((Arc::downgrade(journal), below));
     }
 
     /// The numbers of the `pub`s that wait in this range.
@@ -50,13 +50,14 @@ impl Backlog {
     }
 
     /// Drops the `pub`s in this range that are not among the original's [`pubs_in`](Self::pubs_in).
-    pub fn keep_pubs(&mut self, range: Range<u64>, kept: &[u64]) {
-        for number in self.pubs_in(range) {
-            if kept.binary_search(&number).is_err() {
-                let frame = self.pubs.remove(number);
-                self.refund(Class::Pub, frame);
-            }
+    pub fn keep_pubs(&mut self, range: Range<u64>, kept: &[u64]) -> Result<(), Invalid> {
+        for number in self.pubs_in(range).into_iter().filter(|it| kept.binary_search(it).is_err()) {
+            let is_first = |one| self.pubs.is_first_of_its_uri(one);
+            require(self.pubs.from(number).next().is_some_and(is_first), OUT_OF_ORDER)?;
+            let frame = self.pubs.shed(number);
+            self.refund(Class::Pub, frame);
         }
+        Ok(())
     }
 
     pub fn restore_frame(

@@ -34,7 +34,7 @@ impl Outbox {
 
     /// Gives when the subscriber was last seen to read. One that has is no longer stalled.
     pub fn look_for_progress(&mut self, transport: &impl Transport, now: Instant) -> Instant {
-        let (written, unread_bytes) = (self.counts.written, transport.unread_bytes());
+        let (written, unread_bytes) = (self.counts.written, self.unread_measure(transport));
         let has_read = |last: &Progress| written > last.written || unread_bytes < last.unread_bytes;
         self.congestion.is_stalled &= !self.congestion.progress.as_ref().is_some_and(has_read);
         let seen_at = self

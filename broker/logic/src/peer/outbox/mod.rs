@@ -5,23 +5,34 @@
 
 mod congestion;
 mod drain;
+mod messages;
+mod notices;
+mod redirection;
+mod review;
 mod snapshot;
 mod standing;
 mod transfer;
+mod unread;
+mod window;
+mod writing;
 
 use std::io;
 use std::time::Instant;
 
+use fims_wire::Dialect;
 use fims_wire::extension::Features;
 use fims_wire::stats::{Outbound, Shed};
-use fims_wire::{Dialect, Frame};
 
 use self::congestion::Congestion;
 pub use self::drain::Drain;
+pub use self::messages::{Copies, Run};
+pub use self::notices::Notice;
+pub use self::review::Review;
 use self::standing::Pace;
 pub use self::standing::Standing;
-use super::backlog::{self, Backlog, Limit, Queued};
-use crate::types::{Answer, Class, Packets, Reason, Settings, Stop, Transport, Writer};
+use self::writing::Writing;
+use super::backlog::{Backlog, Limit};
+use crate::types::{Answer, Packets, Reason, Settings, Stop, Transport, Writer};
 
 /// A larger packet needs contiguous kernel memory, and is no faster.
 const GATHER_BYTES_MAX: usize = 128 * 1024;
@@ -31,17 +42,6 @@ const ANSWER_BYTES_MAX: usize = 8 << 20;
 
 /// The same, while backlogs are over their total limit.
 const ANSWER_BYTES_MAX_UNDER_PRESSURE: usize = 4096;
-
-/// Frames that lie back to back, in the subscriber's dialect.
-#[derive(Clone, Copy)]
-pub struct Run<'a> {
-    pub bytes: &'a [u8],
-    pub frames: u64,
-    pub is_lossless: bool,
-}
-
-/// The copies made in one flush, by the address of the original, so that backlogs share them.
-pub type Copies = foldhash::HashMap<usize, Queued>;
 
 pub struct Outbox {
     pub dialect: Dialect,
@@ -57,6 +57,12 @@ pub struct Outbox {
     pub is_draining: bool,
     pub congestion: Congestion,
     pub reported: Reported,
+    pub review: Review,
+    writing: Writing,
+    /// By [`Notice`], how many have only been counted.
+    untold: [u64; 3],
+    /// Where the last review found the lane, and since when.
+    lane_seen: Option<([u64; 2], Instant)>,
     /// Once it has been considered as a member of a queue group.
     pace: Option<Box<Pace>>,
 }
@@ -66,6 +72,8 @@ pub struct Outbox {
 pub struct Reported {
     pub is_losing: bool,
     pub is_lagging: bool,
+    /// How many written messages it had skipped or discarded by the last review.
+    pub skipped: u64,
 }
 
 impl Outbox {
@@ -81,6 +89,10 @@ impl Outbox {
             is_draining: false,
             congestion: Congestion::default(),
             reported: Reported::default(),
+            review: Review::Needless,
+            writing: Writing::default(),
+            untold: [0; 3],
+            lane_seen: None,
             pace: None,
         }
     }
@@ -110,51 +122,33 @@ impl Outbox {
         counts
     }
 
-    /// What was shed while the client was there to miss it.
+    /// What was shed, or skipped by the client, while that was there to miss it.
     pub fn lost(&self) -> u64 {
         let shed = &self.counts.shed;
-        shed.total() - shed.disconnected - shed.shutdown
-    }
-
-    pub fn deliver<'a, T: Transport>(
-        &mut self,
-        (writer, transport): (&mut impl Writer<T>, &T),
-        runs: impl Iterator<Item = Run<'a>> + Clone,
-        copies: &mut Copies,
-        (settings, now): (&Settings, Instant),
-    ) {
-        let frames: u64 = runs.clone().map(|run| run.frames).sum();
-        self.counts.deliveries += frames;
-        let dialect = self.dialect;
-        let one_by_one = runs.clone().flat_map(move |run| run.split(dialect));
-        let (out, gather) = ((writer, transport), self.gather_bytes_max(transport, settings));
-        let written = match (self.is_idle() && !self.is_closed, gather) {
-            (true, 0) => self.write_directly(out, one_by_one.clone(), 0, settings),
-            (true, _) => self.write_directly(out, runs, gather, settings),
-            (false, _) => 0,
-        };
-        self.counts.written += written;
-        if self.is_closed {
-            self.counts.shed.disconnected += frames - written;
-        } else if written < frames {
-            // What is too old must not push out what is fresh.
-            self.shed_old(settings, now);
-            for frame in one_by_one.skip(written as usize) {
-                self.queue(frame, copies, settings, now);
-            }
-        }
+        shed.total() - shed.disconnected - shed.shutdown + self.reported.skipped
     }
 
     /// Writes or queues a packet of the broker's own.
-    pub fn answer<T>(&mut self, (writer, transport): (&mut impl Writer<T>, &T), answer: Answer) {
-        if self.is_closed {
-            return;
-        }
-        if self.is_idle() && write_answer(writer, transport, &answer).is_none() {
+    pub fn answer<T: Transport>(
+        &mut self,
+        (writer, transport): (&mut impl Writer<T>, &T),
+        answer: Answer,
+    ) {
+        // Messages to a descriptor go another way, and need not be waited for.
+        let is_next =
+            self.is_idle() || transport.descriptor().is_some() && !self.backlog.has_answers();
+        if !self.is_closed && is_next && write_answer(writer, transport, &answer).is_none() {
             self.features |= answer.grants;
-        } else if self.backlog.answer_bytes() > ANSWER_BYTES_MAX {
-            self.cut_off_for(Reason::UnreadAnswers);
         } else {
+            self.queue_answer(answer);
+        }
+    }
+
+    /// Leaves the writing of one to the backlog's drainer.
+    pub fn queue_answer(&mut self, answer: Answer) {
+        if self.backlog.answer_bytes() > ANSWER_BYTES_MAX {
+            self.cut_off_for(Reason::UnreadAnswers);
+        } else if !self.is_closed {
             self.backlog.push_answer(answer);
         }
     }
@@ -165,13 +159,13 @@ impl Outbox {
         transport: &impl Transport,
         answer: Answer,
     ) -> io::Result<()> {
-        if self.is_closed || !self.is_idle() {
+        if self.is_closed || !self.is_idle() || transport.descriptor().is_some() {
             return Err(io::Error::other("messages are waiting for this client"));
         }
         transport.open_lane(&answer.bytes).map(|()| self.features |= answer.grants)
     }
 
-    /// Applies the age limits.
+    /// Applies the deadlines and the age limits.
     pub fn shed_old(&mut self, settings: &Settings, now: Instant) {
         if let Some(age_max) = settings.pub_age_max {
             self.counts.shed.pub_too_old += self.backlog.shed_old_pubs(age_max, now);
@@ -179,6 +173,7 @@ impl Outbox {
         if let Some(age_max) = settings.command_age_max {
             self.counts.shed.command_too_old += self.backlog.shed_old_commands(age_max, now);
         }
+        self.counts.shed.timed_out += self.backlog.shed_timed_out(settings.moment(now));
     }
 
     /// Gives way to the limit on all backlogs together.
@@ -203,7 +198,9 @@ impl Outbox {
     /// It is 0 where each frame needs a packet of its own.
     #[inline]
     fn gather_bytes_max(&self, transport: &impl Transport, settings: &Settings) -> usize {
-        if let Some(lane) = transport.lane() {
+        if transport.descriptor().is_some() {
+            0
+        } else if let Some(lane) = transport.lane() {
             lane.gather_bytes_max().min(settings.message_bytes_max)
         } else if self.features.contains(Features::BATCH) {
             GATHER_BYTES_MAX.min(settings.message_bytes_max)
@@ -211,72 +208,8 @@ impl Outbox {
             0
         }
     }
-
-    /// Gives the number of frames written.
-    fn write_directly<'a, T>(
-        &mut self,
-        (writer, transport): (&mut impl Writer<T>, &T),
-        runs: impl Iterator<Item = Run<'a>>,
-        gather_bytes_max: usize,
-        settings: &Settings,
-    ) -> u64 {
-        let mut packets = Packets::new(gather_bytes_max);
-        let mut runs =
-            runs.take_while(|run| run.bytes.len() <= settings.message_bytes_max).peekable();
-        let mut frames = 0;
-        while runs.peek().is_some() {
-            packets.clear();
-            while runs.next_if(|run| packets.push(run.bytes, run.frames)).is_some() {}
-            let written = writer.write(transport, &packets);
-            frames += packets.frames_in(written.packets);
-            if let Some(stop) = written.stop {
-                self.is_closed = stop == Stop::Gone;
-                break;
-            }
-        }
-        frames
-    }
-
-    fn queue(&mut self, frame: Run<'_>, copies: &mut Copies, settings: &Settings, now: Instant) {
-        let is_lossless = frame.is_lossless && !self.congestion.is_stalled;
-        if frame.bytes.len() > settings.message_bytes_max {
-            self.backlog.push_gap();
-            self.counts.shed.oversized += 1;
-        } else if !is_lossless && backlog::charge(frame.bytes) > settings.backlog_bytes {
-            // It could never fit, so it must not push others out first.
-            self.backlog.push_gap();
-            self.counts.shed.backlog_full += 1;
-        } else {
-            let copy = copies
-                .entry(frame.bytes.as_ptr().addr())
-                .or_insert_with(|| Queued::new(frame.bytes, self.dialect, now));
-            let class = match (is_lossless, copy.is_pub()) {
-                (true, _) => Class::Lossless,
-                (false, true) => Class::Pub,
-                (false, false) => Class::Command,
-            };
-            self.backlog.push(class, copy.clone());
-            self.counts.shed.backlog_full +=
-                self.backlog.shed_down_to(settings.backlog_bytes, Limit::Own);
-        }
-    }
-}
-
-impl<'a> Run<'a> {
-    #[inline]
-    fn split(mut self, dialect: Dialect) -> impl Iterator<Item = Run<'a>> + Clone {
-        (1..=self.frames).rev().map(move |frames_left| {
-            let after = match frames_left {
-                1 => 0,
-                _ => Frame::split_first(self.bytes, dialect).map_or(0, |(_, after)| after.len()),
-            };
-            let (bytes, rest) = self.bytes.split_at(self.bytes.len() - after);
-            self.bytes = rest;
-            Run { bytes, frames: 1, ..self }
-        })
-    }
 }
 
 fn write_answer<T>(writer: &mut impl Writer<T>, transport: &T, answer: &Answer) -> Option<Stop> {
-    writer.write(transport, &Packets::single(&answer.bytes)).stop
+    writer.write(transport, &Packets::own(&answer.bytes)).stop
 }

@@ -57,20 +57,28 @@ impl Outbox {
                 return Some(Written { packets: 0, stop });
             }
         }
-        let (count, written) = if values.is_empty() {
+        let (count, charge, written) = if values.is_empty() {
             // A step that only searched has got on too.
-            (0, Written { packets: 1, stop: None })
+            (0, 0, Written { packets: 1, stop: None })
         } else {
             let frames = values.iter().map(|(_, value)| in_dialect(value, dialect)).collect_vec();
             let mut packets = Packets::new(gather_bytes_max);
             frames.iter().all(|frame| packets.push(frame, 1));
             let written = writer.write(transport, &packets);
-            (packets.frames_in(written.packets), written)
+            let charge = transport.charge_for(written.packets, packets.bytes_in(written.packets));
+            (packets.frames_in(written.packets), charge, written)
         };
         let unwritten = &values[count as usize..];
         (snapshot.next, snapshot.announced) =
             (unwritten.first().map(|&(key, _)| key).or(next).cloned(), unwritten.len());
+        let is_last = snapshot.next.is_none();
         self.counts.deliveries += count + u64::from(skips_one);
+        if count > 0 {
+            self.writing.unread.note(self.counts.written, charge, now);
+        }
+        if is_last {
+            self.writing.unread.end_stretch();
+        }
         self.counts.written += count;
         if skips_one {
             self.backlog.push_gap();

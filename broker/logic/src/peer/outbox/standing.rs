@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::Outbox;
-use crate::types::{Settings, Transport};
+use crate::types::{Settings, Transport, record};
 
 /// A member that has been picked this often since it last had nothing unread is behind.
 const PICKS_MAX: u32 = 32;
@@ -26,9 +26,21 @@ pub struct Standing {
 /// What the last look at the transport found.
 pub(super) struct Pace {
     looked_at: Option<Instant>,
-    unread_bytes: usize,
+    unread: usize,
     read_at: Instant,
     picks: u32,
+}
+
+impl Pace {
+    pub fn describe(&self, now: Instant) -> record::Pace {
+        let age_us = now.saturating_duration_since(self.read_at).as_micros() as u64;
+        record::Pace { unread: self.unread, age_us, picks: self.picks }
+    }
+
+    pub fn restore(record::Pace { unread, age_us, picks }: record::Pace, now: Instant) -> Self {
+        let read_at = now.checked_sub(Duration::from_micros(age_us)).unwrap_or(now);
+        Self { looked_at: None, unread, read_at, picks }
+    }
 }
 
 impl Outbox {
@@ -39,14 +51,17 @@ impl Outbox {
         settings: &Settings,
         now: Instant,
     ) -> Standing {
-        let first = || Pace { looked_at: None, unread_bytes: 0, read_at: now, picks: 0 }.into();
+        let is_due = self.pace.as_ref().is_none_or(|pace| pace.looked_at != Some(now));
+        let unread = is_due.then(|| self.unread_measure(transport));
+        let first = || Pace { looked_at: None, unread: 0, read_at: now, picks: 0 }.into();
         let pace = self.pace.get_or_insert_with(first);
-        if pace.looked_at.replace(now) != Some(now) {
-            let before = std::mem::replace(&mut pace.unread_bytes, transport.unread_bytes());
-            if pace.unread_bytes == 0 {
+        if let Some(unread) = unread {
+            let before = std::mem::replace(&mut pace.unread, unread);
+            pace.looked_at = Some(now);
+            if unread == 0 {
                 pace.picks = 0;
             }
-            if pace.unread_bytes == 0 || pace.unread_bytes < before {
+            if unread == 0 || unread < before {
                 pace.read_at = now;
             }
         }

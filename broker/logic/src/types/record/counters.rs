@@ -5,12 +5,17 @@ use std::collections::BTreeMap;
 use fims_wire::stats;
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
+
 /// Declares a copy of some counters, which converts to and from them.
 macro_rules! copy_of {
-    ($name:ident { $($field:ident: $kind:ty),* } $(, $list:ident = [$($listed:ident),*])?) => {
+    (
+        $name:ident { $($(#[$serde:meta])* $field:ident: $kind:ty),* $(,)? }
+        $(, $list:ident = [$($listed:ident),*])?
+    ) => {
         #[derive(Debug, Default, Serialize, Deserialize)]
         #[serde(default)]
-        pub struct $name { $(pub $field: $kind,)* $($list: [u64; 2])? }
+        pub struct $name { $($(#[$serde])* pub $field: $kind,)* $($list: [u64; 2])? }
 
         impl From<stats::$name> for $name {
             fn from(counters: stats::$name) -> Self {
@@ -29,7 +34,17 @@ macro_rules! copy_of {
     };
 }
 
-copy_of!(Outbound { deliveries: u64, written: u64, queued: u64, queued_bytes: u64, shed: Shed });
+copy_of!(Outbound {
+    deliveries: u64,
+    written: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    unread: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    expired: u64,
+    queued: u64,
+    queued_bytes: u64,
+    shed: Shed,
+});
 copy_of!(LastValues { kept: u64, replaced: u64, dropped: u64, no_room: u64 });
 copy_of!(
     Shed {
@@ -37,17 +52,27 @@ copy_of!(
         total_backlog_full: u64,
         oversized: u64,
         disconnected: u64,
-        shutdown: u64
+        shutdown: u64,
+        #[serde(skip_serializing_if = "is_default")]
+        timed_out: u64,
     },
     too_old = [pub_too_old, command_too_old]
 );
+
+impl Outbound {
+    /// Leaves out what release 0.1.1 would refuse, so that the rest still adds up.
+    pub fn omit_newer_fields(&mut self) {
+        (self.unread, self.expired) = (0, 0);
+        self.shed.too_old[1] += std::mem::take(&mut self.shed.timed_out);
+    }
+}
 
 /// The totals of the connections that have ended.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counters {
     inbound: stats::Inbound,
-    outbound: Outbound,
+    pub outbound: Outbound,
     io: stats::Io,
     disconnects: BTreeMap<String, u64>,
     // The format has these three keys, always empty.

@@ -45,6 +45,9 @@ pub enum Record {
         /// If it has, the lane's memory and its room socket follow its socket.
         #[serde(default)]
         has_lane: bool,
+        /// If it has, the channel that its descriptor is passed on comes last.
+        #[serde(default, skip_serializing_if = "is_default")]
+        has_descriptor: bool,
     },
     Closed {
         id: u64,
@@ -63,6 +66,9 @@ pub enum Record {
     Queued {
         id: u64,
         frames: Vec<(u64, Class, Content)>,
+        /// Of those that have terms of their own, the number and those terms as a frame has them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        terms: Vec<(u64, Vec<u8>)>,
     },
     /// Of the `pub`s in this range, the ones that still wait.
     Kept {
@@ -70,9 +76,17 @@ pub enum Record {
         range: Range<u64>,
         numbers: Vec<u64>,
     },
-    /// The keys of last values that have gone, or are about to be sent anew.
+    /// The keys of last values that have gone, or are about to be sent anew. They are the store's,
+    /// or else those of the snapshot with this number.
     Forgotten {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        snapshot: Option<u64>,
         keys: Vec<Vec<u8>>,
+    },
+    /// The snapshot with this number begins as a copy of an earlier one.
+    Derived {
+        snapshot: u64,
+        base: u64,
     },
     /// The dialect, size and age in microseconds of each. They are for the store,
     /// or else for the snapshot with this number.
@@ -101,6 +115,11 @@ impl Record {
     /// Whether a lane's descriptors come with it.
     pub fn has_lane(&self) -> bool {
         matches!(self, Self::Opened { has_lane: true, .. })
+    }
+
+    /// Whether a descriptor's channel comes with it.
+    pub fn has_descriptor(&self) -> bool {
+        matches!(self, Self::Opened { has_descriptor: true, .. })
     }
 
     /// How many raw bytes follow the line.
@@ -144,6 +163,9 @@ pub struct Snapshot {
     pub next: Option<Vec<u8>>,
     /// How many values from there on have had their ages sent.
     pub announced: usize,
+    /// What the client hears of the values, unless only those were sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub list: Option<List>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -153,6 +175,8 @@ pub struct Hello {
     pub supervisor: Option<String>,
     /// Release 0.1.1 does not, and refuses a field that it does not know.
     pub skips_unknown_fields: bool,
+    /// Whether it knows [`Record::Derived`].
+    pub derives_snapshots: bool,
 }
 
 /// A file's device and inode.
@@ -187,6 +211,13 @@ pub struct ConnectionState {
     /// Absent unless access rules have narrowed it.
     pub asked: Option<List>,
     pub hold: Option<Hold>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_forked: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_dormant: bool,
+    /// The `sub+deadline` frame that waits for its request, if any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deadline: Vec<u8>,
     pub inbound: Inbound,
     pub output: Output,
 }
@@ -213,6 +244,44 @@ pub struct Output {
     /// If a sender has been held for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unread: Option<Unread>,
+    /// If it has been considered as a member of a queue group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Pace>,
+    /// How many notices of no responder, of a denial and of a gap have only been counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub untold: [u64; 3],
+}
+
+impl Output {
+    /// Leaves out what release 0.1.1 would refuse.
+    pub fn omit_newer_fields(&mut self) {
+        (self.unread, self.pace, self.untold) = Default::default();
+        self.outbound.omit_newer_fields();
+    }
+}
+
+/// The messages that have been written, and have not been seen to be read.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unread {
+    /// For each stretch of them, the messages and the charge before it, and its age in microseconds.
+    pub marks: Vec<[u64; 3]>,
+    /// Of all that has been written.
+    pub charge: u64,
+    /// How many there were at the last look, and how many had been written by then.
+    pub seen: [u64; 2],
+}
+
+/// What was last seen of a group member's reading.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pace {
+    pub unread: usize,
+    /// How long it has not been seen to read.
+    pub age_us: u64,
+    pub picks: u32,
 }
 
 /// What was last seen of a subscriber's reading.
@@ -249,6 +318,10 @@ pub struct Unheard {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(pub &'static str);
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 pub fn require(condition: bool, otherwise: &'static str) -> Result<(), Invalid> {
     condition.then_some(()).ok_or(Invalid(otherwise))
