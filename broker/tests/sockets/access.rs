@@ -228,6 +228,27 @@ fn a_reload_reaches_open_connections_and_a_bad_file_changes_nothing(driver: &str
     assert_eq!(so_far(&mut panels[0]), ["denied /site"]);
 }
 
+#[test]
+fn a_subscription_that_the_rules_take_away_is_told_once_and_spoils_no_later_list() {
+    let rules =
+        |heard| format!("[[allow]]\neveryone = true\nsend = [\"/\"]\nsubscribe = [{heard}]\n");
+    let folder = fims_testkit::Folder::default();
+    let file = folder.file("rules", rules(r#""/a", "/b", "/c""#));
+    let server = Server::with("auto", &["--access-file", file.to_str().unwrap()]);
+    let (mut told, mut plain) = (server.raw(), server.listener(&["/a"]));
+    told.negotiate("revoked");
+    told.subscribe(&["/", "/a", "/b"]);
+    for (heard, revoked) in [(r#""/b", "/c""#, "/a"), (r#""/c""#, "/b")] {
+        std::fs::write(&file, rules(heard)).unwrap();
+        server.signal(Signal::HUP);
+        let notice = told.receive();
+        assert_eq!((notice.method, notice.uri), (&b"sub+revoked"[..], revoked.as_bytes()));
+    }
+    told.sync();
+    plain.subscribe(&["/a", "/c"]);
+    assert_eq!(plain.ask(&crate::raw::list(&["/b"])), "Not allowed: /b");
+}
+
 fn check(contents: impl AsRef<[u8]>) -> Result<(), String> {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, contents).unwrap();

@@ -132,3 +132,12 @@ fn at_scale_ten_thousand_connections_work_at_once(driver: &str) {
     println!("{driver}: {bytes_each} bytes for each of 10,000 connections");
     assert!(bytes_each < 3000);
 }
+
+#[test]
+fn a_limit_on_file_size_leaves_clients_on_their_sockets() {
+    let server = Server::start("auto");
+    let limit = rustix::process::Rlimit { current: Some(1 << 20), maximum: Some(1 << 20) };
+    rustix::process::prlimit(Some(server.pid()), rustix::process::Resource::Fsize, limit).unwrap();
+    assert!(!(*server).client().has_lane());
+    server.assert_routes();
+}

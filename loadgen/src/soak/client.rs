@@ -1,14 +1,16 @@
 //! One process of a soak. It prints a line when it is ready, runs until its standard input closes,
-//! and then prints what it has seen. For each line of input it stops itself in the midst of sending.
+//! and then prints what it has seen. For each line of input it stops itself: a publisher in the midst
+//! of sending, and a subscriber after printing what it has seen so far.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use fims_client::{Client, Error, Features, Subscription};
+use fims_client::{Client, Error, Features, Message, Subscription};
 use rustix::process::{Signal, getpid, kill_process};
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::systems::bare_options;
@@ -24,7 +26,15 @@ const CYCLE: Duration = Duration::from_millis(10);
 /// A stamp's number has the publisher's life above these bits.
 const COUNT_BITS: u32 = 32;
 
+/// Every subscriber also hears commands there, which expire while it is stopped.
+const TIMED_URI: &str = "/soak/timed";
+const TIMEOUT: Duration = Duration::from_millis(50);
+
+/// For the way from one process's clock through the broker's to another's.
+const CLOCK_SLACK: Duration = Duration::from_millis(1);
+
 static IS_SENDING: AtomicBool = AtomicBool::new(false);
+static MUST_STOP: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -39,12 +49,14 @@ impl Role {
         match self {
             Self::Publisher(2) => Features::LOSSLESS,
             Self::Publisher(_) => batch,
-            Self::Subscriber(_) => batch | Features::GAP | Features::FLUSH,
+            Self::Subscriber(_) => {
+                batch | Features::GAP | Features::FLUSH | Features::EXPIRY | Features::RECEIPTS
+            }
         }
     }
 
     /// The others stay on their sockets, with batches and without.
-    fn wants_lane(self) -> bool {
+    pub fn wants_lane(self) -> bool {
         !matches!(self, Self::Publisher(1) | Self::Subscriber(1 | 4))
     }
 
@@ -57,7 +69,26 @@ impl Role {
 pub struct Seen {
     /// Messages by publisher and life.
     pub by_sender: BTreeMap<u64, u64>,
+    pub timed_commands: u64,
     pub told_shed: u64,
+    pub told_expired: u64,
+}
+
+impl Seen {
+    pub fn messages(&self) -> u64 {
+        self.by_sender.values().sum::<u64>() + self.timed_commands
+    }
+}
+
+/// Sends a command whose body says when it expires.
+pub fn send_timed_command(client: &Client) -> Result<(), Error> {
+    let deadline = Instant::now() + TIMEOUT;
+    let body = (monotonic() + TIMEOUT + CLOCK_SLACK).as_micros().to_string();
+    client.send(&Message::new("set", TIMED_URI).body(&body).deadline(deadline))
+}
+
+fn monotonic() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
 #[derive(clap::Args)]
@@ -78,11 +109,16 @@ pub fn run_client(SoakClient { socket, role, life }: &SoakClient) -> anyhow::Res
     let mut client = options.features(role.features()).lane(role.wants_lane()).connect()?;
     let mix = Workload::site_mix();
     if let Role::Subscriber(index) = role {
-        client.subscribe(mix.subscribers[index].iter().map(Subscription::to))?;
+        let uris = mix.subscribers[index].iter().map(Subscription::to);
+        client.subscribe(uris.chain([Subscription::to(TIMED_URI)]))?;
     }
     println!("ready");
-    let input = std::thread::spawn(|| {
+    let input = std::thread::spawn(move || {
         std::io::stdin().lines().try_for_each(|_| {
+            if let Role::Subscriber(_) = role {
+                MUST_STOP.store(true, Ordering::Relaxed);
+                return Ok(());
+            }
             while !IS_SENDING.load(Ordering::Relaxed) {
                 std::thread::yield_now();
             }
@@ -123,7 +159,7 @@ fn publish(
         std::thread::sleep(CYCLE);
     }
     let count = script.sent - (life << COUNT_BITS);
-    Ok(Seen { by_sender: [(sender_key(index, life), count)].into(), told_shed: 0 })
+    Ok(Seen { by_sender: [(sender_key(index, life), count)].into(), ..Seen::default() })
 }
 
 fn listen(
@@ -142,7 +178,18 @@ fn listen(
             is_draining = true;
         }
         drain_budget -= u32::from(is_draining);
+        if MUST_STOP.load(Ordering::Relaxed) {
+            println!("{}", serde_json::to_string(&seen)?);
+            kill_process(getpid(), Signal::STOP)?;
+            bail!("it was to be killed");
+        }
+        let asked_at = monotonic();
         match client.receive(Some(if is_draining { Duration::ZERO } else { CYCLE })) {
+            Ok(frame) if frame.uri == TIMED_URI.as_bytes() => {
+                let deadline = Duration::from_micros(str::from_utf8(frame.body)?.parse()?);
+                ensure!(asked_at < deadline, "a command came {:?} late", asked_at - deadline);
+                seen.timed_commands += 1;
+            }
             Ok(frame) => {
                 let (publisher, number) = read_stamp(frame.body).context("a body has no stamp")?;
                 let (sender, count) =
@@ -154,7 +201,7 @@ fn listen(
                 );
                 *seen.by_sender.entry(sender).or_default() += 1;
             }
-            Err(Error::Gap { shed }) if is_witness => bail!("the witness lost {shed} messages"),
+            Err(Error::Expired { count }) => seen.told_expired += count,
             Err(Error::Gap { shed }) => seen.told_shed += shed,
             Err(Error::TimedOut) if is_draining => break,
             Err(Error::TimedOut) => {}

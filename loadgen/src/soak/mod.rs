@@ -1,7 +1,8 @@
 //! The site mix for a long time, with clients that are stopped, resumed, killed and restarted.
 //!
 //! The broker's counters are checked against what the clients saw for themselves. One subscriber,
-//! the witness, hears everything and is never harmed, so it must lose nothing.
+//! the witness, hears everything and is never harmed, so it must lose nothing but commands that
+//! have timed out.
 
 mod client;
 
@@ -13,13 +14,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use fims_broker::{Placement, Stats};
+use fims_client::Features;
 use indicatif::ProgressBar;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-use self::client::{Role, Seen, WITNESS};
+use self::client::{Role, Seen, WITNESS, send_timed_command};
 pub use self::client::{SoakClient, run_client};
 use crate::programs::ClientProcess;
-use crate::systems::{Embedded, Setup};
+use crate::systems::{Embedded, Setup, bare_options};
 use crate::workload::Workload;
 
 /// What receive buffers and the allocator may keep after any load, for each worker and one more.
@@ -27,6 +29,9 @@ const RESIDENT_SLACK_BYTES: u64 = 2 << 20;
 
 /// The broker gives memory back a second after it falls quiet.
 const RELEASE_TIME: Duration = Duration::from_millis(1500);
+
+/// For which messages pile up before a subscriber is killed.
+const UNREAD_TIME: Duration = Duration::from_millis(30);
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -78,9 +83,26 @@ impl Process {
     fn finish(&mut self) -> anyhow::Result<Seen> {
         self.set_stopped(false)?;
         drop(self.client.child.0.stdin.take());
+        self.read_seen()
+    }
+
+    /// Has a subscriber stop itself for good, and gives what it has heard.
+    fn halt(&mut self) -> anyhow::Result<Seen> {
+        self.client.send_line()?;
+        self.set_stopped(false)?;
+        self.read_seen()
+    }
+
+    fn read_seen(&mut self) -> anyhow::Result<Seen> {
         let line = self.client.read_line().with_context(|| format!("{:?}", self.role))?;
         Ok(serde_json::from_str(&line)?)
     }
+}
+
+/// How many messages the programs of the clients that have left were given, as the broker counts.
+fn read_by_those_gone(stats: &Stats) -> u64 {
+    let read = |it: &fims_wire::stats::Outbound| it.written - it.unread - it.expired;
+    read(&stats.outbound) - stats.clients.iter().map(|client| read(&client.outbound)).sum::<u64>()
 }
 
 impl Soak {
@@ -124,6 +146,7 @@ impl Soak {
             "{} on {} with {} workers; faults: {faults:?}\n\
              Frames: {} received = {} routed + {} unrouted + {} control + {} malformed\n\
              Deliveries: {} = {} written + {} shed from full backlogs + {} shed at disconnection\n\
+             Of the written: {} unread, {} expired\n\
              Resident: {} at the start, {} at the end; peaks by quarter: {}\n\
              The accounting is exact, and the witness heard every routed message in order.\n",
             self.duration,
@@ -138,6 +161,8 @@ impl Soak {
             outbound.written,
             outbound.shed.total() - outbound.shed.disconnected,
             outbound.shed.disconnected,
+            outbound.unread,
+            outbound.expired,
             ByteSize(resident_at_start),
             ByteSize(resident_at_end),
             peaks.map(|peak| ByteSize(peak).to_string()).join(", "),
@@ -154,7 +179,11 @@ impl Soak {
         let mut rng = fastrand::Rng::with_seed(self.seed);
         let (mut faults, mut peaks) = (BTreeMap::new(), [0; 4]);
         let (bar, started) = (ProgressBar::new(self.duration.as_secs()), Instant::now());
+        let commander =
+            bare_options("commander").socket(socket).features(Features::EXPIRY).connect()?;
         while started.elapsed() < *self.duration {
+            send_timed_command(&commander)?;
+            sent.timed_commands += 1;
             std::thread::sleep(Duration::min(*self.duration, *self.fault_interval));
             let peak = &mut peaks
                 [((4.0 * started.elapsed().div_duration_f64(*self.duration)) as usize).min(3)];
@@ -174,17 +203,33 @@ impl Soak {
             if fault == "stopped" || fault == "resumed" {
                 victim.set_stopped(fault == "stopped")?;
             } else {
-                // A publisher that is held back could not finish until its subscriber is resumed.
-                if fault == "restarted" && !victim.role.is_lossless() {
-                    let mut seen = victim.finish()?;
-                    if let Role::Publisher(_) = victim.role {
-                        sent.by_sender.append(&mut seen.by_sender);
+                let (read_before, pid) =
+                    (read_by_those_gone(&broker.stats()), victim.client.child.0.id());
+                let is_subscriber = matches!(victim.role, Role::Subscriber(_));
+                let mut seen = match fault {
+                    // A publisher that is held back could not finish until its subscriber is resumed.
+                    "restarted" if !victim.role.is_lossless() => victim.finish()?,
+                    _ if is_subscriber => {
+                        victim.halt().inspect(|_| std::thread::sleep(UNREAD_TIME))?
                     }
-                } else {
-                    victim.set_stopped(true)?;
-                }
+                    _ => victim.set_stopped(true).map(|()| Seen::default())?,
+                };
                 victim.client.child.0.kill()?;
                 victim.client.child.0.wait()?;
+                if is_subscriber {
+                    let is_gone =
+                        |stats: &Stats| stats.clients.iter().all(|client| client.pid != pid);
+                    let stats = settled(|| Ok(Some(broker.stats()).filter(is_gone)))?;
+                    let (counted, heard) =
+                        (read_by_those_gone(&stats) - read_before, seen.messages());
+                    ensure!(
+                        counted == heard || !victim.role.wants_lane(),
+                        "{:?} had heard {heard}, but the broker counts {counted} as read",
+                        victim.role
+                    );
+                } else {
+                    sent.by_sender.append(&mut seen.by_sender);
+                }
                 *victim = Process::start(socket, victim.role, victim.life + 1)?;
             }
             bar.set_position(started.elapsed().as_secs());
@@ -201,7 +246,7 @@ fn audit(stats: &Stats, subscribers: Vec<Process>, sent: &Seen) -> anyhow::Resul
     ensure!(inbound.unrouted + inbound.malformed == 0, "frames went astray: {inbound:?}");
     for mut subscriber in subscribers {
         let heard = subscriber.finish()?;
-        let total: u64 = heard.by_sender.values().sum();
+        let total = heard.messages() + heard.told_expired;
         let pid = subscriber.client.child.0.id();
         let client = stats.clients.iter().find(|client| client.pid == pid);
         let counted = client.context("a client is missing")?.outbound;
@@ -212,7 +257,9 @@ fn audit(stats: &Stats, subscribers: Vec<Process>, sent: &Seen) -> anyhow::Resul
             heard.told_shed
         );
         if subscriber.role == Role::Subscriber(WITNESS) {
-            ensure!(total == inbound.routed && total > 0, "the witness has {total} of {inbound:?}");
+            let has_all =
+                total + counted.shed.timed_out == inbound.routed && total > sent.timed_commands;
+            ensure!(has_all, "the witness has {total} of {inbound:?}");
             for (sender, &count) in &sent.by_sender {
                 let heard = heard.by_sender.get(sender).copied().unwrap_or(0);
                 ensure!(heard == count, "the witness has {heard} of {sender:x}'s {count}");

@@ -2,7 +2,10 @@
 
 mod faults;
 mod takeovers;
+mod unread;
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use fims_client::{Client, Error, Features, Message};
@@ -35,6 +38,16 @@ fn on_lane(server: &Server, features: Features, uris: &[&str]) -> Client {
 fn send(client: &Client, numbers: std::ops::Range<usize>, bytes: usize) {
     numbers
         .for_each(|n| client.send(&Message::new("set", "/a").body(&numbered(n, bytes))).unwrap());
+}
+
+fn lanes_resident_kib(server: &Server) -> Vec<u64> {
+    let paths = std::fs::read_dir(format!("/proc/{}/fd", server.pid()))
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    let is_lane = |path: &PathBuf| {
+        path.read_link().is_ok_and(|it| it.to_string_lossy().contains("fims-lane"))
+    };
+    paths.filter(is_lane).map(|path| path.metadata().unwrap().blocks() / 2).collect()
 }
 
 #[track_caller]
@@ -152,12 +165,7 @@ fn idle_lanes_cost_no_cpu_and_little_memory(driver: &str) {
         matches!(heard, Err(Error::TimedOut)) && server.context_switches() == before
     });
     assert!(server.threads("stat").iter().all(|stat| stat.contains(") S ")));
-    let maps = std::fs::read_to_string(format!("/proc/{}/smaps", server.pid())).unwrap();
-    let resident_kib = |map: &str| {
-        let line = map.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
-    };
-    let lanes: Vec<_> = maps.split("memfd:fims-lane").skip(1).map(resident_kib).collect();
+    let lanes = lanes_resident_kib(&server);
     assert!(lanes.len() == 30 && lanes.iter().all(|&kib| kib <= 48), "{lanes:?}");
 }
 
