@@ -15,11 +15,11 @@ pub fn log_disconnection<T: Transport>(peer: &Peer<T>, reason: Reason) {
     let (skipped, denied) = (profile.inbound.malformed, profile.denials());
     drop(profile);
     let mut line = format!("{peer} is disconnected: {}", reason.name());
+    line += &describe(&counts, "messages shed");
     if unread > 0 {
         line +=
             &format!("; messages left unread: {}{unread}", if is_exact { "" } else { "about " });
     }
-    line += &describe(&counts, "messages shed");
     if skipped > 0 {
         line += &format!("; malformed frames skipped: {skipped}");
     }

@@ -187,7 +187,7 @@ fn a_client_that_is_granted_no_lane_works_on_its_socket_and_learns_why() {
 #[test]
 fn a_slow_reader_of_frames_that_came_together_is_seen_to_make_progress() {
     let server = Server::with("auto", &["--backlog-bytes", "64KiB", "--hold-timeout", "1s"]);
-    let mut slow = on_lane(&server, Features::empty(), &["/a"]);
+    let mut slow = on_lane(&server, Features::RECEIPTS, &["/a"]);
     let sender = on_lane(&server, Features::LOSSLESS, &[]);
     send(&sender, 0..HELD_FRAMES, 10);
     for n in 0..HELD_FRAMES {
