@@ -45,12 +45,13 @@ impl Arguments {
 
     /// Connects for as long as the broker lasts, as the original's tools do.
     pub fn connect(&self, name: &str) -> Result<Client, Error> {
-        self.options(name).features(Features::GAP | Features::PASSIVE).connect()
+        let told = Features::GAP | Features::REVOKED | Features::EXPIRY | Features::RECEIPTS;
+        self.options(name).features(told | Features::PASSIVE).connect()
     }
 
     /// The same for a tool that sends once, and would gain nothing from a lane.
-    pub fn connect_briefly(&self, name: &str) -> Result<Client, Error> {
-        self.options(name).lane(false).connect()
+    pub fn connect_briefly(&self, name: &str, features: Features) -> Result<Client, Error> {
+        self.options(name).features(features).lane(false).connect()
     }
 
     fn options(&self, name: &str) -> Options {

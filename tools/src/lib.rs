@@ -13,7 +13,7 @@ pub use arguments::Arguments;
 pub use body::read_body;
 use fims_client::Error;
 use fims_os::text::name_invisible;
-pub use output::{describe, note, print};
+pub use output::{describe, describe_body, note, print};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 const KEY_HELP: &str = "
@@ -41,6 +41,8 @@ pub fn is_skipped_message(error: &Error) -> bool {
     matches!(
         error,
         Error::Gap { .. }
+            | Error::Expired { .. }
+            | Error::Revoked { .. }
             | Error::Malformed(_)
             | Error::BadSeal { .. }
             | Error::BadLegacyBody { .. }

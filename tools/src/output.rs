@@ -36,16 +36,17 @@ pub fn describe(frame: &Frame<'_>, age: Option<Duration>) -> String {
         let rounded = if age.as_secs() > 0 { Duration::from_secs(age.as_secs()) } else { age };
         line += &format!(" (last value, {} old)", humantime::format_duration(rounded));
     }
+    if frame.body.is_empty() { line } else { format!("{line}: {}", describe_body(frame.body)) }
+}
+
+/// The same for a body alone.
+pub fn describe_body(body: &[u8]) -> String {
     let is_text = |text: &&str| {
         text.chars().all(|character| !character.is_control() || "\t\r\n".contains(character))
     };
-    match str::from_utf8(frame.body).ok().filter(is_text) {
-        Some("") => line,
-        Some(text) => format!("{line}: {}", text.replace('\r', r"\r").replace('\n', r"\n")),
-        None => {
-            let hex = base16ct::lower::encode_string(frame.body);
-            format!("{line}: ({} bytes) {hex}", frame.body.len())
-        }
+    match str::from_utf8(body).ok().filter(is_text) {
+        Some(text) => text.replace('\r', r"\r").replace('\n', r"\n"),
+        None => format!("({} bytes) {}", body.len(), base16ct::lower::encode_string(body)),
     }
 }
 

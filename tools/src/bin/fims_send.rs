@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use fims_client::{Error, Message, Subscription};
+use fims_client::{Error, Features, Message, Subscription};
 use fims_tools::{Arguments, note, print, read_body, unless_skipped};
 
 const NAME: &str = "fims_send";
@@ -38,11 +38,13 @@ fn send(arguments: &Arguments) -> anyhow::Result<()> {
         .body(from_file.as_deref().or(arguments.first_word()).unwrap_or_default())
         .username(arguments.get('n').unwrap_or_default());
 
-    let mut client = arguments.connect_briefly(NAME)?;
-    let Some(replyto) = arguments.get('r') else { return Ok(client.send(&message)?) };
+    let Some(replyto) = arguments.get('r') else {
+        return Ok(arguments.connect_briefly(NAME, Features::empty())?.send(&message)?);
+    };
+    let mut client = arguments.connect_briefly(NAME, Features::EXPIRY)?;
     client.subscribe([Subscription::to(replyto)])?;
-    client.send(&message.replyto(replyto))?;
     let deadline = Instant::now() + REPLY_TIMEOUT;
+    client.send(&message.replyto(replyto).deadline(deadline))?;
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         match unless_skipped(NAME, client.receive(Some(left))) {
             Ok(Some(reply)) => return Ok(print(&[reply.body, b"\n"].concat())?),

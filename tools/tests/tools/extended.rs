@@ -4,7 +4,6 @@ use std::process::Command;
 
 use fims_testkit::Script;
 use fims_wire::{Dialect, Frame};
-use serde_json::Value;
 
 use crate::*;
 
@@ -25,7 +24,7 @@ fn last_prints_the_values_with_their_ages_or_drops_them() {
     let (code, text, _) = fims(&bus, "last");
     assert_eq!((code, text.matches("(last value, ").count(), text.lines().count()), (0, 3, 3));
     let (_, text, _) = fims(&bus, "last /ess/*/kw --json");
-    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines = json_lines(&text);
     assert!(lines.len() == 2 && lines[0]["body"] == "5" && lines[1]["age_ms"].is_u64(), "{text}");
     assert_eq!(fims(&bus, "last --drop").0, 2);
     assert_eq!(fims(&bus, "last --drop /ess").2, "fims: last values dropped: 2\n");

@@ -1,6 +1,7 @@
 //! Signals and failures, and what the tools leave after them.
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
 use fims_testkit::Process;
@@ -95,4 +96,71 @@ fn the_classic_listeners_note_what_was_shed_and_go_on() {
         until("it has read on", || bus.broker().stats().outbound.queued == 0);
         assert!(listener.is_running());
     }
+}
+
+#[test]
+fn a_listener_skips_a_request_that_has_expired_and_a_recorder_keeps_it() {
+    let bus = Bus::start();
+    let echo = Process::start(&mut bus.command(ECHO, &["-u/a"]));
+    bus.wait_until_subscribed(echo.pid().as_raw_pid() as u32);
+    let watchers = ["listen", "record -", "record box/"].map(|line| watch(&bus, FIMS, line));
+    watchers.iter().for_each(stop);
+    echo.while_stopped(|| {
+        assert_exits(fims(&bus, "request set /a late --timeout 500ms"), 1, "timed out");
+    });
+    echo.logged("a request went unanswered: 1 messages had expired");
+    let [listened, recorded, boxed] = watchers.map(|watcher| {
+        signal(&watcher, &[Signal::INT, Signal::CONT]);
+        finish(watcher)
+    });
+    assert_eq!(assert_exits(listened, 1, "1 messages had expired"), "");
+    assert_has(&assert_exits(recorded, 0, "recorded: 1\n"), &["late"]);
+    assert_exits(boxed, 0, "recorded: 1\n");
+}
+
+#[test]
+fn a_subscription_that_the_rules_revoke_is_a_loss() {
+    let bus = Bus::start();
+    let mut listener = Process::start(&mut bus.command(FIMS, &words("listen /a /b")));
+    bus.wait_until_subscribed(listener.pid().as_raw_pid() as u32);
+    allow_only(&bus, "subscribe = ['/b']");
+    listener.logged("revoked the subscription to /a");
+    listener.signal(Signal::INT);
+    assert_eq!(listener.exit_status().code(), Some(1));
+}
+
+#[test]
+fn a_blocked_output_shows_as_lag_and_what_lay_behind_it_as_unread() {
+    for line in ["listen", "listen --csv", "record -"] {
+        let bus = Bus::start();
+        let mut watcher = watch(&bus, FIMS, line);
+        send(&bus, 2000);
+        bus.stats_when("it lags", |stats| stats.clients.iter().any(|it| it.lag_ms > 300));
+        watcher.kill().unwrap();
+        let printed = finish(watcher).1.matches("/a").count() as u64;
+        let stats = bus.stats_when("it has left", |stats| stats.outbound.unread > 0);
+        let taken = stats.outbound.written - stats.outbound.unread;
+        assert!(taken <= printed + 8, "{line}: {taken} taken and {printed} printed");
+    }
+}
+
+#[test]
+fn a_replay_says_what_died_with_the_broker() {
+    let mut bus = fims_testkit::Bus::spawn(|socket| {
+        let mut command = std::process::Command::new(fims_testkit::built().join("fims_server"));
+        command.arg("--socket").arg(socket).stderr(Stdio::piped());
+        command
+    });
+    bus.wait_until_listening();
+    let mut listener = bus.listener("/a");
+    let mut replay = bus.command(FIMS, &["replay", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    let (mut input, line) = (replay.stdin.take().unwrap(), recorded(0.0, "pub /a meter", "1"));
+    input.write_all(line.as_bytes()).unwrap();
+    listener.receive(Some(PATIENCE)).unwrap();
+    bus.signal(Signal::STOP);
+    // It has sent the second message once it reads on, as it must for more than a pipe holds.
+    input.write_all((line + &"\n".repeat(200_000)).as_bytes()).unwrap();
+    bus.kill();
+    drop(input);
+    assert_exits(finish(replay), 1, "1 sent messages were lost");
 }

@@ -1,21 +1,10 @@
 //! The `fims` command, apart from recordings.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
-use rustix::pty::{self, OpenptFlags};
-use serde_json::Value;
-
+use crate::terminal::Terminal;
 use crate::*;
-
-fn json(bus: &Bus, line: &str) -> Value {
-    serde_json::from_str(&fims(bus, line).1).unwrap()
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "{parts:?} in {text:?}");
-}
 
 #[test]
 fn send_takes_its_body_from_a_word_a_file_or_standard_input() {
@@ -118,28 +107,39 @@ fn top_names_a_stopped_subscriber() {
     (0..50).for_each(|_| sender.send(&Message::new("pub", "/a").body(&[0; 100_000])).unwrap());
     sender.flush().unwrap();
 
-    let lagging = format!(" old  test (pid {})\n", std::process::id());
-    fims_testkit::until("its lag is listed", || fims(&bus, "stats").1.contains(&lagging));
-
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let terminal = pty::openpt(flags).unwrap();
-    pty::unlockpt(&terminal).unwrap();
-    let size = rustix::termios::Winsize { ws_row: 24, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
-    rustix::termios::tcsetwinsize(&terminal, size).unwrap();
-    let end = || pty::ioctl_tiocgptpeer(&terminal, flags).unwrap();
-    // In a session of its own, so that it does not find the terminal that runs the tests.
-    let mut top =
-        bus.command("setsid", &["-wc", FIMS, "top"]).stdin(end()).stdout(end()).spawn().unwrap();
-    let (mut terminal, mut screen) = (std::fs::File::from(terminal), Vec::new());
     let verdict = format!("test (pid {}) is not reading", std::process::id());
-    while !String::from_utf8_lossy(&screen).contains("█") {
-        let mut buffer = [0; 4096];
-        let bytes = terminal.read(&mut buffer).unwrap();
-        screen.extend_from_slice(&buffer[..bytes]);
-    }
-    assert_has(&String::from_utf8_lossy(&screen), &[&verdict, "LAG", "and it lags by"]);
-    terminal.write_all(b"q").unwrap();
-    assert!(top.wait().unwrap().success());
+    let mut top = Terminal::run(&bus, "top");
+    top.wait_for(&["█", &verdict, "LAG", "and it lags by"]);
+    top.quit();
+}
+
+#[test]
+fn top_and_stats_show_a_lag_without_a_backlog_and_then_what_expired_or_was_never_read() {
+    let bus = Bus::start();
+    let (mut stopped, sender) = (bus.listener("/a"), bus.client());
+    assert!(sender.request(&Message::new("set", "/a"), Duration::from_millis(500)).is_err());
+    let mut top = Terminal::run(&bus, "top");
+    top.wait_for(&["is behind: messages wait for it", "EXPIRED", "UNREAD"]);
+    top.quit();
+    let text = fims(&bus, "stats").1;
+    let first: Vec<_> = text.split_once("SUBSCRIPTIONS\n").unwrap().1.split_whitespace().collect();
+    assert!(["ms", "s"].contains(&first[6]) && first[7..9] == ["0", "B"], "{text}");
+
+    assert!(matches!(stopped.receive(Some(PATIENCE)), Err(fims_client::Error::Expired { .. })));
+    send_all(&sender, &[["set", "/a", "1"], ["set", "/a", "2"]]);
+    drop(stopped);
+    let sum = "Written     3 = 0 read or waiting + 1 expired + 2 left unread\n";
+    until("both are counted", || fims(&bus, "stats").1.contains(sum));
+}
+
+#[test]
+fn stats_says_that_a_request_timed_out_in_a_backlog() {
+    let bus = Bus::start();
+    let (mut stopped, sender) = (bus.listener("/a"), bus.client());
+    (0..50).for_each(|_| sender.send(&Message::new("pub", "/a").body(&[0; 100_000])).unwrap());
+    assert!(sender.request(&Message::new("set", "/a"), Duration::from_millis(200)).is_err());
+    while stopped.receive(Some(PATIENCE)).is_ok() {}
+    until("it is counted", || fims(&bus, "stats").1.contains("Shed        1 = 1 timed out\n"));
 }
 
 #[test]

@@ -190,10 +190,9 @@ fn a_gigabyte_replays_in_constant_memory() {
             + "\n";
     let mut input = replay.stdin.take().unwrap();
     (0..100_000).for_each(|_| input.write_all(line.as_bytes()).unwrap());
-    let status = std::fs::read_to_string(format!("/proc/{}/status", replay.id())).unwrap();
-    let peak_kib = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+    let peak_kib = peak_kib(&replay);
     drop(input);
     assert_eq!(finish(replay), printed(""));
-    assert!(peak_kib.parse::<u32>().unwrap() < 20_000, "{peak_kib} KiB");
+    assert!(peak_kib < 20_000, "{peak_kib} KiB");
     assert_eq!(bus.broker().stats().inbound.unrouted, 100_000);
 }

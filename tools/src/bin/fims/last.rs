@@ -1,13 +1,16 @@
 //! `fims last`.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::time::SystemTime;
 
 use anyhow::ensure;
 use fims_client::{Features, Subscription};
-use fims_tools::{note, unless_skipped};
+use fims_tools::{describe, note, unless_skipped};
 
+use crate::recording::json_lines;
+use crate::time::shown;
 use crate::{BusFlags, Output, parsers};
 
 #[derive(clap::Args)]
@@ -36,14 +39,18 @@ impl Last {
             note(format_args!("fims: last values dropped: {count}"));
             return Ok(());
         }
-        let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let mut output = crate::lines_output();
         let (mut printed, mut skipped) = (0u64, 0u64);
         for value in client.last_values(uris)? {
             let Some(value) = unless_skipped("fims", value)? else {
                 skipped += 1;
                 continue;
             };
-            self.output.write_message(&mut output, &value.frame(), value.last_value_age())?;
+            let (now, frame, age) = (SystemTime::now(), value.frame(), value.last_value_age());
+            match self.output.json {
+                true => json_lines::write_message(&mut output, now, &frame, age)?,
+                false => writeln!(output, "{} {}", shown(now, false), describe(&frame, age))?,
+            }
             printed += 1;
         }
         output.flush()?;

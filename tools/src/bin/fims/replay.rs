@@ -1,18 +1,19 @@
 //! `fims replay`.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use fims_client::{Batch, Client, Error, Features, Frame, Message};
 use fims_tools::{describe, note};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::BusFlags;
 use crate::pace::{Pace, await_routing};
-use crate::recording::{Item, Reader, json_lines};
+use crate::recording::{Entry, Recording, json_lines};
+use crate::selection::Filter;
+use crate::time::describe_step;
 use crate::unseal::Unsealer;
 
 /// For each answer of the broker's.
@@ -26,8 +27,10 @@ const LONG_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Replay {
-    /// The recording; a dash is standard input
-    file: PathBuf,
+    /// A file, a folder, or a dash for standard input
+    recording: PathBuf,
+    #[command(flatten)]
+    filter: Filter,
     /// How many times faster than it was recorded, or max
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = speed)]
     speed: f64,
@@ -50,8 +53,9 @@ enum Target {
 
 impl Replay {
     pub fn run(&self, bus: &BusFlags) -> anyhow::Result<()> {
-        let failed = || format!("cannot replay {}", self.file.display());
-        let (input, bytes) = self.open().with_context(failed)?;
+        let filter = &self.filter;
+        let mut recording = Recording::open(&self.recording)?.between(filter.from, filter.to)?;
+        let bytes = recording.bytes();
         let template = if bytes.is_some() {
             "{wide_bar} {bytes} of {total_bytes}"
         } else {
@@ -60,46 +64,48 @@ impl Replay {
         let progress = if self.dry_run { ProgressBar::hidden() } else { ProgressBar::no_length() };
         progress.set_style(ProgressStyle::with_template(template)?);
         bytes.inspect(|&bytes| progress.set_length(bytes));
-        let mut reader =
-            Reader::new(progress.wrap_read(input), bytes.is_none()).with_context(failed)?;
         let mut target = self.target(bus)?;
 
         let mut unsealer = Unsealer::new(bus);
         // Commands are left out on purpose, which is no failure.
         let [mut sent, mut commands, mut unusable, mut gaps] = [0u64; 4];
-        let (mut last_time, mut recorded_time, mut silence) =
-            (None, Duration::ZERO, Duration::ZERO);
-        while let Some((line, item)) = reader.next().with_context(failed)? {
-            let report =
-                |what: &str| progress.suspend(|| note(format_args!("fims: line {line}: {what}")));
-            let mut skip = |why: String| {
-                unusable += 1;
-                report(&format!("a message was skipped: {why}"));
+        // When the first and the last message that was sent had been recorded.
+        let (mut first, mut last) = (Duration::ZERO, Duration::ZERO);
+        while let Some(entry) = recording.next()? {
+            progress.set_position(recording.bytes_read());
+            let now = recording.now();
+            let report = |what: &str| {
+                progress.suspend(|| note(format_args!("fims: {}: {what}", recording.place())))
             };
-            let (time, mut message) = match item {
-                Item::Message(time, message) => (time, message),
-                Item::Remark(remark) => {
+            let mut message = match entry {
+                Entry::Message(message) if filter.matches(&message.frame()) => message,
+                Entry::Message(_) => continue,
+                Entry::Remark(remark) => {
                     report(&remark);
                     continue;
                 }
-                Item::Damage(why) => {
-                    skip(why);
+                Entry::Step(was) => {
+                    report(&describe_step(was, now.time));
                     continue;
                 }
-                Item::Gap(time, notice) => {
+                Entry::Damage(text) => {
+                    unusable += 1;
+                    report(&text);
+                    continue;
+                }
+                Entry::Gap(notice) => {
                     gaps += 1;
                     report(&format!("while it was recorded: {}", notice.escape_debug()));
                     if let Target::Json(output) = &mut target {
-                        json_lines::write_notice(output, time, &notice)?;
+                        json_lines::write_notice(output, now.time, &notice)?;
                     }
                     continue;
                 }
             };
-            let (gap, remark) = time.since(last_time.replace(time).unwrap_or(time));
-            remark.into_iter().for_each(report);
-            if sent > 0 {
-                silence = silence.saturating_add(gap);
-            }
+            let mut skip = |why: String| {
+                unusable += 1;
+                report(&format!("a message was skipped: {why}"));
+            };
             if !self.json {
                 if !self.commands && is_command(&message.frame()) {
                     commands += 1;
@@ -116,14 +122,16 @@ impl Replay {
                     message.replyto.clear();
                 }
             }
-            let gap = std::mem::take(&mut silence);
+            if sent == 0 {
+                (first, last) = (now.elapsed, now.elapsed);
+            }
+            let gap = now.elapsed - std::mem::replace(&mut last, now.elapsed);
             if !self.dry_run && gap.as_secs_f64() / self.speed >= LONG_WAIT.as_secs_f64() {
                 let gap = humantime::format_duration(Duration::from_secs(gap.as_secs()));
                 report(&format!("the recording is silent for {gap} before this"));
             }
-            recorded_time = recorded_time.saturating_add(gap);
-            let due = Duration::try_from_secs_f64(recorded_time.as_secs_f64() / self.speed);
-            match target.take(due.unwrap_or(Duration::MAX), time.shown(), &message.frame())? {
+            let due = Duration::try_from_secs_f64((last - first).as_secs_f64() / self.speed);
+            match target.take(due.unwrap_or(Duration::MAX), now.time, &message.frame())? {
                 Err(why) => skip(why.to_string()),
                 Ok(()) => sent += 1,
             }
@@ -139,22 +147,12 @@ impl Replay {
         }
         ensure!(
             unusable + denied == 0,
-            "of {} messages, {unusable} were skipped and {denied} denied",
-            sent + unusable
+            "messages taken: {sent}; of those denied: {denied}; messages or blocks skipped: {unusable}"
         );
         ensure!(gaps == 0, "the recorder had missed messages");
         let kind = if commands > 0 { "pub" } else { "message" };
-        ensure!(sent > 0, "there is no {kind} in {}", self.file.display());
+        ensure!(sent > 0, "there is no {kind} in {} to send", self.recording.display());
         Ok(())
-    }
-
-    fn open(&self) -> io::Result<(Box<dyn Read>, Option<u64>)> {
-        if self.file.as_os_str() == "-" {
-            return Ok((Box::new(io::stdin()), None));
-        }
-        let file = File::open(&self.file)?;
-        let metadata = file.metadata()?;
-        Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
     }
 
     fn target(&self, bus: &BusFlags) -> anyhow::Result<Target> {
@@ -215,6 +213,7 @@ impl Target {
                 loop {
                     match client.receive(Some(Duration::ZERO)) {
                         Err(Error::Denied { .. }) => *denied += 1,
+                        Err(Error::MoreDenied { count }) => *denied += count,
                         Ok(_) | Err(Error::TimedOut) => return Ok(()),
                         Err(error) => return Err(error.into()),
                     }

@@ -1,24 +1,38 @@
 //! `fims stats`, and the wording that `fims top` shares. The broker has escaped clients' text.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
 use fims_client::{Client, Features, Stats};
-use fims_tools::print;
-use fims_wire::stats::{ClientStats, UnheardRequest};
+use fims_wire::stats::{ClientStats, Outbound, UnheardRequest};
 use fims_wire::uri::is_for_replies;
 
-use crate::{BusFlags, print_json};
+use crate::table::{grouped, table};
+use crate::time::rounded;
+use crate::{BusFlags, print_json, print_lines};
 
 pub fn run(bus: &BusFlags, is_json: bool) -> anyhow::Result<()> {
     let mut stats = connect(bus, "stats")?.stats()?;
     if is_json {
         return print_json(&stats);
     }
-    stats.clients.sort_by_key(|it| Reverse((it.outbound.queued_bytes, it.outbound.shed.total())));
-    let heads =
-        ["NAME", "PID", "UID", "SENT", "DELIVERED", "BACKLOG", "SHED", "DENIED", "SUBSCRIPTIONS"];
+    stats.clients.sort_by_key(|it| Reverse((it.lag_ms, it.outbound.queued_bytes, lost(it))));
+    let heads = [
+        "NAME",
+        "PID",
+        "UID",
+        "SENT",
+        "DELIVERED",
+        "LAG",
+        "BACKLOG",
+        "SHED",
+        "EXPIRED",
+        "UNREAD",
+        "DENIED",
+        "SUBSCRIPTIONS",
+    ];
     let row = |client: &ClientStats| {
         let (inbound, outbound) = (client.inbound, client.outbound);
         [
@@ -27,33 +41,24 @@ pub fn run(bus: &BusFlags, is_json: bool) -> anyhow::Result<()> {
             client.uid.to_string(),
             grouped(inbound.received - inbound.control),
             grouped(outbound.written),
+            lag(client),
             ByteSize(outbound.queued_bytes).to_string(),
             grouped(outbound.shed.total()),
+            grouped(outbound.expired),
+            grouped(outbound.unread),
             grouped(inbound.denied + inbound.control_denied),
             subscriptions(client),
         ]
     };
-    let rows: Vec<_> =
-        [heads.map(str::to_owned)].into_iter().chain(stats.clients.iter().map(row)).collect();
-    let widths: [usize; 8] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let mut lines = totals(&stats).to_vec();
+    let mut lines = totals(&stats);
     lines.extend(last_values(&stats));
     lines.push(String::new());
-    for [name, figures @ .., uris] in &rows {
-        let pad = |(figure, &width): (&String, &usize)| format!("  {figure:>width$}");
-        let figures: String = figures.iter().zip(&widths[1..]).map(pad).collect();
-        lines.push(format!("{name:0$}{figures}  {uris}", widths[0]).trim_end().to_owned());
-    }
+    lines.extend(table(heads, 1..11, stats.clients.iter().map(row)));
     let named = |client: &ClientStats| format!("  {} (pid {})", client.name, client.pid);
     let on_lanes = stats.clients.iter().filter(|client| client.has_lane);
     lines.extend(section("Clients with a lane", on_lanes.map(named)));
-    stats.clients.sort_by_key(|client| Reverse(client.lag_ms));
-    let lagging = stats.clients.iter().filter(|client| client.lag_ms > 0);
-    let lags = lagging.map(|client| format!("{:>8} old{}", lag(client), named(client)));
-    lines.extend(section("The oldest message that waits for each", lags));
     lines.extend(section("Requests that nobody received", stats.unheard.iter().map(unheard)));
-    Ok(print((lines.join("\n") + "\n").as_bytes())?)
+    Ok(print_lines(lines)?)
 }
 
 fn section(title: &str, lines: impl Iterator<Item = String>) -> Option<String> {
@@ -89,7 +94,7 @@ fn last_values(Stats { last_values: counts, .. }: &Stats) -> Option<String> {
         .then(|| format!("{}; {bytes} of {bytes_max}", sum("Last values", counts.offered, &parts)))
 }
 
-pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> [String; 2] {
+pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> Vec<String> {
     let frames = [
         (inbound.routed, "routed"),
         (inbound.unrouted, "unrouted"),
@@ -102,17 +107,39 @@ pub fn totals(Stats { inbound, outbound, .. }: &Stats) -> [String; 2] {
         (outbound.queued, "queued"),
         (outbound.shed.total(), "shed"),
     ];
-    [sum("Frames", inbound.received, &frames), sum("Deliveries", outbound.deliveries, &deliveries)]
+    let Outbound { written, expired, unread, shed, .. } = *outbound;
+    let fates = [
+        (written.saturating_sub(expired + unread), "read or waiting"),
+        (expired, "expired"),
+        (unread, "left unread"),
+    ];
+    let mut reasons = vec![
+        (shed.backlog_full, "backlog full"),
+        (shed.total_backlog_full, "all backlogs full"),
+        (shed.timed_out, "timed out"),
+        (shed.command_too_old, "command too old"),
+        (shed.pub_too_old, "pub too old"),
+        (shed.oversized, "oversized"),
+        (shed.disconnected, "disconnected"),
+        (shed.shutdown, "shutdown"),
+    ];
+    reasons.retain(|&(count, _)| count > 0);
+    let mut lines = vec![
+        sum("Frames", inbound.received, &frames),
+        sum("Deliveries", outbound.deliveries, &deliveries),
+    ];
+    lines.extend((expired + unread > 0).then(|| sum("Written", written, &fates)));
+    lines.extend((shed.total() > 0).then(|| sum("Shed", shed.total(), &reasons)));
+    lines
+}
+
+/// The messages that were owed to it, and that its program will never get.
+pub fn lost(ClientStats { outbound, .. }: &ClientStats) -> u64 {
+    outbound.shed.total() + outbound.expired + outbound.unread
 }
 
 pub fn lag(client: &ClientStats) -> String {
-    match client.lag_ms {
-        0 => "0".into(),
-        ms @ ..1000 => format!("{ms} ms"),
-        ms @ ..100_000 => format!("{:.1} s", ms as f64 / 1000.0),
-        ms @ ..6_000_000 => format!("{} min", ms / 60_000),
-        ms => format!("{} h", ms / 3_600_000),
-    }
+    rounded(Duration::from_millis(client.lag_ms))
 }
 
 pub fn subscriptions(client: &ClientStats) -> String {
@@ -127,12 +154,7 @@ pub fn subscriptions(client: &ClientStats) -> String {
 pub fn unheard(
     UnheardRequest { method, uri, name, count, pid, age_ms, .. }: &UnheardRequest,
 ) -> String {
-    let age = humantime::format_duration(std::time::Duration::from_secs(age_ms / 1000)).to_string();
+    let age = humantime::format_duration(Duration::from_secs(age_ms / 1000)).to_string();
     let times = if *count > 1 { format!(", {} times", grouped(*count)) } else { String::new() };
     format!("{age:>8} ago  {method} {uri}  from {name} (pid {pid}){times}")
-}
-
-/// With a comma between the thousands.
-pub fn grouped(number: u64) -> String {
-    indicatif::HumanCount(number).to_string()
 }

@@ -1,39 +1,40 @@
 //! `fims top`.
 
 use std::io::IsTerminal;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use fims_client::{Client, Stats};
-use fims_wire::stats::ClientStats;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use fims_client::Stats;
+use fims_wire::stats::{ClientStats, Outbound};
+use ratatui::Frame;
 use ratatui::layout::Constraint::{self, Fill, Length, Max};
 use ratatui::layout::Layout;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Cell, Paragraph, Row, Table};
-use ratatui::{DefaultTerminal, Frame};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::BusFlags;
-use crate::stats::{self, grouped};
+use crate::screen::{self, Screen};
+use crate::table::grouped;
+use crate::{BusFlags, stats};
 
-const COLUMNS: [(&str, Constraint); 11] = [
+const COLUMNS: [(&str, Constraint); 12] = [
     ("NAME", Max(20)),
     ("PID", Length(7)),
-    ("UID", Length(5)),
     ("LANE", Length(4)),
     ("SENT/s", Length(9)),
-    ("READ/s", Length(9)),
-    ("BACKLOG", Length(15)),
+    ("GIVEN/s", Length(9)),
     ("LAG", Length(6)),
-    ("SHED/s", Length(9)),
-    ("SHED", Length(11)),
+    ("BACKLOG", Length(15)),
+    ("LOST/s", Length(7)),
+    ("SHED", Length(9)),
+    ("EXPIRED", Length(7)),
+    ("UNREAD", Length(6)),
     ("SUBSCRIPTIONS", Fill(1)),
 ];
+
+/// A client that keeps up is also caught with a message that it has yet to read.
+const HARMLESS_LAG_MS: u64 = 250;
 
 const BAR_CELLS: u64 = 5;
 
@@ -51,7 +52,7 @@ struct Activity {
     client: ClientStats,
     sent: u64,
     delivered: u64,
-    shed: u64,
+    lost: u64,
 }
 
 #[derive(Default)]
@@ -60,7 +61,6 @@ struct View {
     /// The worst first.
     clients: Vec<Activity>,
     failure: Option<String>,
-    scrolled: usize,
 }
 
 impl Top {
@@ -69,40 +69,13 @@ impl Top {
             std::io::stdout().is_terminal(),
             "top needs a terminal; fims stats --json is for scripts"
         );
-        let mut client = stats::connect(bus, "top")?;
+        let client = stats::connect(bus, "top")?;
         let mut view = View { stats: client.stats()?, ..View::default() };
-        // The screen says when the broker is away, and a warning would tear it.
-        log::set_max_level(log::LevelFilter::Off);
-        let outcome = ratatui::try_init()
-            .and_then(|mut terminal| self.watch(&mut terminal, &mut client, &mut view));
-        ratatui::restore();
-        Ok(outcome?)
-    }
-
-    fn watch(
-        &self,
-        terminal: &mut DefaultTerminal,
-        client: &mut Client,
-        view: &mut View,
-    ) -> std::io::Result<()> {
-        let is_ended = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, is_ended.clone())?;
-        }
+        let mut screen = Screen::open()?;
         let (mut looked_at, mut interval) = (Instant::now(), INTERVAL_MIN);
-        while !is_ended.load(Ordering::Relaxed) {
-            if event::poll(interval.saturating_sub(looked_at.elapsed()).min(INTERVAL_MIN))? {
-                let Event::Key(key) = event::read()? else { continue };
-                match key.code {
-                    KeyCode::Char('q') | KeyCode::Esc => break,
-                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => break,
-                    KeyCode::Down => {
-                        view.scrolled += usize::from(view.scrolled + 1 < view.clients.len())
-                    }
-                    KeyCode::Up => view.scrolled = view.scrolled.saturating_sub(1),
-                    _ => {}
-                }
-            }
+        while !screen.is_ended() {
+            let wait = interval.saturating_sub(looked_at.elapsed()).min(INTERVAL_MIN);
+            screen.take_keys(wait, view.clients.len())?;
             if looked_at.elapsed() >= interval {
                 match client.stats() {
                     Ok(stats) => view.update(stats, looked_at.elapsed()),
@@ -110,7 +83,7 @@ impl Top {
                 }
                 (looked_at, interval) = (Instant::now(), INTERVAL_MIN.max(*self.interval));
             }
-            terminal.draw(|frame| view.draw(frame))?;
+            screen.terminal.draw(|frame| view.draw(frame, screen.scrolled))?;
         }
         Ok(())
     }
@@ -118,37 +91,40 @@ impl Top {
 
 impl View {
     fn update(&mut self, stats: Stats, elapsed: Duration) {
-        let counts = |ClientStats { inbound, outbound, .. }: &ClientStats| {
-            [inbound.received - inbound.control, outbound.written, outbound.shed.total()]
+        let counts = |client @ ClientStats { inbound, outbound, .. }: &ClientStats| {
+            [inbound.received - inbound.control, outbound.written, stats::lost(client)]
         };
         let rate = |count: u64| (count as f64 / elapsed.as_secs_f64()).ceil() as u64;
         let activity = |client: &ClientStats| {
             let place = self.stats.clients.binary_search_by_key(&client.id, |before| before.id);
             let before = place.map_or([0; 3], |place| counts(&self.stats.clients[place]));
-            let [sent, delivered, shed] =
+            let [sent, delivered, lost] =
                 [0, 1, 2].map(|index| rate(counts(client)[index].saturating_sub(before[index])));
-            Activity { client: client.clone(), sent, delivered, shed }
+            Activity { client: client.clone(), sent, delivered, lost }
         };
         self.clients = stats.clients.iter().map(activity).collect();
-        self.clients.sort_by_key(|Activity { client, sent, delivered, shed }| {
-            std::cmp::Reverse((*shed, client.outbound.queued_bytes, sent + delivered))
+        self.clients.sort_by_key(|Activity { client, sent, delivered, lost }| {
+            let lag_ms = if client.lag_ms > HARMLESS_LAG_MS { client.lag_ms } else { 0 };
+            std::cmp::Reverse((*lost, lag_ms, client.outbound.queued_bytes, sent + delivered))
         });
         (self.stats, self.failure) = (stats, None);
     }
 
-    fn draw(&self, frame: &mut Frame<'_>) {
+    fn draw(&self, frame: &mut Frame<'_>, scrolled: usize) {
         let mut foot = Vec::new();
         if !self.stats.unheard.is_empty() {
             foot.push(Line::from("Requests that nobody received").bold());
         }
         let unheard = self.stats.unheard.iter().take(usize::from(frame.area().height / 6));
         foot.extend(unheard.map(stats::unheard).map(Line::from));
-        foot.push(Line::from("q quits, the arrows scroll").dim());
-        let heights = [Length(1), Length(3), Fill(1), Length(foot.len() as u16)];
+        foot.push(screen::key_help());
+        let sums = stats::totals(&self.stats);
+        let heights =
+            [Length(1), Length(sums.len() as u16 + 1), Fill(1), Length(foot.len() as u16)];
         let [verdict, totals, clients, rest] = Layout::vertical(heights).areas(frame.area());
         frame.render_widget(self.verdict(), verdict);
-        frame.render_widget(Paragraph::new(stats::totals(&self.stats).join("\n")), totals);
-        frame.render_widget(self.table(), clients);
+        frame.render_widget(Paragraph::new(sums.join("\n")), totals);
+        frame.render_widget(self.table(scrolled), clients);
         frame.render_widget(Paragraph::new(foot), rest);
     }
 
@@ -159,25 +135,32 @@ impl View {
             (None, None) => {
                 (format!("All {} clients keep up", self.stats.clients.len()), Color::Green)
             }
-            (None, Some((Activity { client, delivered, shed, .. }, colour))) => {
-                let state = if *delivered == 0 { "is not reading" } else { "is too slow" };
-                let harm = match shed {
-                    0 => format!("{} waits for it", ByteSize(client.outbound.queued_bytes)),
-                    _ => format!("it loses {} messages a second", grouped(*shed)),
+            (None, Some((Activity { client, delivered, lost, .. }, colour))) => {
+                let waiting = client.outbound.queued_bytes;
+                // Without a backlog, what it is given says nothing of what it reads.
+                let state = match (waiting, delivered) {
+                    (0, _) => "is behind",
+                    (_, 0) => "is not reading",
+                    _ => "is too slow",
+                };
+                let harm = match (lost, waiting) {
+                    (0, 0) => "messages wait for it".into(),
+                    (0, _) => format!("{} waits for it", ByteSize(waiting)),
+                    _ => format!("it loses {} messages a second", grouped(*lost)),
                 };
                 let (name, pid, lag) = (&client.name, client.pid, stats::lag(client));
                 (format!("{name:.40} (pid {pid}) {state}: {harm}, and it lags by {lag}"), colour)
             }
         };
-        Paragraph::new(format!(" {text}")).style(Style::new().fg(colour).reversed().bold())
+        screen::verdict(&text, colour)
     }
 
-    fn table(&self) -> Table<'_> {
-        let row = |[name, figures @ .., uris]: [String; 11]| {
+    fn table(&self, scrolled: usize) -> Table<'_> {
+        let row = |[name, figures @ .., uris]: [String; 12]| {
             let figures = figures.map(|figure| Cell::from(Line::from(figure).right_aligned()));
             Row::new([Cell::from(name)].into_iter().chain(figures).chain([Cell::from(uris)]))
         };
-        let client_row = |activity @ Activity { client, sent, delivered, shed }: &Activity| {
+        let client_row = |activity @ Activity { client, sent, delivered, lost }: &Activity| {
             let waiting = client.outbound.queued_bytes;
             let cells =
                 (waiting * BAR_CELLS).div_ceil(self.stats.backlog_bytes_max.max(1)).min(BAR_CELLS);
@@ -186,17 +169,19 @@ impl View {
             } else {
                 "0".into()
             };
-            let [sent, delivered, shed, in_all] =
-                [*sent, *delivered, *shed, client.outbound.shed.total()].map(grouped);
-            let [pid, uid] = [client.pid, client.uid].map(|id| id.to_string());
-            let (name, lane) = (client.name.clone(), if client.has_lane { "yes" } else { "no" });
-            let (lag, uris) = (stats::lag(client), stats::subscriptions(client));
-            row([name, pid, uid, lane.into(), sent, delivered, backlog, lag, shed, in_all, uris])
+            let Outbound { shed, expired, unread, .. } = client.outbound;
+            let [sent, delivered, lost, shed, expired, unread] =
+                [*sent, *delivered, *lost, shed.total(), expired, unread].map(grouped);
+            let (name, lane) =
+                (client.name.clone(), if client.has_lane { "yes" } else { "no" }.into());
+            let (pid, lag, uris) =
+                (client.pid.to_string(), stats::lag(client), stats::subscriptions(client));
+            row([name, pid, lane, sent, delivered, lag, backlog, lost, shed, expired, unread, uris])
                 .style(
                     activity.colour().map_or(Style::new(), |colour| Style::new().fg(colour).bold()),
                 )
         };
-        let rows = self.clients.iter().skip(self.scrolled).take(500).map(client_row);
+        let rows = self.clients.iter().skip(scrolled).take(500).map(client_row);
         Table::new(rows, COLUMNS.map(|(_, width)| width))
             .header(row(COLUMNS.map(|(head, _)| head.into())).reversed())
     }
@@ -204,10 +189,7 @@ impl View {
 
 impl Activity {
     fn colour(&self) -> Option<Color> {
-        match (self.shed, self.client.outbound.queued) {
-            (0, 0) => None,
-            (0, _) => Some(Color::Yellow),
-            _ => Some(Color::Red),
-        }
+        let is_behind = self.client.outbound.queued > 0 || self.client.lag_ms > HARMLESS_LAG_MS;
+        if self.lost > 0 { Some(Color::Red) } else { is_behind.then_some(Color::Yellow) }
     }
 }

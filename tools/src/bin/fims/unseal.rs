@@ -1,22 +1,28 @@
 //! Opening the bodies that a recorder with no key has left sealed, so that none is sealed twice.
 
 use anyhow::{Context, ensure};
-use fims_os::key_file::{find_legacy, read_secret};
-use fims_wire::legacy;
-use fims_wire::seal::{self, Keys, Opener};
+use fims_client::Options;
+use fims_client::cipher::Scheme;
+use fims_wire::seal::{self, Opener};
 
 use crate::BusFlags;
 use crate::recording::Recorded;
 
-pub struct Unsealer<'a> {
-    bus: &'a BusFlags,
-    /// Made for the first sealed body, since a dry run of plain ones needs no key.
-    opener: Option<Opener>,
+pub struct Unsealer {
+    options: Options,
+    /// Read for the first sealed body, since a recording of plain ones needs no key.
+    key: Option<Key>,
 }
 
-impl<'a> Unsealer<'a> {
-    pub fn new(bus: &'a BusFlags) -> Self {
-        Self { bus, opener: None }
+enum Key {
+    Sealing(Box<Opener>),
+    Legacy,
+    Absent,
+}
+
+impl Unsealer {
+    pub fn new(bus: &BusFlags) -> Self {
+        Self { options: bus.options(""), key: None }
     }
 
     /// With no key a body stays sealed, unless it must be opened: a receiver would refuse the same
@@ -25,23 +31,21 @@ impl<'a> Unsealer<'a> {
         if !seal::is_sealed(&message.body) {
             return Ok(());
         }
-        if self.opener.is_none() {
-            self.opener = self.read_keys()?.as_ref().map(Opener::new);
-        }
-        let Some(opener) = &mut self.opener else {
-            let is_legacy = find_legacy(self.bus.setting(legacy::KEY_FILE_VARIABLE)).is_some();
-            ensure!(!must_open && !is_legacy, "it is sealed, and needs its key in --key-file");
+        let key = match &mut self.key {
+            Some(key) => key,
+            unread => unread.insert(match self.options.scheme()? {
+                Scheme::Sealed(keys) => Key::Sealing(Opener::new(&keys).into()),
+                Scheme::Legacy(_) => Key::Legacy,
+                Scheme::Plain => Key::Absent,
+            }),
+        };
+        let Key::Sealing(opener) = key else {
+            let may_stay = !must_open && matches!(key, Key::Absent);
+            ensure!(may_stay, "it is sealed, and needs its key in --key-file");
             return Ok(());
         };
         message.body =
             opener.open(message.frame()).context("its body cannot be opened")?.body.into();
         Ok(())
-    }
-
-    fn read_keys(&self) -> anyhow::Result<Option<Keys>> {
-        let path = self.bus.setting(seal::KEY_FILE_VARIABLE).filter(|it| !it.is_empty());
-        let Some(path) = path else { return Ok(None) };
-        let read = || anyhow::Ok(Keys::parse(&read_secret(path.as_ref(), 4096)?)?);
-        read().map(Some).with_context(|| format!("cannot use the key file {}", path.display()))
     }
 }

@@ -2,6 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -22,7 +25,15 @@ pub enum Time {
 }
 
 impl Time {
-    pub fn shown(self) -> SystemTime {
+    /// A log is taken to be from this host's zone.
+    pub fn instant(self) -> SystemTime {
+        let Self::Local(time) = self else { return self.shown() };
+        let shown = Timestamp::try_from(time).map(|time| TimeZone::UTC.to_datetime(time));
+        let instant = shown.and_then(|shown| TimeZone::system().to_timestamp(shown));
+        instant.and_then(SystemTime::try_from).unwrap_or(time)
+    }
+
+    fn shown(self) -> SystemTime {
         let (Self::Universal(time) | Self::Local(time)) = self;
         time
     }

@@ -11,7 +11,9 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Item, Recorded, Time, with_invisible};
+use super::lines::with_invisible;
+use super::{Item, Recorded, Time};
+use crate::time::rfc3339;
 
 const VERSION: u64 = 1;
 
@@ -48,6 +50,9 @@ struct Line<'a> {
     /// Of a last value. `fims record` writes none.
     #[serde(skip_serializing_if = "Option::is_none")]
     age_ms: Option<u64>,
+    /// Parts of the body, in its place. Such a line is not the message, and must not be replayed.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    fields: Option<&'a RawValue>,
 }
 
 pub fn write_header(output: &mut impl Write) -> io::Result<()> {
@@ -55,7 +60,10 @@ pub fn write_header(output: &mut impl Write) -> io::Result<()> {
 }
 
 pub fn write_notice(output: &mut impl Write, time: SystemTime, notice: &str) -> io::Result<()> {
-    write(output, &Line { time: stamp(time), notice: Some(notice.into()), ..Line::default() })
+    write(
+        output,
+        &Line { time: Some(rfc3339(time)), notice: Some(notice.into()), ..Line::default() },
+    )
 }
 
 pub fn write_message(
@@ -64,15 +72,31 @@ pub fn write_message(
     frame: &Frame<'_>,
     age: Option<Duration>,
 ) -> io::Result<()> {
+    write(output, &message_line(time, frame, age))
+}
+
+/// `fields` is a JSON object on one line.
+pub fn write_fields(
+    output: &mut impl Write,
+    time: SystemTime,
+    frame: &Frame<'_>,
+    age: Option<Duration>,
+    fields: &str,
+) -> io::Result<()> {
+    let line = message_line(time, &Frame { body: b"", ..*frame }, age);
+    write(output, &Line { fields: Some(serde_json::from_str(fields)?), ..line })
+}
+
+fn message_line<'a>(time: SystemTime, frame: &Frame<'a>, age: Option<Duration>) -> Line<'a> {
     let [method, uri, replyto, process_name, username, body] =
         frame.parts(fims_wire::Dialect::Long).map(field);
-    let (time, age_ms) = (stamp(time), age.map(|age| age.as_millis() as u64));
+    let (time, age_ms) = (Some(rfc3339(time)), age.map(|age| age.as_millis() as u64));
     let line = Line { time, method, uri, replyto, process_name, username, body, ..Line::default() };
-    write(output, &Line { age_ms, ..line })
+    Line { age_ms, ..line }
 }
 
 /// It fails only on a version that must not be guessed at.
-pub fn read(text: &[u8], is_whole: bool) -> anyhow::Result<Option<Item>> {
+pub(super) fn read(text: &[u8], is_whole: bool) -> anyhow::Result<Option<Item>> {
     #[derive(Deserialize)]
     struct AnyHeader {
         fims_recording: serde_json::Value,
@@ -146,10 +170,6 @@ fn field(bytes: &[u8]) -> Option<Field<'_>> {
         Some(text) => Some(Field::Text(text.into())),
         None => Some(Field::Binary { base64: Base64::encode_string(bytes) }),
     }
-}
-
-fn stamp(time: SystemTime) -> Option<String> {
-    Some(humantime::format_rfc3339_micros(time.max(SystemTime::UNIX_EPOCH)).to_string())
 }
 
 fn write(output: &mut impl Write, line: &Line<'_>) -> io::Result<()> {

@@ -5,7 +5,9 @@
 
 use fims_wire::MESSAGE_BYTES_MAX;
 
-use super::{Found, Item, Recorded, Time, invisible_in, with_invisible};
+use super::found::Found;
+use super::lines::{invisible_in, with_invisible};
+use super::{Item, Recorded, Time};
 
 /// What follows `Body:` before the body begins.
 const BODY_PADDING: usize = 9;

@@ -1,24 +1,32 @@
-//! Reading what was recorded, a line at a time and in constant memory. Each line shows by itself
-//! whether it is JSON or what `fims_listen` prints, so files of both kinds can be joined.
+//! Reading what was recorded, in constant memory: a file in any of the formats, or a folder of them.
 
+pub mod blocks;
+pub mod folder;
 mod found;
 mod gaps;
 pub mod json_lines;
+mod lines;
 mod listen_text;
+mod timeline;
+mod window;
 
-use std::io::{BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use fims_client::Frame;
-use fims_os::text::name_invisible;
+use fims_tools::note;
 
-use self::found::Found;
-pub use self::gaps::Time;
-use self::listen_text::ListenText;
-
-/// The largest body, with every byte escaped.
-const LINE_BYTES_MAX: usize = 8 << 20;
+use self::blocks::BlockReader;
+use self::gaps::Time;
+use self::lines::LineReader;
+use self::timeline::Timeline;
+pub use self::window::Bound;
+use self::window::Window;
+use crate::time::{Now, shown};
 
 #[derive(Default)]
 pub struct Recorded {
@@ -30,24 +38,53 @@ pub struct Recorded {
     pub body: Vec<u8>,
 }
 
-pub enum Item {
-    Message(Time, Recorded),
+/// What a recording gives its user.
+pub enum Entry {
+    Message(Recorded),
+    /// The recorder's notice of messages that it missed.
+    Gap(String),
+    /// The recorder's clock was set, and would otherwise have shown this.
+    Step(SystemTime),
+    /// A sentence on messages that were recorded, and cannot be read.
+    Damage(String),
     /// Worth a word, though no whole message is missing for it.
     Remark(String),
-    /// The recorder's notice of messages that it missed.
-    Gap(SystemTime, String),
-    /// A message that cannot be read.
-    Damage(String),
 }
 
-pub struct Reader<R> {
-    input: BufReader<R>,
-    is_pipe: bool,
-    separator: u8,
-    line: Vec<u8>,
-    line_number: u64,
-    text: ListenText,
-    found: Found,
+/// What the reader of one file finds.
+enum Item {
+    Message(Time, Recorded),
+    Gap(SystemTime, String),
+    Step {
+        was: SystemTime,
+        time: SystemTime,
+    },
+    /// A recorder began here.
+    Start(SystemTime),
+    /// A block that ends at this time was not wanted.
+    Passed(SystemTime),
+    /// Why one message cannot be read.
+    Damage(String),
+    /// Why some number of them cannot.
+    Loss(String),
+    Remark(String),
+}
+
+enum Reader {
+    Lines(Box<LineReader>),
+    Blocks(BlockReader),
+}
+
+pub struct Recording {
+    files: Vec<PathBuf>,
+    /// How many of them have been begun.
+    begun: usize,
+    reader: Option<Reader>,
+    /// The line, or the block's first byte, of the last item.
+    position: u64,
+    timeline: Timeline,
+    bytes: Option<u64>,
+    earlier_files_bytes: u64,
 }
 
 impl Recorded {
@@ -57,80 +94,160 @@ impl Recorded {
     }
 }
 
-impl<R: Read> Reader<R> {
-    pub fn new(input: R, is_pipe: bool) -> anyhow::Result<Self> {
-        let mut input = BufReader::new(input);
-        let start = input.fill_buf()?;
-        ensure!(
-            !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
-            "it is UTF-16; convert it with: iconv -f UTF-16 -t UTF-8"
-        );
-        ensure!(
-            !start.starts_with(b"\x1f\x8b"),
-            "it is compressed; use: zcat FILE | fims replay -"
-        );
-        let has_only_returns =
-            !start.contains(&b'\n') && start.split(|&byte| byte == b'\r').nth(2).is_some();
-        let separator = if has_only_returns { b'\r' } else { b'\n' };
-        let (line, text, found) = Default::default();
-        Ok(Self { input, is_pipe, separator, line, line_number: 0, text, found })
+impl Recording {
+    /// A dash is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = || format!("cannot read {}", path.display());
+        if path == Path::new("-") {
+            return Ok(Self::of(vec![path.into()], None));
+        }
+        let metadata = path.metadata().with_context(failed)?;
+        if !metadata.is_dir() {
+            return Ok(Self::of(vec![path.into()], metadata.is_file().then_some(metadata.len())));
+        }
+        let files = folder::recordings(path).with_context(failed)?;
+        ensure!(!files.is_empty(), "{} has no file that ends in .fims or .jsonl", path.display());
+        let bytes = files.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum();
+        Ok(Self::of(files, Some(bytes)))
     }
 
-    /// With the number of the line on which it begins.
-    pub fn next(&mut self) -> anyhow::Result<Option<(u64, Item)>> {
+    fn of(files: Vec<PathBuf>, bytes: Option<u64>) -> Self {
+        let timeline = Timeline::new(Window::default());
+        Self { files, begun: 0, reader: None, position: 0, timeline, bytes, earlier_files_bytes: 0 }
+    }
+
+    /// Leaves out all before and after. Where it has to choose a day, it says which.
+    pub fn between(mut self, from: Option<Bound>, to: Option<Bound>) -> Result<Self> {
+        let window = Window::resolve(from, to, || self.span())?;
+        if [from, to].iter().flatten().any(|bound| matches!(bound, Bound::TimeOfDay(_))) {
+            let end = |time: Option<_>, open: &str| time.map_or(open.into(), |it| shown(it, true));
+            let (from, to) = (end(window.from, "the start"), end(window.to, "the end"));
+            note(format_args!("fims: reading from {from} to {to}"));
+        }
+        self.timeline = Timeline::new(window);
+        Ok(self)
+    }
+
+    /// A pipe has no size.
+    pub fn bytes(&self) -> Option<u64> {
+        self.bytes
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.earlier_files_bytes
+            + match &self.reader {
+                Some(Reader::Lines(lines)) => lines.bytes_read,
+                Some(Reader::Blocks(blocks)) => blocks.bytes_read,
+                None => 0,
+            }
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// The moment of the last entry or, after all of them, of the end.
+    pub fn now(&self) -> Now {
+        self.timeline.now
+    }
+
+    /// Where the last entry stands.
+    pub fn place(&self) -> String {
+        let file = self.files[self.begun.saturating_sub(1)].display();
+        match self.reader {
+            Some(Reader::Lines(_)) if self.files.len() == 1 => format!("line {}", self.position),
+            Some(Reader::Lines(_)) => format!("{file}, line {}", self.position),
+            Some(Reader::Blocks(_)) => format!("{file}, byte {}", self.position),
+            None => file.to_string(),
+        }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Entry>> {
         loop {
-            // A live `fims_listen` writes whole messages, and its next may be long in coming.
-            let is_live =
-                self.is_pipe && self.input.buffer().is_empty() && self.text.is_between_messages();
-            if let Some(item) = self.found.pop(is_live) {
+            if let Some(entry) = self.timeline.pop() {
+                return Ok(Some(entry));
+            }
+            match self.next_item()? {
+                Some(item) => self.timeline.push(item),
+                None => return Ok(self.timeline.end()),
+            }
+        }
+    }
+
+    fn next_item(&mut self) -> Result<Option<Item>> {
+        loop {
+            let found = match &mut self.reader {
+                Some(Reader::Lines(lines)) => lines.next(),
+                Some(Reader::Blocks(blocks)) => blocks.next(|span| self.timeline.may_pass(span)),
+                None => Ok(None),
+            };
+            let failed = |file: &Path| format!("cannot read {}", file.display());
+            if let Some((position, item)) =
+                found.with_context(|| failed(&self.files[self.begun - 1]))?
+            {
+                self.position = position;
                 return Ok(Some(item));
             }
-            self.line.clear();
-            let mut limited = (&mut self.input).take(LINE_BYTES_MAX as u64);
-            if limited.read_until(self.separator, &mut self.line)? == 0 {
-                self.text.end(&mut self.found);
-                self.found.note_end();
-                return Ok(self.found.pop(false));
+            let Some(file) = self.files.get(self.begun) else { return Ok(None) };
+            let previous = self.files[..self.begun].last();
+            (self.earlier_files_bytes, self.position) = (self.bytes_read(), 0);
+            self.begun += 1;
+            self.reader = None;
+            match open(file) {
+                // A running black box removes its oldest.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    return Ok(Some(Item::Loss("the file has been removed meanwhile".into())));
+                }
+                input => {
+                    let reader = input.map_err(Into::into).and_then(|it| self.reader_of(file, it));
+                    self.reader = Some(reader.with_context(|| failed(file))?);
+                }
             }
-            self.found.note_read(self.line.len());
-            self.line_number += 1;
-            let is_whole = self.line.pop_if(|last| *last == self.separator).is_some();
-            if !is_whole && self.line.len() == LINE_BYTES_MAX {
-                self.input.skip_until(self.separator)?;
-                self.text = ListenText::default();
-                self.found
-                    .push(self.line_number, Item::Damage("it is longer than any message".into()));
-            } else {
-                self.take_line(is_whole)?;
+            if let Some((before, number)) =
+                previous.and_then(|it| folder::number(it)).zip(folder::number(file))
+                && number.saturating_sub(before) > 1
+            {
+                return Ok(Some(Item::Loss("the file before this one is missing".into())));
             }
         }
     }
 
-    fn take_line(&mut self, is_whole: bool) -> anyhow::Result<()> {
-        let (mut line, number) = (&self.line[..], self.line_number);
-        if self.text.is_between_messages() {
-            line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-            let object = line.trim_ascii().strip_prefix(b"{").map(<[u8]>::trim_ascii);
-            if matches!(object, Some([] | [b'"', ..])) {
-                let item =
-                    json_lines::read(line, is_whole).with_context(|| format!("line {number}"))?;
-                item.into_iter().for_each(|item| self.found.push(number, item));
-                return Ok(());
+    fn reader_of(&self, path: &Path, input: File) -> Result<Reader> {
+        let (mut input, is_pipe) = (BufReader::new(input), self.bytes.is_none());
+        // The name still tells when the first bytes are damaged.
+        Ok(if folder::number(path).is_some() || blocks::is_start(input.fill_buf()?) {
+            Reader::Blocks(BlockReader::new(input, is_pipe))
+        } else {
+            Reader::Lines(LineReader::new(input, is_pipe)?.into())
+        })
+    }
+
+    /// Its first and last times.
+    fn span(&self) -> Result<[SystemTime; 2]> {
+        ensure!(
+            self.bytes.is_some(),
+            "a pipe cannot be read twice, so give the time with its date"
+        );
+        let time = |file: &PathBuf, wants_last: bool| {
+            let mut part = Self::of(vec![file.clone()], self.bytes);
+            part.timeline = Timeline::new(Window::nothing());
+            while (wants_last || part.timeline.last_time().is_none())
+                && let Some(item) = part.next_item()?
+            {
+                part.timeline.push(item);
             }
-        }
-        self.text.take(line, number, &mut self.found);
-        Ok(())
+            anyhow::Ok(part.timeline.last_time())
+        };
+        let first = self.files.iter().find_map(|file| time(file, false).transpose());
+        let last = self.files.iter().rev().find_map(|file| time(file, true).transpose());
+        let (first, last) = first.zip(last).context("there is no message in the recording")?;
+        Ok([first?, last?])
     }
 }
 
-/// Adds what may be the cause, and cannot be seen.
-fn with_invisible(why: &str, text: &[u8]) -> String {
-    match invisible_in(text) {
-        Some(character) => format!("{why}; it has {character}"),
-        None => why.into(),
+fn open(path: &Path) -> io::Result<File> {
+    match path == Path::new("-") {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(path),
     }
-}
-
-fn invisible_in(text: &[u8]) -> Option<String> {
-    name_invisible(&String::from_utf8_lossy(text))
 }
