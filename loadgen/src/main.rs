@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod cpus;
+mod feed;
 mod freshness;
 mod last_values;
 mod plan;
@@ -50,6 +51,9 @@ enum Command {
     /// The site mix to a subscriber that is too slow for it; measures the age of what that reads
     #[command(after_help = "Example:\n  fims-loadgen freshness --duration 1min --age-max 500ms")]
     Freshness(freshness::Freshness),
+    /// The site mix at a steady rate to a running broker, for a subscriber that is measured elsewhere
+    #[command(after_help = "Example:\n  fims-loadgen feed --socket test.socket --rate 40000")]
+    Feed(feed::Feed),
     /// Reading many last values; measures that, and a bystander's round trips meanwhile
     #[command(after_help = "Example:\n  fims-loadgen last-values --values 10000 --size 1KiB")]
     LastValues(last_values::LastValues),
@@ -93,6 +97,7 @@ fn run(command: Command, common: &Common) -> anyhow::Result<()> {
         Command::Soak(soak) => Ok(std::io::stdout().write_all(soak.run(setup)?.as_bytes())?),
         Command::Takeover(one) => print(common, &one.run(setup)?, ToString::to_string),
         Command::Freshness(one) => print(common, &*one.run(setup)?, freshness::text),
+        Command::Feed(one) => print(common, &one.run(setup)?, feed::text),
         Command::LastValues(one) => print(common, &*one.run(setup, rounds)?, last_values::text),
         Command::Processes(one) => {
             print(common, &*one.run(rounds, common.method()?)?, processes::text)
