@@ -2,6 +2,7 @@ package fims
 
 import (
 	"container/list"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"sync"
@@ -34,7 +35,9 @@ type client struct {
 	main   *queue
 	queues []*queue
 	// Until then every message is for the main queue, and need not be matched.
-	hasListened  bool
+	hasListened bool
+	// Messages that are being offered to a channel.
+	borrowed     int
 	targets      []*queue
 	question     *question
 	requests     map[string]*request
@@ -82,6 +85,7 @@ func (c *client) close() error {
 	c.isClosed = true
 	close(c.closed)
 	c.wakeAll()
+	c.awaitBorrowed()
 
 	var err error
 	if l := c.link; l != nil {
@@ -108,6 +112,16 @@ func (c *client) close() error {
 	c.unlock()
 	standardError.summarise()
 	return err
+}
+
+// awaitBorrowed lets the message be counted that a program took from its channel just before it
+// closed. The time runs out only if the borrower itself is closing, from a notice.
+func (c *client) awaitBorrowed() {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	for wake := make(chan struct{}, 1); c.borrowed > 0 && ctx.Err() == nil; {
+		c.follow(wait{ctx: ctx}, wake)
+	}
 }
 
 func (c *client) flush(timeout time.Duration) error {

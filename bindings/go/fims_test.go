@@ -224,11 +224,30 @@ func TestOnlyWhatAMessageNeedsIsAllocated(t *testing.T) {
 	sender.flush()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	// The body and the Frags.
-	equal(t, testing.AllocsPerRun(999, func() { _, failure = receiver.ReceiveRaw() }), 2.0)
+	// The body. The Frags add a fraction.
+	equal(t, testing.AllocsPerRun(999, func() { _, failure = receiver.ReceiveRaw() }), 1.0)
 	runtime.ReadMemStats(&after)
 	must(t, failure)
 	equal(t, (after.TotalAlloc-before.TotalAlloc)/1000 < 200, true)
+}
+
+func TestFragsAreEachMessagesOwn(t *testing.T) {
+	var d decoder
+	var all []FimsMsgRaw
+	uris := strings.Fields("/ /a /a//b/ a/b a " + strings.Repeat("/x", 100))
+	for n := 0; n < 60; n++ {
+		m := FimsMsgRaw{Uri: uris[(n+n/7)%len(uris)]}
+		must(t, d.decode(m.appendTo(nil), &m))
+		all = append(all, m)
+	}
+	for _, m := range all {
+		_ = append(m.Frags, "more")
+		frags, err := GetFrags(m.Uri)
+		equal(t, []interface{}{m.Frags, m.Nfrags}, []interface{}{frags, len(frags)})
+		if equal(t, err == nil, m.Uri != "a"); err == nil {
+			equal(t, frags, strings.Split(strings.TrimPrefix(m.Uri, "/"), "/"))
+		}
+	}
 }
 
 func TestAHandlerFuncServes(t *testing.T) {

@@ -28,6 +28,8 @@ func textBytes(h []byte) int {
 type decoder struct {
 	// The last frame's five strings, which the next often repeats.
 	text string
+	// Memory for the next messages' Frags. Allocation is most of a receive's cost, so a few share one.
+	spareFrags []string
 }
 
 // decode reads a packet that is one frame. Another process may be changing the packet meanwhile.
@@ -46,7 +48,20 @@ func (d *decoder) decode(packet []byte, m *FimsMsgRaw) error {
 	m.Replyto, text = text[:h[2]], text[h[2]:]
 	m.ProcessName, m.Username = text[:h[3]], text[h[3]:]
 	m.Body = clone(packet[bodyAt:])
+	d.setFrags(m)
 	return nil
+}
+
+func (d *decoder) setFrags(m *FimsMsgRaw) {
+	const usualFragsMax, sharedFrags = 6, 32
+	if cap(d.spareFrags) < usualFragsMax {
+		d.spareFrags = make([]string, 0, sharedFrags)
+	}
+	frags := appendFrags(d.spareFrags, m.Uri)
+	count := len(frags)
+	if m.Frags, m.Nfrags, d.spareFrags = frags[:count:count], count, frags[count:]; count == 0 {
+		m.Frags = nil
+	}
 }
 
 // clone gives nil for no bytes.

@@ -37,8 +37,6 @@ func (l *Listener) Next(ctx context.Context) (Message, error) {
 	if err := l.client.receive(ctx, l.queue, &m); err != nil {
 		return Message{}, err
 	}
-	// A uri with no slash has no Frags, and that is no reason to withhold its message.
-	_ = m.setFrags()
 	return m, nil
 }
 

@@ -2,7 +2,6 @@ package fims
 
 import (
 	"fmt"
-	"strings"
 	"time"
 )
 
@@ -70,16 +69,32 @@ func (serve HandlerFunc) ServeFIMS(msg *FimsMsg) error {
 
 // GetFrags splits a URI at its slashes, and leaves out the empty first part.
 func GetFrags(uri string) ([]string, error) {
-	if strings.IndexByte(uri, '/') < 0 {
-		return nil, fmt.Errorf("fims: the uri %+q has no slash", uri)
-	}
-	return strings.Split(strings.TrimPrefix(uri, "/"), "/"), nil
+	m := FimsMsgRaw{Uri: uri, Frags: appendFrags(nil, uri)}
+	return m.Frags, m.checkFrags()
 }
 
-func (m *FimsMsgRaw) setFrags() (err error) {
-	m.Frags, err = GetFrags(m.Uri)
-	m.Nfrags = len(m.Frags)
-	return err
+// appendFrags appends nothing for a URI with no slash.
+func appendFrags(frags []string, uri string) []string {
+	start := 0
+	for i := 0; i < len(uri); i++ {
+		if uri[i] == '/' {
+			if i > 0 {
+				frags = append(frags, uri[start:i])
+			}
+			start = i + 1
+		}
+	}
+	if start == 0 {
+		return frags
+	}
+	return append(frags, uri[start:])
+}
+
+func (m *FimsMsgRaw) checkFrags() error {
+	if len(m.Frags) == 0 {
+		return fmt.Errorf("fims: the uri %+q has no slash", m.Uri)
+	}
+	return nil
 }
 
 func (m *FimsMsgRaw) isPub() bool {

@@ -2,7 +2,6 @@ package fims
 
 import (
 	"container/list"
-	"context"
 	"strconv"
 )
 
@@ -10,9 +9,6 @@ const (
 	// Where a call has to read on behind this much, a queue's oldest messages give way.
 	queueBytesMax     = 64 << 20
 	heldOverheadBytes = 320
-	// How far an old pub looks for a newer one. It is what a lane holds.
-	lookAheadMessages = 2048
-	lookAheadBytes    = ringBytes + lookAheadMessages*heldOverheadBytes
 )
 
 // A queue has the messages that were read past on the way to something else.
@@ -164,71 +160,4 @@ func (c *client) release(h *heldMessage, fate fate) {
 	if h.holders--; h.holders == 0 {
 		h.link.release(h)
 	}
-}
-
-// take copies the first held message that has not expired, which the caller must then release.
-func (c *client) take(q *queue, m *Message) *heldMessage {
-	for len(q.held) > 0 && !c.isClosed && q.end != ErrClosed {
-		h := q.pop()
-		if h.expiresAt.hasPassed() && (!h.isPub() || c.findNewerPub(q, h.Uri)) {
-			c.release(h, fateExpired)
-			continue
-		}
-		if *m = h.Message; h.holders > 1 {
-			m.Body = clone(m.Body)
-		}
-		if len(q.held) > 0 {
-			signal(q.wake)
-		}
-		return h
-	}
-	return nil
-}
-
-func (c *client) findNewerPub(q *queue, uri string) bool {
-	for reads := len(q.held); q.pubs[uri] == 0; reads++ {
-		if c.link == nil || c.hasLeader || reads >= lookAheadMessages || q.bytes >= lookAheadBytes {
-			return false
-		}
-		if c.link.poll(); c.read(nil) == readNothing {
-			return false
-		}
-	}
-	return true
-}
-
-// receive waits for the queue's next message.
-func (c *client) receive(ctx context.Context, q *queue, m *Message) error {
-	c.mu.Lock()
-	h, err := c.next(ctx, &receiver{q, m}, m)
-	if h != nil {
-		c.release(h, fateHanded)
-	}
-	c.unlock()
-	return err
-}
-
-// borrow is receive for a caller that releases the message when its fate is known.
-func (c *client) borrow(q *queue, m *Message) (*heldMessage, error) {
-	c.mu.Lock()
-	defer c.unlock()
-	return c.next(context.Background(), &receiver{queue: q}, m)
-}
-
-// next returns no held message if one came straight from the link.
-func (c *client) next(ctx context.Context, r *receiver, m *Message) (h *heldMessage, err error) {
-	q, hasEnded := r.queue, false
-	err = c.await(c.until(ctx), q.wake, r, func() bool {
-		if len(q.held) > 0 {
-			h = c.take(q, m)
-		}
-		hasEnded = h == nil && q.end != nil
-		return h != nil || hasEnded
-	})
-	if hasEnded {
-		// The queue's receivers share one channel.
-		signal(q.wake)
-		return nil, q.end
-	}
-	return h, err
 }

@@ -42,8 +42,7 @@ func (f *Fims) ReceiveRawBufDynamic(buffer *Receiver_Bufs_Dynamic) (FimsMsgRaw, 
 			uint8(len(m.ProcessName)), uint8(len(m.Username)), uint32(len(m.Body))}
 	}
 	VerificationRecords.verify(&m.FimsMsgRaw)
-	err := m.setFrags()
-	return m.FimsMsgRaw, err
+	return m.FimsMsgRaw, m.checkFrags()
 }
 
 // ReceiveChannel passes messages to the channel until the connection ends, and then sends one zero
@@ -100,7 +99,7 @@ func (f *Fims) forward(offer func(*FimsMsgRaw, <-chan time.Time, <-chan struct{}
 			return
 		}
 		VerificationRecords.verify(&m.FimsMsgRaw)
-		fate, err := fateHanded, m.setFrags()
+		fate, err := fateHanded, m.checkFrags()
 		if err == nil && (m.isPub() || held.expiresAt == never) {
 			fate, err = offer(&m.FimsMsgRaw, nil, c.closed)
 		} else if err == nil {
@@ -108,12 +107,7 @@ func (f *Fims) forward(offer func(*FimsMsgRaw, <-chan time.Time, <-chan struct{}
 			fate, err = offer(&m.FimsMsgRaw, timer.C, c.closed)
 			timer.Stop()
 		}
-		c.mu.Lock()
-		if err != nil {
-			c.noticeOfRefusal(&m.FimsMsgRaw, err)
-		}
-		c.release(held, fate)
-		c.unlock()
+		c.giveBack(held, fate, err)
 	}
 }
 

@@ -57,13 +57,9 @@ func (c *client) finishRequest(replyto string, reply *FimsMsgRaw, err error) boo
 	if r == nil || r.isDone {
 		return false
 	}
-	if reply != nil {
+	if r.isDone, r.err = true, err; reply != nil {
 		r.reply = *reply
-		r.err = r.reply.setFrags()
-	} else {
-		r.err = err
 	}
-	r.isDone = true
 	signal(r.wake)
 	return true
 }

@@ -144,6 +144,20 @@ func TestFramesComeWholeThroughWrapsRewindsAndReleases(t *testing.T) {
 	}
 }
 
+func TestWithoutReceiptsTheHeadAndTheBytesInHandShowTheProgress(t *testing.T) {
+	l, _ := linkOn(t, sharedMemory(t))
+	l.givesReceipts = false
+	broker := newRingWriter(l.lane.down.ring)
+	must(t, errorOf(broker.write(frameOf(20), frameOf(30), 2)))
+	var held heldMessage
+	must(t, errorOf(l.next(&held.FimsMsgRaw)))
+	l.hold(&held)
+	equal(t, []uint64{broker.unreadMessages(), *l.lane.word(inHandAt)}, []uint64{1, 20})
+	held.fate = fateHanded
+	l.release(&held)
+	equal(t, []uint64{*l.lane.word(inHandAt), *l.lane.word(receiptsAt)}, []uint64{0, 0})
+}
+
 func TestALightLoadGivesThePagesOfABurstBack(t *testing.T) {
 	up := laneIn(sharedMemory(t)).up
 	for sends := 0; sends < 2*rewindsPerPeriod; sends++ {

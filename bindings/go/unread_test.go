@@ -37,6 +37,21 @@ func TestWhatWasNotHandedOverIsUnread(t *testing.T) {
 	})
 }
 
+func TestTheMessageThatEndsAProgramIsNotUnread(t *testing.T) {
+	b := startBroker(t)
+	sender := join(t, "sender")
+	for n := 0; n < 30; n++ {
+		p, channel := join(t, "p", "/a"), make(chan FimsMsg, n%2)
+		go p.ReceiveChannel(channel)
+		sender.say("del", "/a", "")
+		<-channel
+		must(t, p.Close())
+		<-channel
+	}
+	eventually(t, "all have left", func() bool { return b.stats("p").Name == "" })
+	equal(t, b.stats("").Outbound.Unread, 0)
+}
+
 func TestClosingAListenerPutsItsMessagesOnRecord(t *testing.T) {
 	onBoth(t, func(t *testing.T) {
 		b := startBroker(t)

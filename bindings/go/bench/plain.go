@@ -4,11 +4,12 @@ import (
 	"encoding/binary"
 	"fims"
 	"os"
+	"strings"
 	"syscall"
 )
 
 // plain is the baseline: the least that a package can do on the socket. It makes one blocking system
-// call for each message, takes no lock, and builds the same messages with the same allocations.
+// call for each message, takes no lock, and builds the same messages.
 type plain struct {
 	socket  int
 	in, out []byte
@@ -66,8 +67,7 @@ func (p *plain) next() (m fims.FimsMsgRaw) {
 	m.ProcessName, m.Username = text[:h[3]], text[h[3]:]
 	copied := make([]byte, len(body))
 	copy(copied, body)
-	frags, err := fims.GetFrags(m.Uri)
-	check(err)
+	frags := strings.Split(m.Uri[1:], "/")
 	m.Body, m.Frags, m.Nfrags = copied, frags, len(frags)
 	return m
 }
