@@ -2,12 +2,10 @@ package fims
 
 import (
 	"container/list"
-	"context"
 	"crypto/rand"
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // A client outlives its links, each of which is one connection to a broker.
@@ -50,8 +48,6 @@ type client struct {
 	onNotice func(Notice)
 }
 
-const flushTimeout = 2 * time.Second
-
 func connect(s *settings) (*client, error) {
 	var identity [16]byte
 	if _, err := rand.Read(identity[:]); err != nil {
@@ -74,63 +70,6 @@ func connect(s *settings) (*client, error) {
 	c.outlet.Store(l.outlet)
 	go c.supervise(l)
 	return c, nil
-}
-
-func (c *client) close() error {
-	c.mu.Lock()
-	if c.isClosed {
-		c.mu.Unlock()
-		return ErrClosed
-	}
-	c.isClosed = true
-	close(c.closed)
-	c.wakeAll()
-	c.awaitBorrowed()
-
-	var err error
-	if l := c.link; l != nil {
-		if c.isOnline && l.granted["flush"] && l.outlet.hasSent() {
-			err = c.flush(flushTimeout)
-		}
-		l.areReceiptsDue = true
-		l.sendReceipts()
-	}
-	for wake := make(chan struct{}, 1); c.hasLeader; {
-		c.wakeAll()
-		c.follow(forever, wake)
-	}
-	if c.link != nil {
-		if unread := c.retire(); err != nil {
-			c.notice(NoticeLost, unread, "", "the closing flush failed, with %d messages known to be unread: %s",
-				unread, reason(err))
-		}
-	}
-	c.end = ErrClosed
-	for _, q := range c.queues {
-		q.held, q.pubs = nil, nil
-	}
-	c.unlock()
-	standardError.summarise()
-	return err
-}
-
-// awaitBorrowed lets the message be counted that a program took from its channel just before it
-// closed. The time runs out only if the borrower itself is closing, from a notice.
-func (c *client) awaitBorrowed() {
-	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
-	defer cancel()
-	for wake := make(chan struct{}, 1); c.borrowed > 0 && ctx.Err() == nil; {
-		c.follow(wait{ctx: ctx}, wake)
-	}
-}
-
-func (c *client) flush(timeout time.Duration) error {
-	return c.briefly(timeout, func(w wait) error {
-		w.closed = nil
-		return c.ask(w, &question{encode: func(*link) (FimsMsgRaw, error) {
-			return FimsMsgRaw{Method: "sub+flush"}, nil
-		}})
-	})
 }
 
 // retire closes the link, on which nobody may be leading, and fails the calls that depend on it.

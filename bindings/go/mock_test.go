@@ -173,7 +173,7 @@ func TestTermsHoldOnTheBrokersClockAndSpareTheLatestPub(t *testing.T) {
 
 	must(t, p.Close())
 	fails(t, <-asked, ErrClosed)
-	equal(t, m.frame().Body, (&link{receipts: [4]uint64{3, 2, 0, 6}}).receiptsBody())
+	equal(t, m.frame().Body, (&link{receipts: [4]uint64{3, 2, 1, 0}}).receiptsBody())
 }
 
 func TestCountedNoticesAreAddedUp(t *testing.T) {

@@ -137,9 +137,13 @@ func TestAProgramThatOnlySendsHearsOfDenials(t *testing.T) {
 		for n := 0; n < 5000; n++ {
 			p.say("set", "/d", "1")
 		}
-		// It reads nothing before this.
-		must(t, p.Close())
-		equal(t, p.count(NoticeDenied), 5002)
+		go p.echo()
+		eventually(t, "each is told or counted", func() bool { return p.count(NoticeDenied) == 5002 })
+
+		closing := join(t, "closing", "/a")
+		closing.say("set", "/e", "1")
+		must(t, closing.Close())
+		equal(t, closing.count(NoticeDenied), 1)
 	})
 }
 

@@ -70,18 +70,22 @@ func (c *client) addQueue() *queue {
 	return q
 }
 
-// removeQueue returns how many messages it has discarded.
-func (c *client) removeQueue(q *queue) (discarded uint64) {
-	for ; len(q.held) > 0; discarded++ {
+func (c *client) discard(q *queue) (messages uint64) {
+	for ; len(q.held) > 0; messages++ {
 		c.release(q.pop(), fateDiscarded)
 	}
+	return messages
+}
+
+// removeQueue returns how many messages it has discarded.
+func (c *client) removeQueue(q *queue) uint64 {
 	for i := range c.queues {
 		if c.queues[i] == q {
 			c.queues = append(c.queues[:i], c.queues[i+1:]...)
 			break
 		}
 	}
-	return discarded
+	return c.discard(q)
 }
 
 func (c *client) hasHeld() bool {
@@ -149,9 +153,7 @@ func (c *client) hold(m *Message, expiresAt moment, targets []*queue) {
 
 // release ends one queue's hold on a message.
 func (c *client) release(h *heldMessage, fate fate) {
-	if fate == fateUnread {
-		return
-	} else if fate == fateExpired {
+	if fate == fateExpired {
 		c.noticeOfExpiry()
 	}
 	if fate > h.fate {

@@ -9,8 +9,7 @@ import (
 type fate int
 
 const (
-	fateUnread fate = iota
-	fateDiscarded
+	fateDiscarded fate = iota
 	fateExpired
 	fateHanded
 )

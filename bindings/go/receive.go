@@ -59,7 +59,7 @@ func (f *Fims) ReceiveChannel(channel chan<- FimsMsg) {
 		case <-expired:
 			return fateExpired, nil
 		case <-closed:
-			return fateUnread, nil
+			return fateDiscarded, nil
 		}
 	})
 	channel <- FimsMsg{}
@@ -74,7 +74,7 @@ func (f *Fims) ReceiveChannelRaw(channel chan<- FimsMsgRaw) {
 		case <-expired:
 			return fateExpired, nil
 		case <-closed:
-			return fateUnread, nil
+			return fateDiscarded, nil
 		}
 	})
 	channel <- FimsMsgRaw{}

@@ -32,8 +32,10 @@ func TestWhatWasNotHandedOverIsUnread(t *testing.T) {
 		if b.stats("p").HasLane {
 			eventually(t, "the lag shows", func() bool { return b.stats("p").LagMs > 50 })
 		}
+		sender.say("set", "/a", "not read past")
+		sender.flush()
 		must(t, p.Close())
-		eventually(t, "all are counted", func() bool { return b.stats("").Outbound.Unread == 96 })
+		eventually(t, "all are counted", func() bool { return b.stats("").Outbound.Unread == 97 })
 	})
 }
 
