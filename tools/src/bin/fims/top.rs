@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use fims_client::Stats;
 use fims_wire::stats::{ClientStats, Outbound};
 use ratatui::Frame;
-use ratatui::layout::Constraint::{self, Fill, Length, Max};
+use ratatui::layout::Constraint::{Fill, Length, Min};
 use ratatui::layout::Layout;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
@@ -18,19 +18,20 @@ use crate::screen::{self, Screen};
 use crate::table::grouped;
 use crate::{BusFlags, stats};
 
-const COLUMNS: [(&str, Constraint); 12] = [
-    ("NAME", Max(20)),
-    ("PID", Length(7)),
-    ("LANE", Length(4)),
-    ("SENT/s", Length(9)),
-    ("GIVEN/s", Length(9)),
-    ("LAG", Length(6)),
-    ("BACKLOG", Length(15)),
-    ("LOST/s", Length(7)),
-    ("SHED", Length(9)),
-    ("EXPIRED", Length(7)),
-    ("UNREAD", Length(6)),
-    ("SUBSCRIPTIONS", Fill(1)),
+/// With their widths. A narrow terminal has only the first of them, and the last takes what is left.
+const COLUMNS: [(&str, u16); 12] = [
+    ("NAME", 16),
+    ("PID", 7),
+    ("LAG", 6),
+    ("BACKLOG", 15),
+    ("LOST/s", 7),
+    ("SHED", 9),
+    ("EXPIRED", 7),
+    ("UNREAD", 6),
+    ("SENT/s", 9),
+    ("GIVEN/s", 9),
+    ("LANE", 4),
+    ("SUBSCRIPTIONS", 8),
 ];
 
 /// A client that keeps up is also caught with a message that it has yet to read.
@@ -124,7 +125,7 @@ impl View {
         let [verdict, totals, clients, rest] = Layout::vertical(heights).areas(frame.area());
         frame.render_widget(self.verdict(), verdict);
         frame.render_widget(Paragraph::new(sums.join("\n")), totals);
-        frame.render_widget(self.table(scrolled), clients);
+        frame.render_widget(self.table(scrolled, clients.width), clients);
         frame.render_widget(Paragraph::new(foot), rest);
     }
 
@@ -155,7 +156,7 @@ impl View {
         screen::verdict(&text, colour)
     }
 
-    fn table(&self, scrolled: usize) -> Table<'_> {
+    fn table(&self, scrolled: usize, width: u16) -> Table<'_> {
         let row = |[name, figures @ .., uris]: [String; 12]| {
             let figures = figures.map(|figure| Cell::from(Line::from(figure).right_aligned()));
             Row::new([Cell::from(name)].into_iter().chain(figures).chain([Cell::from(uris)]))
@@ -176,14 +177,17 @@ impl View {
                 (client.name.clone(), if client.has_lane { "yes" } else { "no" }.into());
             let (pid, lag, uris) =
                 (client.pid.to_string(), stats::lag(client), stats::subscriptions(client));
-            row([name, pid, lane, sent, delivered, lag, backlog, lost, shed, expired, unread, uris])
+            row([name, pid, lag, backlog, lost, shed, expired, unread, sent, delivered, lane, uris])
                 .style(
                     activity.colour().map_or(Style::new(), |colour| Style::new().fg(colour).bold()),
                 )
         };
         let rows = self.clients.iter().skip(scrolled).take(500).map(client_row);
-        Table::new(rows, COLUMNS.map(|(_, width)| width))
-            .header(row(COLUMNS.map(|(head, _)| head.into())).reversed())
+        let fitting = COLUMNS.iter().scan(width.saturating_add(1), |left, &(head, width)| {
+            *left = left.checked_sub(width + 1)?;
+            Some(if head == "SUBSCRIPTIONS" { Min(width) } else { Length(width) })
+        });
+        Table::new(rows, fitting).header(row(COLUMNS.map(|(head, _)| head.into())).reversed())
     }
 }
 
