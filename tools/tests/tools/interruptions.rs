@@ -164,3 +164,17 @@ fn a_replay_says_what_died_with_the_broker() {
     drop(input);
     assert_exits(finish(replay), 1, "1 sent messages were lost");
 }
+
+#[test]
+fn what_lies_beyond_the_count_is_unread_only_for_a_member_of_a_group() {
+    for (line, unread) in [("listen -n1", 0), ("uris -n1", 0), ("listen -n1 --group g", 9)] {
+        let bus = Bus::start();
+        let watcher = watch(&bus, FIMS, line);
+        stop(&watcher);
+        send(&bus, 10);
+        signal(&watcher, &[Signal::CONT]);
+        assert_exits(finish(watcher), 0, "");
+        let stats = bus.stats_when("it has left", |stats| stats.clients.len() == 1);
+        assert_eq!(stats.outbound.unread, unread, "{line}");
+    }
+}

@@ -7,7 +7,7 @@ mod store;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 
 use self::store::{Limits, Store};
@@ -48,6 +48,7 @@ impl Record {
                 file::record(source, file, path, spinner)
             });
         }
+        ensure!(path.as_os_str() != "-", "a black box needs a folder");
         let limits = Limits {
             total_bytes: keep.unwrap_or(1 << 30),
             file_bytes: rotate_size.map_or(64 << 20, |size| size.0),

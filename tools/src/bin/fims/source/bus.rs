@@ -17,6 +17,7 @@ use crate::time::{Now, describe_step};
 
 pub struct Watcher {
     client: Client,
+    is_passive: bool,
     clock: Clock,
     is_interrupted: Arc<AtomicBool>,
 }
@@ -52,7 +53,7 @@ impl Watcher {
         let mut list = vec![usual; (filter.uris.len() + usize::from(wishes.hears_all)).max(1)];
         list.iter_mut().zip(&filter.uris).for_each(|(entry, uri)| entry.uri = uri.as_bytes());
         client.subscribe(list)?;
-        Ok(Self { client, clock: Clock::start(), is_interrupted })
+        Ok(Self { client, is_passive: usual.is_passive, clock: Clock::start(), is_interrupted })
     }
 
     pub fn sender(&self) -> Sender {
@@ -75,10 +76,11 @@ impl Watcher {
                 sink.tick(now)?;
             }
         }
+        sink.tick(now)?;
         if !relay.wants_more(sink) {
+            self.discard_rest();
             return Ok(now);
         }
-        sink.tick(now)?;
         // The broker answers this after the last message for the old subscriptions.
         let ended = self.client.subscribe([""; 0]);
         let deadline = read(&mut self.clock, relay, sink)?.elapsed + Duration::from_secs(1);
@@ -91,6 +93,17 @@ impl Watcher {
             pass_on_notice(relay, sink, now, &notice)?;
         }
         Ok(now)
+    }
+
+    /// What a watcher does not want is no loss, and must not raise the broker's count of unread
+    /// messages. A job that a member of a group leaves is one.
+    fn discard_rest(&mut self) {
+        if self.is_passive
+            && self.client.features().contains(Features::RECEIPTS)
+            && self.client.subscribe([""; 0]).is_ok()
+        {
+            while !matches!(self.client.receive(Some(Duration::ZERO)), Err(Error::TimedOut)) {}
+        }
     }
 
     /// Also says whether anything came.
