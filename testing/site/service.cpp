@@ -14,7 +14,9 @@ int main() {
         if (bus.Send("set", "/site/cpp", nullptr, std::to_string(number).c_str())) {
             printf("sent %d\n", number);
         }
-        while (fims_message *message = bus.Receive_Timeout(1000)) {
+        for (int turn = 0; turn < 8; turn++) {
+            fims_message *message = bus.Receive_Timeout(1000);
+            if (!message) continue;
             printf("heard %s %s\n", message->uri, message->body);
             fims::free_message(message);
         }

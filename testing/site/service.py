@@ -13,7 +13,7 @@ with fims.connect("python") as bus:
         with contextlib.suppress(fims.Disconnected):
             bus.send("set", "/site/python", number)
             sys.stdout.write(f"sent {number}\n")
-        with contextlib.suppress(fims.Timeout):
-            while True:
+        for _ in range(8):
+            with contextlib.suppress(fims.Timeout):
                 message = messages.receive(0.001)
                 sys.stdout.write(f"heard {message.uri} {message.text()}\n")
