@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 if [ -d /run/systemd/system ]; then
-    systemctl stop fims-gateway.service fims.socket fims-uring.service
+    systemctl stop fims-black-box.service fims-gateway.service fims.socket fims-uring.service
 fi
 if command -v systemctl >/dev/null; then
-    systemctl disable fims-gateway.service fims-uring.service
+    systemctl disable fims-black-box.service fims-gateway.service fims-uring.service
 fi

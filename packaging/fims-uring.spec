@@ -17,7 +17,7 @@ Provides: libfims_c.so.1()(64bit)
 
 %description
 An independent, wire-compatible server for the fims message bus, with its
-tools, libraries for C and C++ programs and a gateway for WebSocket peers.
+tools, libraries for C, C++, Go and Node and a gateway for WebSocket peers.
 
 %install
 cp -a "%{fims_root}/." "%{buildroot}"
@@ -43,6 +43,7 @@ cp -a "%{fims_root}/." "%{buildroot}"
 /usr/lib64/*
 /usr/share/bash-completion/completions/*
 /usr/share/doc/fims-uring
+/usr/share/fims-uring
 /usr/share/fish/vendor_completions.d/*
 /usr/share/man/man1/*
 /usr/share/pkgconfig/*

@@ -26,7 +26,7 @@ carry_a_message() (
         "$@" through-the-library
         [[ $(cat <&3) == *': through-the-library' ]]
     fi
-    echo "The programs in $programs carry a message${1:+, also from a C++ program}."
+    echo "The programs in $programs carry a message${1:+, also from ${*: -1}}."
 )
 
 # run_the_python_example FOLDER_OF_PROGRAMS  The README's, from its broker on, in a folder that has its venv.

@@ -45,8 +45,8 @@ fn doctor_says_how_to_move_a_node_program_and_does_not_run_it() {
     assert!(is_said == [true; 3] && !bus.folder.path().join("ran").exists(), "{text}");
     assert_exits(fims(&bus, "doctor absent.js"), 1, "does not exist");
 
-    let old = bus.folder.file("node", "#!/bin/sh\necho v10.24.1\n");
+    let old = bus.folder.file("node", "#!/bin/sh\necho v12.9.1\n");
     fs::set_permissions(old, PermissionsExt::from_mode(0o755)).unwrap();
     let text = assert_exits(bus.run(FIMS, &["doctor", &library, "./node"]), 1, "has failed");
-    assert!(text.contains("is v10.24.1") && text.contains("use Node 12 or later"), "{text}");
+    assert!(text.contains("is v12.9.1") && text.contains("use Node 12.11 or later"), "{text}");
 }

@@ -23,8 +23,8 @@ pub fn findings(program: &[u8]) -> Option<Vec<Finding>> {
             fine("way back", "run the old binary, or build it with the original's package"),
         ]
     } else if has(METHOD_PREFIX) {
-        let fix = "keep this binary as the way back, and build the program again after \
-                   go mod edit -require fims@v0.0.0 -replace fims=/usr/share/fims-uring/go/fims";
+        let fix = "keep this binary as the way back, and build the program again as \
+                   /usr/share/doc/fims-uring/docs/go.md says under \"Moving one program\"";
         vec![warning("package", "it was built with a Go package that is not ours", fix)]
     } else {
         vec![warning(

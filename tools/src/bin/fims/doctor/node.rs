@@ -14,7 +14,7 @@ use crate::run::node::{find_preload, is_node};
 /// The site's `fims` package loads it by this path.
 const ADDON: &str = "/usr/local/lib/fims.node";
 
-const VERSION_MIN: u32 = 12;
+const VERSION_MIN: [u32; 2] = [12, 11];
 
 /// `name` may be a script, or Node itself. Gives `None` for anything else.
 pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Option<Vec<Finding>>> {
@@ -48,12 +48,12 @@ pub fn findings(name: &OsStr, library: &Library) -> anyhow::Result<Option<Vec<Fi
 fn version(node: &Path) -> anyhow::Result<Finding> {
     let output = Command::new(node).arg("--version").output().context("cannot run Node")?;
     let version = String::from_utf8_lossy(output.stdout.trim_ascii());
-    let major = version.trim_start_matches('v').split('.').next().and_then(|it| it.parse().ok());
+    let numbers = version.trim_start_matches('v').split('.').map_while(|it| it.parse::<u32>().ok());
     let found = format!("{node:?} is {:.40}", version.escape_debug().to_string());
-    let fix = format!("use Node {VERSION_MIN} or later, or leave it on the original's addon");
-    Ok(if major >= Some(VERSION_MIN) {
-        fine("node", found)
-    } else {
-        failure("node", found, Some(&fix))
+    let [major, minor] = VERSION_MIN;
+    let fix = format!("use Node {major}.{minor} or later, or leave it on the original's addon");
+    Ok(match numbers.ge(VERSION_MIN) {
+        true => fine("node", found),
+        false => failure("node", found, Some(&fix)),
     })
 }

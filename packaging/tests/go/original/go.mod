@@ -1,0 +1,3 @@
+module fims
+
+go 1.15
