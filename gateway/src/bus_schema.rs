@@ -5,7 +5,7 @@
 #[rustfmt::skip]
 mod generated;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fims_client::flow::Outgoing;
 use fims_client::{OwnedFrame, Subscription};
@@ -152,13 +152,14 @@ fn add_message<'b>(
             .map(|text| Some(builder.create_string(&String::from_utf8_lossy(text))));
     let body = Some(builder.create_vector(frame.body));
     let uri_bytes = str::from_utf8(frame.uri).is_err().then(|| builder.create_vector(frame.uri));
+    let time_left_ms = message.deadline().map(|end| (end - Instant::now()).as_millis());
     let parts = schema::MessageArgs {
         method,
         uri,
         body,
         processName: process_name,
         username,
-        timeoutMs: 0,
+        timeoutMs: time_left_ms.map_or(0, |left| left.clamp(1, u32::MAX.into()) as u32),
         ageMs: message.last_value_age().map(|age| age.as_millis() as u64),
         uriBytes: uri_bytes,
     };

@@ -94,6 +94,7 @@ impl Gateway {
                 messages_per_second: max_rate.get(),
                 warnings: Warnings::default(),
                 watcher: Client::connect(&watching).await?,
+                expired: Default::default(),
             }),
             peers: Arc::new(Semaphore::new(max_peers.get().into())),
             metrics: Mutex::default(),
@@ -180,7 +181,8 @@ impl Gateway {
         let stats = self.environment.watcher.stats().await.inspect_err(|error| {
             self.warn(format_args!("the broker's counters cannot be had: {error}"));
         });
-        let text = self.metrics.lock().render(stats.ok().as_ref(), peers, self.bridge.as_deref());
+        let (expired, bridge) = (&self.environment.expired, self.bridge.as_deref());
+        let text = self.metrics.lock().render(stats.ok().as_ref(), peers, expired, bridge);
         plain(StatusCode::OK, metrics::CONTENT_TYPE, text)
     }
 

@@ -13,6 +13,7 @@ mod outbox;
 mod permissions;
 mod queue;
 mod session;
+mod transit;
 mod warnings;
 
 use std::io::ErrorKind;
@@ -29,6 +30,9 @@ use self::admission::Admission;
 use self::arguments::Arguments;
 use self::bridge::Bridge;
 use self::http::Gateway;
+
+/// What may wait unsent in a peer's socket, where it can neither expire nor show as lag.
+const UNSENT_BYTES_MAX: u32 = 16 << 10;
 
 /// Each message is allocated on one of the bridge's threads and freed on the other.
 #[global_allocator]
@@ -90,6 +94,8 @@ async fn serve(arguments: Arguments, log: &LogQueue) -> anyhow::Result<()> {
     }
     info!("peers may {}", gateway.environment.permissions);
     let listener = TcpListener::bind(address).await.with_context(cannot_listen)?;
+    // Accepted sockets inherit it.
+    socket2::SockRef::from(&listener).set_tcp_notsent_lowat(UNSENT_BYTES_MAX)?;
     let bridge = match config {
         Some(config) => Some(Bridge::start(config, bus, &socket).await?),
         None => None,

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use fims_client::Stats;
-use fims_wire::stats::DISCONNECT_REASONS;
+use fims_wire::stats::{DISCONNECT_REASONS, Outbound};
 
 use crate::bridge::Ledger;
+use crate::session::Expired;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -18,8 +20,8 @@ pub struct Metrics {
     processes: BTreeMap<String, Process>,
 }
 
-/// Frames read, deliveries written and deliveries shed.
-type Counts = [u64; 3];
+/// Frames read, and deliveries written, shed, unread and expired.
+type Counts = [u64; 5];
 
 #[derive(Default)]
 struct Process {
@@ -37,12 +39,16 @@ impl Metrics {
         &mut self,
         stats: Option<&Stats>,
         peers: usize,
+        expired: &Expired,
         bridge: Option<&Ledger>,
     ) -> String {
         let mut page = Page::default();
         page.family("broker_up", "Whether the broker gave its counters.")
             .one(u8::from(stats.is_some()));
         page.family("gateway_peers", "Open WebSockets of this gateway.").one(peers);
+        let expired = [("to_peer", &expired.to_peers), ("from_peer", &expired.from_peers)];
+        page.family("gateway_expired_total", "Messages whose time ran out in this gateway.")
+            .by("direction", expired.map(|(way, count)| (way, count.load(Ordering::Relaxed))));
         if let Some(bridge) = bridge {
             write_bridge(&mut page, bridge);
         }
@@ -59,12 +65,12 @@ impl Metrics {
         for client in &stats.clients {
             let labels = format!("{{name=\"{}\",pid=\"{}\"}}", escaped(&client.name), client.pid);
             let old = before.get(&labels);
-            let totals = old.map_or([0; 3], |old| old.totals);
+            let totals = old.map(|old| old.totals).unwrap_or_default();
             let process =
                 self.processes.entry(labels).or_insert(Process { totals, ..Process::default() });
-            let counts =
-                [client.inbound.received, client.outbound.written, client.outbound.shed.total()];
-            let last = old.and_then(|old| old.connections.get(&client.id)).unwrap_or(&[0; 3]);
+            let Outbound { written, shed, unread, expired, .. } = client.outbound;
+            let counts = [client.inbound.received, written, shed.total(), unread, expired];
+            let last = old.and_then(|old| old.connections.get(&client.id)).unwrap_or(&[0; 5]);
             for ((total, count), last) in process.totals.iter_mut().zip(counts).zip(last) {
                 // A broker that has restarted gives the same ids again.
                 *total += count.checked_sub(*last).unwrap_or(count);
@@ -85,11 +91,15 @@ impl Metrics {
             .samples(each(|it| it.totals[1] as f64));
         page.family("client_shed_total", "Deliveries to them that were given up.")
             .samples(each(|it| it.totals[2] as f64));
+        page.family("client_unread_total", "Of the written, those that it threw away unread.")
+            .samples(each(|it| it.totals[3] as f64));
+        page.family("client_expired_total", "Of the written, those that it skipped as too old.")
+            .samples(each(|it| it.totals[4] as f64));
         page.family("client_backlog_bytes", "What waits for them.")
             .samples(each(|it| it.backlog_bytes as f64));
         page.family(
             "client_lag_seconds",
-            "The age of the oldest message that waits for any of them.",
+            "The age of the oldest message that any of them has not read.",
         )
         .samples(each(|it| it.lag_ms as f64 / 1000.0));
     }
@@ -124,6 +134,10 @@ fn write_broker(page: &mut Page, stats: &Stats) {
     .one(inbound.control_denied);
     page.family("received_bytes_total", "The size of the frames read.").one(inbound.bytes);
     page.family("written_total", "Deliveries written to subscribers.").one(outbound.written);
+    page.family("unread_total", "Written deliveries that never reached their program.")
+        .one(outbound.unread);
+    page.family("expired_total", "Written deliveries that a subscriber skipped as too old.")
+        .one(outbound.expired);
     page.family("shed_total", "Deliveries given up.").by("reason", reasons);
     page.family("disconnects_total", "Connections that have ended or were refused.")
         .by("reason", disconnects);
@@ -155,6 +169,8 @@ fn write_bridge(page: &mut Page, bridge: &Ledger) {
         "Whether the bridge has a NATS server, and all its subscriptions there.",
     )
     .one(u8::from(is_connected));
+    page.family("bridge_lag_seconds", "The age of the oldest export that NATS has yet to confirm.")
+        .one(bridge.lag(Instant::now()).as_secs_f64());
     page.family("bridge_connections_total", "Connections made to NATS.").one(connections);
     page.family(
         "bridge_messages_total",
@@ -226,6 +242,8 @@ mod tests {
             stats.clients.push(client);
         }
         let line = "\nfims_client_lag_seconds{name=\"\",pid=\"0\"} 2.5\n";
-        assert!(Metrics::default().render(Some(&stats), 0, None).contains(line));
+        assert!(
+            Metrics::default().render(Some(&stats), 0, &Expired::default(), None).contains(line)
+        );
     }
 }

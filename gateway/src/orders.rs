@@ -1,5 +1,6 @@
 //! Doing on the bus what a peer has asked for, and responding to its calls.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use fims_client::asynchronous::{Client, Messages, PendingReply, Subscriber};
@@ -10,8 +11,7 @@ use flatbuffers::FlatBufferBuilder;
 use tokio::sync::Notify;
 
 use crate::bus_schema::{self, Collected, Entry, Order, Sent};
-use crate::permissions::Permissions;
-use crate::warnings::Warnings;
+use crate::session::Environment;
 
 /// Requests in progress for one peer, in each direction.
 pub const CALLS_MAX: usize = 64;
@@ -38,8 +38,7 @@ pub enum Outcome {
 /// One peer's side of the bus.
 pub struct Orders<'a> {
     pub bus: &'a Client,
-    pub permissions: &'a Permissions,
-    pub warnings: &'a Warnings,
+    pub environment: &'a Environment,
     pub subscriber: Option<Subscriber>,
     /// The last values that it has begun to read.
     pub reading: Option<Messages>,
@@ -48,11 +47,12 @@ pub struct Orders<'a> {
 }
 
 impl Orders<'_> {
-    /// `call` is given for a call, as the number of others in progress. A message that could not be
-    /// opened goes to `on_skipped`.
+    /// `delay` is how long the order has been on its way. `call` is given for a call, as the number of
+    /// others in progress. A message that could not be opened goes to `on_skipped`.
     pub async fn obey(
         &mut self,
         order: &[u8],
+        delay: Duration,
         call: Option<usize>,
         on_skipped: impl FnMut(Error),
     ) -> Result<Outcome, Refusal> {
@@ -68,18 +68,19 @@ impl Orders<'_> {
                 (message, None) => self.bus.send(&message).await.map(|()| Outcome::Done),
                 (_, Some(CALLS_MAX..)) => return busy(),
                 (message, _) => {
-                    self.bus.start_request(&message, sent.timeout).await.map(Outcome::Reply)
+                    let timeout = self.time_left(&sent, delay)?;
+                    self.bus.start_request(&message, timeout).await.map(Outcome::Reply)
                 }
             },
             (_, None) => return Err((Status::BadRequest, "that must be sent as a call".into())),
             (_, Some(CALLS_MAX..)) => return busy(),
             (Order::RequestAll(sent, count), _) => {
-                let request = self.allow(&sent)?;
-                self.bus.request_all(&request, sent.timeout, count).await.map(Outcome::Replies)
+                let (request, timeout) = (self.allow(&sent)?, self.time_left(&sent, delay)?);
+                self.bus.request_all(&request, timeout, count).await.map(Outcome::Replies)
             }
             (Order::ReadLastValues(list), _) => self.read_last_values(list, on_skipped).await,
             (Order::DropLastValues(list), _) => {
-                if !list.iter().all(|entry| self.permissions.is_writable(entry.uri)) {
+                if !list.iter().all(|entry| self.environment.permissions.is_writable(entry.uri)) {
                     let why = "last values may be dropped only under a --writable prefix";
                     return Err((Status::Forbidden, why.into()));
                 }
@@ -100,12 +101,19 @@ impl Orders<'_> {
 
     fn allow<'m>(&self, sent: &Sent<'m>) -> Result<Message<'m>, Refusal> {
         let &Sent { method, uri, body, .. } = sent;
-        if let Err(why) = self.permissions.check_send(method, uri, body) {
+        if let Err(why) = self.environment.permissions.check_send(method, uri, body) {
             let text = format!("{method:.20} to {uri:.255} was refused: {why}");
-            self.warnings.warn(format_args!("a peer's {}", text.escape_debug()));
+            self.environment.warnings.warn(format_args!("a peer's {}", text.escape_debug()));
             return Err((Status::Forbidden, text));
         }
         Ok(Message::new(method, uri).body(body))
+    }
+
+    fn time_left(&self, request: &Sent<'_>, delay: Duration) -> Result<Duration, Refusal> {
+        request.timeout.checked_sub(delay).ok_or_else(|| {
+            self.environment.expired.from_peers.fetch_add(1, Ordering::Relaxed);
+            (Status::TimedOut, "it was not sent, as its time-out passed on the way".into())
+        })
     }
 
     async fn subscribe(&mut self, list: Vec<Subscription<'_>>) -> Result<Outcome, Error> {

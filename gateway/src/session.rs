@@ -1,12 +1,14 @@
 //! One peer, with a connection to the broker of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fims_client::asynchronous::Client;
 use fims_client::flow::{self, Flow, Limits, PendingCall, Received, Transport};
 use fims_client::{Error, Features, Message, OwnedFrame};
 use flatbuffers::FlatBufferBuilder;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -16,6 +18,7 @@ use crate::bus_schema::{self, Entry, Order, Reason, Sent, TIMEOUT_MAX};
 use crate::orders::{CALLS_MAX, Orders, respond};
 use crate::outbox::Outbox;
 use crate::permissions::Permissions;
+use crate::transit::Transit;
 use crate::warnings::Warnings;
 
 /// What has been read from a peer and waits for its turn.
@@ -36,6 +39,14 @@ pub struct Environment {
     pub warnings: Warnings,
     /// The gateway's own connection to the broker, for its health and its counters.
     pub watcher: Client,
+    pub expired: Expired,
+}
+
+/// Requests and commands whose time ran out before the gateway could pass them on.
+#[derive(Default)]
+pub struct Expired {
+    pub to_peers: AtomicU64,
+    pub from_peers: AtomicU64,
 }
 
 impl Environment {
@@ -80,12 +91,12 @@ pub async fn run(environment: Arc<Environment>, bus: Client, transport: Transpor
 }
 
 impl Session {
-    /// Reads both sides, and waits for the peer only while it takes last values.
+    /// Reads both sides, but the bus only as fast as the peer takes its messages.
     async fn read(&self) {
-        let (bus, Environment { permissions, warnings, .. }) = (&self.bus, &*self.environment);
+        let (bus, environment) = (&self.bus, &*self.environment);
         let (subscriber, reading, wants_heartbeats) = (None, None, &self.wants_heartbeats);
-        let mut orders =
-            Orders { bus, permissions, warnings, subscriber, reading, wants_heartbeats };
+        let mut orders = Orders { bus, environment, subscriber, reading, wants_heartbeats };
+        let mut transit = Transit::default();
         let Ok(mut notices) = bus.notices() else { return self.stop() };
         let (mut responses, mut next_turn) = (JoinSet::new(), Instant::now());
         loop {
@@ -93,10 +104,14 @@ impl Session {
                 if next_turn > Instant::now() + BURST {
                     sleep_until(next_turn - BURST).await;
                 }
+                if let Some(waiting) = self.flow.receive().now_or_never() {
+                    return waiting;
+                }
+                transit.note_drained();
                 self.flow.receive().await
             };
             let from_bus = async {
-                while self.outbox.lock().is_full_of_last_values() {
+                while self.outbox.lock().has_message {
                     self.has_room.notified().await;
                 }
                 orders.subscriber.as_mut()?.receive().await
@@ -120,7 +135,8 @@ impl Session {
                             turns += (delivery.message.len() / BYTES_PER_TURN) as u32;
                             let call = responder.as_ref().map(|_| responses.len());
                             let on_skipped = |error| self.post(notice(error));
-                            match (orders.obey(&delivery.message, call, on_skipped).await, responder) {
+                            let delay = delivery.header.seq.map(|seq| transit.delay_of(seq.queued_ns, Instant::now().into()));
+                            match (orders.obey(&delivery.message, delay.unwrap_or_default(), call, on_skipped).await, responder) {
                                 (outcome, Some(responder)) => drop(responses.spawn(respond(responder, outcome))),
                                 (Err((_, text)), None) => self.post(Entry::notice(Reason::Refused, text)),
                                 (Ok(_), None) => {}
@@ -183,11 +199,16 @@ impl Session {
         builder: &mut FlatBufferBuilder<'_>,
         replies: &mut JoinSet<()>,
     ) -> Result<(), flow::Error> {
+        self.has_room.notify_one();
+        if let Entry::Message(message) = &entry
+            && message.deadline().is_some_and(|end| end <= Instant::now().into())
+        {
+            self.environment.expired.to_peers.fetch_add(1, Ordering::Relaxed);
+            self.post(notice(Error::Expired { count: 1 }));
+            return Ok(());
+        }
         let outgoing = bus_schema::entry(builder, &entry);
         let Entry::Message(message) = entry else { return self.flow.send(outgoing).await };
-        if message.last_value_age().is_some() {
-            self.has_room.notify_one();
-        }
         let frame = message.frame();
         let may_reply = !frame.replyto.is_empty()
             && message.last_value_age().is_none()
@@ -226,10 +247,14 @@ async fn reply(environment: Arc<Environment>, bus: Client, request: OwnedFrame, 
 
 fn notice(error: Error) -> Entry {
     let (reason, shed) = match error {
-        Error::Gap { shed } => (Reason::Shed, shed),
+        Error::Gap { shed } | Error::Expired { count: shed } => (Reason::Shed, shed),
         Error::Disconnected => (Reason::BrokerAway, 0),
         Error::Reconnected => (Reason::BrokerBack, 0),
-        Error::Denied { .. } | Error::NoResponders { .. } => (Reason::Refused, 0),
+        Error::Denied { .. }
+        | Error::MoreDenied { .. }
+        | Error::NoResponders { .. }
+        | Error::MoreNoResponders { .. }
+        | Error::Lost { .. } => (Reason::Refused, 0),
         Error::BadSeal { .. } | Error::BadLegacyBody { .. } | Error::Malformed(_) => {
             (Reason::Skipped, 0)
         }

@@ -20,7 +20,7 @@ const HEARD_MAX: usize = 1024;
 /// A broker that has answered this lately is taken to be reading.
 const ANSWER_VALID: Duration = Duration::from_millis(10);
 
-/// Reads until the subscription ends. It never waits for NATS, so no backlog grows in the broker.
+/// Reads until the subscription ends. It never waits for NATS, which must delay no local program.
 pub async fn read(state: &BridgeState, subscriber: &mut Subscriber, arrivals: &mut Arrivals) {
     let (mut heard, mut ticks) = (Vec::new(), super::ticks(arrivals.period));
     loop {
@@ -67,6 +67,17 @@ fn take_notice(state: &BridgeState, notice: Error) -> Option<News> {
             ledger.lose(Direction::Import, Loss::Denied, 1, &uri);
             return Some(News::Unrouted(replyto));
         }
+        Error::MoreDenied { count } => ledger.lose(Direction::Import, Loss::Denied, count, b""),
+        // Their routes expire, and they count as unanswered then.
+        Error::MoreNoResponders { .. } => {}
+        // A socket tells only that there were some.
+        Error::Lost { count } => {
+            ledger.lose(Direction::Import, Loss::BusAway, count.unwrap_or(1), b"")
+        }
+        Error::Expired { count } => ledger.lose(Direction::Export, Loss::Expired, count, b""),
+        Error::Revoked { uri } => {
+            warn!("the access rules no longer let the bridge export {}", uri.escape_ascii())
+        }
         Error::Gap { shed } => ledger.lose(Direction::Export, Loss::QueueFull, shed, b""),
         Error::Disconnected => {
             warn!("the bridge has lost the broker, and exports nothing until it is back")
@@ -92,15 +103,15 @@ pub async fn write(state: &BridgeState, client: &Client, batch: &mut Vec<Deliver
         state.siblings.announce(batch).await;
         let (now, bytes_max) = (Instant::now(), client.max_message_size());
         batch.retain(|delivery| {
-            let loss = match delivery.stale_at {
-                Some(stale_at) if now > stale_at => Loss::Stale,
+            let loss = match delivery.lifetime.and_then(|it| it.loss_at(now)) {
+                Some(loss) => loss,
                 _ if delivery.bytes() > bytes_max => Loss::Oversized,
                 _ => return true,
             };
             ledger.lose(Direction::Import, loss, 1, delivery.frame().uri);
             false
         });
-        let messages: Vec<_> = batch.iter().map(|delivery| message(delivery.frame())).collect();
+        let messages: Vec<_> = batch.iter().map(message).collect();
         let Some(last) = batch.last() else { continue };
         match client.send_batch(&messages).await {
             Ok(()) => ledger.pass(Direction::Import, batch.len() as u64),
@@ -111,11 +122,13 @@ pub async fn write(state: &BridgeState, client: &Client, batch: &mut Vec<Deliver
     }
 }
 
-fn message(frame: Frame<'_>) -> Message<'_> {
-    let Frame { method, uri, replyto, process_name, username, body } = frame;
-    Message::new(method, uri)
+fn message(delivery: &Delivery) -> Message<'_> {
+    let Frame { method, uri, replyto, process_name, username, body } = delivery.frame();
+    let message = Message::new(method, uri)
         .replyto(replyto)
         .process_name(process_name)
         .username(username)
-        .body(body)
+        .body(body);
+    let expires_at = delivery.lifetime.and_then(|it| it.expires_at);
+    expires_at.map_or(message, |end| message.deadline(end))
 }

@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 /// Between two lines about one kind of loss.
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
+/// From this lag on it is warned of.
+const LAG_WARNED: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Export,
@@ -23,6 +26,7 @@ pub enum Loss {
     QueueFull,
     Missing,
     Stale,
+    Expired,
     Oversized,
     Sealed,
     Malformed,
@@ -38,12 +42,13 @@ const DIRECTIONS: [(Direction, &str); 2] =
     [(Direction::Export, "export"), (Direction::Import, "import")];
 
 /// Each with its label and its explanation.
-const LOSSES: [(Loss, &str, &str); 14] = [
+const LOSSES: [(Loss, &str, &str); 15] = [
     (Loss::NatsAway, "nats_away", "there was no connection to NATS"),
     (Loss::BusAway, "bus_away", "there was no connection to the broker"),
     (Loss::QueueFull, "queue_full", "they came faster than they could be passed on"),
     (Loss::Missing, "missing", "another bridge heard them, and they never arrived"),
     (Loss::Stale, "stale", "they were older than stale_after, or the hosts' clocks differ by that"),
+    (Loss::Expired, "expired", "their sender's time-out had passed"),
     (Loss::Oversized, "oversized", "they were over NATS's max_payload or a limit of the bus"),
     (Loss::Sealed, "sealed", "they were sealed, and would need a mount point or another replyto"),
     (
@@ -76,6 +81,9 @@ struct Account {
 pub struct Ledger {
     pub is_connected: AtomicBool,
     pub connections: AtomicU64,
+    /// When the bridge read the oldest export that its present server has yet to confirm.
+    pub oldest_export: Mutex<Option<Instant>>,
+    is_lagging: AtomicBool,
     passed: [AtomicU64; 2],
     unanswered: [AtomicU64; 2],
     lost: Mutex<[[Account; LOSSES.len()]; 2]>,
@@ -134,6 +142,21 @@ impl Ledger {
             warn!(
                 "another host's clock is {by_ms} ms ahead, so its commands can be that late unnoticed"
             );
+        }
+    }
+
+    /// The bridge reads the bus however slow NATS is, so the broker cannot show this.
+    pub fn lag(&self, now: Instant) -> Duration {
+        self.oldest_export.lock().map_or(Duration::ZERO, |oldest| now - oldest)
+    }
+
+    /// Warns once, until the lag has halved.
+    pub fn report_lag(&self, now: Instant) {
+        let lag = self.lag(now);
+        if lag < LAG_WARNED / 2 {
+            self.is_lagging.store(false, Ordering::Relaxed);
+        } else if lag >= LAG_WARNED && !self.is_lagging.swap(true, Ordering::Relaxed) {
+            warn!("the bridge's exports lag by {lag:.1?}, as NATS or the link to it is too slow");
         }
     }
 

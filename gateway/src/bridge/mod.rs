@@ -169,7 +169,9 @@ async fn report(ledger: &Ledger) {
     let mut ticks = ticks(TICK);
     loop {
         ticks.tick().await;
-        ledger.report(Some(Instant::now()));
+        let now = Instant::now();
+        ledger.report(Some(now));
+        ledger.report_lag(now);
     }
 }
 

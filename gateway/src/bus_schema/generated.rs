@@ -32,9 +32,9 @@ pub struct Reason(pub u8);
 #[allow(non_upper_case_globals)]
 impl Reason {
   pub const Other: Self = Self(0);
-  /// Messages for the peer were shed.
+  /// Messages for the peer were shed, or had expired.
   pub const Shed: Self = Self(1);
-  /// A message of the peer's was not sent, or not routed.
+  /// A message of the peer's was not sent, was not routed, or was lost with the broker.
   pub const Refused: Self = Self(2);
   /// A message could not be read or opened.
   pub const Skipped: Self = Self(3);
@@ -319,7 +319,8 @@ impl<'a> Message<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Message::VT_USERNAME, None)}
   }
-  /// Only in a call to the gateway: how long it waits for the reply. 0 means 5 s, and 60 s is the most.
+  /// In a call to the gateway, its time-out: 0 means 5 s, and 60 s is the most. From the gateway, the
+  /// time left until the message must not be acted on: 0 means that it never expires.
   #[inline]
   pub fn timeoutMs(&self) -> u32 {
     // Safety:

@@ -15,7 +15,6 @@ use crate::{PATIENCE, Process, both_ways, file, program, until};
 pub struct Host {
     pub gateway: Process,
     pub bus: Bus<Embedded>,
-    http: String,
 }
 
 impl Host {
@@ -44,8 +43,8 @@ impl Host {
         let limit = if file.contains("stale_after") { "" } else { "stale_after = '1m'\n" };
         bus.folder.file("bridge.toml", limit.to_owned() + file);
         let gateway = Self::gateway_for(&bus);
-        let http = gateway.logged_after("listening on http://").replace('/', "");
-        Self { gateway, bus, http }
+        gateway.logged("listening on");
+        Self { gateway, bus }
     }
 
     /// It is given the broker's legacy key if there is one, or else the sealing key.
@@ -90,13 +89,8 @@ impl Host {
         self.await_probe(prefix, || sender.publish(&subject, &[], ""));
     }
 
-    /// A sample of `fims_bridge_…`.
     pub fn metric(&self, name: &str) -> u64 {
-        let (mut stream, mut text) = (TcpStream::connect(&self.http).unwrap(), String::new());
-        stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
-        stream.read_to_string(&mut text).unwrap();
-        let name = format!("fims_bridge_{name} ");
-        text.lines().find_map(|line| line.strip_prefix(&name)).expect(&text).parse().unwrap()
+        metric_of(&self.gateway, name)
     }
 
     pub fn lost(&self, direction: &str, reason: &str) -> u64 {
@@ -121,6 +115,17 @@ impl Host {
             listener.receive(Some(Duration::from_millis(20))).is_ok()
         });
     }
+}
+
+/// A sample of `fims_bridge_…`, rounded down.
+pub fn metric_of(gateway: &Process, name: &str) -> u64 {
+    let address = gateway.logged_after("listening on http://").replace('/', "");
+    let (mut stream, mut text) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+    stream.read_to_string(&mut text).unwrap();
+    let name = format!("fims_bridge_{name} ");
+    let sample = text.lines().find_map(|line| line.strip_prefix(&name)).expect(&text);
+    sample.split('.').next().unwrap().parse().unwrap()
 }
 
 /// The next message that is no probe.

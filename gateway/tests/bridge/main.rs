@@ -6,11 +6,13 @@ mod host;
 mod logins;
 mod manual;
 mod nats;
+mod notices;
 mod outages;
 mod reloads;
 mod requests;
 mod rings;
 mod slow_links;
+mod timeouts;
 
 use std::path::{Path, PathBuf};
 

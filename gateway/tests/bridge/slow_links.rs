@@ -59,6 +59,7 @@ fn a_slow_link_is_kept_under_many_exports_one_large_export_and_one_large_import(
     send(&senders[1], "set", "/a", &"x".repeat(bytes));
     plain.publish("fims.a", &[], vec![0; bytes]);
     assert_eq!(next(&mut listener).body().len(), bytes);
+    many.gateway.logged("exports lag by");
     until("all have crossed", || (many.exported(), large.exported()) == (110, 1));
     for host in [many, large, importing] {
         assert_eq!((host.metric("connections_total"), host.metric("unconfirmed_total")), (1, 0));
@@ -83,4 +84,14 @@ fn a_plain_clients_command_goes_stale_behind_a_backlog() {
     plain.publish("fims.a.x", &[], "");
     assert_eq!(next(&mut listener).method(), b"pub");
     host.await_loss("import", "stale", 1);
+}
+
+#[test]
+fn a_backlog_of_exports_shows_as_lag() {
+    let nats = Nats::start("");
+    let host = behind_slow_link(&nats, Duration::ZERO, "");
+    let sender = host.bus.client();
+    (0..25).for_each(|_| send(&sender, "pub", "/a", &"x".repeat(8000)));
+    until("it lags", || host.metric("lag_seconds") >= 1);
+    until("it has caught up", || host.exported() == 25 && host.metric("lag_seconds") == 0);
 }

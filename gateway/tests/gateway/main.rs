@@ -10,6 +10,7 @@ mod link;
 mod messaging;
 mod peer;
 mod service;
+mod slow_peers;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -42,6 +43,12 @@ impl Site {
 
     fn get(&self, path: &str, headers: &str) -> String {
         exchange(&self.address, &format!("GET {path}"), headers, b"")
+    }
+
+    fn sample(&self, name: &str) -> f64 {
+        let metrics = self.get("/metrics", LOCAL);
+        let line = metrics.lines().find(|line| line.starts_with(name)).expect(&metrics);
+        line.rsplit(' ').next().unwrap().parse().unwrap()
     }
 
     async fn client(&self) -> Client {

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use fims_client::Message;
 use fims_client::asynchronous::Client;
 use fims_client::flow::{Flow, Outgoing, Status, Transport};
-use fims_client::{Features, Message};
 use flatbuffers::FlatBufferBuilder;
-use futures_util::{SinkExt, StreamExt};
+use futures_util::SinkExt;
 
 use crate::peer::{Peer, describe, message, status};
 use crate::{PATIENCE, Site};
 
-async fn publish(client: &Client, method: &str, uri: &str, body: &str) {
+pub async fn publish(client: &Client, method: &str, uri: &str, body: &str) {
     client.send(&Message::new(method, uri).body(body)).await.unwrap();
     client.flush().await.unwrap();
 }
@@ -123,40 +123,6 @@ async fn a_repeated_sealed_command_reaches_a_peer_as_a_notice() {
 }
 
 #[tokio::test]
-async fn a_peer_that_does_not_read_costs_the_bus_nothing_and_is_told_its_loss() {
-    let site = Site::start("");
-    let (open, opened) = tokio::sync::watch::channel(true);
-    let (outlet, inlet) = site.transport().await.split();
-    let inlet = inlet.then(move |buffer| {
-        let mut opened = opened.clone();
-        async move { opened.wait_for(|&is_open| is_open).await.map(|_| buffer).unwrap() }
-    });
-    let peer = Peer(Flow::new(Transport::new(outlet, inlet, 1000)));
-    peer.subscribe(&["/a"]).await.unwrap();
-    open.send_replace(false);
-
-    let client = Client::connect(&site.bus.with(Features::LOSSLESS)).await.unwrap();
-    let body = "x".repeat(100_000);
-    for number in 0..1000 {
-        publish(&client, if number == 500 { "set" } else { "pub" }, "/a", &body).await;
-    }
-    publish(&client, "pub", "/a", "last").await;
-    assert_eq!(site.bus.broker().stats().outbound.shed.total(), 0);
-
-    open.send_replace(true);
-    let (mut heard, mut shed, mut commands) = (0, 0, 0);
-    while heard + shed < 1001 {
-        let text = peer.text().await;
-        match text.split(' ').take(2).collect::<Vec<_>>()[..] {
-            ["notice", count] => shed += count.parse::<u32>().unwrap(),
-            [method, _] => (heard, commands) = (heard + 1, commands + u32::from(method == "set")),
-            _ => panic!(),
-        }
-    }
-    assert!(shed > 0 && heard + shed == 1001 && commands == 1, "{heard} {shed} {commands}");
-}
-
-#[tokio::test]
 async fn a_peer_is_limited_to_the_rate_and_to_a_number_of_calls() {
     let site = Site::start("--max-rate 200");
     let (peer, client) = (site.peer(&[]).await, site.client().await);
@@ -217,4 +183,17 @@ async fn a_peer_is_told_of_the_brokers_restart_and_stays_subscribed() {
     assert!(peer.text().await.contains("the connection is back"));
     publish(&site.client().await, "pub", "/a", "1").await;
     assert_eq!(peer.text().await, "pub /a 1");
+}
+
+#[tokio::test]
+async fn a_peer_is_told_of_a_subscription_that_the_rules_revoke() {
+    let site = Site::start("");
+    let (peer, client) = (site.peer(&["/a", "/b"]).await, site.client().await);
+    let rules = "[[allow]]\neveryone = true\nsubscribe = ['/b']\nsend = ['/']";
+    let rules = fims_broker::AccessRules::load(&site.bus.folder.file("rules", rules)).unwrap();
+    site.bus.broker().handle().set_access(Some(rules));
+    let notice = peer.text().await;
+    assert!(notice.starts_with("notice 0") && notice.contains("/a"), "{notice}");
+    publish(&client, "pub", "/b", "1").await;
+    assert_eq!(peer.text().await, "pub /b 1");
 }

@@ -2,17 +2,16 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use fims_client::Message;
-use fims_testkit::{Bus, Process};
+use fims_testkit::{Bus, PATIENCE, Process, until};
 use rustix::process::Signal;
 
 use crate::{LOCAL, Site, exchange, gateway_command};
 
 fn sample(site: &Site, name: &str) -> u64 {
-    let metrics = site.get("/metrics", LOCAL);
-    let line = metrics.lines().find(|line| line.starts_with(name)).expect(&metrics);
-    line.rsplit(' ').next().unwrap().parse().unwrap()
+    site.sample(name) as u64
 }
 
 #[test]
@@ -49,6 +48,22 @@ fn counters_start_at_0_never_fall_and_outlast_the_broker() {
     assert_eq!((frames_after_sending(&second), sample(&site, "fims_broker_up")), (before + 2, 1));
     site.bus.stop();
     assert_eq!((sample(&site, "fims_broker_up"), sample(&site, "fims_gateway_peers")), (0, 0));
+}
+
+#[test]
+fn what_a_client_has_not_read_shows_as_lag_and_then_as_expired_or_unread() {
+    let site = Site::start("");
+    let (mut reader, sender) = (site.bus.listener("/a"), site.bus.client());
+    let stale = Message::new("set", "/a").deadline(Instant::now() + Duration::from_secs(1));
+    for message in [stale, Message::new("pub", "/a"), Message::new("pub", "/a")] {
+        sender.send(&message).unwrap();
+    }
+    until("it lags", || site.sample("fims_client_lag_seconds{name=\"test\"") > 1.0);
+    while reader.receive(Some(PATIENCE)).is_err() {}
+    until("it is counted", || sample(&site, "fims_client_expired_total{name=\"test\"") == 1);
+    drop(reader);
+    until("it is counted", || sample(&site, "fims_unread_total") == 1);
+    assert_eq!(sample(&site, "fims_expired_total"), 1);
 }
 
 #[test]

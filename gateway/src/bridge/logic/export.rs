@@ -12,6 +12,7 @@ use super::headers::Headers;
 use super::protocol::{self, Message};
 use super::routes::Route;
 use super::stamp::Stamp;
+use super::time::Lifetime;
 use super::trails::Trail;
 use super::{Border, Filter, Now, names};
 use crate::bridge::ledger::{Direction, Ledger, Loss};
@@ -28,8 +29,9 @@ pub struct Publication {
     pub encoded: Vec<u8>,
     /// What it takes of a server's `max_payload`.
     pub payload_bytes: usize,
+    pub heard_at: Instant,
     /// `None` for a `pub`.
-    pub stale_at: Option<Instant>,
+    pub lifetime: Option<Lifetime>,
     /// Where the replies to a request arrive.
     pub inbox: Option<String>,
     /// It was written to a connection that ended, so it may have arrived already.
@@ -44,7 +46,7 @@ impl Publication {
 
 impl Queued for Publication {
     fn is_pub(&self) -> bool {
-        self.stale_at.is_none()
+        self.lifetime.is_none()
     }
 
     fn bytes(&self) -> usize {
@@ -56,6 +58,15 @@ pub enum News {
     Message(OwnedFrame),
     /// The broker gave the request with this replyto to nobody.
     Unrouted(Vec<u8>),
+}
+
+impl Heard {
+    fn deadline(&self) -> Option<Instant> {
+        match &self.news {
+            News::Message(message) => message.deadline(),
+            News::Unrouted(_) => None,
+        }
+    }
 }
 
 impl Queued for Heard {
@@ -197,6 +208,9 @@ impl Border {
                 count: address.count,
                 time_ms: now.unix_ms.saturating_sub(age.as_millis() as u64),
             }),
+            timeout_ms: heard
+                .deadline()
+                .map(|end| (end - now.instant).as_micros().div_ceil(1000) as u64),
             via: heard.trail.clone(),
             ..Headers::default()
         }
@@ -222,7 +236,11 @@ impl Border {
                 payload: frame.body,
             }),
             payload_bytes: headers.len() + frame.body.len(),
-            stale_at: (!frame.is_pub()).then(|| heard.at + self.policy.stale_after),
+            heard_at: heard.at,
+            lifetime: (!frame.is_pub()).then(|| Lifetime {
+                stale_at: heard.at + self.policy.stale_after,
+                expires_at: heard.deadline(),
+            }),
             inbox,
             is_unconfirmed: false,
         })

@@ -13,6 +13,7 @@ const USERNAME: &str = "Fims-User";
 const URI: &str = "Fims-Uri";
 const REPLYTO: &str = "Fims-Replyto";
 const STAMP: &str = "Fims-Stamp";
+const TIMEOUT: &str = "Fims-Timeout";
 const VIA: &str = "Fims-Via";
 const SERVICE_ERRORS: [&str; 2] = ["Nats-Service-Error", "Nats-Service-Error-Code"];
 
@@ -27,6 +28,8 @@ pub struct Headers<'a> {
     /// Where a seal binds it.
     pub replyto: Cow<'a, [u8]>,
     pub stamp: Option<Stamp>,
+    /// What is left of its sender's time-out.
+    pub timeout_ms: Option<u64>,
     /// The trail ahead of the stamp's origin.
     pub via: Trail,
     /// Only NATS's own messages have one, such as `503` for no responders.
@@ -58,6 +61,14 @@ impl<'a> Headers<'a> {
                 () => {
                     if is(STAMP) {
                         headers.stamp = Stamp::parse(value);
+                    } else if is(TIMEOUT) {
+                        if headers
+                            .timeout_ms
+                            .replace(str::from_utf8(value).ok()?.parse().ok()?)
+                            .is_some()
+                        {
+                            return None;
+                        }
                     } else if is(VIA) {
                         let origins = str::from_utf8(value).ok()?.split('-').take(TRAIL_MAX);
                         headers.via =
@@ -109,6 +120,9 @@ impl<'a> Headers<'a> {
         }
         if let Some(Stamp { origin, number, count, time_ms }) = self.stamp {
             add_numbers(&mut block, STAMP, &[origin, number, count, time_ms]);
+        }
+        if let Some(timeout_ms) = self.timeout_ms {
+            add_numbers(&mut block, TIMEOUT, &[timeout_ms]);
         }
         if !self.via.is_empty() {
             add_numbers(&mut block, VIA, &self.via);

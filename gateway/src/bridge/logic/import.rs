@@ -14,6 +14,7 @@ use super::headers::Headers;
 use super::protocol::Message;
 use super::routes::Route;
 use super::stamp::Place;
+use super::time::Lifetime;
 use super::trails::{TRAIL_MAX, Trail};
 use super::{Border, Now, names};
 use crate::bridge::ledger::{Direction, Loss};
@@ -25,11 +26,14 @@ const PROCESS_NAME: &[u8] = b"nats";
 /// Any client can name one, and routes keep them.
 const REPLY_SUBJECT_BYTES_MAX: usize = 512;
 
+/// Keeps a deadline within what a clock can represent.
+const TIMEOUT_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+
 /// A frame for the bus.
 pub struct Delivery {
     encoded: Vec<u8>,
     /// `None` for a `pub`, which is better late than never.
-    pub stale_at: Option<Instant>,
+    pub lifetime: Option<Lifetime>,
     /// It is kept only if the bus has other bridges.
     pub trail: Trail,
 }
@@ -42,7 +46,7 @@ impl Delivery {
 
 impl Queued for Delivery {
     fn is_pub(&self) -> bool {
-        self.stale_at.is_none()
+        self.lifetime.is_none()
     }
 
     fn bytes(&self) -> usize {
@@ -222,8 +226,8 @@ impl Border {
         if frame.is_for_broker() || has_bad_reply {
             return Err(Loss::Malformed);
         }
-        let stale_at =
-            (!frame.is_pub()).then(|| self.stale_at(headers, arrived, now)).transpose()?;
+        let lifetime =
+            (!frame.is_pub()).then(|| self.lifetime(headers, arrived, now)).transpose()?;
         let mut encoded = Vec::with_capacity(frame.encoded_len(Dialect::Long));
         frame.append_to(&mut encoded, Dialect::Long).map_err(|_| Loss::Oversized)?;
         if let Some(reply) = message.reply.filter(|_| !frame.replyto.is_empty()) {
@@ -233,7 +237,7 @@ impl Border {
             self.give_up(Direction::Import, unreplied);
         }
         let trail = if self.siblings.is_empty() { Trail::new() } else { headers.trail().collect() };
-        Ok(Delivery { encoded, stale_at, trail })
+        Ok(Delivery { encoded, lifetime, trail })
     }
 
     /// Whether the replies to a sealed frame would be heard, and be its caller's alone.
@@ -257,15 +261,26 @@ impl Border {
             && !names::is_under(&self.policy.root, subject)
     }
 
-    fn stale_at(&self, headers: &Headers<'_>, arrived: Instant, now: Now) -> Result<Instant, Loss> {
+    fn lifetime(
+        &self,
+        headers: &Headers<'_>,
+        arrived: Instant,
+        now: Now,
+    ) -> Result<Lifetime, Loss> {
         let stamp = headers.stamp.filter(|_| self.policy.clocks_agree);
         let ahead_ms = stamp.map_or(0, |stamp| stamp.time_ms.saturating_sub(now.unix_ms));
         if Duration::from_millis(ahead_ms) > self.policy.stale_after {
             self.ledger.note_clock_ahead(ahead_ms);
         }
         let by_stamp = stamp.map_or(0, |stamp| now.unix_ms.saturating_sub(stamp.time_ms));
-        let age =
-            Duration::from_millis(by_stamp).max(now.instant.saturating_duration_since(arrived));
-        self.policy.stale_after.checked_sub(age).map(|left| now.instant + left).ok_or(Loss::Stale)
+        let age = Duration::from_millis(by_stamp).max(now.instant - arrived);
+        // The stamp does not count here, since the clocks may differ by more than a time-out.
+        let timeout = headers.timeout_ms.map(|left| Duration::from_millis(left).min(TIMEOUT_MAX));
+        let expires_at = timeout.map(|left| arrived + left);
+        if expires_at.is_some_and(|end| end <= now.instant) {
+            return Err(Loss::Expired);
+        }
+        let left = self.policy.stale_after.checked_sub(age).ok_or(Loss::Stale)?;
+        Ok(Lifetime { stale_at: now.instant + left, expires_at })
     }
 }

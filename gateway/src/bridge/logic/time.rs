@@ -1,6 +1,8 @@
-//! How old a message is.
+//! How old a message is, and may get.
 
 use std::time::{Duration, Instant};
+
+use crate::bridge::ledger::Loss;
 
 /// How often an idle loop takes a turn, at the least.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -16,6 +18,25 @@ const CATCHING_UP: Duration = Duration::from_millis(250);
 pub struct Now {
     pub instant: Instant,
     pub unix_ms: u64,
+}
+
+/// How long anything but a `pub` may still be passed on.
+#[derive(Clone, Copy)]
+pub struct Lifetime {
+    /// By `stale_after`.
+    pub stale_at: Instant,
+    /// By its sender's time-out.
+    pub expires_at: Option<Instant>,
+}
+
+impl Lifetime {
+    /// Why it must be dropped at this time, if it must.
+    pub fn loss_at(self, now: Instant) -> Option<Loss> {
+        match self.expires_at {
+            Some(expires_at) if now >= expires_at => Some(Loss::Expired),
+            _ => (now > self.stale_at).then_some(Loss::Stale),
+        }
+    }
 }
 
 /// Frames carry no time. What is read just after a stall may have waited through all of it.

@@ -85,6 +85,10 @@ impl Window {
         self.count
     }
 
+    pub fn oldest(&self) -> Option<&Publication> {
+        self.ended.iter().find_map(|segment| segment.publications.first())
+    }
+
     pub fn unwritten(&self) -> &[u8] {
         &self.output[self.written..]
     }
@@ -230,6 +234,7 @@ impl Segment {
 
 #[cfg(test)]
 mod tests {
+    use super::super::time::Lifetime;
     use super::*;
 
     fn window(sizes: &[usize]) -> Window {
@@ -239,7 +244,8 @@ mod tests {
             window.push(Publication {
                 encoded,
                 payload_bytes,
-                stale_at: Some(Instant::now()),
+                heard_at: Instant::now(),
+                lifetime: Some(Lifetime { stale_at: Instant::now(), expires_at: None }),
                 inbox: None,
                 is_unconfirmed: false,
             });

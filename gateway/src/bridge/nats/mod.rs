@@ -73,6 +73,7 @@ pub async fn run(state: &BridgeState, border: Border, dial: &Dial) {
         let started = Instant::now();
         let (end, link, window, overlap) = Session::new(&mut side, link).run(start).await;
         ledger.is_connected.store(false, Ordering::Relaxed);
+        *ledger.oldest_export.lock() = None;
         let (name, address, peer) = (link.name(), link.address.clone(), link.peer);
         servers = dial.candidates(Some(&link));
         drop(link);

@@ -139,6 +139,8 @@ impl<'a, 'b> Session<'a, 'b> {
             self.fill_window();
             state.unwritten.store(self.side.pending.len() as u64, Ordering::Relaxed);
             state.unconfirmed.store(self.window.count(), Ordering::Relaxed);
+            *state.ledger.oldest_export.lock() =
+                self.window.oldest().or(self.side.pending.front()).map(|it| it.heard_at);
             let is_done =
                 |end: &mut End| matches!(end, End::Moved(_)) || self.side.pending.is_empty();
             if self.window.is_empty()
@@ -232,8 +234,8 @@ impl<'a, 'b> Session<'a, 'b> {
             && !matches!(self.ending, Some(End::Moved(_)))
             && let Some(next) = self.side.pending.pop_front()
         {
-            if next.stale_at.is_some_and(|stale_at| now > stale_at) {
-                self.side.border.withdraw(&next, Loss::Stale);
+            if let Some(loss) = next.lifetime.and_then(|it| it.loss_at(now)) {
+                self.side.border.withdraw(&next, loss);
             } else if next.payload_bytes <= self.link.info.max_payload {
                 self.window.push(next);
             } else if now < self.limit_kept_until || self.is_leaving {

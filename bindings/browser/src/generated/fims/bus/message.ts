@@ -75,7 +75,8 @@ username(optionalEncoding?:any):string|Uint8Array|null {
 }
 
 /**
- * Only in a call to the gateway: how long it waits for the reply. 0 means 5 s, and 60 s is the most.
+ * In a call to the gateway, its time-out: 0 means 5 s, and 60 s is the most. From the gateway, the
+ * time left until the message must not be acted on: 0 means that it never expires.
  */
 timeoutMs():number {
   const offset = this.bb!.__offset(this.bb_pos, 14);

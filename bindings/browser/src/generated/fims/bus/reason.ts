@@ -9,12 +9,12 @@ export enum Reason {
   Other = 0,
 
   /**
-   * Messages for the peer were shed.
+   * Messages for the peer were shed, or had expired.
    */
   Shed = 1,
 
   /**
-   * A message of the peer's was not sent, or not routed.
+   * A message of the peer's was not sent, was not routed, or was lost with the broker.
    */
   Refused = 2,
 
