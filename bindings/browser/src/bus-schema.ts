@@ -13,9 +13,11 @@ import { Message } from "./generated/fims/bus/message.js";
 import { RequestAll } from "./generated/fims/bus/request-all.js";
 import { Subscribe } from "./generated/fims/bus/subscribe.js";
 import { Subscription } from "./generated/fims/bus/subscription.js";
+import { Queue } from "./queue.js";
 import { Table } from "./table.js";
 
 const IDENTIFIER = "FBUS";
+const QUEUE_BYTES = 32 << 20;
 
 /** By their numbers in the schema. */
 const REASONS = ["other", "shed", "refused", "skipped", "broker-away", "broker-back"] as const;
@@ -37,13 +39,13 @@ export interface BusMessage extends Readers {
 }
 
 export type NoticeReason =
-  /** Messages for this peer were shed, as it was too slow. */
+  /** Messages for this peer were shed or had expired, as it was too slow. */
   | "shed"
-  /** A message of this peer's was not sent, or not routed. */
+  /** A message of this peer's was not sent, was not routed, or was lost with the broker. */
   | "refused"
   /** A message could not be read or opened. */
   | "skipped"
-  /** The gateway has lost the broker, or the broker does not answer. */
+  /** The connection to the broker has been lost, or the broker does not answer the gateway. */
   | "broker-away"
   /** The broker and the subscriptions are back. What was sent meanwhile may have been missed. */
   | "broker-back"
@@ -87,6 +89,19 @@ export interface Collected {
 
 export function notice(reason: NoticeReason, text: string, shed = 0n): BusNotice {
   return { kind: "notice", reason, text, shed };
+}
+
+/** For what waits to be received. */
+export function arrivalQueue(): Queue<BusMessage | BusNotice> {
+  return new Queue<BusMessage | BusNotice>(QUEUE_BYTES, (count) =>
+    notice("shed", `${count} messages were shed here, or had expired`, count),
+  );
+}
+
+/** How long a message from the gateway may still be acted on. */
+export function timeLeftMs(delivery: Delivery): number {
+  const leftMs = contentOf(delivery)[1]?.fixed(5, 4)?.getUint32(0, true) ?? 0;
+  return leftMs === 0 ? Infinity : leftMs;
 }
 
 export function read(
@@ -197,9 +212,13 @@ function addMessage(
   return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null, 0);
 }
 
-/** A program without types may pass anything, and the builder would make an empty string of it. */
 function addString(builder: Builder, text: unknown): Offset {
-  if (typeof text === "string" || text instanceof Uint8Array) return builder.createString(text);
+  return builder.createString(text instanceof Uint8Array ? text : checkedText(text));
+}
+
+/** A program without types may pass anything, and the builder would make an empty string of it. */
+export function checkedText(text: unknown): string {
+  if (typeof text === "string") return text;
   throw new FlowError("invalid", `a method, URI or group must be a string, not ${typeof text}`);
 }
 

@@ -27,8 +27,10 @@ export type FlowErrorKind =
 export type ConnectFailure =
   /** Nothing listens there, or it does not answer. */
   | "gateway-away"
-  /** The gateway runs, but cannot reach the broker. */
+  /** The broker cannot be reached, by the gateway or by the addon. */
   | "broker-away"
+  /** `fims.node` is not installed, or cannot be loaded. */
+  | "addon"
   /** The token is missing or wrong. */
   | "token"
   /** The gateway does not admit this page's origin, or this name for itself. */

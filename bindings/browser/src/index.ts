@@ -1,7 +1,7 @@
 export type { Body } from "./body.js";
 export { Bus, type BusOptions } from "./bus.js";
 export type { BusMessage, BusNotice, BusSubscription, NoticeReason } from "./bus-schema.js";
-export type { BusState } from "./session.js";
+export type { BusState, LocalOptions } from "./route.js";
 export type { Header, Response, Seq } from "./envelope.js";
 export { type ConnectFailure, FlowError, type FlowErrorKind } from "./error.js";
 export {

@@ -5,18 +5,17 @@ import { Builder } from "flatbuffers";
 
 import type { Body } from "./body.js";
 import * as schema from "./bus-schema.js";
-import type { BusMessage, BusNotice, BusSubscription } from "./bus-schema.js";
+import type { BusNotice, BusSubscription } from "./bus-schema.js";
 import { closed, FlowError } from "./error.js";
 import { type Delivery, Flow, type Outgoing, type Received, type Responder } from "./flow.js";
 import { Content } from "./generated/fims/bus/content.js";
 import { Status } from "./generated/fims/flow/status.js";
-import { Queue } from "./queue.js";
+import type { BusState } from "./route.js";
 import type { Transport } from "./transports/transport.js";
 
 /** How long the gateway has to respond to a call that has no time-out of its own. */
 export const CALL_TIMEOUT_MS = 10_000;
 
-const QUEUE_BYTES = 32 << 20;
 const RETRY_MS_FIRST = 50;
 const RETRY_MS_MAX = 1000;
 
@@ -25,18 +24,13 @@ const TICK_MS = 1000;
 const SILENT_TICKS_UNTIL_AWAY = 4;
 const SILENT_TICKS_UNTIL_CLOSED = 30;
 
-/** Whether messages flow and, if not, why. Only `closed` is final. */
-export type BusState = "live" | "broker-away" | "gateway-away" | "closed";
-
 export class GatewaySession {
   state: BusState = "live";
   /** What a new connection subscribes to. */
   subscriptions: readonly BusSubscription[] = [];
   /** Makes the next connection, if there is to be one. */
   reopen: (() => Promise<Transport>) | undefined;
-  readonly arrivals = new Queue<BusMessage | BusNotice>(QUEUE_BYTES, (count) =>
-    schema.notice("shed", `${count} messages were shed here`, count),
-  );
+  readonly arrivals = schema.arrivalQueue();
 
   #flow: Flow;
   #ticker: ReturnType<typeof setInterval> | undefined;
@@ -167,7 +161,7 @@ export class GatewaySession {
       const content = schema.read(received);
       if (content.kind === "message") {
         if (received.responder) content.reply = this.#replier(received.responder);
-        this.arrivals.push(content, received.message.length);
+        this.arrivals.push(content, received.message.length, schema.timeLeftMs(received));
       } else if (content.kind === "heartbeat") {
         if (content.hasBroker) this.#enter("live", "the broker answers again");
         else this.#enter("broker-away", "the broker does not answer");

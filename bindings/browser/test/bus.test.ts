@@ -2,19 +2,15 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { Bus, connectWebSocket, Status } from "../src/node.js";
-import { kill, site, TOKEN as token } from "./programs.js";
+import { kill, line, nextNotice, site, testEitherWay, TOKEN as token } from "./programs.js";
 
 const options = { timeout: 120_000 };
 
-async function nextNotice(bus, reason) {
-  for await (const next of bus) if (next.reason === reason) return next;
-  assert.fail(`the bus ended before ${reason}`);
-}
-
-test("a body is sent as it is meant, or refused", options, async (t) => {
-  const [sender, receiver] = (await site(t, 2)).buses;
+testEitherWay("a body is sent as it is meant, or refused", async (site) => {
+  const [sender, receiver] = (await site(2)).buses;
   await receiver.subscribe(["/mine"]);
   const circle = { name: "loop" };
   circle.self = circle;
@@ -51,6 +47,77 @@ test("a body is sent as it is meant, or refused", options, async (t) => {
   request.reply({ soc: 87 });
   assert.deepEqual((await reply).json(), { soc: 87 });
   assert.equal(structuredClone(await reply).method, "set");
+});
+
+testEitherWay("a Bus listens, sends and answers", async (site) => {
+  const { run, buses } = await site(2);
+  const [bus, other] = buses;
+  await bus.subscribe(["/mine", { uri: "/theirs", pubOnly: true }]);
+  await assert.rejects(bus.subscribe(["bad"]), { status: Status.BadRequest });
+  await assert.rejects(other.request("get", "/theirs"), { status: Status.NoResponders });
+
+  const printed = line(
+    run("fims_send", "-m", "get", "-u", "/mine/soc", "-r", "/me", "-n", "ops").stdout,
+    /(.+)/,
+  );
+  const request = await bus.receive();
+  assert.deepEqual(
+    [request.method, request.uri, request.processName, request.username],
+    ["get", "/mine/soc", "fims_send", "ops"],
+  );
+  request.reply("87");
+  assert.equal(await printed, "87");
+
+  other.send("set", "theirs", "1");
+  assert.match((await other.receive()).text, /was refused/);
+  other.send("pub", "/mine", Uint8Array.of(0, 255));
+  assert.deepEqual((await bus.receive()).body, Uint8Array.of(0, 255));
+  const pending = bus.waitForResponder("/nobody");
+  bus.close();
+  await assert.rejects(pending, { kind: "closed" });
+  assert.deepEqual([await bus.receive(), bus.state], [undefined, "closed"]);
+  assert.throws(() => bus.send("pub", "/mine"), { kind: "closed" });
+});
+
+testEitherWay("what is too long is refused, and the rest keeps its order", async (site) => {
+  const [sender, receiver] = (await site(2)).buses;
+  await receiver.subscribe(["/mine"]);
+  for (const message of [
+    ["x".repeat(256), "/mine"],
+    ["set", "/mine/".padEnd(256, "x")],
+    ["set", "/mine", "x".repeat(924_288)],
+  ]) {
+    await assert.rejects(sender.request(...message), { status: Status.BadRequest });
+    sender.send(...message);
+    assert.equal((await sender.receive()).reason, "refused");
+  }
+  const reply = receiver.request("set", "/mine/none", "", 60_000);
+  await assert.rejects(reply, { status: Status.NoResponders });
+
+  const [fresh, listener] = (await site(2)).buses;
+  await listener.subscribe(["/mine"]);
+  const answered = fresh.request("set", "/mine", 1, 60_000);
+  fresh.send("set", "/mine", 2);
+  const both = await Promise.all([listener.receive(), listener.receive()]);
+  assert.deepEqual([both[0].json(), both[1].json(), both[1].reply], [1, 2, undefined]);
+  both[0].reply("done");
+  assert.equal((await answered).text(), "done");
+});
+
+testEitherWay("a request that has timed out is never handed over", async (site) => {
+  const [asker, busy] = (await site(2)).buses;
+  await busy.subscribe(["/mine"]);
+  const timedOut = { status: Status.TimedOut };
+  await assert.rejects(asker.request("set", "/mine", "stale", 300), timedOut);
+  assert.deepEqual(await asker.requestAll("set", "/mine", "stale", { timeoutMs: 300 }), []);
+  // Through a gateway the time left counts from the arrival, so this lets all of it pass.
+  asker.send("set", "/mine", "fresh");
+  await asker.subscribe([]);
+  await busy.subscribe(["/mine"]);
+  await sleep(400);
+  let next;
+  while ((next = await busy.receive()).kind === "notice") assert.equal(next.reason, "shed");
+  assert.equal(next.text(), "fresh");
 });
 
 test("a failure to connect says why", options, async (t) => {

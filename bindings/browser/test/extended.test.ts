@@ -1,21 +1,18 @@
-// Last values, groups, patterns, waiting and asking everyone, through the gateway.
+// Last values, groups, patterns, waiting and asking everyone.
 
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { test } from "node:test";
 
 import { Status } from "../src/index.js";
-import { programs, site } from "./programs.js";
+import { testEitherWay } from "./programs.js";
 
-const options = { timeout: 120_000 };
 const text = (message) => message.text();
 
-test(
+testEitherWay(
   "last values far over a peer's limit arrive whole, once or ahead of the stream",
-  options,
-  async (t) => {
-    const [sender, reader] = (await site(t, 2, "--max-rate", "100000")).buses;
+  async (site, hasGateway) => {
+    const [sender, reader] = (await site(2, "--max-rate", "100000")).buses;
     const uris = Array.from({ length: 1500 }, (_, n) => `/mine/${1000 + n}/kw`);
     for (const [n, uri] of uris.entries()) {
       sender.send("pub", uri, uri.padEnd(10_000));
@@ -36,7 +33,8 @@ test(
       const next = await reader.receive();
       assert.deepEqual([next.uri, next.ageMs === undefined], [uri, uri === "/mine/live"]);
     }
-    await assert.rejects(reader.dropLastValues(["/"]), { status: Status.Forbidden });
+    if (hasGateway)
+      await assert.rejects(reader.dropLastValues(["/"]), { status: Status.Forbidden });
     await assert.rejects(reader.lastValues(["/mine*"]), {
       status: Status.BadRequest,
       message: /whole segment/,
@@ -46,8 +44,8 @@ test(
   },
 );
 
-test("peers wait for responders, share work and ask everyone", options, async (t) => {
-  const [asker, passive, ...workers] = (await site(t, 4)).buses;
+testEitherWay("peers wait for responders, share work and ask everyone", async (site) => {
+  const [asker, passive, ...workers] = (await site(4)).buses;
   await passive.subscribe([{ uri: "/mine", passive: true }]);
   await assert.rejects(asker.waitForResponder("/mine/job", 20), { status: Status.TimedOut });
   await assert.rejects(asker.requestAll("get", "/mine/job"), { status: Status.NoResponders });
@@ -66,26 +64,29 @@ test("peers wait for responders, share work and ask everyone", options, async (t
   for (const replies of [shared, all]) assert.deepEqual(replies.map(text).sort(), ["0", "1"]);
 });
 
-test("a reply that cannot be opened is told of, though another comes", options, async (t) => {
-  const { folder, gateway, broker, connect } = programs(t);
-  writeFileSync(join(folder, "key"), "7".repeat(64), { mode: 0o600 });
-  await broker();
-  const [keyed, plain] = [
-    await gateway("--writable", "/", "--key-file", "key"),
-    await gateway("--writable", "/"),
-  ];
-  const buses = await Promise.all([keyed, keyed, plain, plain].map(({ link }) => connect(link)));
-  const [asker, insider, outsider, watcher] = buses;
-  await Promise.all([
-    insider.subscribe(["/name"]),
-    outsider.subscribe(["/name"]),
-    watcher.subscribe(["/_reply"]),
-  ]);
+testEitherWay(
+  "a reply that cannot be opened is told of, though another comes",
+  async (site, hasGateway) => {
+    const { folder, gateway, connect, local } = await site(0);
+    const keyFile = join(folder, "key");
+    writeFileSync(keyFile, "7".repeat(64), { mode: 0o600 });
+    const pair = async (options, ...flags) => {
+      const link = hasGateway && (await gateway("--writable", "/", ...flags)).link;
+      return Promise.all([1, 2].map(() => (link ? connect(link) : local(options))));
+    };
+    const buses = [...(await pair({ keyFile }, "--key-file", keyFile)), ...(await pair({}))];
+    const [asker, insider, outsider, watcher] = buses;
+    await Promise.all([
+      insider.subscribe(["/name"]),
+      outsider.subscribe(["/name"]),
+      watcher.subscribe(["/_reply"]),
+    ]);
 
-  const replies = asker.requestAll("get", "/name", "", { timeoutMs: 60_000, count: 1 });
-  (await outsider.receive()).reply("outsider");
-  await watcher.receive();
-  (await insider.receive()).reply("insider");
-  assert.deepEqual((await replies).map(text), ["insider"]);
-  assert.equal((await asker.receive()).reason, "skipped");
-});
+    const replies = asker.requestAll("get", "/name", "", { timeoutMs: 60_000, count: 1 });
+    (await outsider.receive()).reply("outsider");
+    await watcher.receive();
+    (await insider.receive()).reply("insider");
+    assert.deepEqual((await replies).map(text), ["insider"]);
+    assert.equal((await asker.receive()).reason, "skipped");
+  },
+);

@@ -7,7 +7,7 @@ import { describe, test } from "node:test";
 import { WebSocket, WebSocketServer } from "ws";
 
 import { connectWebSocket, Flow, portTransport, Status, webSocketTransport } from "../src/index.js";
-import { line, programs, site } from "./programs.js";
+import { line, programs } from "./programs.js";
 import { readSetpoint, setpoint, suite } from "./suite.js";
 
 const options = { timeout: 60_000 };
@@ -55,31 +55,4 @@ test("TypeScript and Rust call each other over a WebSocket", options, async (t) 
   (await flow.receive()).responder.conclude(Status.Forbidden, "all or nothing");
   await assert.rejects(refused, { status: Status.Failed, message: /Forbidden.*all or nothing/ });
   flow.close();
-});
-
-test("a Bus listens, sends and answers through the gateway", options, async (t) => {
-  const { run, buses } = await site(t, 2);
-  const [bus, other] = buses;
-  await bus.subscribe(["/mine", { uri: "/theirs", pubOnly: true }]);
-  await assert.rejects(bus.subscribe(["bad"]), { status: Status.BadRequest });
-  await assert.rejects(other.request("get", "/theirs"), { status: Status.NoResponders });
-
-  const printed = line(
-    run("fims_send", "-m", "get", "-u", "/mine/soc", "-r", "/me", "-n", "ops").stdout,
-    /(.+)/,
-  );
-  const request = await bus.receive();
-  assert.deepEqual(
-    [request.method, request.uri, request.processName, request.username],
-    ["get", "/mine/soc", "fims_send", "ops"],
-  );
-  request.reply("87");
-  assert.equal(await printed, "87");
-
-  other.send("set", "/theirs", "1");
-  assert.match((await other.receive()).text, /was refused/);
-  other.send("pub", "/mine", Uint8Array.of(0, 255));
-  assert.deepEqual((await bus.receive()).body, Uint8Array.of(0, 255));
-  bus.close();
-  assert.equal(await bus.receive(), undefined);
 });

@@ -7,6 +7,8 @@ import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { test } from "node:test";
 
+import { buildSync } from "esbuild";
+
 import { kill, line, programs } from "./programs.js";
 
 function blocks(page: string, language: string) {
@@ -54,9 +56,11 @@ test("the manual and the packed tarball", { timeout: 600_000 }, async (t) => {
   const [program] = blocks("../../README.md", "ts");
 
   await t.test("typescript.md runs as written", async () => {
-    const commands = blocks("../../docs/typescript.md", "sh");
-    const save = `cat > hmi.mts <<'END'\n${blocks("../../docs/typescript.md", "ts")[0]}END`;
-    await typeUntil(commands.toSpliced(-1, 0, save), /^(87)$/);
+    const [install, throughGateway, direct] = blocks("../../docs/typescript.md", "sh");
+    const [hmi, service] = blocks("../../docs/typescript.md", "ts");
+    const save = (name, code) => `cat > ${name} <<'END'\n${code}END`;
+    await typeUntil([install, save("hmi.mts", hmi), throughGateway], /^(87)$/);
+    await typeUntil(["cd hmi", save("service.mts", service), direct], /^("standby")$/);
   });
 
   await Promise.all([echo("/ess/1/soc", "87"), echo("/site/mode", "{}"), publish("500")]);
@@ -72,6 +76,15 @@ test("the manual and the packed tarball", { timeout: 600_000 }, async (t) => {
   await t.test("the tarball has its README and licences", () => {
     const files = readdirSync(join(project, "node_modules/fims-flow")).sort().join(" ");
     assert.equal(files, "LICENSE-APACHE LICENSE-MIT README.md dist package.json");
+  });
+
+  await t.test("only a bundle for Node.js holds anything of the addon", () => {
+    const stdin = { contents: 'export * from "fims-flow";', resolveDir: project };
+    const hasAddon = (platform) =>
+      /fims\.node|connectBus/.test(
+        buildSync({ stdin, platform, bundle: true, write: false }).outputFiles[0].text,
+      );
+    assert.deepEqual(["browser", "node"].map(hasAddon), [false, true]);
   });
 
   await t.test("its types check without the DOM library or Node's", () => {

@@ -3,13 +3,19 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
+import { test } from "node:test";
 
 import { Bus } from "../src/node.js";
 
 const built = resolve("../..", process.env.CARGO_TARGET_DIR ?? "target", "debug");
+
+/** It gives `Bus` the addon of this build. */
+export const PRELOAD = join(built, "fims-node.cjs");
+createRequire(import.meta.url)(PRELOAD);
 
 export const TOKEN = "0123456789abcdef/+=&%";
 
@@ -62,7 +68,8 @@ export function programs(test) {
     test.after(() => bus.close());
     return bus;
   };
-  return { folder, env, run, finish, gateway, broker, echo, connect };
+  const local = (options = {}) => connect({ name: "local", socket: env.FIMS_SOCKET, ...options });
+  return { folder, env, run, finish, gateway, broker, echo, connect, local };
 }
 
 /** A broker that keeps last values, a gateway that may write /mine, and this many buses on it. */
@@ -72,6 +79,30 @@ export async function site(test, count: number, ...flags) {
   const started = await all.gateway("--writable", "/mine", "--token-file", "token", ...flags);
   const buses = await Promise.all(Array.from({ length: count }, () => all.connect(started.link)));
   return { ...all, ...started, server, buses };
+}
+
+/** The same with no gateway: each bus has the addon. */
+export async function localSite(test, count: number) {
+  const all = programs(test);
+  const server = await all.broker("--retain", "/");
+  const buses = await Promise.all(Array.from({ length: count }, () => all.local()));
+  return { ...all, server, buses };
+}
+
+/** Defines a test twice. Its body is given what makes a site, and whether that has a gateway. */
+export function testEitherWay(name: string, body) {
+  const options = { timeout: 120_000 };
+  const makeWith =
+    (make, t) =>
+    (count, ...flags) =>
+      make(t, count, ...flags);
+  test(`${name}, through the gateway`, options, (t) => body(makeWith(site, t), true));
+  test(`${name}, through the addon`, options, (t) => body(makeWith(localSite, t), false));
+}
+
+export async function nextNotice(bus, reason: string) {
+  for await (const next of bus) if (next.reason === reason) return next;
+  throw new Error(`the bus ended before ${reason}`);
 }
 
 export async function kill(child) {

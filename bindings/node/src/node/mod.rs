@@ -1,5 +1,7 @@
 //! Being loaded and called by Node, and taking its strings without an allocation.
 
+mod watch;
+
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -7,6 +9,8 @@ use std::rc::Rc;
 use napi::bindgen_prelude::{ToNapiValue, register_module_exports};
 use napi::sys::{self, napi_env, napi_value};
 use napi::{CallContext, Env, Error, JsFunction, JsObject, JsUnknown, NapiRaw, NapiValue, Result};
+
+pub use self::watch::Watch;
 
 /// Node leaves out a character that does not fit whole, and adds a NUL.
 pub const TEXT_SLACK_BYTES: usize = 5;
@@ -25,7 +29,7 @@ unsafe fn load(env: napi_env, exports: napi_value) -> Result<()> {
 
 /// Turns a panic into an exception.
 #[inline(always)]
-fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body))
         .unwrap_or_else(|_| Err(Error::from_reason("fims.node has met a fault of its own")))
 }
