@@ -13,7 +13,7 @@ import { buildSync } from "esbuild";
 import { Bus, Status } from "../src/node.js";
 import { kill, line, localSite, nextNotice, PRELOAD } from "./programs.js";
 
-const options = { timeout: 120_000 };
+const options = { timeout: 20_000 };
 
 /** Bundles a program that has `Bus`, as a service would be, and starts it. */
 function start({ folder, run }, code: string) {

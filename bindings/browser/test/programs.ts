@@ -91,7 +91,7 @@ export async function localSite(test, count: number) {
 
 /** Defines a test twice. Its body is given what makes a site, and whether that has a gateway. */
 export function testEitherWay(name: string, body) {
-  const options = { timeout: 120_000 };
+  const options = { timeout: 20_000 };
   const makeWith =
     (make, t) =>
     (count, ...flags) =>

@@ -14,6 +14,7 @@ use rustix::io::Errno;
 
 use crate::node::{Methods, TEXT_SLACK_BYTES, copy_text};
 
+#[derive(Default)]
 struct DropIn {
     client: Option<ObjectClient>,
     /// Room for the strings of one send.
@@ -23,7 +24,7 @@ struct DropIn {
 }
 
 pub fn open(env: &Env) -> napi::Result<JsObject> {
-    let methods = Methods::new(env, DropIn { client: None, outgoing: vec![], head: vec![] })?
+    let methods = Methods::<DropIn>::new(env)?
         .with("connect", |own, call| Ok(own.connect(&call.get::<String>(0)?).is_ok()))?
         .with("isConnected", |own, _| Ok(own.is_connected()))?
         .with("close", |own, _| Ok(own.client.take().is_some()))?
@@ -31,7 +32,7 @@ pub fn open(env: &Env) -> napi::Result<JsObject> {
         .with("send", |own, call| Ok(own.send(call).is_ok()))?
         .with("receive", |own, call| own.receive(call.env, call.get(0)?))?
         .with("head", |own, call| text(call.env, &own.head))?;
-    Ok(methods.object)
+    Ok(methods.holding(DropIn::default()))
 }
 
 impl DropIn {

@@ -138,6 +138,21 @@ fn the_preload_reaches_other_spellings_and_child_processes() {
     run("find_the_addon", &[]);
 }
 
+#[test]
+fn the_manuals_program_answers_under_fims_run() {
+    let block = |language| {
+        let section =
+            include_str!("../../../docs/node.md").split_once("# The interface").unwrap().1;
+        section.split("```").find_map(|block| block.strip_prefix(language)).unwrap()
+    };
+    let bus = Bus::start();
+    bus.folder.file("example.cjs", block("js\n"));
+    let script = format!("PATH=\"$0:$PATH\"\n{}wait $!", block("sh\n"));
+    let (seconds, programs) = (PATIENCE.as_secs().to_string(), built().to_str().unwrap());
+    let outcome = bus.run("timeout", &[&seconds, "sh", "-ec", &script, programs]);
+    assert_eq!(outcome, (0, "87\n".into(), String::new()));
+}
+
 /// It checks every delivery. Its figures mean nothing here.
 #[test]
 fn the_benchmark_gives_a_figure_for_each_scenario_and_client() {

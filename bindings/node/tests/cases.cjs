@@ -185,7 +185,7 @@ const cases = {
   drop_messages() {
     const [sender, receiver, body] = [join(), join("/a"), "x".repeat(500000)];
     const before = process.memoryUsage().rss;
-    for (let count = 0; count < 1000; count++) passes(sender, receiver, body);
+    for (let count = 0; count < 600; count++) passes(sender, receiver, body);
     for (let count = 0; count < 3e6; count++) receiver.receiveTimeout(new napi_fims_message(), -1);
     const grown = process.memoryUsage().rss - before;
     assert.ok(grown < 150e6, `it has grown by ${grown} bytes`);

@@ -54,7 +54,8 @@ pub fn connect(call: &CallContext<'_>) -> Result<JsObject> {
     let mut options = Options::new(settings.get_named_property::<String>("name")?)
         .send_timeout(SEND_TIMEOUT)
         .reconnect(settings.get("reconnect")? != Some(false));
-    options = settings.get("timeoutMs")?.map(duration).into_iter().fold(options, Options::answer_timeout);
+    options =
+        settings.get("timeoutMs")?.map(duration).into_iter().fold(options, Options::answer_timeout);
     options = settings.get::<_, String>("socket")?.into_iter().fold(options, Options::socket);
     options = settings.get::<_, String>("keyFile")?.into_iter().fold(options, Options::key_file);
     Ok(call.env.spawn(Connecting(options))?.promise_object())
@@ -78,7 +79,7 @@ impl Task for Connecting {
 }
 
 fn methods(env: &Env, bus: LocalBus) -> Result<JsObject> {
-    let methods = Methods::new(env, Some(bus))?
+    let methods = Methods::new(env)?
         .with("send", while_open(LocalBus::send))?
         .with("receive", while_open(LocalBus::receive))?
         .with("request", while_open(LocalBus::request))?
@@ -91,7 +92,7 @@ fn methods(env: &Env, bus: LocalBus) -> Result<JsObject> {
         .with("read", while_open(LocalBus::read))?
         .with("isConnected", while_open(LocalBus::is_connected))?
         .with("close", |bus, call| bus.take().map(|bus| bus.close(call.env)).transpose())?;
-    Ok(methods.object)
+    Ok(methods.holding(Some(bus)))
 }
 
 fn while_open<T: ToNapiValue>(
@@ -172,7 +173,8 @@ impl LocalBus {
 
     fn drop_last_values(&mut self, call: &CallContext<'_>) -> Result<CallId> {
         let list = List::of_first_argument(call)?;
-        Ok(self.begin(async move |it| it.drop_last_values(&list.entries()).await.map(Outcome::Count)))
+        Ok(self
+            .begin(async move |it| it.drop_last_values(&list.entries()).await.map(Outcome::Count)))
     }
 
     fn wait_for_responder(&mut self, call: &CallContext<'_>) -> Result<CallId> {

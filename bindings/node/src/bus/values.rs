@@ -48,9 +48,8 @@ pub fn duration(milliseconds: f64) -> Duration {
 pub fn outcome(env: &Env, outcome: Outcome) -> Result<JsObject> {
     let mut object = env.create_object()?;
     match outcome {
-        Outcome::Items(items) => {
-            object.set("items", items.iter().map(|it| item(env, it)).collect::<Result<Vec<_>>>()?)?
-        }
+        Outcome::Items(items) => object
+            .set("items", items.iter().map(|it| item(env, it)).collect::<Result<Vec<_>>>()?)?,
         Outcome::Count(count) => object.set("count", count as f64)?,
         Outcome::Failure(error) => return failure(env, &error),
     }
@@ -94,7 +93,9 @@ fn message(env: &Env, message: &OwnedFrame) -> Result<JsObject> {
     match message.last_value_age() {
         Some(age) => object.set("ageMs", age.as_millis() as f64)?,
         None if frame.replyto.is_empty() => {}
-        None => object.set("asker", vec![bytes(env, frame.replyto)?, bytes(env, frame.username)?])?,
+        None => {
+            object.set("asker", vec![bytes(env, frame.replyto)?, bytes(env, frame.username)?])?
+        }
     }
     Ok(object)
 }
@@ -105,7 +106,6 @@ fn notice(env: &Env, error: &Error) -> Result<JsObject> {
         Error::BadSeal { .. } | Error::BadLegacyBody { .. } | Error::Malformed(_) => ("skipped", 0),
         Error::Denied { .. } | Error::MoreDenied { .. } | Error::Lost { .. } => ("refused", 0),
         Error::NoResponders { .. } | Error::MoreNoResponders { .. } => ("refused", 0),
-        Error::Revoked { .. } => ("refused", 0),
         Error::Disconnected => ("broker-away", 0),
         Error::Reconnected => ("broker-back", 0),
         _ => ("other", 0),

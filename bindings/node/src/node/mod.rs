@@ -45,14 +45,14 @@ pub fn function<T: ToNapiValue>(
 /// An object whose functions share a state, which is dropped when all have been collected. They
 /// find it without the look-up that a class's methods need.
 pub struct Methods<S> {
-    pub object: JsObject,
+    object: JsObject,
     env: Env,
     state: Rc<RefCell<S>>,
 }
 
-impl<S: 'static> Methods<S> {
-    pub fn new(env: &Env, state: S) -> Result<Self> {
-        Ok(Self { object: env.create_object()?, env: *env, state: Rc::new(state.into()) })
+impl<S: Default + 'static> Methods<S> {
+    pub fn new(env: &Env) -> Result<Self> {
+        Ok(Self { object: env.create_object()?, env: *env, state: Rc::default() })
     }
 
     pub fn with<T: ToNapiValue>(
@@ -64,6 +64,13 @@ impl<S: 'static> Methods<S> {
         let method = function(&self.env, name, move |call| body(&mut state.borrow_mut(), call))?;
         self.object.set_named_property(name, method)?;
         Ok(self)
+    }
+
+    /// The state comes last. napi leaks a function that Node refuses to make, as it does in a worker
+    /// that is being stopped.
+    pub fn holding(self, state: S) -> JsObject {
+        self.state.replace(state);
+        self.object
     }
 }
 
