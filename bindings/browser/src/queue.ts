@@ -30,7 +30,7 @@ export class Queue<Item> {
   push(item: Item, bytes: number, timeLeftMs = Infinity): void {
     if (this.#isEnded) return;
     const waiter = this.#waiting.shift();
-    if (waiter) return waiter(item);
+    if (waiter) return waiter(timeLeftMs > 0 ? item : this.#describeLoss(1n));
     const expiresAtMs = performance.now() + timeLeftMs;
     this.#items.push({ item, charge: bytes + ITEM_OVERHEAD_BYTES, expiresAtMs });
     this.#bytes += bytes + ITEM_OVERHEAD_BYTES;

@@ -11,6 +11,7 @@ import { type Delivery, Flow, type Outgoing, type Received, type Responder } fro
 import { Content } from "./generated/fims/bus/content.js";
 import { Status } from "./generated/fims/flow/status.js";
 import type { BusState } from "./route.js";
+import { Transit } from "./transit.js";
 import type { Transport } from "./transports/transport.js";
 
 /** How long the gateway has to respond to a call that has no time-out of its own. */
@@ -35,6 +36,8 @@ export class GatewaySession {
   #flow: Flow;
   #ticker: ReturnType<typeof setInterval> | undefined;
   #silentTicks = 0;
+  /** It needs the heartbeats. */
+  #transit: Transit | undefined;
   #endPause: (() => void) | undefined;
 
   constructor(transport: Transport) {
@@ -61,6 +64,7 @@ export class GatewaySession {
   /** Asks for heartbeats, and takes the gateway for away when they stop. */
   watch(): void {
     [this.#ticker, this.#silentTicks] = [setInterval(() => this.#tick(), TICK_MS), 0];
+    this.#transit = new Transit();
     // It fails only with the connection, and `#run` tells of that.
     this.#flow.call(schema.heartbeat(new Builder()), Infinity).catch(() => undefined);
   }
@@ -134,6 +138,7 @@ export class GatewaySession {
   }
 
   #tick(): void {
+    this.#transit?.endPeriod();
     this.#silentTicks++;
     if (this.#silentTicks >= SILENT_TICKS_UNTIL_CLOSED) this.#flow.close();
     else if (this.#silentTicks >= SILENT_TICKS_UNTIL_AWAY)
@@ -158,10 +163,11 @@ export class GatewaySession {
     try {
       if (received.form === "notice") throw received.error;
       if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
-      const content = schema.read(received);
+      const [content, { seq }] = [schema.read(received), received.header];
+      const delayMs = (seq && this.#transit?.delayMs(seq.sentNs)) ?? 0;
       if (content.kind === "message") {
         if (received.responder) content.reply = this.#replier(received.responder);
-        this.arrivals.push(content, received.message.length, schema.timeLeftMs(received));
+        this.arrivals.push(content, received.message.length, schema.timeLeftMs(received) - delayMs);
       } else if (content.kind === "heartbeat") {
         if (content.hasBroker) this.#enter("live", "the broker answers again");
         else this.#enter("broker-away", "the broker does not answer");

@@ -1,11 +1,21 @@
 // A Bus as a new user meets it: bodies, failures to connect, time-outs and restarts.
 
 import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { Bus, connectWebSocket, Status } from "../src/node.js";
-import { kill, line, nextNotice, site, testEitherWay, TOKEN as token } from "./programs.js";
+import {
+  block,
+  freeze,
+  kill,
+  line,
+  nextNotice,
+  site,
+  testEitherWay,
+  TOKEN as token,
+} from "./programs.js";
 
 const options = { timeout: 120_000 };
 
@@ -105,7 +115,8 @@ testEitherWay("what is too long is refused, and the rest keeps its order", async
 });
 
 testEitherWay("a request that has timed out is never handed over", async (site) => {
-  const [asker, busy] = (await site(2)).buses;
+  const { buses, env } = await site(2);
+  const [asker, busy] = buses;
   await busy.subscribe(["/mine"]);
   const timedOut = { status: Status.TimedOut };
   await assert.rejects(asker.request("set", "/mine", "stale", 300), timedOut);
@@ -118,6 +129,13 @@ testEitherWay("a request that has timed out is never handed over", async (site) 
   let next;
   while ((next = await busy.receive()).kind === "notice") assert.equal(next.reason, "shed");
   assert.equal(next.text(), "fresh");
+
+  const awaited = busy.receive();
+  spawnSync("fims", ["request", "set", "/mine", "stale", "--timeout", "300ms"], { env });
+  block(1000);
+  asker.send("set", "/mine", "later");
+  for (next = await awaited; next.kind === "notice";) next = await busy.receive();
+  assert.equal(next.text(), "later");
 });
 
 test("a failure to connect says why", options, async (t) => {
@@ -143,7 +161,7 @@ test("a failure to connect says why", options, async (t) => {
   only.close();
   await kill(server);
   await fails(busUrl, { token }, { reason: "broker-away" });
-  child.kill("SIGSTOP");
+  freeze(child);
   await fails(
     busUrl,
     { token, timeoutMs: 50 },
@@ -160,7 +178,7 @@ test("every time-out has one status, and a frozen gateway is noticed", options, 
   const timedOut = { status: Status.TimedOut };
   await assert.rejects(bus.request("get", "/mine", "", 20), timedOut);
 
-  child.kill("SIGSTOP");
+  freeze(child);
   // Timers fire in the order of their times, however slow the host is.
   const late = new Promise((resolve) => setTimeout(resolve, 1100));
   const calls = [
@@ -179,7 +197,7 @@ test("every time-out has one status, and a frozen gateway is noticed", options, 
 test("a frozen broker is noticed", options, async (t) => {
   const { buses, server } = await site(t, 1);
   const [bus] = buses;
-  server.kill("SIGSTOP");
+  freeze(server);
   await nextNotice(bus, "broker-away");
   assert.equal(bus.state, "broker-away");
   server.kill("SIGCONT");

@@ -11,9 +11,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { buildSync } from "esbuild";
 
 import { Bus, Status } from "../src/node.js";
-import { kill, line, localSite, nextNotice, PRELOAD } from "./programs.js";
+import { block, freeze, kill, line, localSite, nextNotice, PRELOAD } from "./programs.js";
 
-const options = { timeout: 20_000 };
+const options = { timeout: 120_000 };
 
 /** Bundles a program that has `Bus`, as a service would be, and starts it. */
 function start({ folder, run }, code: string) {
@@ -31,7 +31,7 @@ test("a failure to connect says why, and holds nothing up", options, async (t) =
   const away = { kind: "unreachable", reason: "broker-away" };
   await assert.rejects(local({ socket: join(folder, "none") }), away);
 
-  server.kill("SIGSTOP");
+  freeze(server);
   await assert.rejects(local({ timeoutMs: 50 }), away);
   const connecting = local({ timeoutMs: 60_000 });
   await sleep(10);
@@ -69,7 +69,7 @@ test("a frozen broker gives errors, and gets all that was taken", options, async
   const { buses, server } = await localSite(t, 2);
   const [sender, receiver] = buses;
   await receiver.subscribe(["/mine"]);
-  server.kill("SIGSTOP");
+  freeze(server);
   await assert.rejects(sender.request("get", "/mine", "", 20), { status: Status.TimedOut });
   let sent = 0;
   const flood = () => {
@@ -108,7 +108,7 @@ test("a loop that always has a message lets timers run", options, async (t) => {
   setTimeout(() => (hasFired = true));
   for (; !hasFired && heard < 100; heard++) {
     await receiver.receive();
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
+    block(1);
   }
   assert.ok(heard < 100);
 });

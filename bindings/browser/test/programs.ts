@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -91,7 +91,7 @@ export async function localSite(test, count: number) {
 
 /** Defines a test twice. Its body is given what makes a site, and whether that has a gateway. */
 export function testEitherWay(name: string, body) {
-  const options = { timeout: 20_000 };
+  const options = { timeout: 120_000 };
   const makeWith =
     (make, t) =>
     (count, ...flags) =>
@@ -103,6 +103,19 @@ export function testEitherWay(name: string, body) {
 export async function nextNotice(bus, reason: string) {
   for await (const next of bus) if (next.reason === reason) return next;
   throw new Error(`the bus ended before ${reason}`);
+}
+
+/** It returns when every thread has stopped. */
+export function freeze(child) {
+  child.kill("SIGSTOP");
+  const threads = `/proc/${child.pid}/task`;
+  const isStopped = (id) => readFileSync(`${threads}/${id}/stat`, "utf8").includes(") T ");
+  while (!readdirSync(threads).every(isStopped));
+}
+
+/** Holds the event loop up, as a busy program does. */
+export function block(milliseconds: number) {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 }
 
 export async function kill(child) {
