@@ -1,16 +1,16 @@
-//! The listener: the monitor page, metrics and health, and the upgrade to a WebSocket.
+//! The listener: the monitor page, metrics, counters and health, and the upgrade to a WebSocket.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fims_client::asynchronous::Client;
 use fims_client::flow::Transport;
-use fims_client::{Features, Options};
+use fims_client::{Error, Features, Options};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -67,6 +67,9 @@ const SILENCE_MAX: Duration = Duration::from_secs(60);
 /// A broker that takes longer to answer is not healthy.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// However many pages are open, the broker is asked for its counters once in this time.
+const STATS_KEPT: Duration = Duration::from_millis(500);
+
 type Response = hyper::Response<Full<Bytes>>;
 
 pub struct Gateway {
@@ -77,6 +80,8 @@ pub struct Gateway {
     pub environment: Arc<Environment>,
     peers: Arc<Semaphore>,
     metrics: Mutex<Metrics>,
+    /// The latest answer to `/stats`, and when it came.
+    stats: tokio::sync::Mutex<Option<(Instant, Result<Bytes, Error>)>>,
 }
 
 impl Gateway {
@@ -98,6 +103,7 @@ impl Gateway {
             }),
             peers: Arc::new(Semaphore::new(max_peers.get().into())),
             metrics: Mutex::default(),
+            stats: tokio::sync::Mutex::default(),
         })
     }
 
@@ -154,7 +160,7 @@ impl Gateway {
         let path = request.uri().path();
         let file = PAGE.iter().find(|(known, ..)| *known == path);
         match (path, file) {
-            (_, None) if !["/bus", "/health", "/metrics"].contains(&path) => {
+            (_, None) if !["/bus", "/health", "/metrics", "/stats"].contains(&path) => {
                 plain(StatusCode::NOT_FOUND, TEXT, "there is no such page")
             }
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
@@ -163,9 +169,10 @@ impl Gateway {
             (_, Some(&(_, kind, contents))) => plain(StatusCode::OK, kind, contents),
             ("/health", _) => match self.environment.check_health().await {
                 Ok(()) => plain(StatusCode::OK, TEXT, "ok\n"),
-                Err(error) => plain(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{error}\n")),
+                Err(error) => broker_away(&error),
             },
             ("/metrics", _) => self.metrics(request.headers()).await,
+            ("/stats", _) => self.stats(request.headers()).await,
             _ => self.clone().upgrade(request, address).await.unwrap_or_else(|(status, why)| {
                 self.warn(format_args!("{address} was turned away: {why}"));
                 plain(status, TEXT, why.as_bytes())
@@ -186,6 +193,29 @@ impl Gateway {
         plain(StatusCode::OK, metrics::CONTENT_TYPE, text)
     }
 
+    async fn stats(&self, headers: &header::HeaderMap) -> Response {
+        if let Err((status, why)) = self.admission.check_peer(headers) {
+            return plain(status, TEXT, why);
+        }
+        let mut latest = self.stats.lock().await;
+        let kept = match latest.take().filter(|(at, _)| at.elapsed() < STATS_KEPT) {
+            Some(kept) => kept,
+            None => {
+                let json = self.environment.watcher.stats().await.and_then(|stats| {
+                    serde_json::to_vec(&stats).map(Bytes::from).map_err(|_| Error::BadAnswer)
+                });
+                (Instant::now(), json)
+            }
+        };
+        match &latest.insert(kept).1 {
+            Ok(json) => plain(StatusCode::OK, "application/json", json.clone()),
+            Err(error @ (Error::Refused(_) | Error::NotGranted(_))) => {
+                plain(StatusCode::FORBIDDEN, TEXT, format!("{error}\n"))
+            }
+            Err(error) => broker_away(error),
+        }
+    }
+
     async fn upgrade(
         self: Arc<Self>,
         request: Request<Incoming>,
@@ -195,8 +225,11 @@ impl Gateway {
         let unavailable = |why| (StatusCode::SERVICE_UNAVAILABLE, why);
         let place = self.peers.clone().try_acquire_owned();
         let place = place.map_err(|_| unavailable("there are too many peers (--max-peers)"))?;
-        let bus = Client::connect(&self.bus).await;
-        let bus = bus.map_err(|_| unavailable("the broker cannot be reached"))?;
+        // A peer that ran out of patience first would blame the gateway.
+        let Ok(Ok(bus)) = tokio::time::timeout(HEALTH_TIMEOUT, Client::connect(&self.bus)).await
+        else {
+            return Err(unavailable("the broker cannot be reached"));
+        };
         // Last, so that a plain request shows a page why its WebSocket was turned away.
         let mut response = create_response_with_body(&request, Full::default)
             .map_err(|_| (StatusCode::BAD_REQUEST, "it did not ask for a WebSocket"))?;
@@ -222,6 +255,11 @@ impl Gateway {
         });
         Ok(response)
     }
+}
+
+/// A page tells this from a proxy's 503 by the word "broker".
+fn broker_away(error: &Error) -> Response {
+    plain(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("the broker does not answer: {error}\n"))
 }
 
 fn plain(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response {

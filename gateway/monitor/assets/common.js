@@ -1730,26 +1730,63 @@ function timeLimit(timeoutMs) {
 
 // src/text.ts
 var HIDDEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+var DOUBTFUL_SPACE = /[^\P{Zs} ]|(?<=^|\/) | (?=$|\/)/gu;
+var RIGHT_TO_LEFT = String.raw`[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]`;
+var RIGHT_TO_LEFT_RUN = new RegExp(
+  String.raw`(${RIGHT_TO_LEFT}(?:(?:[^/".·\t\n]|\. )*${RIGHT_TO_LEFT})?(?:[ _-]?[\p{M}\p{N}]+)*)`,
+  "u"
+);
+var utf83 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 var hex = (value) => value.toString(16).padStart(2, "0");
+var escaped = (character) => `\\u{${hex(character.codePointAt(0) ?? 0)}}`;
 function asName(name) {
-  if (typeof name === "string") return asLine(name.replaceAll("\\", "\\\\"));
-  return Array.from(
-    name,
-    (byte) => byte < 128 ? asName(String.fromCharCode(byte)) : `\\x${hex(byte)}`
-  ).join("");
+  if (typeof name === "string")
+    return asLine(name.replaceAll("\\", "\\\\")).replace(DOUBTFUL_SPACE, escaped);
+  try {
+    return asName(utf83.decode(name));
+  } catch {
+    const ascii = Array.from(
+      name,
+      (byte) => String.fromCharCode(byte < 128 ? byte : 57344 + byte)
+    );
+    return asName(ascii.join("")).replace(
+      /\p{Co}/gu,
+      (byte) => `\\x${hex(byte.charCodeAt(0) - 57344)}`
+    );
+  }
+}
+function asBrokersName(name) {
+  const letters = { t: 9, n: 10, r: 13 };
+  const bytes = Array.from(
+    name.matchAll(/\\x(\w\w)|\\(.)|./g),
+    ([whole, digits, letter = ""]) => digits ? parseInt(digits, 16) : letters[letter] ?? whole.charCodeAt(whole.length - 1)
+  );
+  return asName(Uint8Array.from(bytes));
+}
+function shownUri(uri) {
+  const segments = asName(uri).split("/").filter(Boolean);
+  return segments[0] === "_reply" ? "/_reply" : `/${segments.join("/")}`;
 }
 function asLine(text) {
-  return text.replace(HIDDEN, (character) => `\\u{${hex(character.codePointAt(0) ?? 0)}}`);
+  return text.replace(HIDDEN, escaped);
 }
 function asText(body, isCut = false) {
-  if (String.fromCharCode(...body.subarray(0, 4)) === "\xF5FIM") return "(sealed)";
+  if (body.length === 0) return { text: "", form: "empty" };
+  if (String.fromCharCode(...body.subarray(0, 4)) === "\xF5FIM")
+    return { text: "", form: "sealed" };
   try {
     const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
     const text = decoder.decode(body, { stream: isCut });
-    if (!/[^\P{Cc}\t\r\n]/u.test(text)) return text.replace(/[^\t\r\n]+/g, asLine);
+    if (!/[^\P{Cc}\t\r\n]/u.test(text)) return { text: text.replace(/[^\t\r\n]+/g, asLine) };
   } catch {
   }
-  return Array.from(body, hex).join(" ");
+  return { text: Array.from(body, hex).join(" "), form: "hex" };
+}
+function byDirection(text) {
+  return text.split(RIGHT_TO_LEFT_RUN);
+}
+function isolated(text) {
+  return byDirection(text).map((part, index) => index % 2 === 1 ? `\u2067${part}\u2069` : part).join("");
 }
 function indented(text) {
   try {
@@ -1773,6 +1810,26 @@ function counted(count, noun) {
 function rate(perSecond) {
   return perSecond.toLocaleString("en", { maximumFractionDigits: perSecond < 10 ? 1 : 0 });
 }
+function figures(numbers) {
+  for (let digits = 6; ; digits++) {
+    const rounded = numbers.map(
+      (number) => Math.abs(number) < 10 ** digits ? Number(number.toPrecision(digits)) : Math.round(number)
+    );
+    if (new Set(rounded).size === new Set(numbers).size) return rounded.map(String);
+  }
+}
+function duration(ms) {
+  if (ms < 1e3) return `${Math.round(ms)} ms`;
+  if (ms < 1e5) return `${(ms / 1e3).toFixed(ms < 1e4 ? 1 : 0)} s`;
+  return ms < 6e6 ? `${Math.floor(ms / 6e4)} min` : `${Math.floor(ms / 36e5)} h`;
+}
+function size(bytes) {
+  if (bytes < 1024) return `${bytes} B`;
+  return bytes < 1 << 20 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}
+function listed(...facts) {
+  return facts.filter(Boolean).join(" \xB7 ");
+}
 function time(ms) {
   const date = new Date(ms);
   const isToday = date.toDateString() === (/* @__PURE__ */ new Date()).toDateString();
@@ -1780,16 +1837,26 @@ function time(ms) {
 }
 
 export {
+  FlowError,
   read,
   message,
+  readLink,
   Flow,
   Bus2 as Bus,
   workerTransport,
   asName,
+  asBrokersName,
+  shownUri,
   asLine,
   asText,
+  byDirection,
+  isolated,
   indented,
   counted,
   rate,
+  figures,
+  duration,
+  size,
+  listed,
   time
 };

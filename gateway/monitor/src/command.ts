@@ -1,55 +1,98 @@
-// Sending an operator's command, and saying in words what is known of its fate.
+// Sending an operator's command, and saying in words what is known of its fate. Only a reply shows
+// that a program has read it: the broker confirms no more than that it has taken it.
 
 import { type Bus, type FlowError, Status } from "fims-flow";
+import type { Listener } from "./listener.js";
 import type { Command, Outcome } from "./protocol.js";
 import { asLine, asText } from "./text.js";
+import { isPub } from "./traffic.js";
 
 const REPLY_TIMEOUT_MS = 5000;
 
 const UNKNOWN: Outcome = {
   kind: "unknown",
   words:
-    "Outcome unknown. The bus stopped answering, so this may have been carried out, or may be later.",
+    "Outcome unknown. The broker has not confirmed this, so it may have been carried out, or may be later.",
 };
 
-/** The first outcome is the last too, unless it is `waiting`. */
-export interface Progress {
-  first: Promise<Outcome>;
-  last: Promise<Outcome>;
+/** `tell` is called each time that more is known. */
+export function send(listener: Listener, command: Command, tell: (outcome: Outcome) => void): void {
+  const { bus, state, traffic } = listener;
+  listener.onRefused = undefined;
+  if (bus?.state !== "live") {
+    const isAway = state.name.endsWith("-away") && state.name !== "turned-away";
+    return tell(notSent(isAway ? "the bus is away" : "this page is not connected"));
+  }
+  // The broker gives no connection its own messages back.
+  const body = new TextEncoder().encode(command.body);
+  const own = { ...command, body, processName: "this page", username: "" };
+  const noteOwn = (): void => traffic.note(own, performance.now());
+  if (!isPub(command.method)) return request(bus, command, noteOwn, tell);
+
+  // A refusal comes as a notice, which may wait behind the traffic.
+  let isRefused = false;
+  listener.onRefused = (why) => {
+    isRefused = true;
+    traffic.retract(own);
+    tell(notSent(why));
+  };
+  void publish(bus, command).then((outcome) => {
+    if (isRefused) return;
+    if (outcome.kind === "done") noteOwn();
+    tell(outcome);
+  });
 }
 
-/** `onRouted` is called once the broker is known to have passed the command on. */
-export function send(bus: Bus | undefined, command: Command, onRouted: () => void): Progress {
-  if (bus?.state !== "live") {
-    const outcome = Promise.resolve(notSent("the bus is away"));
-    return { first: outcome, last: outcome };
+async function publish(bus: Bus, { method, uri, body }: Command): Promise<Outcome> {
+  try {
+    bus.send(method, uri, body);
+  } catch (error) {
+    return notSent((error as Error).message);
   }
-  const [{ method, uri, body }, startedMs] = [command, performance.now()];
-  let isRouted = false;
-  const noteRouted = (): void => {
-    if (!isRouted) onRouted();
-    isRouted = true;
-  };
-  const last = bus.request(method, uri, body, REPLY_TIMEOUT_MS).then(
-    (reply): Outcome => {
-      noteRouted();
-      const words = `Reply after ${(performance.now() - startedMs).toFixed(1)} ms`;
-      return { kind: "done", words, reply: asText(reply.body) || "(no body)" };
-    },
-    (error: unknown) => withoutReply(error as FlowError, method, isRouted),
-  );
-  let hasEnded = false;
-  void last.then(() => (hasEnded = true));
+  // The broker answers in order, and the second answer cannot overtake a refusal of the pub.
+  const untilMs = performance.now() + REPLY_TIMEOUT_MS;
+  for (let answers = 0; answers < 2;) {
+    const error = await bus.waitForResponder(uri, 0).catch((error: unknown) => error as FlowError);
+    if (bus.state !== "live" || performance.now() > untilMs) return UNKNOWN;
+    if (error?.kind === "timed-out") continue;
+    if (error && (error.kind !== "failed" || error.status === Status.Failed)) return UNKNOWN;
+    answers++;
+  }
+  return { kind: "done", words: "Published. A pub has no reply, so who has read it is not known." };
+}
+
+function request(
+  bus: Bus,
+  { method, uri, body }: Command,
+  noteOwn: () => void,
+  tell: (outcome: Outcome) => void,
+): void {
+  const startedMs = performance.now();
+  let [isRouted, hasEnded] = [false, false];
+  void bus
+    .request(method, uri, body, REPLY_TIMEOUT_MS)
+    .then(
+      (reply): Outcome => {
+        if (!isRouted) noteOwn();
+        const words = `Reply after ${(performance.now() - startedMs).toFixed(1)} ms`;
+        return { kind: "done", words, reply: asText(reply.body) };
+      },
+      (error: unknown) => withoutReply(error as FlowError, method, isRouted),
+    )
+    .then((outcome) => {
+      hasEnded = true;
+      tell(outcome);
+    });
   // The broker takes this question after the command, and a refusal of that would come first.
-  const routed = bus.waitForResponder(uri, REPLY_TIMEOUT_MS).then(
-    (): Outcome | Promise<Outcome> => {
-      if (hasEnded) return last;
-      noteRouted();
-      return { kind: "waiting", words: "Delivered. Waiting for a reply…" };
+  bus.waitForResponder(uri, REPLY_TIMEOUT_MS).then(
+    () => {
+      if (hasEnded) return;
+      isRouted = true;
+      noteOwn();
+      tell({ kind: "waiting", words: "Sent. Waiting for a reply…" });
     },
-    () => last,
+    () => undefined,
   );
-  return { first: Promise.race([last, routed]), last };
 }
 
 function withoutReply(
@@ -58,18 +101,22 @@ function withoutReply(
   isRouted: boolean,
 ): Outcome {
   if (status === Status.NoResponders)
-    return { kind: "failed", words: `Not delivered: ${asLine(message)}.` };
+    return {
+      kind: "failed",
+      words: "It has no responder. Only passive subscribers can have heard it.",
+    };
   const isRefusal = [Status.Forbidden, Status.BadRequest, Status.Busy].some((it) => it === status);
   if (isRefusal || kind === "invalid" || kind === "full") return notSent(message);
   if (!isRouted) return UNKNOWN;
-  if (status !== Status.TimedOut)
-    return { kind: "unknown", words: `Delivered, but no reply could be had: ${asLine(message)}.` };
-  return method === "get"
-    ? {
-        kind: "failed",
-        words: `Delivered, but nobody replied in ${REPLY_TIMEOUT_MS / 1000} seconds.`,
-      }
-    : { kind: "done", words: `Delivered. No reply came, and a ${asLine(method)} needs none.` };
+  const lack =
+    status === Status.TimedOut
+      ? `no reply came in ${REPLY_TIMEOUT_MS / 1000} seconds`
+      : `no reply could be had: ${asLine(message)}`;
+  if (method === "get") return { kind: "failed", words: `Sent, but ${lack}.` };
+  return {
+    kind: "unknown",
+    words: `Sent, but ${lack}. It may have been carried out, have been dropped, or still be waiting.`,
+  };
 }
 
 function notSent(why: string): Outcome {

@@ -4,13 +4,16 @@ import { ask } from "./page/ask.js";
 import { drawClients } from "./page/clients.js";
 import { drawDetail } from "./page/detail.js";
 import { element } from "./page/elements.js";
-import { suggestUri, useUri } from "./page/form.js";
+import { drawOutcome, form, suggestUri, useUri } from "./page/form.js";
 import { drawHeader, drawState } from "./page/header.js";
 import { drawList, linesInSight, linesPerScreen, list, scrollToLine } from "./page/list.js";
+import { fieldsInView, figure } from "./page/plot.js";
+import { shownUri } from "./text.js";
 
 const REFRESH_MS = 500;
 
-const [filter, field] = [element("filter", HTMLInputElement), element("field", HTMLSelectElement)];
+const filter = element("filter", HTMLInputElement);
+const overdueOnly = element("overdue-only", HTMLInputElement);
 const collapsed = new Set<string>();
 let followed = "";
 /** How far the keyboard has moved since the worker was last asked. */
@@ -29,19 +32,20 @@ async function draw(): Promise<void> {
   const view = {
     filter: filter.value,
     collapsed: [...collapsed],
-    field: field.value,
+    isOverdueOnly: overdueOnly.checked,
     followed,
     step,
   };
   step = 0;
-  const snapshot = await ask("snapshot", { ...view, ...linesInSight() });
+  const snapshot = await ask("snapshot", { ...view, ...linesInSight(), ...fieldsInView() });
   drawHeader(snapshot);
+  drawOutcome(snapshot);
   if (view.step !== 0 && followed === view.followed) {
     suggestUri((followed = snapshot.followed));
     scrollToLine(snapshot.followedIndex);
   }
   const parts = {
-    tree: () => drawList(snapshot, collapsed),
+    tree: () => drawList(snapshot, collapsed, view.isOverdueOnly),
     detail: () => drawDetail(snapshot),
     presence: () => drawClients(snapshot),
   };
@@ -99,13 +103,22 @@ list.addEventListener("keydown", (event) => {
   void refresh();
 });
 list.addEventListener("scroll", () => void refresh());
-filter.addEventListener("input", () => void refresh());
-field.addEventListener("input", () => void refresh());
+for (const part of [filter, overdueOnly, figure])
+  part.addEventListener("input", () => void refresh());
+form.addEventListener("progress", () => void refresh());
+// A URI that has had no message has no line, but someone may be waiting for one.
+filter.addEventListener("keydown", ({ key }) => {
+  if (key !== "Enter" || !filter.value.startsWith("/")) return;
+  suggestUri((followed = shownUri(filter.value.trim())));
+  void refresh();
+});
 element("use-uri", HTMLButtonElement).addEventListener("click", () => useUri(followed));
 addEventListener("pointerdown", ({ button, target }) => {
   // A scroll bar and a menu may never tell of the release.
   isPressed =
-    button === 0 && target instanceof Element && target.closest("#lines, pre, td") !== null;
+    button === 0 &&
+    target instanceof Element &&
+    target.closest("#lines, pre, td, #legend") !== null;
 });
 for (const type of ["pointerup", "pointercancel", "blur"]) {
   addEventListener(type, () => (isPressed = false));

@@ -1,15 +1,17 @@
-// What has been seen on the bus, by URI. No I/O.
+// What has been seen on the bus, by URI. No I/O. Times are on a clock that never steps.
 
 import type { BusMessage } from "fims-flow";
 import { History } from "./history.js";
-import { asName, asText } from "./text.js";
+import { Period } from "./period.js";
+import { asName, asText, type Shown, shownUri } from "./text.js";
 
-/** Beyond either, the URI that has been quiet for longest is forgotten. */
+/** Beyond either, the URIs that have been quiet for longest are forgotten. */
 const URIS_MAX = 10_000;
 const BODIES_BYTES_MAX = 64 << 20;
 
 const KEPT_BYTES = 32 << 10;
-const PREVIEW_CHARACTERS = 160;
+const PREVIEW_BYTES = 400;
+const SENDERS_MAX = 8;
 
 /** A rate mostly reflects this much of the past. */
 const RATE_WINDOW_MS = 1500;
@@ -23,30 +25,53 @@ export interface Row {
   /** As it is shown. */
   uri: string;
   perSecond: number;
+  isOverdue: boolean;
 }
 
-export interface Value {
+export interface Message extends Shown {
   method: string;
-  text: string;
+  from: string;
+  bytes: number;
+  shownBytes: number;
+  ageMs: number;
+  /** By the wall clock. */
+  dateMs: number;
   /** It came before an outage, so a newer one may have been missed. */
   isStale: boolean;
 }
 
-export interface Detail extends Value {
-  from: string;
+export interface Summary {
+  /** The last `pub`. */
+  value: Message | undefined;
+  /** The last message of any other method, which says what someone wants and not what is. */
+  command: Message | undefined;
   count: number;
+  usualPeriodMs: number | undefined;
+  isOverdue: boolean;
+}
+
+export interface Sender {
+  name: string;
+  method: string;
+  count: number;
+  ageMs: number;
+}
+
+type Origin = Pick<Seen, "method" | "processName" | "username">;
+
+interface Kept extends Origin {
+  body: Uint8Array;
   bytes: number;
-  shownBytes: number;
-  seenAtMs: number;
+  atMs: number;
+  dateMs: number;
+  outages: number;
 }
 
 interface Entry {
-  last: Seen;
-  /** Of `last`, once it has been asked for. */
-  preview?: string | undefined;
-  bytes: number;
-  seenAtMs: number;
-  outages: number;
+  value?: Kept | undefined;
+  command?: Kept | undefined;
+  period: Period;
+  senders: (Origin & { count: number; atMs: number })[];
   count: number;
   countAtLastLook: number;
   perSecond?: number;
@@ -60,6 +85,8 @@ export class Traffic {
   #followed = "";
   #bodiesBytes = 0;
   #outages = 0;
+  /** When messages were last missed. Silence counts from no earlier than that. */
+  #gapAtMs = -Infinity;
   #lastLookMs: number;
 
   constructor(nowMs: number) {
@@ -67,42 +94,61 @@ export class Traffic {
   }
 
   note(message: Seen, nowMs: number): void {
-    const segments = asName(message.uriBytes ?? message.uri)
-      .split("/")
-      .filter(Boolean);
-    // Every reply has a URI of its own.
-    const uri = segments[0] === "_reply" ? "/_reply" : `/${segments.join("/")}`;
-    let entry = this.#entries.get(uri);
-    this.#forget(uri);
-    if (!entry || isValue(message) || !isValue(entry.last)) {
-      const { body } = message;
-      entry = {
-        ...(entry ?? { count: 0, countAtLastLook: 0 }),
-        last: body.length > KEPT_BYTES ? { ...message, body: body.slice(0, KEPT_BYTES) } : message,
-        preview: undefined,
-        bytes: body.length,
-        seenAtMs: nowMs - (message.ageMs ?? 0),
-        outages: this.#outages,
-      };
-      if (uri === this.#followed) this.#noteNumbers(message, nowMs);
+    const { method, processName, username, body, ageMs } = message;
+    const uri = shownUri(message.uriBytes ?? message.uri);
+    const entry = this.#take(uri) ?? {
+      period: new Period(),
+      senders: [],
+      count: 0,
+      countAtLastLook: 0,
+    };
+    const atMs = nowMs - (ageMs ?? 0);
+    entry[isPub(method) ? "value" : "command"] = {
+      method,
+      processName,
+      username,
+      body: body.length > KEPT_BYTES ? body.slice(0, KEPT_BYTES) : body,
+      bytes: body.length,
+      atMs,
+      dateMs: Date.now() - (ageMs ?? 0),
+      outages: this.#outages,
+    };
+    const sender = senderOf(entry, message);
+    sender.atMs = Math.max(sender.atMs, atMs);
+    // A last value was sent earlier, and adds to no count or period.
+    if (ageMs === undefined) {
+      entry.count++;
+      sender.count++;
+      if (isPub(method)) entry.period.note(nowMs, this.#gapAtMs);
     }
-    // A last value was sent earlier, and adds nothing to the rate.
-    if (message.ageMs === undefined) entry.count++;
-    this.#entries.set(uri, entry);
-    this.#bodiesBytes += entry.last.body.length;
+    if (isPub(method) && uri === this.#followed) this.#noteNumbers(body, nowMs);
+    this.#put(uri, entry);
     this.#makeRoom();
   }
 
-  noteOutage(): void {
+  /** Takes back a `pub` that turns out to have been refused. */
+  retract({ uri, body }: Seen): void {
+    const entry = this.#take(shownUri(uri));
+    if (entry?.value?.body.buffer === body.buffer) entry.value = undefined;
+    if (entry) this.#put(shownUri(uri), entry);
+  }
+
+  noteOutage(nowMs: number): void {
     this.#outages++;
+    this.history.noteOutage(nowMs);
+  }
+
+  /** Until now, the page may have missed messages. */
+  noteGap(nowMs: number): void {
+    this.#gapAtMs = nowMs;
   }
 
   /** The URI is never forgotten, and its numbers are kept. */
   follow(uri: string, nowMs: number): void {
     if (uri === this.#followed) return;
     [this.#followed, this.history] = [uri, new History()];
-    const entry = this.#entries.get(uri);
-    if (entry?.outages === this.#outages) this.#noteNumbers(entry.last, nowMs);
+    const value = this.#entries.get(uri)?.value;
+    if (value?.outages === this.#outages) this.#noteNumbers(value.body, nowMs);
   }
 
   rows(nowMs: number): Row[] {
@@ -114,61 +160,113 @@ export class Traffic {
       const usual = entry.perSecond ?? (entry.count > 2 ? lately : 0);
       entry.perSecond = usual + weight * (lately - usual);
       entry.countAtLastLook = entry.count;
-      return { uri, perSecond: entry.perSecond };
+      return { uri, perSecond: entry.perSecond, isOverdue: this.#isOverdue(entry, nowMs) };
     });
   }
 
-  preview(uri: string): Value | undefined {
+  /** A preview has the start of each body, on one line. */
+  summary(uri: string, nowMs: number, extent: "preview" | "whole"): Summary | undefined {
     const entry = this.#entries.get(uri);
     if (!entry) return undefined;
-    entry.preview ??= textOf(entry).replace(PREVIEW, "$1…");
-    return this.#value(entry, entry.preview);
+    const [value, command] = [entry.value, entry.command].map((kept) => {
+      if (!kept) return undefined;
+      const body = kept.body.subarray(0, extent === "preview" ? PREVIEW_BYTES : undefined);
+      const shown = asText(body, body.length < kept.bytes);
+      if (extent === "preview")
+        shown.text = shown.text.replace(/[\r\n]\s*/g, " ") + (body.length < kept.bytes ? "…" : "");
+      return {
+        ...shown,
+        method: asName(kept.method),
+        from: nameOf(kept),
+        bytes: kept.bytes,
+        shownBytes: body.length,
+        ageMs: nowMs - kept.atMs,
+        dateMs: kept.dateMs,
+        isStale: kept.outages < this.#outages,
+      };
+    });
+    const [usualPeriodMs, isOverdue] = [entry.period.usualMs, this.#isOverdue(entry, nowMs)];
+    return { value, command, count: entry.count, usualPeriodMs, isOverdue };
   }
 
-  detail(uri: string): Detail | undefined {
+  /** Those who have sent to the URI or below it, in the order of their names. */
+  senders(uri: string, nowMs: number): Sender[] {
+    const [all, below] = [new Map<string, Sender>(), uri.replace(/\/?$/, "/")];
+    for (const [other, { senders }] of this.#entries) {
+      if (other !== uri && !other.startsWith(below)) continue;
+      for (const one of senders) {
+        const key = `${one.processName}\n${one.username}\n${one.method}`;
+        const sum = all.get(key) ?? {
+          name: nameOf(one),
+          method: asName(one.method),
+          count: 0,
+          ageMs: Infinity,
+        };
+        sum.count += one.count;
+        sum.ageMs = Math.min(sum.ageMs, nowMs - one.atMs);
+        all.set(key, sum);
+      }
+    }
+    return [...all].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, sender]) => sender);
+  }
+
+  #isOverdue({ value, period }: Entry, nowMs: number): boolean {
+    return value !== undefined && period.isOverdue(nowMs - Math.max(value.atMs, this.#gapAtMs));
+  }
+
+  #noteNumbers(body: Uint8Array, nowMs: number): void {
+    this.history.note(new TextDecoder().decode(body), nowMs);
+  }
+
+  #take(uri: string): Entry | undefined {
     const entry = this.#entries.get(uri);
-    if (!entry) return undefined;
-    const { last, count, bytes, seenAtMs } = entry;
-    const from = asName(
-      last.username ? `${last.processName} (${last.username})` : last.processName,
-    );
-    const shownBytes = last.body.length;
-    return { ...this.#value(entry, textOf(entry)), from, count, bytes, shownBytes, seenAtMs };
-  }
-
-  #value({ last, outages }: Entry, text: string): Value {
-    return { method: asName(last.method), text, isStale: outages < this.#outages };
-  }
-
-  #noteNumbers(message: Seen, nowMs: number): void {
-    if (isValue(message)) this.history.note(new TextDecoder().decode(message.body), nowMs);
-  }
-
-  #forget(uri: string): void {
-    this.#bodiesBytes -= this.#entries.get(uri)?.last.body.length ?? 0;
+    if (entry) this.#bodiesBytes -= bodiesBytes(entry);
     this.#entries.delete(uri);
+    return entry;
   }
 
+  #put(uri: string, entry: Entry): void {
+    this.#entries.set(uri, entry);
+    this.#bodiesBytes += bodiesBytes(entry);
+  }
+
+  /** It frees a hundredth, since finding the oldest in a map costs more with each deletion. */
   #makeRoom(): void {
-    const isFull = (): boolean =>
-      this.#entries.size > URIS_MAX || this.#bodiesBytes > BODIES_BYTES_MAX;
-    if (!isFull()) return;
+    const isAbove = (share: number): boolean =>
+      this.#entries.size > share * URIS_MAX || this.#bodiesBytes > share * BODIES_BYTES_MAX;
+    if (!isAbove(1)) return;
     for (const oldest of this.#entries.keys()) {
       if (oldest === this.#followed) continue;
-      this.#forget(oldest);
+      this.#take(oldest);
       this.forgotten++;
-      if (!isFull()) return;
+      if (!isAbove(0.99)) return;
     }
   }
 }
 
-const PREVIEW = new RegExp(`^([^]{${PREVIEW_CHARACTERS}})[^]+`, "u");
-
-/** A question about a URI, or a command with no body, says nothing of its value. */
-function isValue({ method, body }: Seen): boolean {
-  return method === "pub" || (method !== "get" && body.length > 0);
+/** As the broker judges it. */
+export function isPub(method: string): boolean {
+  return method.startsWith("pub");
 }
 
-function textOf({ last, bytes }: Entry): string {
-  return asText(last.body, bytes > last.body.length);
+function bodiesBytes({ value, command }: Entry): number {
+  return (value?.body.length ?? 0) + (command?.body.length ?? 0);
+}
+
+function nameOf({ processName, username }: Origin): string {
+  return asName(processName) + (username && ` (${asName(username)})`);
+}
+
+/** A new one takes the place of the one that has been quiet for longest. */
+function senderOf(
+  { senders }: Entry,
+  { method, processName, username }: Origin,
+): Entry["senders"][0] {
+  let sender = senders.find(
+    (one) => one.processName === processName && one.method === method && one.username === username,
+  );
+  if (sender) return sender;
+  if (senders.length === SENDERS_MAX) senders.sort((a, b) => b.atMs - a.atMs).pop();
+  senders.push((sender = { method, processName, username, count: 0, atMs: -Infinity }));
+  return sender;
 }

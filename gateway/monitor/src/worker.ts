@@ -6,25 +6,48 @@ import { Builder } from "flatbuffers";
 import * as schema from "fims-flow/bus-schema.js";
 import { Flow, Status, workerTransport } from "fims-flow";
 import type { BusMessage, Delivery, Responder } from "fims-flow";
-import { type Progress, send } from "./command.js";
+import { type Client, hearers } from "./clients.js";
+import { send } from "./command.js";
 import { Listener } from "./listener.js";
-import type { Command, Methods, Snapshot, View } from "./protocol.js";
+import type { Command, Excerpt, Methods, Sent, Snapshot, View } from "./protocol.js";
+import { shownUri } from "./text.js";
 import type { Row } from "./traffic.js";
 import { type Line, lines } from "./tree.js";
 
 /** Scrolling asks more often than this, and gets the same tree. */
 const TREE_KEPT_MS = 300;
 
-const listener = new Listener(new URL("bus", self.location.href.replace(/^http/, "ws")).href);
+const LISTED_MAX = 200;
+const SUBSCRIPTIONS_LISTED_MAX = 6;
+
+const listener = new Listener();
 const { traffic } = listener;
 let tree = { key: "", atMs: 0, rows: [] as Row[], lines: [] as Line[] };
-let progress: Progress | undefined;
+let sent: Sent | undefined;
+
+function excerpt<Item>(all: Item[]): Excerpt<Item> {
+  return { items: all.slice(0, LISTED_MAX), more: Math.max(0, all.length - LISTED_MAX) };
+}
+
+function brief(client: Client): Client {
+  return { ...client, subscriptions: client.subscriptions.slice(0, SUBSCRIPTIONS_LISTED_MAX) };
+}
 
 function snapshot(view: View): Snapshot {
-  const [nowMs, key] = [Date.now(), JSON.stringify([view.filter, view.collapsed])];
-  if (key !== tree.key || Math.abs(nowMs - tree.atMs) > TREE_KEPT_MS) {
+  const [nowMs, key] = [
+    performance.now(),
+    JSON.stringify([view.filter, view.collapsed, view.isOverdueOnly]),
+  ];
+  if (key !== tree.key || nowMs - tree.atMs > TREE_KEPT_MS) {
     const rows = traffic.rows(nowMs);
-    tree = { key, atMs: nowMs, rows, lines: lines(rows, view.filter, new Set(view.collapsed)) };
+    const shown = view.isOverdueOnly
+      ? lines(
+          rows.filter((row) => row.isOverdue),
+          view.filter,
+          new Set(),
+        )
+      : lines(rows, view.filter, new Set(view.collapsed));
+    tree = { key, atMs: nowMs, rows, lines: shown };
   }
   let followedIndex = tree.lines.findIndex(({ uri }) => uri === view.followed);
   if (view.step !== 0)
@@ -32,34 +55,36 @@ function snapshot(view: View): Snapshot {
   const followed = tree.lines[followedIndex]?.uri ?? view.followed;
   traffic.follow(followed, nowMs);
   const first = Math.max(0, Math.min(view.first, tree.lines.length - view.count));
-  const { state, missed, notice, clients } = listener;
+  const { state, missed, notice, clients, noCounters } = listener;
+  const behind = clients.filter(({ trouble }) => trouble === "behind");
   return {
     state,
     missed,
     notice,
-    clients,
     uris: tree.rows.length,
+    overdue: tree.rows.filter((row) => row.isOverdue).length,
     forgotten: traffic.forgotten,
     perSecond: tree.rows.reduce((sum, row) => sum + row.perSecond, 0),
     lineCount: tree.lines.length,
     first,
     lines: tree.lines
       .slice(first, first + view.count)
-      .map((line) => ({ ...line, value: traffic.preview(line.uri) })),
+      .map((line) => ({ ...line, summary: traffic.summary(line.uri, nowMs, "preview") })),
     followed,
     followedIndex,
-    detail: traffic.detail(followed),
-    plot: traffic.history.plot(view.field, nowMs),
+    detail: traffic.summary(followed, nowMs, "whole"),
+    plot: traffic.history.plot(view.fields, view.fieldSearch, nowMs),
+    hearers: excerpt(followed ? hearers(clients, followed).map(brief) : []),
+    senders: excerpt(followed ? traffic.senders(followed, nowMs) : []),
+    clients: excerpt(clients.map(brief)),
+    behind: behind.length,
+    isListCut: clients.some((one) => one.subscriptions.length < one.subscriptionCount),
+    noCounters,
+    sent: sent && { ...sent, behind: hearers(behind, shownUri(sent.command.uri)).map(brief)[0] },
   };
 }
 
-/** The broker gives no connection its own messages back. */
-function noteOwn({ method, uri, body }: Command): void {
-  const bytes = new TextEncoder().encode(body);
-  traffic.note({ method, uri, body: bytes, processName: "this page", username: "" }, Date.now());
-}
-
-async function answer(request: BusMessage): Promise<Methods[keyof Methods][1] | undefined> {
+async function answer(request: BusMessage): Promise<Methods[keyof Methods][1]> {
   switch (request.method as keyof Methods) {
     case "token":
       listener.useToken(request.json() as string);
@@ -68,11 +93,16 @@ async function answer(request: BusMessage): Promise<Methods[keyof Methods][1] | 
       return snapshot(request.json() as View);
     case "send": {
       const command = request.json() as Command;
-      progress = send(listener.bus, command, () => noteOwn(command));
-      return progress.first;
+      // The outcome of an earlier command goes to an object that is no longer shown.
+      const latest: Sent = { command, outcome: { kind: "waiting", words: "Sending…" } };
+      sent = latest;
+      return new Promise((resolve) =>
+        send(listener, command, (outcome) => {
+          latest.outcome = outcome;
+          resolve(null);
+        }),
+      );
     }
-    case "finish":
-      return progress?.last;
   }
 }
 

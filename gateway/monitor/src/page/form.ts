@@ -1,14 +1,16 @@
 // The form that sends a command, and the outcome of the latest one.
 
-import type { Command, Outcome } from "../protocol.js";
-import { asLine, indented } from "../text.js";
+import type { Command, Snapshot } from "../protocol.js";
+import { asLine, duration } from "../text.js";
 import { ask } from "./ask.js";
-import { element, show } from "./elements.js";
+import { element, show, showBody } from "./elements.js";
 
 /** A command that may change something is not sent again for this long, unless it is edited. */
 const REPEAT_GUARD_MS = 2000;
 
-const [form, button] = [element("request", HTMLFormElement), element("send", HTMLButtonElement)];
+/** It has a `progress` event when there is a new outcome to draw. */
+export const form = element("request", HTMLFormElement);
+const button = element("send", HTMLButtonElement);
 const [method, uri] = [element("method", HTMLInputElement), element("uri", HTMLInputElement)];
 const body = element("body", HTMLTextAreaElement);
 
@@ -26,25 +28,29 @@ export function useUri(followed: string): void {
   if (!followed.includes("\\")) uri.value = suggested = followed;
 }
 
-function drawOutcome(command: Command, { kind, words, reply = "" }: Outcome): void {
-  if (command !== latest) return;
-  element("outcome", HTMLElement).dataset.kind = kind;
+export function drawOutcome({ sent }: Snapshot): void {
+  if (!sent) return;
+  const { command, outcome, behind } = sent;
+  element("outcome", HTMLElement).dataset.kind = outcome.kind;
   show("command", asLine(`${command.method} ${command.uri}`));
-  show("reply-facts", words);
-  show("reply", indented(reply));
+  show("reply-facts", outcome.words);
+  showBody("reply", outcome.reply);
+  const lag = duration(behind?.delivery?.lagMs ?? 0);
+  const isOfNote = behind && !outcome.reply;
+  show("reply-remark", isOfNote ? `Behind by ${lag}, and hears this URI: ${behind.name}` : "");
 }
 
 async function send(command: Command): Promise<void> {
   const guardMs = command.method === "get" ? 0 : REPEAT_GUARD_MS;
   const guard = new Promise((resolve) => setTimeout(resolve, guardMs));
   [latest, button.ariaDisabled] = [command, "true"];
-  drawOutcome(command, { kind: "waiting", words: "Sending…" });
-  const unknown: Outcome = { kind: "unknown", words: "Outcome unknown. Reload this page." };
-  const first = await ask("send", command).catch(() => unknown);
-  drawOutcome(command, first);
-  void guard.then(() => command === latest && (button.ariaDisabled = null));
-  if (first.kind === "waiting" && command === latest)
-    drawOutcome(command, await ask("finish", null).catch(() => unknown));
+  // If the worker has failed, the next snapshot says so.
+  const answered = ask("send", command).catch(() => undefined);
+  form.dispatchEvent(new Event("progress"));
+  await answered;
+  form.dispatchEvent(new Event("progress"));
+  await guard;
+  if (command === latest) button.ariaDisabled = null;
 }
 
 form.addEventListener("input", () => (button.ariaDisabled = null));

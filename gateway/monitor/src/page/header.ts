@@ -1,8 +1,8 @@
 // The state of the bus in words and the totals.
 
 import type { Snapshot, State } from "../protocol.js";
-import { counted, rate, time } from "../text.js";
-import { show } from "./elements.js";
+import { counted, listed, rate, time } from "../text.js";
+import { element, show } from "./elements.js";
 import { drawLogin } from "./login.js";
 
 const TITLES: Record<State["name"], string> = {
@@ -26,17 +26,27 @@ export function drawState({ name, sinceMs, why }: State, hasValues: boolean): vo
   show("state", TITLES[name]);
   const stale = hasValues ? `The values below are stale; this began at ${time(sinceMs)}.` : "";
   show("outage", name === "live" ? "" : `${CAUSES[name] ?? why} ${stale}`.trim());
+  // Nothing is known of the bus before the token is.
+  element("panes", HTMLElement).hidden = name.endsWith("-token") && !hasValues;
   drawLogin(name);
 }
 
-export function drawHeader({ state, uris, perSecond, missed, notice }: Snapshot): void {
+export function drawHeader(snapshot: Snapshot): void {
+  const { state, uris, perSecond, missed, notice, overdue, behind } = snapshot;
   drawState(state, uris > 0);
-  const totals = [
-    counted(uris, "URI"),
+  const totals = listed(
+    (state.name === "live" || uris > 0) && counted(uris, "URI"),
     state.name === "live" &&
       `${rate(perSecond)} message${rate(perSecond) === "1" ? "" : "s"} a second`,
     missed > 0 && `${counted(missed, "message")} missed since this page was opened`,
-  ];
-  show("totals", totals.filter(Boolean).join(" · "));
+  );
+  show("totals", totals);
+  show(
+    "trouble",
+    listed(
+      overdue > 0 && `${counted(overdue, "URI")} overdue`,
+      behind > 0 && `${counted(behind, "client")} behind`,
+    ),
+  );
   show("notice", notice ? `${time(notice.atMs)}: ${notice.text}` : "");
 }
