@@ -3,6 +3,8 @@
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libfims.so");
+    // `dlclose` must leave the code of a thread, or of a thread's destructors, where it is.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     // The linker for the packages looks in none of the host's folders.
     if let Ok(folder) = std::env::var("FIMS_LIBSTDCXX_FOLDER") {
         println!("cargo::rustc-link-search=native={folder}");

@@ -10,6 +10,10 @@ use parking_lot::Mutex;
 
 use crate::Error;
 
+/// A send never waits for a sealer, which the thread that it has interrupted may hold, or one that a
+/// fork has left behind. If all of these are taken it makes its own, at some cost to each receiver.
+const SEALERS: usize = 8;
+
 /// A bus's one way of treating bodies, with its key.
 #[derive(Clone, Debug)]
 pub enum Scheme {
@@ -26,7 +30,7 @@ pub struct Encryptor(Encryption);
 
 enum Encryption {
     Plain,
-    Sealed(Mutex<Sealer>),
+    Sealed(Box<[Mutex<Sealer>; SEALERS]>, seal::Keys),
     Legacy(legacy::Key),
 }
 
@@ -44,7 +48,10 @@ impl Scheme {
     pub fn encryptor(&self) -> Encryptor {
         Encryptor(match self {
             Self::Plain => Encryption::Plain,
-            Self::Sealed(keys) => Encryption::Sealed(Mutex::new(Sealer::new(keys))),
+            Self::Sealed(keys) => Encryption::Sealed(
+                Box::new(std::array::from_fn(|_| Sealer::new(keys).into())),
+                keys.clone(),
+            ),
             Self::Legacy(key) => Encryption::Legacy(key.clone()),
         })
     }
@@ -82,7 +89,7 @@ impl Encryptor {
     pub fn overhead_bytes(&self) -> usize {
         match &self.0 {
             Encryption::Plain => 0,
-            Encryption::Sealed(_) => seal::OVERHEAD_BYTES,
+            Encryption::Sealed(..) => seal::OVERHEAD_BYTES,
             Encryption::Legacy(_) => legacy::OVERHEAD_BYTES_MAX,
         }
     }
@@ -104,8 +111,14 @@ impl Encryptor {
         let mut append = |frame: Frame<'_>| Ok(frame.append_to(packet, Dialect::Long)?);
         match &self.0 {
             Encryption::Plain => append(frame),
-            Encryption::Sealed(sealer) => {
-                append(sealer.lock().seal(frame).map_err(std::io::Error::other)?)
+            Encryption::Sealed(sealers, keys) => {
+                let mut seal = |sealer: &mut Sealer| {
+                    append(sealer.seal(frame).map_err(std::io::Error::other)?)
+                };
+                match sealers.iter().find_map(Mutex::try_lock) {
+                    Some(mut sealer) => seal(&mut sealer),
+                    None => seal(&mut Sealer::new(keys)),
+                }
             }
             Encryption::Legacy(key) => append(Frame { body: &key.encrypt(frame.body), ..frame }),
         }

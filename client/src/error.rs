@@ -186,7 +186,8 @@ pub enum Error {
     /// This program has [closed](crate::Sender::close) the client.
     #[error("the client has been closed")]
     Closed,
-    /// The client was made before a `fork`, and this is the child. Nothing was sent or read.
+    /// This is a forked child, and the client is still, or has gone on as, another process's. Nothing
+    /// was sent or read.
     #[error("a client cannot be used in a forked child; connect again there")]
     Forked,
 }

@@ -15,6 +15,7 @@ pub struct EventFlag {
 impl EventFlag {
     pub fn new() -> io::Result<Self> {
         let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let eventfd = fims_os::guest::above_standard_streams(eventfd)?;
         Ok(Self { is_set: AtomicBool::new(false), eventfd })
     }
 

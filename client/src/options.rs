@@ -26,6 +26,7 @@ pub struct Options {
     pub(crate) send_timeout: Option<Duration>,
     pub(crate) busy_poll: Duration,
     pub(crate) reconnects: bool,
+    pub(crate) is_drop_in: bool,
     pub(crate) key_file: Option<PathBuf>,
     pub(crate) legacy_key_file: Option<PathBuf>,
 }
@@ -53,6 +54,7 @@ impl Options {
             send_timeout: None,
             busy_poll: Duration::ZERO,
             reconnects: true,
+            is_drop_in: false,
             key_file: var_os(seal::KEY_FILE_VARIABLE).and_then(named),
             legacy_key_file: find_legacy(var_os(legacy::KEY_FILE_VARIABLE)),
         }

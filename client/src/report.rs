@@ -1,13 +1,12 @@
 //! Telling of a loss that the program may hear of in no other way.
 
 use std::fmt::Display;
-use std::io::Write;
 
 /// It goes to the log or, if that would drop it, to standard error.
 pub fn report(loss: impl Display) {
     if log::log_enabled!(log::Level::Warn) {
         log::warn!("{loss}");
     } else {
-        let _ = std::io::stderr().write_all(format!("fims: {loss}\n").as_bytes());
+        fims_os::guest::print(&format!("fims: {loss}\n"));
     }
 }

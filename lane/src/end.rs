@@ -50,6 +50,9 @@ pub struct End {
     reader: Mutex<Reader>,
     incoming: Ring,
     up: Ring,
+    /// How many of [`send`](Self::send)'s writes have made a bell due, and the last that was rung for.
+    bells_due: AtomicU64,
+    bell_rung: AtomicU64,
     room: OwnedFd,
 }
 
@@ -72,13 +75,20 @@ impl End {
             Side::Client => (down, up.clone(), Bound::Bytes),
         };
         let reader = Reader::new(incoming.clone()).into();
-        Ok(Self { writer: Writer::new(outgoing, bound).into(), reader, incoming, up, room })
+        let (writer, (bells_due, bell_rung)) =
+            (Writer::new(outgoing, bound).into(), Default::default());
+        Ok(Self { writer, reader, incoming, up, bells_due, bell_rung, room })
     }
 
     /// Goes on from where another process has left this end since it was opened.
     pub fn resume(&self) {
         self.writer().resume();
         self.reader().resume();
+    }
+
+    /// The same for the outgoing ring alone, unless its lock is taken.
+    pub fn try_resume_writer(&self) -> bool {
+        self.writer.try_lock().map(|mut writer| writer.resume()).is_some()
     }
 
     /// Takes the lane out of what `mlockall` has locked.
@@ -122,28 +132,33 @@ impl End {
     #[inline(always)]
     pub fn send(&self, pieces: &[&[u8]], frames: usize) -> Result<Bell, Refusal> {
         let mut writer = self.writer();
-        match writer.push(pieces, frames).and_then(|()| writer.publish()) {
+        let published = match writer.push(pieces, frames).and_then(|()| writer.publish()) {
             Err(Refusal::Released) => send_after_release(&mut writer, pieces, frames),
             published => published,
+        };
+        if let Ok(Bell::Due) = published {
+            self.bells_due.fetch_add(1, Ordering::Relaxed);
         }
+        published
+    }
+
+    /// The number of a bell that a [`send`](Self::send) has made due and nobody has rung. Any thread
+    /// may ring it, since that sender may have lost its CPU.
+    #[inline(always)]
+    pub fn owed_bell(&self) -> Option<u64> {
+        let due = self.bells_due.load(Ordering::Relaxed);
+        (self.bell_rung.load(Ordering::Relaxed) < due).then_some(due)
+    }
+
+    /// The [owed bell](Self::owed_bell) with this number has been rung.
+    pub fn note_rung(&self, bell: u64) {
+        self.bell_rung.fetch_max(bell, Ordering::Relaxed);
     }
 
     /// What the client has said of its messages. It may have said anything.
     pub fn receipts(&self) -> Receipts {
         let words = self.incoming.receipts().each_ref();
         Receipts::from_words(words.map(|word| word.load(Ordering::Relaxed)))
-    }
-
-    /// For the client.
-    pub fn set_receipts(&self, receipts: Receipts) {
-        let words = self.incoming.receipts().iter().zip(receipts.to_words());
-        words.for_each(|(word, value)| word.store(value, Ordering::Relaxed));
-    }
-
-    /// The same, where only [`Receipts::handed`] has changed.
-    #[inline]
-    pub fn set_handed(&self, handed: u64) {
-        self.incoming.receipts()[0].store(handed, Ordering::Relaxed);
     }
 
     /// In the order of [`Receipts::to_words`], for a client whose threads each add to them.
@@ -168,18 +183,6 @@ impl End {
             self.ring_room_bell();
         }
         Ok((packet.bytes, packet.frames))
-    }
-
-    /// How many bytes have been read and not yet handed to the program.
-    #[inline]
-    pub fn bytes_in_hand(&self) -> usize {
-        self.incoming.in_hand().load(Ordering::Relaxed) as usize
-    }
-
-    /// Lets the writer see a slow program's progress through frames that were read together.
-    #[inline]
-    pub fn set_bytes_in_hand(&self, bytes: usize) {
-        self.incoming.in_hand().store(bytes as u64, Ordering::Relaxed);
     }
 
     /// Wakes the other side's writer.

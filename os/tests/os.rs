@@ -4,8 +4,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use fims_os::SendBuffer;
 use fims_os::key_file::{LegacyKeyFile, find_legacy, read_secret};
+use fims_os::{SendBuffer, users};
 use fims_wire::legacy::Key;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, send, socketpair};
@@ -100,4 +100,13 @@ fn only_invisible_characters_are_named() {
         let name = name_invisible(&format!("/a{character}")).unwrap();
         assert!(name.ends_with(&format!("(U+{:04X})", u32::from(character))), "{name}");
     }
+}
+
+#[test]
+fn a_process_is_a_user_between_joining_and_leaving_and_is_no_other_to_itself() {
+    let file = tempfile::tempfile().unwrap();
+    users::join(&file).unwrap();
+    assert_eq!((users::any(&file), users::other(&file)), (Some(std::process::id()), None));
+    users::leave(&file);
+    assert_eq!(users::any(&file), None);
 }

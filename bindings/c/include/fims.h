@@ -1,7 +1,11 @@
 /* A C interface to the fims message bus. Compile with `pkg-config --cflags --libs fims`.
  *
  * Any thread may call any function, but only one at a time may receive from a client. A time-out is
- * in microseconds: zero does not wait, and a negative one has no limit. */
+ * in microseconds: zero does not wait, and a negative one has no limit.
+ *
+ * A signal handler may call fims_send, fims_try_send, fims_shutdown, fims_close and exit, also
+ * while its thread is in this library. Only fims_receive is a cancellation point for
+ * pthread_cancel. */
 
 #ifndef FIMS_H
 #define FIMS_H
@@ -23,13 +27,18 @@ typedef enum fims_status {
     FIMS_DISCONNECTED = -4,  /* There is no broker now. A client reconnects by itself. */
     FIMS_FULL = -5,          /* fims_try_send would have had to wait, and sent nothing. */
     FIMS_INVALID = -6,       /* An argument is null, empty or too long. */
-    FIMS_FORKED = -7,        /* The client belongs to the parent process. */
+    FIMS_FORKED = -7,        /* Since a fork, the client is another process's. */
     FIMS_FAILED = -8,        /* Anything else, such as a key file that cannot be read. */
+    FIMS_CLOSED = -9,        /* fims_shutdown has ended the client. */
     FIMS_SHED = 1,           /* Messages were lost here, as this client was too slow. */
     FIMS_BROKER_AWAY = 2,    /* The connection has been lost. */
     FIMS_BROKER_BACK = 3,    /* It is back, with its subscriptions. */
     FIMS_REFUSED = 4,        /* A message or subscription of this client's was turned down. */
-    FIMS_SKIPPED = 5         /* A message could not be read or opened. */
+    FIMS_SKIPPED = 5,        /* A message could not be read or opened. */
+    FIMS_EXPIRED = 6,        /* Messages were skipped here, as they had grown too old. */
+    FIMS_REVOKED = 7,        /* New access rules have taken a subscription away. */
+    FIMS_LOST = 8,           /* Messages that this client had sent died with the broker. */
+    FIMS_WOKEN = 9           /* fims_wake has ended the wait. */
 } fims_status;
 
 /* The flags of fims_subscribe. */
@@ -59,8 +68,18 @@ typedef struct fims_frame {
 fims_status fims_connect(const char *process_name, const char *socket, int64_t timeout_us,
                          fims_client **client);
 
-/* Frees the client, which may be null. No other thread may be using it. */
+/* Shuts the client down and frees it. It may be null. No other thread may be using it. */
 void fims_close(fims_client *client);
+
+/* Ends the connection for good. Calls that wait in other threads, and later ones, give FIMS_CLOSED.
+ * If the broker takes none of what has been sent for half a second, standard error says so. */
+fims_status fims_shutdown(fims_client *client);
+
+/* Has the fims_receive that is waiting in another thread, or else a later one, give FIMS_WOKEN. */
+fims_status fims_wake(fims_client *client);
+
+/* Returns when the broker has routed all that this client has sent, or fails after five seconds. */
+fims_status fims_flush(fims_client *client);
 
 /* Waits while the broker is not taking messages. The body may be null if its length is zero. */
 fims_status fims_send(fims_client *client, const char *method, const char *uri, const void *body,

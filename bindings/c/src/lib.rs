@@ -2,6 +2,7 @@
 //! client. Each needs its pointers to be null or as the header says.
 #![allow(unsafe_code, reason = "a foreign interface")]
 
+mod calls;
 mod frame;
 mod status;
 
@@ -10,11 +11,14 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null;
-use std::time::Duration;
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
-use fims_client::{Client, Message, Options, Sender, Subscription};
+use fims_client::{Client, Error, Message, Options, Sender, Subscription};
+use fims_os::guest::{Allocator, cancellation};
 use parking_lot::Mutex;
 
+use self::calls::{code, is_nested};
 use self::frame::CFrame;
 use self::status::Status;
 
@@ -22,9 +26,14 @@ const PUB_ONLY: c_uint = 1;
 const PASSIVE: c_uint = 2;
 const LAST_VALUES: c_uint = 4;
 
+/// A signal handler may send or close while its thread is in `malloc`.
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
+
 /// `fims_client`.
 struct Handle {
     sender: Sender,
+    waker: Waker,
     /// With the message that it has lent out.
     receiver: Mutex<(Client, CFrame)>,
 }
@@ -79,10 +88,6 @@ fn time_limit(timeout_us: i64) -> Option<Duration> {
     u64::try_from(timeout_us).ok().map(Duration::from_micros)
 }
 
-fn code(call: impl FnOnce() -> Result<(), Status>) -> c_int {
-    call().err().unwrap_or(Status::Ok) as c_int
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn fims_connect(
     name: Text,
@@ -96,18 +101,44 @@ extern "C" fn fims_connect(
             .connect_timeout(time_limit(timeout_us).unwrap_or(Duration::MAX));
         let socket = socket.bytes().map(OsStr::from_bytes);
         let client = socket.into_iter().fold(options, Options::socket).connect()?;
-        let (sender, receiver) = (client.sender(), Mutex::new((client, CFrame::empty())));
-        *output = Box::into_raw(Box::new(Handle { sender, receiver }));
+        let (sender, waker) = (client.sender(), client.waker()?);
+        let receiver = Mutex::new((client, CFrame::empty()));
+        *output = Box::into_raw(Box::new(Handle { sender, waker, receiver }));
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn fims_close(client: Option<Box<Handle>>) {
-    let Some(Handle { sender, receiver }) = client.map(|it| *it) else { return };
-    drop(sender);
-    // So the program can exit, or unload this library, with nothing of it still running.
-    receiver.into_inner().0.close_and_join();
+unsafe extern "C" fn fims_close(client: *mut Handle) {
+    let may_be_in_use = is_nested();
+    code(|| {
+        // SAFETY: it is null, or from `fims_connect`.
+        let Some(handle) = (unsafe { client.as_ref() }) else { return Ok(()) };
+        handle.sender.close_when_taken();
+        if !may_be_in_use {
+            // SAFETY: no other thread is using it, and neither is a call that a signal has interrupted.
+            let Handle { sender, receiver, .. } = *unsafe { Box::from_raw(client) };
+            drop(sender);
+            // So the program can exit with nothing of this library still running.
+            receiver.into_inner().0.close_and_join();
+        }
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fims_shutdown(client: Option<&Handle>) -> c_int {
+    code(|| sender(client).map(Sender::close_when_taken))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fims_wake(client: Option<&Handle>) -> c_int {
+    code(|| given(client, "client").map(|client| client.waker.wake_by_ref()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fims_flush(client: Option<&Handle>) -> c_int {
+    code(|| Ok(sender(client)?.flush()?))
 }
 
 #[unsafe(no_mangle)]
@@ -161,22 +192,52 @@ extern "C" fn fims_unsubscribe(client: Option<&Handle>, uri: Text) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn fims_receive(
+unsafe extern "C-unwind" fn fims_receive(
     client: Option<&Handle>,
     timeout_us: i64,
-    message: Output<'_, CFrame>,
+    mut message: Output<'_, CFrame>,
 ) -> c_int {
-    code(|| {
-        let output = cleared(message)?;
+    let (mut left, mut step) = (time_limit(timeout_us), Some(cancellation::STEP));
+    loop {
+        // SAFETY: C has called this, and it has nothing to drop.
+        unsafe { cancellation::point() };
+        if let Some(code) = receive_step(client, &mut left, &mut step, &mut message) {
+            return code;
+        }
+    }
+}
+
+/// Gives `None` if only the step is over.
+#[inline(never)]
+fn receive_step(
+    client: Option<&Handle>,
+    left: &mut Option<Duration>,
+    step: &mut Option<Duration>,
+    message: &mut Output<'_, CFrame>,
+) -> Option<c_int> {
+    let mut goes_on = false;
+    let code = code(|| {
+        let output = cleared(message.as_deref_mut())?;
         let Some(mut receiver) = given(client, "client")?.receiver.try_lock() else {
             return Err(Status::Invalid.because("another thread is receiving from this client"));
         };
         let (client, lent) = &mut *receiver;
-        let incoming = client.receive(time_limit(timeout_us)).map_err(Status::of_receive)?;
-        lent.point_at(*incoming, incoming.last_value_age());
-        *output = lent;
+        let timeout = (*left).into_iter().chain(*step).min();
+        let began = (timeout != *left && !client.has_frames_in_hand()).then(Instant::now);
+        match (client.receive(timeout), began) {
+            (Err(Error::TimedOut), Some(began)) => {
+                *left = left.map(|left| left.saturating_sub(began.elapsed()));
+                (*step, goes_on) = (cancellation::next_step(), true);
+            }
+            (incoming, _) => {
+                let incoming = incoming.map_err(Status::of_receive)?;
+                lent.point_at(*incoming, incoming.last_value_age());
+                *output = lent;
+            }
+        }
         Ok(())
-    })
+    });
+    (!goes_on).then_some(code)
 }
 
 #[unsafe(no_mangle)]
@@ -221,7 +282,11 @@ unsafe extern "C" fn fims_reply(
 
 #[unsafe(no_mangle)]
 extern "C" fn fims_descriptor(client: Option<&Handle>) -> c_int {
-    client.map_or(-1, |client| client.receiver.lock().0.as_fd().as_raw_fd())
+    let mut descriptor = -1;
+    code(|| {
+        given(client, "client").map(|it| descriptor = it.receiver.lock().0.as_fd().as_raw_fd())
+    });
+    descriptor
 }
 
 #[unsafe(no_mangle)]

@@ -19,14 +19,19 @@ pub enum Status {
     Invalid = -6,
     Forked = -7,
     Failed = -8,
+    Closed = -9,
     Shed = 1,
     BrokerAway = 2,
     BrokerBack = 3,
     Refused = 4,
     Skipped = 5,
+    Expired = 6,
+    Revoked = 7,
+    Lost = 8,
+    Woken = 9,
 }
 
-const NAMES: [(Status, &CStr); 14] = [
+const NAMES: [(Status, &CStr); 19] = [
     (Status::Ok, c"FIMS_OK"),
     (Status::TimedOut, c"FIMS_TIMED_OUT"),
     (Status::NoResponders, c"FIMS_NO_RESPONDERS"),
@@ -36,11 +41,16 @@ const NAMES: [(Status, &CStr); 14] = [
     (Status::Invalid, c"FIMS_INVALID"),
     (Status::Forked, c"FIMS_FORKED"),
     (Status::Failed, c"FIMS_FAILED"),
+    (Status::Closed, c"FIMS_CLOSED"),
     (Status::Shed, c"FIMS_SHED"),
     (Status::BrokerAway, c"FIMS_BROKER_AWAY"),
     (Status::BrokerBack, c"FIMS_BROKER_BACK"),
     (Status::Refused, c"FIMS_REFUSED"),
     (Status::Skipped, c"FIMS_SKIPPED"),
+    (Status::Expired, c"FIMS_EXPIRED"),
+    (Status::Revoked, c"FIMS_REVOKED"),
+    (Status::Lost, c"FIMS_LOST"),
+    (Status::Woken, c"FIMS_WOKEN"),
 ];
 
 thread_local! {
@@ -55,9 +65,10 @@ impl Status {
 
     /// Keeps the words for [`last_error`].
     pub fn because(self, words: impl Display) -> Self {
-        LAST_ERROR.with_borrow_mut(|text| {
-            // What does not fit is cut off, ahead of a last byte that stays zero.
-            let _ = write!(&mut text[..1023], "{words}\0");
+        LAST_ERROR.with(|text| {
+            // What does not fit is cut off, ahead of a last byte that stays zero. A signal handler
+            // leaves the words to the call that it has interrupted here.
+            let _ = text.try_borrow_mut().map(|mut text| write!(&mut text[..1023], "{words}\0"));
         });
         self
     }
@@ -68,7 +79,13 @@ impl Status {
             Error::Gap { .. } => Self::Shed,
             Error::Disconnected => Self::BrokerAway,
             Error::Reconnected => Self::BrokerBack,
+            Error::Expired { .. } => Self::Expired,
+            Error::Revoked { .. } => Self::Revoked,
+            Error::Lost { .. } => Self::Lost,
+            Error::Woken => Self::Woken,
             Error::NoResponders { .. }
+            | Error::MoreNoResponders { .. }
+            | Error::MoreDenied { .. }
             | Error::Denied { .. }
             | Error::Refused(_)
             | Error::LegacyKeyMismatch(_) => Self::Refused,
@@ -93,6 +110,7 @@ impl From<Error> for Status {
             | Error::MessageTooLarge { .. }
             | Error::Subscriptions(_) => Self::Invalid,
             Error::Forked => Self::Forked,
+            Error::Closed => Self::Closed,
             _ => Self::Failed,
         };
         status.because(error)

@@ -1,8 +1,12 @@
-/* Every function of fims.h against a real broker. It prints "restart" when that is to restart. */
+/* Every function of fims.h against a real broker. It prints what is to be done to that.
+ * With an argument it runs the cases that are too slow, or too odd, for valgrind. */
+
+#define _DEFAULT_SOURCE /* NOLINT: for signals and ualarm */
 
 #include <fims.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -87,6 +91,113 @@ static void a_child_is_told_and_can_close(void) {
     CHECK(wait(&status) > 0 && status == 0);
 }
 
+static void *receive_for_ever(void *status) {
+    const fims_frame *message = NULL;
+    *(fims_status *)status = fims_receive(server, -1, &message);
+    return NULL;
+}
+
+static void another_thread_ends_a_wait(void) {
+    pthread_t thread = 0;
+    fims_status status = FIMS_OK;
+    void *outcome = NULL;
+    GIVES(FIMS_OK, fims_connect("server", NULL, 0, &server));
+    CHECK(!pthread_create(&thread, NULL, receive_for_ever, &status) && !usleep(20000));
+    CHECK(!pthread_cancel(thread) && !pthread_join(thread, &outcome));
+    CHECK(outcome == PTHREAD_CANCELED);
+    CHECK(!pthread_create(&thread, NULL, receive_for_ever, &status) && !usleep(20000));
+    CHECK(!fims_wake(server) && !pthread_join(thread, NULL));
+    GIVES(FIMS_WOKEN, status);
+    CHECK(!pthread_create(&thread, NULL, receive_for_ever, &status) && !usleep(20000));
+    CHECK(!fims_shutdown(server) && !pthread_join(thread, NULL));
+    GIVES(FIMS_CLOSED, status);
+    fims_close(server);
+}
+
+static void say_goodbye(int unused) {
+    /* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): the header allows these. */
+    const fims_status status = fims_send(server, "set", "/bye", NULL, 0);
+    fims_close(server);
+    (void)unused;
+    exit(status != FIMS_OK);
+    /* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
+}
+
+static void a_signal_handler_sends_closes_and_exits(void) {
+    GIVES(FIMS_OK, fims_subscribe(caller, "/bye", 0, NULL));
+    for (int round = 0, status = 1; round < 20; round++) {
+        if (fork() == 0) {
+            GIVES(FIMS_OK, fims_connect("child", NULL, 0, &server));
+            CHECK(signal(SIGALRM, say_goodbye) != SIG_ERR && !ualarm(900 + 53 * round, 0));
+            while (round % 2) fims_try_send(server, "pub", "/a", NULL, 0);
+            for (;;) fims_receive(server, 1, &frame);
+        }
+        CHECK(wait(&status) > 0 && status == 0);
+        GIVES(FIMS_OK, fims_receive(caller, -1, &frame));
+    }
+}
+
+/* If the library's thread took it, the signal would end the process. */
+static void no_thread_takes_a_signal(void) {
+    sigset_t signals;
+    int taken = 0;
+    CHECK(!sigemptyset(&signals) && !sigaddset(&signals, SIGTERM));
+    CHECK(!pthread_sigmask(SIG_BLOCK, &signals, NULL) && !kill(getpid(), SIGTERM));
+    CHECK(!usleep(20000) && !sigwait(&signals, &taken) && taken == SIGTERM);
+}
+
+static long mapped_pages(void) {
+    char text[32] = "";
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(file && fgets(text, sizeof text, file) && !fclose(file));
+    return strtol(text, NULL, 10);
+}
+
+/* Valgrind does not see into the library's own allocator. */
+static void closed_clients_leave_no_memory(void) {
+    long before = 0;
+    for (int round = 0; round < 300; round++) {
+        if (round == 100) before = mapped_pages();
+        GIVES(FIMS_OK, fims_connect("server", NULL, 0, &server));
+        GIVES(FIMS_OK, fims_subscribe(server, "/a", 0, NULL));
+        GIVES(FIMS_NO_RESPONDERS, fims_request(server, "get", "/b", NULL, 0, -1, &frame));
+        fims_close(server);
+    }
+    CHECK(mapped_pages() - before <= 8);
+}
+
+static void a_daemon_goes_on(void) {
+    GIVES(FIMS_OK, fims_subscribe(caller, "/a", 0, NULL));
+    GIVES(FIMS_OK, fims_connect("server", NULL, 0, &server));
+    GIVES(FIMS_OK, fims_send(server, "set", "/a", "1", 1));
+    CHECK(!daemon(1, 1));
+    GIVES(FIMS_OK, fims_send(server, "set", "/a", "2", 1));
+    GIVES(FIMS_OK, fims_flush(server));
+    for (int count = 0; count < 2; count++) {
+        GIVES(FIMS_OK, fims_receive(caller, 60000000, &frame));
+        CHECK(printf("%.1s", (const char *)frame->body) == 1);
+    }
+}
+
+static void sends_that_die_with_the_broker_are_told_of(void) {
+    CHECK(puts("stop") >= 0 && !fflush(stdout) && getchar() == '\n');
+    for (int count = 0; count < 10; count++) GIVES(FIMS_OK, fims_send(caller, "set", "/a", "", 0));
+    CHECK(puts("kill") >= 0 && !fflush(stdout));
+    GIVES(FIMS_LOST, fims_receive(caller, -1, &frame));
+    CHECK(!!strstr(fims_last_error(), "10 "));
+}
+
+static void a_stale_request_is_skipped(void) {
+    GIVES(FIMS_OK, fims_connect("server", NULL, 0, &server));
+    GIVES(FIMS_OK, fims_subscribe(server, "/a", 0, NULL));
+    /* The first request must subscribe, which takes its time. */
+    GIVES(FIMS_NO_RESPONDERS, fims_request(caller, "get", "/b", NULL, 0, -1, &frame));
+    GIVES(FIMS_TIMED_OUT, fims_request(caller, "set", "/a", NULL, 0, 200000, &frame));
+    const fims_status status = fims_receive(server, -1, &frame);
+    /* A broker that is late itself sheds it. */
+    CHECK(status == FIMS_EXPIRED || status == FIMS_SHED);
+}
+
 static void notices_are_positive(void) {
     GIVES(FIMS_OK, fims_send(caller, "set", "/_bus", NULL, 0));
     GIVES(FIMS_REFUSED, fims_receive(caller, -1, &frame));
@@ -95,8 +206,19 @@ static void notices_are_positive(void) {
     GIVES(FIMS_BROKER_BACK, fims_receive(caller, -1, &frame));
 }
 
-int main(void) {
+int main(int count, char **words) {
     GIVES(FIMS_OK, fims_connect("caller", NULL, 0, &caller));
+    if (count > 1 && !strcmp(words[1], "host")) {
+        another_thread_ends_a_wait();
+        a_signal_handler_sends_closes_and_exits();
+        closed_clients_leave_no_memory();
+        no_thread_takes_a_signal();
+        a_daemon_goes_on();
+    } else if (count > 1) {
+        a_stale_request_is_skipped();
+        sends_that_die_with_the_broker_are_told_of();
+    }
+    if (count > 1) return 0;
     GIVES(FIMS_OK, fims_connect("server", getenv("FIMS_SOCKET"), -1, &server));
     bad_arguments_are_errors();
     a_request_is_answered_or_says_why_not();

@@ -1,182 +1,182 @@
-//! The descriptor that `get_socket()` gives: one end of a socket pair, to which a thread forwards
-//! each message as a packet.
+//! The descriptor that `get_socket()` gives, and reading messages from it.
 //!
-//! The broker's own socket would not do. Notices and the answers to `Subscribe` come on it among the
-//! messages, where the program would read them. It lacks what the client has already read, and it
-//! ends when the broker does.
+//! It is one end of a socket pair whose far end the broker writes to. A server that cannot do that
+//! sends no notices either, so its own socket is the descriptor, as on the original.
 
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 use std::time::Instant;
 
-use fims_client::cipher::{Decryptor, Encryptor, Scheme};
-use fims_client::{Error, Frame};
-use fims_os::SendBuffer;
-use fims_wire::{Dialect, MESSAGE_BYTES_MAX};
-use parking_lot::Mutex;
+use fims_client::cipher::{Decryptor, Scheme};
+use fims_client::{Error, Features, Frame, Sender};
+use fims_lane::Spin;
+use fims_os::guest::{self, Buffer, Entry, forks};
+use fims_wire::{BROKER_NAME, Dialect, MESSAGE_BYTES_MAX, uri};
+use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{OFlags, fcntl_getfl};
-use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
-use rustix::net::sockopt::{Timeout, socket_timeout};
-use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvFlags, SendFlags, Shutdown, SocketFlags,
-    SocketType,
-};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::io::Errno;
+use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_timeout};
+use rustix::net::{self, RecvFlags, Shutdown};
 
-use crate::receiving::{Deadline, ENDED, Receiver, TIMED_OUT};
+use crate::receiving::{Deadline, ENDED, TIMED_OUT, Wait};
 use crate::report;
 
-pub struct Descriptor {
-    socket: OwnedFd,
-    /// A packet, and what decrypts it.
-    input: Mutex<(Vec<u8>, Decryptor)>,
-    forwarder: Option<JoinHandle<()>>,
-    has_forwarded_all: Arc<AtomicBool>,
-    /// A forked child shares the socket, and does not have the thread.
-    pid: u32,
+pub(crate) struct Descriptor {
+    pub socket: Arc<OwnedFd>,
+    /// Whether it is the server's own socket.
+    pub is_direct: bool,
+    input: Mutex<Input>,
+    /// For the frames that the program reads itself.
+    pub opener: Mutex<BodyOpener>,
+    forks_before: usize,
+}
+
+pub(crate) struct Input {
+    packet: Buffer,
+    opener: BodyOpener,
+    spin: Spin,
+}
+
+/// Opens bodies as the client does, and so refuses a command that the client has accepted before.
+pub(crate) struct BodyOpener {
+    decryptor: Decryptor,
+    /// The broker cannot seal its presence, and lets no client send there.
+    trusts_presence: bool,
+}
+
+impl BodyOpener {
+    fn new(sender: &Sender) -> Self {
+        let trusts_presence = matches!(sender.scheme(), Scheme::Sealed(_))
+            && sender.features().contains(Features::PRESENCE);
+        Self { decryptor: sender.decryptor(), trusts_presence }
+    }
+
+    #[inline]
+    pub fn open<'a>(&'a mut self, frame: Frame<'a>) -> Result<Frame<'a>, Error> {
+        let is_presence = || frame.process_name == BROKER_NAME && uri::is_reserved(frame.uri);
+        if self.decryptor.is_plain() || self.trusts_presence && is_presence() {
+            return Ok(frame);
+        }
+        Ok(Frame { body: self.decryptor.decrypt(frame)?, ..frame })
+    }
 }
 
 impl Descriptor {
-    /// The thread takes the receiver as soon as no call is using it.
-    pub fn open(receiver: Arc<Mutex<Option<Receiver>>>, scheme: &Scheme) -> io::Result<Self> {
-        let (socket, far_end) = net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
-        // As large as the broker's, since programs read until it is empty only once in each loop.
-        SendBuffer::enlarge(&far_end)?;
-        let has_forwarded_all = Arc::new(AtomicBool::new(false));
-        let (encryptor, is_done) = (scheme.encryptor(), has_forwarded_all.clone());
-        let forwarder =
-            std::thread::Builder::new().name("fims-forward".into()).spawn(move || {
-                let receiver = receiver.lock().take();
-                receiver.into_iter().for_each(|receiver| forward(receiver, &encryptor, &far_end));
-                is_done.store(true, Ordering::SeqCst);
-            })?;
+    /// With a `predecessor` it takes that one's number and settings, which the program relies on.
+    pub fn new(
+        socket: OwnedFd,
+        is_direct: bool,
+        sender: &Sender,
+        predecessor: Option<&Self>,
+    ) -> io::Result<Self> {
+        let timeout = predecessor.map(|old| socket_timeout(old, Timeout::Recv)).transpose()?;
+        set_socket_timeout(&socket, Timeout::Recv, timeout.flatten())?;
+        let socket = match predecessor {
+            Some(old) => {
+                fcntl_setfl(&socket, fcntl_getfl(old)?)?;
+                guest::replace_file(&old.socket, socket.as_fd())?;
+                old.socket.clone()
+            }
+            None => socket.into(),
+        };
+        let (packet, opener) = (Buffer::new(MESSAGE_BYTES_MAX), BodyOpener::new(sender));
         Ok(Self {
             socket,
-            input: Mutex::new((vec![0; MESSAGE_BYTES_MAX], scheme.decryptor())),
-            forwarder: Some(forwarder),
-            has_forwarded_all,
-            pid: std::process::id(),
+            is_direct,
+            input: Mutex::new(Input { packet, opener, spin: Spin::default() }),
+            opener: Mutex::new(BodyOpener::new(sender)),
+            forks_before: forks::count(),
         })
     }
 
-    /// Lends the next message to `take`.
+    /// Lends the next message to `take`. One that is there already costs one system call. `held`
+    /// gives any that must come first.
+    #[inline]
     pub fn receive<T>(
         &self,
-        mut deadline: Deadline,
+        wait: &mut Wait,
+        held: impl Fn() -> Option<Vec<u8>>,
         take: impl FnOnce(&Frame<'_>) -> T,
     ) -> Result<T, Errno> {
+        let (mut step_end, mut ends_seen) = (None, 0);
+        let mut input = self.lock_input();
         loop {
-            let mut input = self.input.lock();
-            let (packet, decryptor) = &mut *input;
-            match read_packet(self.as_fd(), &mut [IoSliceMut::new(packet)], RecvFlags::DONTWAIT) {
-                Ok(bytes) => match open(&packet[..bytes.min(packet.len())], decryptor) {
-                    Ok(frame) => return Ok(take(&frame)),
-                    Err(error) => report::notice(&error),
-                },
-                Err(Errno::AGAIN) => {
-                    drop(input);
-                    self.wait_for_packet(&mut deadline)?;
+            let (Input { packet, opener, spin }, held) = (&mut *input, held());
+            let read = match &held {
+                Some(held) => Ok(&held[..]),
+                None => net::recv(self, &mut packet[..], RecvFlags::DONTWAIT)
+                    .map(|(bytes, _)| &packet[..bytes]),
+            };
+            match read {
+                // The kernel can report a reset, and the end, once each ahead of the last packet.
+                Ok([]) | Err(Errno::CONNRESET) if ends_seen < 2 => ends_seen += 1,
+                Ok(packet @ [_, ..]) => {
+                    spin.end();
+                    let frame = Frame::parse(packet, Dialect::Long).map_err(Error::from);
+                    match frame.and_then(|frame| opener.open(frame)) {
+                        // The answer to a `Subscribe` that has given up.
+                        Ok(Frame { method: [], .. }) => {}
+                        Ok(frame) => return Ok(take(&frame)),
+                        Err(error) => report::notice(&error),
+                    }
                 }
-                Err(_) => return Err(ENDED),
+                Err(Errno::AGAIN) => {
+                    self.adopt_settings(wait)?;
+                    let end = *step_end.get_or_insert_with(|| wait.step_end());
+                    let left = end.map(|end| end.saturating_duration_since(Instant::now()));
+                    if left.is_some_and(|left| left.is_zero()) {
+                        spin.end();
+                        return Err(wait.end_step());
+                    } else if !spin.go_on() {
+                        drop(input);
+                        let left = left.and_then(|left| left.try_into().ok());
+                        // Whatever ends it, the next read finds out.
+                        let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], left.as_ref());
+                        input = self.lock_input();
+                    }
+                }
+                Ok([]) | Err(_) => return Err(ENDED),
             }
         }
     }
 
-    /// Whether the connection has ended, and the program has read all that came before.
-    pub fn is_at_end(&self) -> bool {
-        self.has_forwarded_all.load(Ordering::SeqCst) && ioctl_fionread(self).unwrap_or(0) == 0
+    /// No receive reads while this is held.
+    #[inline]
+    pub fn lock_input(&self) -> MutexGuard<'_, Input> {
+        self.input.try_lock().unwrap_or_else(|| {
+            let _entry = Entry::begin();
+            self.input.lock()
+        })
     }
 
-    /// Ends the waits of those who read, and of the forwarder.
+    pub fn is_locked(&self) -> bool {
+        self.input.is_locked() || self.opener.is_locked()
+    }
+
+    /// Ends the reads of other threads, unless another process may be reading too.
     pub fn shut_down(&self) {
-        if self.pid == std::process::id() {
+        if self.forks_before == forks::count() && !self.is_direct {
             // It can only fail by being down already.
             let _ = net::shutdown(self, Shutdown::Both);
         }
     }
 
-    /// It may return early.
-    fn wait_for_packet(&self, deadline: &mut Deadline) -> Result<(), Errno> {
-        if let Deadline::OfDescriptor = deadline {
+    fn adopt_settings(&self, wait: &mut Wait) -> Result<(), Errno> {
+        if let Deadline::OfDescriptor = wait.deadline {
             if fcntl_getfl(self)?.contains(OFlags::NONBLOCK) {
                 return Err(TIMED_OUT);
             }
-            *deadline =
+            wait.deadline =
                 socket_timeout(self, Timeout::Recv)?.map_or(Deadline::Never, Deadline::After);
         }
-        let left = deadline.instant().map(|end| end.saturating_duration_since(Instant::now()));
-        let left = left.and_then(|left| left.try_into().ok());
-        match poll(&mut [PollFd::new(self, PollFlags::IN)], left.as_ref()) {
-            Ok(0) => Err(TIMED_OUT),
-            Ok(_) | Err(Errno::INTR) => Ok(()),
-            Err(errno) => Err(errno),
-        }
+        Ok(())
     }
 }
 
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
-    }
-}
-
-/// The client must have been closed, or the forwarder would go on waiting for it.
-impl Drop for Descriptor {
-    fn drop(&mut self) {
-        self.shut_down();
-        match self.forwarder.take() {
-            Some(forwarder) if self.pid == std::process::id() => drop(forwarder.join()),
-            forwarder => std::mem::forget(forwarder),
-        }
-    }
-}
-
-/// Gives the packet's whole size, also if it did not fit.
-pub fn read_packet(
-    socket: BorrowedFd<'_>,
-    buffers: &mut [IoSliceMut<'_>],
-    flags: RecvFlags,
-) -> Result<usize, Errno> {
-    // The kernel can report the end ahead of the last packet, but only once.
-    for _ in 0..2 {
-        let control = &mut RecvAncillaryBuffer::default();
-        if let bytes @ 1.. = net::recvmsg(socket, buffers, control, flags | RecvFlags::TRUNC)?.bytes
-        {
-            return Ok(bytes);
-        }
-    }
-    Err(ENDED)
-}
-
-fn open<'a>(packet: &'a [u8], decryptor: &'a mut Decryptor) -> Result<Frame<'a>, Error> {
-    let frame = Frame::parse(packet, Dialect::Long)?;
-    Ok(Frame { body: decryptor.decrypt(frame)?, ..frame })
-}
-
-/// Programs expect bodies as they are on the bus, so those are encrypted again. One that the key
-/// does not open has been kept back by then, since `decrypt_buf` could only show it as no body.
-fn forward(mut receiver: Receiver, encryptor: &Encryptor, socket: &OwnedFd) {
-    let mut packet = Vec::new();
-    while let Ok(encoded) =
-        receiver.receive(Deadline::Never, |frame| encryptor.append(*frame, &mut packet))
-    {
-        match encoded.map(|()| retry_on_intr(|| net::send(socket, &packet, SendFlags::NOSIGNAL))) {
-            Ok(Ok(_)) => {}
-            Ok(Err(Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED)) => return,
-            Ok(Err(errno)) => {
-                let why = format!("a message of {} bytes is lost: {errno}", packet.len());
-                report::refusal("get_socket", why, errno);
-            }
-            Err(error) => report::notice(&error),
-        }
-        packet.clear();
     }
 }

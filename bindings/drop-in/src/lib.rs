@@ -3,9 +3,11 @@
 #![allow(missing_docs, reason = "it serves only those two")]
 
 pub mod connection;
-pub mod descriptor;
+mod descriptor;
+mod far_end;
 pub mod receiving;
 pub mod report;
+mod watcher;
 
 use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
@@ -13,7 +15,7 @@ use std::sync::LazyLock;
 use fims_client::Frame;
 
 static OWN_USERNAME: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    uzers::get_current_username()
+    fims_os::guest::cancellation::deferred(uzers::get_current_username)
         .map_or_else(|| uzers::get_current_uid().to_string().into_bytes(), OsStringExt::into_vec)
 });
 

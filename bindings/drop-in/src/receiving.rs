@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fims_client::{Client, Error, Frame};
+use fims_os::guest::cancellation;
 use rustix::io::Errno;
 
 use crate::report;
@@ -10,11 +11,17 @@ use crate::report;
 /// How a receive says that its time is up.
 pub const TIMED_OUT: Errno = Errno::AGAIN;
 
-/// How a receive says that nothing more will come.
+/// How it says that only a step of its [`Wait`] is over.
+pub const STEP_OVER: Errno = Errno::INTR;
+
+/// How it says that nothing more will come.
 pub const ENDED: Errno = Errno::CONNRESET;
 
+/// How any call says that, after a fork, the connection has gone on in another process.
+pub const FORKED: Errno = Errno::CHILD;
+
 /// Other threads may go on causing them.
-const NOTICES_PER_LOOK: usize = 4096;
+pub(crate) const NOTICES_PER_LOOK: usize = 4096;
 
 /// When a wait ends. The time counts from the first look, as most receives need none.
 #[derive(Clone, Copy)]
@@ -26,17 +33,44 @@ pub enum Deadline {
     OfDescriptor,
 }
 
-impl Deadline {
-    #[inline]
-    pub fn instant(&mut self) -> Option<Instant> {
-        if let Self::After(timeout) = *self {
-            *self = Instant::now().checked_add(timeout).map_or(Self::Never, Self::At);
+/// A wait that may be taken in steps, between which its thread can be cancelled.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub(crate) deadline: Deadline,
+    step: Option<Duration>,
+}
+
+impl Wait {
+    pub fn whole(deadline: Deadline) -> Self {
+        Self { deadline, step: None }
+    }
+
+    pub fn in_steps(deadline: Deadline) -> Self {
+        Self { deadline, step: Some(cancellation::STEP) }
+    }
+
+    /// The end of a step that begins now.
+    pub(crate) fn step_end(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        if let Deadline::After(timeout) = self.deadline {
+            self.deadline = now.checked_add(timeout).map_or(Deadline::Never, Deadline::At);
         }
-        if let Self::At(instant) = *self { Some(instant) } else { None }
+        let end = if let Deadline::At(end) = self.deadline { Some(end) } else { None };
+        end.into_iter().chain(self.step.map(|step| now + step)).min()
+    }
+
+    /// For a step that has run out.
+    #[cold]
+    pub(crate) fn end_step(&mut self) -> Errno {
+        if matches!(self.deadline, Deadline::At(end) if end <= Instant::now()) {
+            return TIMED_OUT;
+        }
+        self.step = cancellation::next_step();
+        STEP_OVER
     }
 }
 
-pub struct Receiver {
+pub(crate) struct Receiver {
     pub client: Client,
     pub reconnects: bool,
 }
@@ -46,39 +80,41 @@ impl Receiver {
     #[inline]
     pub fn receive<T>(
         &mut self,
-        mut deadline: Deadline,
+        wait: &mut Wait,
         take: impl FnOnce(&Frame<'_>) -> T,
     ) -> Result<T, Errno> {
         loop {
-            let instant = if self.client.has_frames_in_hand() { None } else { deadline.instant() };
-            let received = match instant {
-                Some(instant) => self.client.receive_until(instant),
+            let end = if self.client.has_frames_in_hand() { None } else { wait.step_end() };
+            let received = match end {
+                Some(end) => self.client.receive_until(end),
                 None => self.client.receive(None),
             };
             match received {
                 Ok(message) => return Ok(take(&message)),
+                Err(Error::TimedOut) => return Err(wait.end_step()),
                 Err(error) => self.pass_over(&error)?,
             }
         }
     }
 
     /// Reports the notices that have come. The client must have no subscription.
-    pub fn report_notices(&mut self) {
+    pub fn report_notices(&mut self) -> Result<(), Errno> {
         for _ in 0..NOTICES_PER_LOOK {
-            let error = self.client.receive(Some(Duration::ZERO)).err();
-            if error.is_some_and(|error| self.pass_over(&error).is_err()) {
-                break;
+            match self.client.receive(Some(Duration::ZERO)).err() {
+                Some(Error::TimedOut) | None => break,
+                Some(error) => self.pass_over(&error)?,
             }
         }
+        Ok(())
     }
 
     /// Fails unless receiving goes on after this.
     #[cold]
-    fn pass_over(&self, error: &Error) -> Result<(), Errno> {
+    pub fn pass_over(&self, error: &Error) -> Result<(), Errno> {
         let is_end = matches!(error, Error::Disconnected) && !self.reconnects;
         match error {
-            Error::TimedOut => Err(TIMED_OUT),
             Error::Closed => Err(ENDED),
+            Error::Forked => Err(FORKED),
             _ => {
                 report::notice(error);
                 if error.is_notice() && !is_end { Ok(()) } else { Err(ENDED) }

@@ -1,21 +1,22 @@
 //! Lines on standard error. The interface has no other place for a gap or a denial.
 
 use std::fmt::Display;
-use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use fims_client::Error;
-use parking_lot::Mutex;
 use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
 
-const LINES_PER_PERIOD: u32 = 5;
-const PERIOD: Duration = Duration::from_secs(10);
+const LINES_PER_PERIOD: u64 = 5;
+const PERIOD_SECONDS: i64 = 10;
 
 /// Each has its own allowance of lines, so that a flood of one cannot hide another.
 #[derive(Clone, Copy)]
 enum Topic {
     Gap,
+    Expiry,
     Denial,
+    Revocation,
     Skipped,
     Unsent,
     Call,
@@ -23,24 +24,31 @@ enum Topic {
 }
 
 /// What each topic's count of the unreported is a count of.
-const COUNTED: [&str; 6] = [
+const COUNTED: [&str; 8] = [
     "messages were shed",
+    "messages had expired",
     "messages were denied",
+    "subscriptions were revoked",
     "messages were skipped",
     "messages could not be sent for now",
     "calls have failed",
     "warnings were given",
 ];
 
+/// It has no lock, which a signal handler or a forked child could find taken.
 struct Allowance {
-    period_began: Option<Instant>,
-    lines: u32,
-    unreported: u64,
+    period_ends: AtomicI64,
+    lines: AtomicU64,
+    unreported: AtomicU64,
 }
 
-static ALLOWANCES: Mutex<[Allowance; COUNTED.len()]> = Mutex::new(
-    [const { Allowance { period_began: None, lines: 0, unreported: 0 } }; COUNTED.len()],
-);
+static ALLOWANCES: [Allowance; COUNTED.len()] = [const {
+    Allowance {
+        period_ends: AtomicI64::new(0),
+        lines: AtomicU64::new(0),
+        unreported: AtomicU64::new(0),
+    }
+}; _];
 
 /// Tells what a receive came upon between messages.
 #[cold]
@@ -50,6 +58,10 @@ pub fn notice(notice: &Error) {
             write(Topic::Gap, shed, format_args!("a gap: {notice}, as this program is behind"))
         }
         Error::Denied { .. } => write(Topic::Denial, 1, notice),
+        Error::MoreDenied { count } => write(Topic::Denial, count, notice),
+        Error::Expired { count } => write(Topic::Expiry, count, notice),
+        Error::Revoked { .. } => write(Topic::Revocation, 1, notice),
+        Error::Lost { .. } => print(notice),
         Error::BadSeal { .. } | Error::BadLegacyBody { .. } | Error::Malformed(_) => {
             write(Topic::Skipped, 1, notice)
         }
@@ -84,8 +96,9 @@ pub fn refusal(call: &str, why: impl Display, errno: Errno) -> Errno {
 
 /// Tells how much has gone unreported.
 pub fn summarise() {
-    let counts = ALLOWANCES.lock().each_mut().map(|one| std::mem::take(&mut one.unreported));
-    counts.into_iter().zip(COUNTED).for_each(|(count, counted)| print_unreported(count, counted));
+    for (allowance, counted) in ALLOWANCES.iter().zip(COUNTED) {
+        print_unreported(allowance.unreported.swap(0, Relaxed), counted);
+    }
 }
 
 /// The library has a `log` of its own, so this does not touch a program's.
@@ -111,19 +124,17 @@ impl log::Log for Warnings {
 
 /// `count` is what the line adds to the unreported, if it is left out.
 fn write(topic: Topic, count: u64, line: impl Display) {
-    let unreported = {
-        let (allowance, now) = (&mut ALLOWANCES.lock()[topic as usize], Instant::now());
-        if allowance.period_began.is_none_or(|began| now >= began + PERIOD) {
-            (allowance.period_began, allowance.lines) = (Some(now), 0);
-        }
-        if allowance.lines == LINES_PER_PERIOD {
-            allowance.unreported = allowance.unreported.saturating_add(count);
-            return;
-        }
-        allowance.lines += 1;
-        std::mem::take(&mut allowance.unreported)
-    };
-    print_unreported(unreported, COUNTED[topic as usize]);
+    let Allowance { period_ends, lines, unreported } = &ALLOWANCES[topic as usize];
+    let now = clock_gettime(ClockId::Monotonic).tv_sec;
+    let renewed = |end| (now > end).then_some(now + PERIOD_SECONDS);
+    if period_ends.fetch_update(Relaxed, Relaxed, renewed).is_ok() {
+        lines.store(0, Relaxed);
+    }
+    if lines.fetch_add(1, Relaxed) >= LINES_PER_PERIOD {
+        unreported.fetch_add(count, Relaxed);
+        return;
+    }
+    print_unreported(unreported.swap(0, Relaxed), COUNTED[topic as usize]);
     print(line);
 }
 
@@ -135,6 +146,5 @@ fn print_unreported(count: u64, counted: &str) {
 
 /// In one write, so that it is not mixed with the program's own lines.
 fn print(line: impl Display) {
-    // A failure has nowhere to be reported.
-    let _ = io::stderr().write_all(format!("libfims: {line}\n").as_bytes());
+    fims_os::guest::print(&format!("libfims: {line}\n"));
 }

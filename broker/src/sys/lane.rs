@@ -97,7 +97,7 @@ impl logic::Lane for Lane {
     }
 
     fn has_user(&self) -> bool {
-        fims_os::users::other(&self.memory).is_some()
+        fims_os::users::any(&self.memory).is_some()
     }
 
     fn position(&self) -> [u64; 2] {

@@ -236,7 +236,14 @@ impl Client {
             wants_input: Notify::new(),
             connection_changed: Notify::new(),
         });
+        crate::fork::register(Arc::<AsyncSession>::downgrade(&shared))?;
         Ok((Self(Arc::new(Handle(shared.clone()))), Task(shared)))
+    }
+}
+
+impl crate::fork::Registered for AsyncSession {
+    fn before_fork(&self) {
+        self.session.share();
     }
 }
 

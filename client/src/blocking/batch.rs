@@ -44,25 +44,25 @@ impl Batch {
     /// as [`Sender::send`] does.
     #[inline(always)]
     pub fn send(&mut self, message: &Message<'_>) -> Result<(), Error> {
-        let session = &self.sender.0.session;
+        let session = self.sender.0.claimed_session()?;
         self.batcher.send(session, message, || session.send_deadline())
     }
 
     /// As [`send`](Self::send), but fails with [`Full`](Error::Full) instead of waiting.
     #[inline(always)]
     pub fn try_send(&mut self, message: &Message<'_>) -> Result<(), Error> {
-        self.batcher.send(&self.sender.0.session, message, || Deadline::Now)
+        self.batcher.send(self.sender.0.claimed_session()?, message, || Deadline::Now)
     }
 
     /// Sends what has been gathered.
     pub fn flush(&mut self) -> Result<(), Error> {
-        let session = &self.sender.0.session;
+        let session = self.sender.0.claimed_session()?;
         self.batcher.flush(session, session.send_deadline())
     }
 
     /// As [`flush`](Self::flush), but fails with [`Full`](Error::Full) instead of waiting.
     pub fn try_flush(&mut self) -> Result<(), Error> {
-        self.batcher.flush(&self.sender.0.session, Deadline::Now)
+        self.batcher.flush(self.sender.0.claimed_session()?, Deadline::Now)
     }
 
     /// Discards what has been gathered, so that neither a later flush nor the drop sends it late.
@@ -73,12 +73,12 @@ impl Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        match self.flush() {
-            // The parent still has them.
-            Ok(()) | Err(Error::Forked) => {}
-            Err(error) => {
-                report(format_args!("the messages in a dropped batch were not sent: {error}"))
-            }
+        // What a child has inherited, its parent still has.
+        if !self.batcher.is_empty()
+            && !self.sender.0.claim.is_inherited()
+            && let Err(error) = self.flush()
+        {
+            report(format_args!("the messages in a dropped batch were not sent: {error}"));
         }
     }
 }

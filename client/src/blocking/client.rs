@@ -4,9 +4,9 @@ use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use fims_os::guest::Buffer;
 use fims_wire::extension::Features;
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
 
@@ -23,7 +23,7 @@ use crate::{Error, Message, Options, OwnedFrame};
 /// A blocking client. It receives, and dereferences to a [`Sender`] for all else.
 pub struct Client {
     sender: Sender,
-    packet: Vec<u8>,
+    packet: Buffer,
     /// The frames in `packet` that have not been handed out.
     unread: Range<usize>,
     /// Their packet, unless they came through the queue, which has counted them as handed over.
@@ -37,7 +37,6 @@ pub struct Client {
     overtime: Option<Overtime>,
     /// What [`next_message`](Self::next_message) last lent out, if it had to be decrypted.
     decrypted: Option<OwnedFrame>,
-    reconnect_thread: Option<JoinHandle<()>>,
 }
 
 /// How much more may be received for a deadline that has passed.
@@ -80,9 +79,10 @@ impl Client {
 
     /// [Closes](Sender::close) the client, and waits for its thread to end. A library calls this
     /// before it is unloaded.
-    pub fn close_and_join(mut self) {
-        let thread = self.reconnect_thread.take_if(|_| self.sender.0.session.fork.check().is_ok());
+    pub fn close_and_join(self) {
         self.close();
+        let thread = (self.0.lock_unless_inherited())
+            .and_then(|mut state| state.reconnect_thread.as_mut()?.take_handle());
         drop(self);
         thread.into_iter().for_each(|thread| drop(thread.join()));
     }
@@ -129,7 +129,7 @@ impl Client {
     /// on after them. For a loop with no time-out, [`next_message`](Self::next_message) is simpler.
     #[inline(always)]
     pub fn receive(&mut self, timeout: Option<Duration>) -> Result<Incoming<'_>, Error> {
-        self.sender.0.session.fork.check()?;
+        self.sender.0.claim()?;
         if self.unread.is_empty() {
             self.refill_within(timeout)?;
         }
@@ -158,7 +158,7 @@ impl Client {
     /// ```
     #[inline(always)]
     pub fn receive_until(&mut self, deadline: Instant) -> Result<Incoming<'_>, Error> {
-        self.sender.0.session.fork.check()?;
+        self.sender.0.claim()?;
         if self.unread.is_empty() {
             self.refill_until(deadline)?;
         }
@@ -181,11 +181,10 @@ impl Client {
     fn new(session: Session, mut core: Core) -> Result<Self, Error> {
         let decryptor = session.decryptor();
         let queue = core.queues.open(None);
-        let (shared, reconnect_thread) = BlockingSession::start(session, core, Some(queue))?;
+        let shared = BlockingSession::start(session, core, Some(queue))?;
         Ok(Self {
-            reconnect_thread,
             sender: Sender(shared),
-            packet: vec![0; MESSAGE_BYTES_MAX],
+            packet: Buffer::new(MESSAGE_BYTES_MAX),
             unread: 0..0,
             kept: None,
             decryptor,
@@ -225,7 +224,7 @@ impl Client {
     /// Leaves a sound message first in `unread`, or else in `decrypted`.
     #[inline(always)]
     fn find_message(&mut self) -> Result<(), Error> {
-        self.sender.0.session.fork.check()?;
+        self.sender.0.claim()?;
         if self.unread.is_empty() {
             self.refill_within(None)?;
         }
@@ -306,13 +305,13 @@ impl Deref for Client {
 /// Senders that live on discard the messages that they meet.
 impl Drop for Client {
     fn drop(&mut self) {
+        // After a fork this must not count as a use, if it ends the client here anyway.
+        if !self.sender.0.claim.is_settled() && Arc::strong_count(&self.sender.0) == 1 {
+            return;
+        }
         let discarded = frames_in(&self.packet[self.unread.clone()]).count();
         end_packet(&self.sender, &mut self.kept, discarded);
         self.sender.0.close_queue(self.sender.0.own_queue());
-        if self.sender.0.session.fork.is_forked() {
-            // The thread is the parent's, and is not to be detached from here.
-            std::mem::forget(self.reconnect_thread.take());
-        }
     }
 }
 

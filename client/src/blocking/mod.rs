@@ -6,6 +6,9 @@ mod client;
 mod sender;
 
 mod batch;
+mod claim;
+mod closing;
+mod drop_in;
 mod last_values;
 mod messages;
 mod poller;
@@ -15,16 +18,19 @@ mod request;
 pub mod stepwise;
 mod waker;
 
+use std::ops::{Deref, DerefMut};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Poll;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
+use fims_os::guest::{Buffer, Entry};
 use fims_wire::MESSAGE_BYTES_MAX;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::batch::Batch;
+use self::claim::Claim;
 pub use self::client::{Client, Incoming};
 pub use self::messages::Messages;
 use self::poller::Poller;
@@ -36,11 +42,12 @@ use crate::deadline::Deadline;
 use crate::event_flag::EventFlag;
 use crate::logic::{Core, Item, Question, QueueId, WaitId};
 use crate::session::{Connector, Session, next_item};
-use crate::transport::{Connection, Reader};
+use crate::transport::{Connection, Reader, Route};
 use crate::{Error, Message, Options};
 
 struct BlockingSession {
     session: Session,
+    claim: Claim,
     state: Mutex<State>,
     changed: Condvar,
     /// The one queue of a [`Client`]. A stepwise client has one for each subscriber instead.
@@ -50,19 +57,29 @@ struct BlockingSession {
     is_polled: AtomicBool,
     /// It is there once the client has had a waker, and changes only under the lock.
     woken: OnceLock<EventFlag>,
-    reconnect_thread: Option<ReconnectThread>,
+    /// For the thread that reconnects.
+    own: Weak<Self>,
 }
 
 struct State {
     core: Core,
     /// Whoever takes this is the one that reads.
     input: Option<Input>,
+    /// The threads that wait for that one, or for a connection.
+    sleepers: usize,
     readiness: Readiness,
+    reconnect_thread: Option<ReconnectThread>,
+}
+
+/// The state under its lock. A signal handler that finds the entry does without that.
+struct Locked<'a> {
+    guard: MutexGuard<'a, State>,
+    _entry: Entry,
 }
 
 struct Input {
     reader: Reader,
-    buffer: Vec<u8>,
+    buffer: Buffer,
 }
 
 /// What a thread is waiting for.
@@ -71,6 +88,8 @@ enum Purpose<'a> {
     Message(&'a mut [u8]),
     /// The broker's answer, for which the question must first leave.
     Answer,
+    /// The same however much comes before it, and the descriptors that come with it.
+    Channel(&'a mut Vec<OwnedFd>),
     /// The end of a connection that has hung up, however much comes before it.
     End,
     Other,
@@ -90,10 +109,32 @@ struct Kept {
     connection: Arc<Connection>,
 }
 
+impl State {
+    fn has_waiters(&self) -> bool {
+        self.input.is_none() || self.sleepers > 0
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline(always)]
+    fn deref(&self) -> &State {
+        &self.guard
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.guard
+    }
+}
+
 impl Input {
     fn new(session: &Session, queue: Option<QueueId>) -> Self {
         let reader = Reader::new(session.options.busy_poll, queue.is_none());
-        Self { reader, buffer: vec![0; MESSAGE_BYTES_MAX] }
+        Self { reader, buffer: Buffer::new(MESSAGE_BYTES_MAX) }
     }
 }
 
@@ -116,45 +157,58 @@ fn connect(
 
 impl Drop for BlockingSession {
     fn drop(&mut self) {
-        if let Ok(mut state) = self.lock() {
-            self.session.leave(&mut state.core);
+        if !self.claim.is_inherited() {
+            self.session.leave(&mut self.state.get_mut().core);
         }
     }
 }
 
 impl BlockingSession {
-    /// Gives the thread that reconnects too, if there is to be one.
-    fn start(
-        session: Session,
-        core: Core,
-        queue: Option<QueueId>,
-    ) -> Result<(Arc<Self>, Option<JoinHandle<()>>), Error> {
-        let reconnect_thread = session
-            .options
-            .reconnects
-            .then(|| ReconnectThread::new(&session.connection()))
-            .transpose()?;
-        let input = Some(Input::new(&session, queue));
-        let shared = Arc::new(Self {
+    fn start(session: Session, core: Core, queue: Option<QueueId>) -> Result<Arc<Self>, Error> {
+        let (input, readiness) = (Some(Input::new(&session, queue)), Readiness::default());
+        let state = State { core, input, sleepers: 0, readiness, reconnect_thread: None };
+        let poller = Poller::new()?;
+        let shared = Arc::new_cyclic(|own| Self {
+            claim: Claim::new(session.fork.clone()),
             session,
-            state: Mutex::new(State { core, input, readiness: Readiness::default() }),
+            state: Mutex::new(state),
             changed: Condvar::new(),
             queue,
-            poller: Poller::new()?,
+            poller,
             is_polled: false.into(),
             woken: OnceLock::new(),
-            reconnect_thread,
+            own: own.clone(),
         });
-        let thread = shared.reconnect_thread.as_ref().map(|it| it.start(Arc::downgrade(&shared)));
-        Ok((shared, thread.transpose()?))
+        crate::fork::register(shared.own.clone())?;
+        shared.start_reconnect_thread(&mut *shared.lock()?)?;
+        Ok(shared)
     }
 
-    fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
-        self.session.fork.check()?;
-        Ok(self.state.lock())
+    fn start_reconnect_thread(&self, state: &mut State) -> std::io::Result<()> {
+        if self.session.options.reconnects && !state.core.has_ended() {
+            let connection = self.session.connection();
+            state.reconnect_thread = Some(ReconnectThread::start(&connection, self.own.clone())?);
+        }
+        Ok(())
     }
 
-    /// A program that only sends may never learn of the broker's end in another way.
+    #[inline]
+    fn lock(&self) -> Result<Locked<'_>, Error> {
+        self.claim()?;
+        let entry = Entry::begin();
+        Ok(Locked { guard: self.state.lock(), _entry: entry })
+    }
+
+    /// For a drop, which is no reason for a child to go on with the client.
+    fn lock_unless_inherited(&self) -> Option<Locked<'_>> {
+        (!self.claim.is_inherited()).then(|| self.lock().ok()).flatten()
+    }
+
+    #[inline(always)]
+    fn claimed_session(&self) -> Result<&Session, Error> {
+        self.claim().map(|()| &self.session)
+    }
+
     #[inline(always)]
     fn send(
         &self,
@@ -163,18 +217,29 @@ impl BlockingSession {
         deadline: Deadline,
     ) -> Result<(), Error> {
         let sent = self.session.send(connection, &[], message, deadline);
-        if let Err(Error::Disconnected) = sent {
-            self.tell_loss();
-        }
-        sent
+        sent.or_else(|error| self.follow_failed_send(error, connection, message, deadline))
     }
 
     #[cold]
-    fn tell_loss(&self) {
-        if let Ok(mut state) = self.lock() {
+    fn follow_failed_send(
+        &self,
+        error: Error,
+        connection: &Connection,
+        message: &Message<'_>,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
+        if let Error::Forked = error {
+            return self.claim_sending().and_then(|()| self.send(connection, message, deadline));
+        }
+        // A program that only sends may never learn of the broker's end in another way.
+        let is_nested = Entry::begin().is_nested();
+        if let (Error::Disconnected, false) = (&error, is_nested)
+            && let Ok(mut state) = self.lock()
+        {
             self.session.tell_loss(&mut state.core);
             self.announce(&mut state);
         }
+        Err(error)
     }
 
     /// No queue has the number 0.
@@ -188,7 +253,7 @@ impl BlockingSession {
     }
 
     fn close_queue(&self, queue: QueueId) {
-        if let Ok(mut state) = self.lock() {
+        if let Some(mut state) = self.lock_unless_inherited() {
             state.core.queues.close(queue);
             self.session.transmit(&mut state.core);
             self.changed.notify_all();
@@ -210,8 +275,8 @@ impl BlockingSession {
 
     /// All that has arrived and not been received, whether it has been read or not.
     fn waiting_bytes(&self) -> Result<usize, Error> {
-        let queued = self.lock()?.core.queues.bytes(self.own_queue());
-        Ok(queued + self.session.connection().unread_bytes())
+        let state = self.lock()?;
+        Ok(state.core.queues.bytes(self.own_queue()) + self.session.connection().unread_bytes())
     }
 
     fn ask(&self, question: Question, deadline: Deadline) -> Result<Vec<u8>, Error> {
@@ -256,30 +321,36 @@ impl BlockingSession {
             if is_done(&mut state) {
                 break Ok(None);
             }
-            if matches!(purpose, Purpose::Answer) && state.core.has_unsent() {
+            if matches!(purpose, Purpose::Answer | Purpose::Channel(_)) && state.core.has_unsent() {
                 if deadline.has_passed() {
                     break Err(Error::TimedOut);
                 }
                 let connection = self.session.connection();
-                match MutexGuard::unlocked(&mut state, || connection.wait_for_room(deadline)) {
+                let wait = || connection.wait_for_room(Route::Any, deadline);
+                state.sleepers += 1;
+                let waited = MutexGuard::unlocked(&mut state.guard, wait);
+                state.sleepers -= 1;
+                match waited {
                     Ok(()) => continue,
                     Err(error) => break Err(error.into()),
                 }
             }
-            let is_full =
-                !matches!(purpose, Purpose::End) && !state.core.queues.has_room(self.own_queue());
+            let is_full = !matches!(purpose, Purpose::End | Purpose::Channel(_))
+                && !state.core.queues.has_room(self.own_queue());
             let may_read = state.core.is_connected() && !is_full && overtime_bytes != Some(0);
             let Some(input) = state.input.take_if(|_| may_read) else {
-                match deadline {
-                    Deadline::Never => self.changed.wait(&mut state),
-                    Deadline::At(instant) if !deadline.has_passed() => {
-                        self.changed.wait_until(&mut state, instant);
-                    }
-                    _ => break Err(if is_full { Error::TooManyUnread } else { Error::TimedOut }),
+                if deadline.has_passed() {
+                    break Err(if is_full { Error::TooManyUnread } else { Error::TimedOut });
                 }
+                state.sleepers += 1;
+                match deadline {
+                    Deadline::At(instant) => _ = self.changed.wait_until(&mut state.guard, instant),
+                    _ => self.changed.wait(&mut state.guard),
+                }
+                state.sleepers -= 1;
                 continue;
             };
-            match self.read(&mut state, input, &mut purpose, deadline) {
+            match self.read(&mut state.guard, input, &mut purpose, deadline) {
                 Ok(Read::Kept(kept)) => break Ok(Some(kept)),
                 Ok(Read::Sorted(bytes)) if deadline.has_passed() => {
                     let unread = || self.session.connection().unread_bytes();
@@ -308,6 +379,9 @@ impl BlockingSession {
         deadline: Deadline,
     ) -> Result<Read, Error> {
         let woken = self.woken_flag(purpose);
+        if let Purpose::Channel(_) = purpose {
+            input.reader.descriptors = Some(Vec::new());
+        }
         let (buffer, may_keep) = match purpose {
             Purpose::Message(buffer) => (&mut **buffer, true),
             _ => (&mut input.buffer[..], false),
@@ -323,6 +397,9 @@ impl BlockingSession {
             state.core.take_packet(&buffer[..bytes]);
             Read::Sorted(bytes)
         });
+        if let Purpose::Channel(passed) = purpose {
+            passed.extend(input.reader.descriptors.take().into_iter().flatten());
+        }
         state.input = Some(input);
         outcome
     }
@@ -335,7 +412,7 @@ impl BlockingSession {
     /// The receiver is done with a packet of several messages, and has not handed these over.
     #[inline(never)]
     fn end_loan(&self, discarded: usize) {
-        if let Ok(mut state) = self.lock() {
+        if let Some(mut state) = self.lock_unless_inherited() {
             state.core.queues.ledger.end_loan(discarded);
             self.session.transmit(&mut state.core);
             self.announce(&mut state);

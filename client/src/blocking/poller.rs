@@ -14,7 +14,7 @@ pub struct Poller {
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
+        let epoll = fims_os::guest::above_standard_streams(epoll::create(CreateFlags::CLOEXEC)?)?;
         let signal = EventFlag::new()?;
         epoll::add(&epoll, &signal, EventData::new_u64(0), EventFlags::IN)?;
         Ok(Self { epoll, signal })

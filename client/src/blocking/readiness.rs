@@ -15,6 +15,16 @@ pub struct Readiness {
 }
 
 impl Readiness {
+    /// For a forked child that goes on with the poller, and has reset its signal.
+    pub fn resume(&mut self) {
+        self.is_signalled = false;
+    }
+
+    /// Leaves the socket in the poller, for such a child.
+    pub fn forget_watch(&mut self) {
+        self.watched = None;
+    }
+
     pub fn update(
         &mut self,
         poller: &Poller,

@@ -114,7 +114,7 @@ impl PendingReply {
 
 impl Drop for PendingReply {
     fn drop(&mut self) {
-        if let Ok(mut state) = self.sender.0.lock() {
+        if let Some(mut state) = self.sender.0.lock_unless_inherited() {
             state.core.abandon(self.wait_id);
         }
     }

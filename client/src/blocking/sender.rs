@@ -71,7 +71,7 @@ impl Sender {
     /// Returns when there is a connection with its subscriptions, as far as is known. With a zero
     /// time-out it only looks.
     pub fn wait_until_connected(&self, timeout: Duration) -> Result<(), Error> {
-        let session = &self.0.session;
+        let session = self.0.claimed_session()?;
         let is_settled =
             |state: &mut State| state.core.has_ended() || !session.connection().is_down();
         let _ = self.0.wait(Purpose::Other, Deadline::after(timeout), is_settled);
@@ -94,16 +94,6 @@ impl Sender {
                 return Ok(());
             };
             std::thread::sleep(delay);
-        }
-    }
-
-    /// Ends the connection for good, for the client and all its senders. What has been sent is
-    /// still routed. Calls that are waiting in other threads, and later ones, fail with
-    /// [`Closed`](Error::Closed); a receive first gives what the client had already read.
-    pub fn close(&self) {
-        if let Ok(mut state) = self.0.lock() {
-            self.0.session.close(&mut state.core);
-            self.0.announce(&mut state);
         }
     }
 

@@ -40,7 +40,7 @@ impl Client {
 impl Wake for ReceiveWaker {
     fn wake(self: Arc<Self>) {
         if let Some(shared) = self.0.upgrade()
-            && let Ok(mut state) = shared.lock()
+            && let Some(mut state) = shared.lock_unless_inherited()
             && let Some(woken) = shared.woken.get()
         {
             woken.set(true);

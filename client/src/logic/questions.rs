@@ -28,6 +28,7 @@ pub enum Question {
         from: Vec<u8>,
     },
     Responder(Vec<u8>),
+    Descriptor,
 }
 
 impl Question {
@@ -40,6 +41,7 @@ impl Question {
             Self::Stats => Features::STATS,
             Self::LastValues(..) | Self::Drop { .. } => Features::LAST_VALUES,
             Self::Responder(_) => Features::WAIT,
+            Self::Descriptor => Features::DESCRIPTOR,
         }
     }
 
@@ -48,6 +50,7 @@ impl Question {
             Self::Edit(_) | Self::LastValues(..) => b"",
             Self::Drop { .. } => extension::DROP,
             Self::Responder(_) => extension::RESPONDER,
+            Self::Descriptor => extension::DESCRIPTOR,
             Self::Flush => extension::FLUSH,
             #[cfg(feature = "stats")]
             Self::Stats => extension::STATS,

@@ -82,9 +82,12 @@ impl Core {
     fn take_frame(&mut self, frame: Frame<'_>) {
         let count = || extension::parse_gap(frame.body);
         match frame.method {
-            [] | extension::FLUSH | extension::STATS | extension::DROP | extension::RESPONDER => {
-                self.take_answer(&frame)
-            }
+            []
+            | extension::FLUSH
+            | extension::STATS
+            | extension::DROP
+            | extension::RESPONDER
+            | extension::DESCRIPTOR => self.take_answer(&frame),
             _ if !frame.is_for_broker() => self.take_message(frame),
             extension::TERMS => self.take_terms(frame.body),
             extension::AGES => self.take_ages(&frame),

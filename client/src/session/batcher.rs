@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fims_os::guest::Entry;
 use fims_wire::Dialect;
 use fims_wire::extension::Features;
 
@@ -44,7 +45,6 @@ impl Batcher {
         message: &Message<'_>,
         deadline: impl FnOnce() -> Deadline,
     ) -> Result<(), Error> {
-        session.fork.check()?;
         let frame = message.signed(&session.options.process_name)?;
         let frame_bytes = frame.encoded_len(Dialect::Long) + session.encryptor.overhead_bytes();
         if self.packet.len() + frame_bytes < BATCH_BYTES.min(self.packet_bytes_max)
@@ -62,8 +62,12 @@ impl Batcher {
         if self.packet.is_empty() {
             return Ok(());
         }
-        let frames = frames_for(&self.connection, &self.packet);
+        let (_entry, frames) = (Entry::begin(), frames_for(&self.connection, &self.packet));
         self.conclude(self.connection.send(&[&self.packet], frames, deadline))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.packet.is_empty()
     }
 
     pub fn clear(&mut self) {

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use fims_os::guest::Buffer;
 use fims_wire::extension::{self, Features, Moment};
 use fims_wire::{Dialect, Frame, Greeting, LAYOUT_VERSION, MESSAGE_BYTES_MAX};
 use rustix::time::{ClockId, clock_gettime};
@@ -67,7 +68,7 @@ impl NewConnection {
     ) -> Result<T, Error> {
         let deadline = Deadline::after(options.answer_timeout).min(self.deadline);
         self.connection.send(&[question], 1, deadline)?;
-        let (mut buffer, mut early_bytes) = (vec![0; MESSAGE_BYTES_MAX], 0);
+        let (mut buffer, mut early_bytes) = (Buffer::new(MESSAGE_BYTES_MAX), 0);
         while early_bytes < EARLY_BYTES_MAX {
             let bytes = self.reader.read(&self.connection, &mut buffer, deadline, None)?;
             match Frame::parse(&buffer[..bytes], Dialect::Long) {
@@ -91,12 +92,21 @@ impl NewConnection {
         if list.is_empty() {
             return Ok(new);
         }
-        let (method, process_name) = (extension::NEGOTIATE, &options.process_name[..]);
-        let mut question = Vec::new();
-        Frame { method, uri: list.as_bytes(), process_name, ..Frame::default() }
-            .append_to(&mut question, Dialect::Long)?;
+        let question = |list: &str| {
+            let (method, process_name) = (extension::NEGOTIATE, &options.process_name[..]);
+            let (uri, mut packet) = (list.as_bytes(), Vec::new());
+            let frame = Frame { method, uri, process_name, ..Frame::default() };
+            frame.append_to(&mut packet, Dialect::Long).map(|()| packet)
+        };
+        if options.is_drop_in {
+            let is_granted = |answer: Frame<'_>| !Features::from_list(answer.uri).is_empty();
+            if !new.ask(options, &question(&Features::DESCRIPTOR.to_list())?, is_granted)? {
+                new.connection.why_no_lane = Some("the server cannot write to a descriptor".into());
+                return Ok(new);
+            }
+        }
         // The original refuses it as an empty subscription, with no method and no uri.
-        let asked_at = Instant::now();
+        let (question, asked_at) = (question(&list)?, Instant::now());
         let (granted, why_not, clock) = new.ask(options, &question, |answer| {
             let told = str::from_utf8(answer.replyto).ok().and_then(|digits| digits.parse().ok());
             let clock = told.map(|it| BrokerClock::corrected(own_clock(), asked_at, Moment(it)));

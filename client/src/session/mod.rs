@@ -12,8 +12,10 @@ mod retries;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
+use fims_os::guest::Entry;
 use fims_wire::extension;
 use fims_wire::seal::ReplayGuard;
 use fims_wire::{Dialect, Frame};
@@ -30,13 +32,15 @@ use crate::deadline::Deadline;
 use crate::fork::ForkGuard;
 use crate::logic::Core;
 use crate::report::report;
-use crate::transport::{Connection, frames_in};
+use crate::transport::{Connection, Route, frames_in};
 use crate::{Error, Message, Options};
 
 pub struct Session {
     pub options: Options,
     pub scheme: Scheme,
+    /// It passes the processes that may send.
     pub fork: ForkGuard,
+    is_interrupted: AtomicBool,
     encryptor: Encryptor,
     replay_guard: Arc<Mutex<ReplayGuard>>,
     /// It has no lock, so that a forked child can look at it.
@@ -57,6 +61,7 @@ impl Session {
             options: options.clone(),
             scheme: scheme.clone(),
             fork: ForkGuard::new()?,
+            is_interrupted: false.into(),
             encryptor: scheme.encryptor(),
             replay_guard: Arc::new(Mutex::new(ReplayGuard::new())),
             connection: ArcSwap::from_pointee(connection),
@@ -69,6 +74,26 @@ impl Session {
     /// It refuses a command that any other of this session's has accepted.
     pub fn decryptor(&self) -> Decryptor {
         self.scheme.guarded_decryptor(Some(self.replay_guard.clone()))
+    }
+
+    pub fn is_decrypting(&self) -> bool {
+        self.replay_guard.is_locked()
+    }
+
+    /// For a process that is about to fork.
+    pub fn share(&self) {
+        if !self.fork.is_forked() {
+            self.connection().share(&self.options.process_name);
+        }
+    }
+
+    /// Lets this forked child send.
+    pub fn join(&self) {
+        let connection = self.connection();
+        if !connection.is_released() {
+            connection.join(&self.options.process_name);
+        }
+        self.fork.admit();
     }
 
     /// The latest connection, which may be down.
@@ -110,8 +135,22 @@ impl Session {
         deadline: Deadline,
     ) -> Result<(), Error> {
         self.fork.check()?;
+        let entry = Entry::begin();
+        let route = if entry.is_nested() { Route::Socket } else { Route::Any };
+        self.send_by(route, connection, gathered, message, deadline)
+    }
+
+    #[inline(always)]
+    fn send_by(
+        &self,
+        route: Route,
+        connection: &Connection,
+        gathered: &[u8],
+        message: &Message<'_>,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
         if message.expires_at.is_some() {
-            return self.send_expiring(connection, *message, deadline);
+            return self.send_expiring(route, connection, *message, deadline);
         }
         let frame = message.signed(&self.options.process_name)?;
         let header = frame.header(Dialect::Long)?;
@@ -124,17 +163,18 @@ impl Session {
         if self.encryptor.is_plain() {
             let [method, uri, replyto, name, username, body] = frame.parts(Dialect::Long);
             let pieces = [gathered, &header, method, uri, replyto, name, username, body];
-            return connection.send(&pieces, frames, deadline);
+            return connection.send_by(route, &pieces, frames, deadline);
         }
         let mut encrypted = Vec::with_capacity(bytes + self.encryptor.overhead_bytes());
         self.encryptor.append(frame, &mut encrypted)?;
-        connection.send(&[gathered, &encrypted], frames, deadline)
+        connection.send_by(route, &[gathered, &encrypted], frames, deadline)
     }
 
     /// Sends the frame with its deadline, and then the message.
     #[inline(never)]
     fn send_expiring(
         &self,
+        route: Route,
         connection: &Connection,
         mut message: Message<'_>,
         deadline: Deadline,
@@ -149,11 +189,11 @@ impl Session {
             own.append_to(&mut ahead, Dialect::Long)?;
             let room =
                 self.message_bytes_max(connection).checked_sub(frame.encoded_len(Dialect::Long));
-            if !connection.has_lane() && room.is_some_and(|room| room < ahead.len()) {
-                connection.send(&[&std::mem::take(&mut ahead)], 1, deadline)?;
+            if room.is_some_and(|room| room < ahead.len()) {
+                connection.send_by(route, &[&std::mem::take(&mut ahead)], 1, deadline)?;
             }
         }
-        self.send(connection, &ahead, &message, deadline)
+        self.send_by(route, connection, &ahead, &message, deadline)
     }
 
     /// Sends what the core has for the broker, unless there is no room.
@@ -175,10 +215,24 @@ impl Session {
     }
 
     /// Ends the connection for good, at the program's wish.
+    #[cfg(feature = "tokio")]
     pub fn close(&self, core: &mut Core) {
         self.leave(core);
         self.connection().close();
         core.close();
+    }
+
+    /// Closes with no lock, for a signal handler. Whoever reads the end closes the core.
+    pub fn interrupt(&self) {
+        self.is_interrupted.store(true, Ordering::SeqCst);
+        self.connection().close();
+    }
+
+    fn follow_interruption(&self, core: &mut Core) {
+        if self.is_interrupted.load(Ordering::SeqCst) {
+            self.connection().close();
+            core.close();
+        }
     }
 
     /// Settles the accounts ahead of hanging up, after which the program may take no notice.
@@ -205,6 +259,7 @@ impl Session {
 
     /// The connection has been read to its end, or has failed.
     pub fn disconnected(&self, core: &mut Core, cause: &Error) {
+        self.follow_interruption(core);
         self.tell_loss(core);
         self.connection().hang_up();
         if self.options.reconnects && !core.has_ended() {

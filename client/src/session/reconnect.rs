@@ -98,5 +98,6 @@ impl Reconnector {
                 }
             }
         }
+        session.follow_interruption(core);
     }
 }

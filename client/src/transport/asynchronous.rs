@@ -15,7 +15,7 @@ use crate::Error;
 impl Connection {
     /// Awaits room to send. It may return early.
     pub async fn room(&self) -> io::Result<()> {
-        let Some(lane) = &self.lane else {
+        let Some(lane) = self.lane.as_ref().filter(|lane| !lane.is_bypassed()) else {
             return register(self.socket.as_fd(), Interest::WRITABLE)?.writable().await.map(drop);
         };
         let bells = lane.end.take_room_bells();

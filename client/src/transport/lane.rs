@@ -4,7 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
-use fims_lane::{Bell, Cut, End, Refusal, Room, RoomBells, Side, Sleep};
+use fims_lane::{Cut, End, Refusal, Room, RoomBells, Side, Sleep};
+use fims_os::guest::{forks, may_lock_little_memory};
 use fims_wire::extension::BELL;
 use parking_lot::Mutex;
 use rustix::event::PollFlags;
@@ -17,6 +18,9 @@ use crate::deadline::Deadline;
 
 pub struct Lane {
     pub end: End,
+    pub memory: OwnedFd,
+    /// The generation of the process that writes the up ring.
+    writer_generation: AtomicUsize,
     /// How many bells have been asked for and not been read.
     bells_due: AtomicI64,
     /// The kernel tick in which the broker was last known to be there.
@@ -37,8 +41,14 @@ impl Lane {
     pub fn open(descriptors: Vec<OwnedFd>) -> io::Result<Self> {
         let missing = |_| io::Error::other("this process has too few descriptors left");
         let [memory, room] = descriptors.try_into().map_err(missing)?;
+        let end = End::open(Side::Client, &memory, room)?;
+        if may_lock_little_memory() {
+            end.unlock_memory();
+        }
         Ok(Self {
-            end: End::open(Side::Client, &memory, room)?,
+            end,
+            memory,
+            writer_generation: forks::generation().into(),
             bells_due: 0.into(),
             seen_at: 0.into(),
             packet_frames: 0.into(),
@@ -49,14 +59,52 @@ impl Lane {
         })
     }
 
+    #[inline(always)]
+    pub fn has_ring(&self) -> bool {
+        self.writer_generation.load(Ordering::Acquire) == forks::generation()
+    }
+
+    /// For a forked child that is the only user. It fails if another thread was sending at the fork.
+    pub fn take_ring(&self) -> bool {
+        let is_taken = !self.room_waiter.is_locked() && self.end.try_resume_writer();
+        if is_taken {
+            self.writer_generation.store(forks::generation(), Ordering::Release);
+        }
+        is_taken
+    }
+
+    /// Whether a send must take the socket for now.
+    #[inline(always)]
+    pub fn is_bypassed(&self) -> bool {
+        !self.has_ring() || self.end.has_socket_packets()
+    }
+
+    /// Keeps later sends behind the packet that `send` puts on the socket.
+    pub fn count_on_socket(
+        &self,
+        send: impl FnOnce() -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        self.end.note_socket_packet();
+        let sent = send();
+        if !matches!(sent, Ok(true)) {
+            self.end.note_socket_packet_routed();
+        }
+        sent
+    }
+
     /// Says whether the frames have left. If not, the ring is full.
     #[inline(always)]
     pub fn send(&self, socket: &Socket, pieces: &[&[u8]], frames: usize) -> Result<bool, Error> {
-        let published = self.end.send(pieces, frames);
+        let published = self.end.send(pieces, frames).map(drop);
         let tick = clock_gettime(ClockId::MonotonicCoarse);
         let tick = tick.tv_sec * 1_000_000_000 + tick.tv_nsec as i64;
         match published {
-            Ok(Bell::NotDue) if self.seen_at.load(Ordering::Relaxed) == tick => Ok(true),
+            Ok(())
+                if self.seen_at.load(Ordering::Relaxed) == tick
+                    && self.end.owed_bell().is_none() =>
+            {
+                Ok(true)
+            }
             _ => self.conclude_send(socket, pieces, published, tick),
         }
     }
@@ -67,12 +115,17 @@ impl Lane {
         &self,
         socket: &Socket,
         pieces: &[&[u8]],
-        published: Result<Bell, Refusal>,
+        published: Result<(), Refusal>,
         tick: i64,
     ) -> Result<bool, Error> {
         let is_there = match published {
-            Ok(Bell::Due) => socket.ring_bell(),
-            Ok(Bell::NotDue) | Err(Refusal::Full | Refusal::Released) => !socket.has_hung_up(),
+            Ok(()) | Err(Refusal::Full | Refusal::Released) => match self.end.owed_bell() {
+                Some(bell) => socket
+                    .ring_bell()
+                    .map(|is_rung| is_rung.then(|| self.end.note_rung(bell)))
+                    .is_ok(),
+                None => !socket.has_hung_up(),
+            },
             Err(Refusal::Closed) => false,
             Err(Refusal::Broken(broken)) => {
                 log::warn!("closing the connection to the broker: {broken}");
@@ -99,8 +152,13 @@ impl Lane {
     /// The messages that a broker which has gone left in the ring, though their sends succeeded.
     /// Each is counted once.
     pub fn take_lost(&self) -> usize {
-        let untaken = self.end.writer().untaken_messages();
+        let untaken = self.untaken_messages();
         untaken.saturating_sub(self.told_messages.fetch_max(untaken, Ordering::Relaxed))
+    }
+
+    /// Only the process that writes the ring can tell.
+    pub fn untaken_messages(&self) -> usize {
+        if self.has_ring() { self.end.writer().untaken_messages() } else { 0 }
     }
 
     /// It may return early.
@@ -154,6 +212,28 @@ impl Lane {
         while self.bells_due.load(Ordering::Relaxed) > is_unanswered.into()
             && socket.receive(&mut packet, false).is_ok_and(|bytes| self.hear(&packet[..bytes]))
         {
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+
+    use super::*;
+
+    #[test]
+    fn a_later_sender_rings_the_bell_that_a_preempted_one_owes() {
+        let (_broker, descriptors) = End::create().unwrap();
+        let lane = Lane::open(descriptors.into()).unwrap();
+        let (ours, theirs) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .unwrap();
+        let (ours, theirs) = (Socket::from(ours), Socket::from(theirs));
+        lane.end.send(&[&[0; 12]], 1).unwrap();
+        for _ in 0..3 {
+            assert!(lane.send(&ours, &[&[0; 12]], 1).unwrap());
+            assert_eq!(theirs.unread_bytes(), BELL.len());
         }
     }
 }

@@ -12,15 +12,17 @@ mod receipts;
 mod socket;
 mod timer;
 mod trust;
+mod users;
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use fims_lane::Sleep;
+use fims_os::guest::cancellation::Deferral;
 use fims_wire::extension::Features;
 use fims_wire::{Dialect, FIELD_BYTES_MAX, Frame};
 use rustix::event::PollFlags;
@@ -34,6 +36,7 @@ use self::end_of_stream::EndOfStream;
 use self::lane::Lane;
 pub use self::reader::Reader;
 use self::socket::{Socket, wait_for};
+use self::users::Users;
 use crate::Error;
 use crate::deadline::Deadline;
 use crate::logic::Negotiated;
@@ -53,6 +56,27 @@ pub struct Connection {
     has_sent_message: AtomicBool,
     is_down: AtomicBool,
     is_closed: AtomicBool,
+    /// Whether the broker writes the messages to a descriptor of the program's instead.
+    pub has_channel: AtomicBool,
+    waiting_senders: AtomicUsize,
+    users: Users,
+    dropping: Option<Deferral>,
+}
+
+/// Which way a packet may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// The lane, if that can be had.
+    Any,
+    /// The socket, which takes no lock.
+    Socket,
+}
+
+/// Any call may be the last to let go of it.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.dropping = Some(Deferral::begin());
+    }
 }
 
 /// What an epoll descriptor is to report of a connection.
@@ -71,17 +95,19 @@ impl Connection {
         let message_bytes_max = socket.packet_bytes_max()?;
         let (asked, features) = (Features::empty(), Features::empty());
         let negotiated = Negotiated { asked, features, message_bytes_max, clock: None };
-        let (why_no_lane, lane, receipts, has_sent_message, is_down, is_closed) =
-            Default::default();
         Ok(Self {
             negotiated,
-            why_no_lane,
+            why_no_lane: None,
             socket,
-            lane,
-            receipts,
-            has_sent_message,
-            is_down,
-            is_closed,
+            lane: None,
+            receipts: Default::default(),
+            has_sent_message: false.into(),
+            is_down: false.into(),
+            is_closed: false.into(),
+            has_channel: false.into(),
+            waiting_senders: 0.into(),
+            users: Users::default(),
+            dropping: None,
         })
     }
 
@@ -102,8 +128,15 @@ impl Connection {
     /// Makes sends fail, and reads end after what has already arrived.
     pub fn hang_up(&self) {
         self.is_down.store(true, Ordering::Relaxed);
-        self.socket.shut_down();
-        self.lane.iter().for_each(|lane| lane.end.hang_up());
+        if !self.is_released() {
+            self.socket.shut_down();
+            self.lane.iter().for_each(|lane| lane.end.hang_up());
+        }
+    }
+
+    /// Whether either side has.
+    pub fn has_hung_up(&self) -> bool {
+        self.is_released() || self.socket.has_hung_up()
     }
 
     /// Hangs up at the program's wish.
@@ -121,24 +154,51 @@ impl Connection {
     /// been sent.
     #[inline(always)]
     pub fn send(&self, pieces: &[&[u8]], frames: usize, deadline: Deadline) -> Result<(), Error> {
+        self.send_by(Route::Any, pieces, frames, deadline)
+    }
+
+    /// The same, on this route.
+    #[inline(always)]
+    pub fn send_by(
+        &self,
+        route: Route,
+        pieces: &[&[u8]],
+        frames: usize,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
         loop {
             let sent = match &self.lane {
-                Some(_) if self.is_down() => Err(Error::Disconnected),
-                Some(lane) => lane.send(&self.socket, pieces, frames),
+                _ if self.is_down() => Err(Error::Disconnected),
+                Some(lane)
+                    if route == Route::Any && (!lane.is_bypassed() || self.regains(lane)) =>
+                {
+                    lane.send(&self.socket, pieces, frames)
+                }
+                Some(lane) => lane.count_on_socket(|| self.send_on_socket(pieces, deadline)),
                 None => self.send_on_socket(pieces, deadline),
             };
             match sent {
                 Ok(true) => return Ok(()),
-                unsent => self.prepare_to_send_again(unsent.err(), deadline)?,
+                unsent => self.prepare_to_send_again(route, unsent.err(), deadline)?,
             }
         }
     }
 
     #[cold]
-    fn prepare_to_send_again(&self, error: Option<Error>, deadline: Deadline) -> Result<(), Error> {
+    fn regains(&self, lane: &Lane) -> bool {
+        self.take_ring(lane) && !lane.is_bypassed()
+    }
+
+    #[cold]
+    fn prepare_to_send_again(
+        &self,
+        route: Route,
+        error: Option<Error>,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
         match error {
             None if deadline.has_passed() => Err(Error::Full),
-            None => Ok(self.wait_for_room(deadline)?),
+            None => Ok(self.wait_for_room(route, deadline)?),
             Some(Error::Disconnected) => {
                 self.is_down.store(true, Ordering::Relaxed);
                 Err(self.down_error())
@@ -148,13 +208,32 @@ impl Connection {
     }
 
     /// It may return early.
-    pub fn wait_for_room(&self, deadline: Deadline) -> io::Result<()> {
-        match self.lane.as_ref().map(|lane| lane.wait_for_room(deadline)) {
-            Some(Ok(())) => {}
-            Some(Err(_)) => self.hang_up(),
-            None => wait_for(self.socket.as_fd(), PollFlags::OUT, deadline.left())?,
-        }
-        Ok(())
+    pub fn wait_for_room(&self, route: Route, deadline: Deadline) -> io::Result<()> {
+        let lane = self.lane.as_ref().filter(|lane| route == Route::Any && !lane.is_bypassed());
+        self.while_sender_waits(|| match lane {
+            Some(lane) => lane.wait_for_room(deadline).or_else(|_| {
+                self.hang_up();
+                Ok(())
+            }),
+            None => wait_for(self.socket.as_fd(), PollFlags::OUT, deadline.left()),
+        })
+    }
+
+    /// Only hanging up would end its wait.
+    pub fn has_waiting_sender(&self) -> bool {
+        self.waiting_senders.load(Ordering::Relaxed) > 0
+    }
+
+    fn while_sender_waits<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.waiting_senders.fetch_add(1, Ordering::Relaxed);
+        let outcome = wait();
+        self.waiting_senders.fetch_sub(1, Ordering::Relaxed);
+        outcome
+    }
+
+    /// Of those that have been sent through the lane.
+    pub fn untaken_messages(&self) -> usize {
+        self.lane.as_ref().map_or(0, Lane::untaken_messages)
     }
 
     /// The size of all packets that wait to be read.
@@ -189,7 +268,9 @@ impl Connection {
     /// must be asked before hanging up on a broker that may live.
     pub fn take_loss(&self) -> Option<Error> {
         let count = match &self.lane {
-            _ if !self.socket.has_hung_up() => return None,
+            _ if self.is_closed.load(Ordering::SeqCst) || !self.socket.has_hung_up() => {
+                return None;
+            }
             Some(lane) => Some(Some(lane.take_lost() as u64).filter(|&count| count > 0)?),
             None if !self.has_sent_message.load(Ordering::Relaxed) => return None,
             None => self.socket.take_reset().then_some(None)?,
@@ -267,7 +348,10 @@ impl Connection {
         }
         let pieces = [gathered, &head, last].map(IoSlice::new);
         let first = pieces.iter().take(2).take_while(|piece| piece.is_empty()).count();
-        self.socket.send(&pieces[first..], deadline == Deadline::Never)
+        match deadline {
+            Deadline::Never => self.while_sender_waits(|| self.socket.send(&pieces[first..], true)),
+            _ => self.socket.send(&pieces[first..], false),
+        }
     }
 }
 

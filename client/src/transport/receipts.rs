@@ -14,6 +14,9 @@ impl Connection {
 
     /// `handed` is added, and the others are replaced.
     pub fn add_receipts(&self, change: Receipts) {
+        if self.is_released() {
+            return;
+        }
         let [handed, expired, discarded, oldest_held] = self.receipt_words();
         oldest_held.store(change.oldest_held, Relaxed);
         expired.store(change.expired, Relaxed);

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fims_os::SendBuffer;
+use fims_os::guest::{above_standard_streams, cancellation};
 use fims_wire::extension::BELL;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -42,6 +43,7 @@ impl Socket {
             SocketFlags::CLOEXEC,
             None,
         )?;
+        let socket = above_standard_streams(socket)?;
         SendBuffer::enlarge(&socket)?;
         // This bounds the wait for a place in a full listening queue.
         sockopt::set_socket_timeout(
@@ -71,7 +73,7 @@ impl Socket {
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return Ok(false),
                 Err(Errno::NOBUFS) if retries.next().is_some() => {
-                    std::thread::sleep(SHORTAGE_DELAY)
+                    cancellation::deferred(|| std::thread::sleep(SHORTAGE_DELAY))
                 }
                 // Linux 5.10 says "refused" if the broker closes during the send.
                 Err(
@@ -85,9 +87,13 @@ impl Socket {
         }
     }
 
-    /// Says whether the broker will hear it. A socket that is full has bells in it already.
-    pub fn ring_bell(&self) -> bool {
-        self.send(&[IoSlice::new(BELL)], false).is_ok()
+    /// Says whether it has left, as [`send`](Self::send) does.
+    pub fn ring_bell(&self) -> Result<bool, Error> {
+        self.send(&[IoSlice::new(BELL)], false)
+    }
+
+    pub fn as_owned(&self) -> &OwnedFd {
+        &self.fd
     }
 
     pub fn note_failure(&self, error: &io::Error) {
@@ -139,7 +145,7 @@ impl Socket {
         let received = net::recvmsg(self, &mut [IoSliceMut::new(buffer)], &mut control, flags)?;
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(passed) = message {
-                *descriptors = passed.collect();
+                *descriptors = passed.map_while(|it| above_standard_streams(it).ok()).collect();
             }
         }
         Ok(received.bytes)

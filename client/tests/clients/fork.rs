@@ -104,6 +104,41 @@ fn a_blocking_client_fails_in_the_child_and_works_on_in_the_parent() {
     assert!(matches!(client.receive(Some(PATIENCE)), Err(Error::Reconnected)));
 }
 
+#[test]
+#[allow(unsafe_code)]
+fn a_child_goes_on_with_a_client_that_its_parent_has_closed_or_dropped() {
+    let bus = bus::start();
+    for closes in [true, false] {
+        let (mut client, mut other) = (bus.listener("/a"), bus.listener("/b"));
+        publish(&other, "/a", "before");
+        // SAFETY: as in `in_child`.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            let mut echo = || {
+                let body = client.receive(Some(PATIENCE))?.body.to_vec();
+                client.send(&Message::new("pub", "/b").body(&body))
+            };
+            let (deadline, mut echoed) = (Instant::now() + PATIENCE, 0);
+            while echoed < 2 && Instant::now() < deadline {
+                echoed += usize::from(echo().is_ok());
+            }
+            // SAFETY: the same.
+            unsafe { libc::_exit(0) }
+        }
+        if closes {
+            client.close();
+            assert!(matches!(client.receive(None), Err(Error::Closed)));
+        } else {
+            drop(client);
+        }
+        publish(&other, "/a", "after");
+        for body in ["before", "after"] {
+            assert_eq!(other.receive(Some(PATIENCE)).unwrap().body, body.as_bytes());
+        }
+        rustix::io::retry_on_intr(|| waitpid(Pid::from_raw(child), WaitOptions::empty())).unwrap();
+    }
+}
+
 fn an_async_client_fails_in_the_child_and_works_on_in_the_parent(kind: Kind) {
     let (bus, runtime) = (bus::start(), Runtime::new(kind));
     let (client, mut other) = (runtime.connect(&bus.options).unwrap(), bus.listener("/b"));

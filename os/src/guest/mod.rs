@@ -3,26 +3,24 @@
 #![allow(unsafe_code, reason = "calls of the C library")]
 
 mod allocator;
+pub mod cancellation;
+mod entry;
+pub mod forks;
 mod pages;
 
-use std::ffi::c_int;
+use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
+use std::thread::{Builder, JoinHandle};
 
 pub use self::allocator::Allocator;
+pub use self::entry::Entry;
 pub use self::pages::{Buffer, SharedWord, may_lock_little_memory};
 
-const CANCEL_DISABLE: c_int = 1;
-
-unsafe extern "C-unwind" {
-    fn pthread_testcancel();
-}
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
-}
+/// After `mlockall` a stack counts against the limit, whole.
+const STACK_BYTES: usize = 256 << 10;
 
 /// Moves a new descriptor above 0 to 2. A program that has closed those still prints to them, and
 /// `daemon` replaces them.
@@ -43,16 +41,31 @@ pub fn replace_file(number: &OwnedFd, file: BorrowedFd<'_>) -> io::Result<()> {
     }
 }
 
-/// Has the C library's `fork` call this first, in the parent.
-pub fn before_each_fork(prepare: extern "C" fn()) -> io::Result<()> {
-    // SAFETY: the handler is safe to call, and the C library forgets it if its code is unloaded.
-    match unsafe { libc::pthread_atfork(Some(prepare), None, None) } {
-        0 => Ok(()),
-        errno => Err(io::Error::from_raw_os_error(errno)),
-    }
+/// Has `exit` call this. With no memory left for that, it does not.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is safe to call, and the C library calls it before it is unloaded.
+    unsafe { libc::atexit(handler) };
 }
 
-/// No handler interrupts `run`, and a thread that it starts never takes one of the program's signals.
+/// Starts a thread that never takes one of the program's signals. The program may rely on one to end
+/// its own `select`, or block one later and wait for it with `sigwait`.
+pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // LeakSanitizer would take the thread's handle for lost, as it does not search the allocator's pages.
+    call_if_loaded(c"__lsan_disable");
+    let thread = Builder::new().name(name.into()).stack_size(STACK_BYTES);
+    let started = with_signals_blocked(|| thread.spawn(run));
+    call_if_loaded(c"__lsan_enable");
+    started
+}
+
+fn call_if_loaded(name: &CStr) {
+    // SAFETY: both of the sanitizer's functions take and give nothing, and a null pointer is `None`.
+    let function: Option<extern "C" fn()> =
+        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) };
+    function.into_iter().for_each(|function| function());
+}
+
+/// No handler interrupts `run`, and a thread that it starts inherits that.
 pub fn with_signals_blocked<T>(run: impl FnOnce() -> T) -> T {
     struct Restore(libc::sigset_t);
     impl Drop for Restore {
@@ -71,29 +84,8 @@ pub fn with_signals_blocked<T>(run: impl FnOnce() -> T) -> T {
     run()
 }
 
-/// Keeps `pthread_cancel` from acting in `run`, whose calls of `close` or `read` would otherwise
-/// unwind through Rust's frames.
-pub fn uncancelled<T>(run: impl FnOnce() -> T) -> T {
-    struct Restore(c_int);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // SAFETY: the state is the one that this thread had.
-            unsafe { pthread_setcancelstate(self.0, &mut 0) };
-        }
-    }
-    let mut restore = Restore(0);
-    // SAFETY: it only writes the earlier state.
-    unsafe { pthread_setcancelstate(CANCEL_DISABLE, &mut restore.0) };
-    run()
-}
-
-/// Ends the thread if `pthread_cancel` has asked for that.
-///
-/// # Safety
-///
-/// No Rust frame on the stack may have anything to drop, catch a panic, or be `extern "C"`.
-#[inline(always)]
-pub unsafe fn cancellation_point() {
-    // SAFETY: the caller's.
-    unsafe { pthread_testcancel() }
+/// Writes to standard error in one call, and takes no lock.
+pub fn print(text: &str) {
+    // A failure has nowhere to be reported.
+    let _ = rustix::io::retry_on_intr(|| rustix::io::write(io::stderr(), text.as_bytes()));
 }

@@ -8,7 +8,7 @@
 //     }
 //
 // A call that fails sets errno, and says why on standard error. None throws. Any number of threads
-// may use one object at once.
+// may use one object at once, and a signal handler may call Send and Close.
 #ifndef FIMS_LIBFIMS_H
 #define FIMS_LIBFIMS_H
 
@@ -74,7 +74,8 @@ public:
     bool Subscribe(const char **uris, int count, bool *pub_only = nullptr);
     bool Subscribe(const std::vector<std::string> &uris, bool pub_only = false);
 
-    // It never waits. With no room it fails with EAGAIN, and the connection stays.
+    // It never waits. With no room it fails with EAGAIN, and the connection stays. A message
+    // with an empty method or uri gives true, and reaches nobody.
     bool Send(const char *method, const char *uri, const char *replyto, const char *body,
               const char *username = nullptr);
     // The same, for a body that may hold a NUL. The username comes before the body here.
@@ -88,7 +89,7 @@ public:
     static bool free_message(fims_message *message);
 
     // A socket to wait on or to read, or -1. From the first call on, it gives each message that has
-    // not been received as one packet. Do not write to it or close it.
+    // not been received as one packet. A frame that is written to it is routed. Do not close it.
     int get_socket() const;
     // Whether bodies are encrypted, with a key of either kind.
     bool has_aes_encryption() const;
@@ -99,12 +100,14 @@ private:
     void *state[3];
 };
 
-// Reads one frame from the socket: its header, and the rest into the buffer.
+// Reads one frame from the socket: its header, and the rest into the buffer. A frame that is too
+// long is cut, and data_len is still its full length.
 bool recv_raw_message(int fd, Meta_Data_Info &header, void *buffer, uint32_t size);
 
 // Gives the body of that frame, or null if it has none. With no key it points into the buffer. If
 // has_aes_encryption(), it is a plain copy from malloc with 32 zero bytes after it, which the
-// caller frees, and data_len is set to its length.
+// caller frees, and data_len is set to its length. For a body that is refused it gives null, and
+// overwrites the method with zeros.
 void *decrypt_buf(Meta_Data_Info &header, void *buffer, uint32_t size);
 
 #endif

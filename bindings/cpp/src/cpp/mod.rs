@@ -5,7 +5,6 @@
 mod frames;
 mod message;
 mod object;
-mod signals;
 mod strings;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,8 +16,12 @@ use rustix::io::Errno;
 #[inline(always)]
 fn call<T>(failed: T, body: impl FnOnce() -> Result<T, Errno>) -> T {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno::IO)).unwrap_or_else(|errno| {
-        // SAFETY: the C library gives the address of this thread's `errno`.
-        unsafe { *libc::__errno_location() = errno.raw_os_error() };
+        set_errno(errno);
         failed
     })
+}
+
+fn set_errno(errno: Errno) {
+    // SAFETY: the C library gives the address of this thread's `errno`.
+    unsafe { *libc::__errno_location() = errno.raw_os_error() };
 }

@@ -1,7 +1,6 @@
 //! The class `fims`.
 
 use std::ffi::{c_char, c_int};
-use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +8,15 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use fims_client::cipher::Scheme;
 use fims_client::{Message, Subscription};
+use fims_os::guest::cancellation;
 use fims_wire::MESSAGE_BYTES_MAX;
 use rustix::io::Errno;
 
 use super::message::FimsMessage;
 use super::strings::{NewString, OldString, StdString, StrView, Vector, array, c_string};
-use super::{call, frames, signals};
+use super::{call, set_errno};
 use crate::connection::{ObjectClient, wants_reconnection};
-use crate::receiving::{Deadline, TIMED_OUT};
+use crate::receiving::{Deadline, FORKED, STEP_OVER, TIMED_OUT, Wait};
 use crate::report;
 
 unsafe extern "C" {
@@ -40,11 +40,35 @@ impl Fims {
         &self,
         name: &str,
         failed: T,
-        body: impl FnOnce(&ObjectClient) -> Result<T, Errno>,
+        body: impl FnMut(&Arc<ObjectClient>) -> Result<T, Errno>,
     ) -> T {
-        call(failed, || match &*self.connection.load() {
-            Some(connection) => body(connection),
-            None => Err(report::refusal(name, "there is no connection", Errno::NOTCONN)),
+        call(failed, || self.with_connection(name, body))
+    }
+
+    #[inline(always)]
+    fn with_connection<T>(
+        &self,
+        name: &str,
+        mut body: impl FnMut(&Arc<ObjectClient>) -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        loop {
+            let Some(connection) = &*self.connection.load() else {
+                return Err(report::refusal(name, "there is no connection", Errno::NOTCONN));
+            };
+            match body(connection) {
+                Err(FORKED) => self.succeed(connection)?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Replaces a connection that has gone on in another process.
+    #[cold]
+    fn succeed(&self, old: &Arc<ObjectClient>) -> Result<(), Errno> {
+        cancellation::deferred(|| {
+            let successor = old.successor();
+            self.connection.compare_and_swap(old, successor.clone().ok());
+            successor.map(drop)
         })
     }
 
@@ -53,17 +77,40 @@ impl Fims {
         call(unconnected, || Ok(self.connection.load().as_deref().map_or(unconnected, answer)))
     }
 
+    /// The method and the URI are `None` if they were null.
     #[inline(always)]
-    fn send(&self, [method, uri, replyto, username, body]: [&[u8]; 5]) -> bool {
+    fn send(&self, names: Option<[&[u8]; 2]>, [replyto, username, body]: [&[u8]; 3]) -> bool {
+        let Some([method, uri]) = names else {
+            let why = "the method or the uri is null";
+            return call(false, || Err(report::refusal("Send", why, Errno::INVAL)));
+        };
         let message = Message::new(method, uri).replyto(replyto).username(username).body(body);
         self.call("Send", false, |connection| connection.send(&message).map(|()| true))
     }
 
+    /// # Safety
+    /// It is a [cancellation point](cancellation::point).
     #[inline(always)]
-    fn receive(&self, deadline: Deadline) -> *mut FimsMessage {
-        self.call("Receive", null_mut(), |connection| {
-            connection.receive(deadline, FimsMessage::new)?
-        })
+    unsafe fn receive(&self, deadline: Deadline) -> *mut FimsMessage {
+        let mut wait = Wait::in_steps(deadline);
+        loop {
+            // SAFETY: the caller's, and this frame has nothing to drop.
+            unsafe { cancellation::point() };
+            match self.receive_step(&mut wait) {
+                Ok(message) => return message,
+                Err(STEP_OVER) => {}
+                Err(errno) => {
+                    set_errno(errno);
+                    return null_mut();
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn receive_step(&self, wait: &mut Wait) -> Result<*mut FimsMessage, Errno> {
+        let step = |it: &Arc<ObjectClient>| it.receive_step(wait, FimsMessage::new)?;
+        call(Err(Errno::IO), || Ok(self.with_connection("Receive", step)))
     }
 
     /// # Safety
@@ -113,10 +160,7 @@ unsafe extern "C" fn connect(fims: &Fims, name: *const c_char) -> bool {
         // SAFETY: the program lends a string, and the C library sets its own before `main`.
         let name =
             unsafe { c_string(if name.is_null() { program_invocation_short_name } else { name }) };
-        let connection = match wants_reconnection() {
-            true => signals::while_blocked(|| ObjectClient::open(name, true))?,
-            false => ObjectClient::open(name, false)?,
-        };
+        let connection = cancellation::deferred(|| ObjectClient::open(name, wants_reconnection()))?;
         let found = fims.connection.compare_and_swap(&*ended, Some(Arc::new(connection)));
         match found.as_ref().map(Arc::as_ptr) == ended.as_ref().map(Arc::as_ptr) {
             true => Ok(true),
@@ -128,7 +172,7 @@ unsafe extern "C" fn connect(fims: &Fims, name: *const c_char) -> bool {
 #[unsafe(export_name = "_ZN4fims5CloseEv")]
 extern "C" fn close(fims: &Fims) {
     call((), || {
-        fims.connection.swap(None).iter().for_each(|connection| connection.close());
+        cancellation::deferred(|| fims.connection.swap(None).into_iter().for_each(|it| it.close()));
         Ok(())
     })
 }
@@ -180,8 +224,11 @@ unsafe extern "C" fn send(
     body: *const c_char,
     username: *const c_char,
 ) -> bool {
+    let is_named = !method.is_null() && !uri.is_null();
     // SAFETY: the program lends the strings.
-    fims.send([method, uri, replyto, username, body].map(|text| unsafe { c_string(text) }))
+    let [method, uri, rest @ ..] =
+        [method, uri, replyto, username, body].map(|text| unsafe { c_string(text) });
+    fims.send(is_named.then_some([method, uri]), rest)
 }
 
 #[unsafe(export_name = "_ZN4fims4SendENS_8str_viewES0_S0_S0_S0_")]
@@ -198,22 +245,30 @@ unsafe extern "C" fn send_views(
         let why = "a part is longer than the largest message";
         return call(false, || Err(report::refusal("Send", why, Errno::MSGSIZE)));
     }
+    let is_named = !method.is_null() && !uri.is_null();
     // SAFETY: the program lends the strings.
-    fims.send(views.map(|view| unsafe { view.bytes() }))
+    let [method, uri, rest @ ..] = views.map(|view| unsafe { view.bytes() });
+    fims.send(is_named.then_some([method, uri]), rest)
 }
 
 #[unsafe(export_name = "_ZN4fims7ReceiveEv")]
-extern "C" fn receive(fims: &Fims) -> *mut FimsMessage {
-    fims.receive(Deadline::OfDescriptor)
+unsafe extern "C-unwind" fn receive(fims: &Fims) -> *mut FimsMessage {
+    // SAFETY: C++ has called this, and it has nothing to drop.
+    unsafe { fims.receive(Deadline::OfDescriptor) }
 }
 
 #[unsafe(export_name = "_ZN4fims15Receive_TimeoutEi")]
-extern "C" fn receive_within(fims: &Fims, microseconds: c_int) -> *mut FimsMessage {
-    match u64::try_from(microseconds) {
-        Ok(0) => fims.receive(Deadline::Never),
-        Ok(microseconds) => fims.receive(Deadline::After(Duration::from_micros(microseconds))),
-        Err(_) => call(null_mut(), || Err(TIMED_OUT)),
-    }
+unsafe extern "C-unwind" fn receive_within(fims: &Fims, microseconds: c_int) -> *mut FimsMessage {
+    let deadline = match u64::try_from(microseconds) {
+        Ok(0) => Deadline::Never,
+        Ok(microseconds) => Deadline::After(Duration::from_micros(microseconds)),
+        Err(_) => {
+            set_errno(TIMED_OUT);
+            return null_mut();
+        }
+    };
+    // SAFETY: the same.
+    unsafe { fims.receive(deadline) }
 }
 
 #[unsafe(export_name = "_ZNK4fims9ConnectedEv")]
@@ -233,12 +288,5 @@ extern "C" fn frame_bytes_max(fims: &Fims) -> u32 {
 
 #[unsafe(export_name = "_ZNK4fims10get_socketEv")]
 extern "C" fn descriptor(fims: &Fims) -> c_int {
-    fims.call("get_socket", -1, |connection| {
-        let descriptor = || connection.descriptor().map(|descriptor| descriptor.as_raw_fd());
-        if connection.has_descriptor() {
-            return descriptor();
-        }
-        frames::decrypt_with(connection.scheme());
-        signals::while_blocked(descriptor)
-    })
+    fims.call("get_socket", -1, ObjectClient::descriptor)
 }

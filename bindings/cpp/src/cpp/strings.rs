@@ -52,6 +52,10 @@ impl StdString for OldString {
 }
 
 impl StrView {
+    pub fn is_null(self) -> bool {
+        self.data.is_null()
+    }
+
     /// Whether it is too long for any message. Its size may then be no true one, such as `npos`.
     pub fn is_over(self, bytes_max: usize) -> bool {
         !self.data.is_null() && self.size > bytes_max

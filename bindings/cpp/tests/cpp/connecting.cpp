@@ -1,7 +1,4 @@
 // Connect, Close and Subscribe.
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <climits>
 #include <thread>
 
@@ -84,21 +81,6 @@ CASE(a_static_object_is_destroyed_at_exit_while_threads_wait_on_it) {
         std::thread([one] { CHECK(!one->Receive()); }).detach();
         FAILS_WITH(EAGAIN, one->Receive_Timeout(1000));
     }
-}
-
-CASE(a_forked_child_that_closes_leaves_its_parent_connected) {
-    fims bus = connected("/a"), sender = connected();
-    send_numbers(sender, 0, 1);
-    wait_until_readable(bus.get_socket());
-    const pid_t child = fork();
-    if (child == 0) {
-        bus.Close();
-        _exit(0);
-    }
-    int status = -1;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
-    send_numbers(sender, 1, 2);
-    CHECK(next_number(bus) == 0 && next_number(bus) == 1);
 }
 
 CASE(each_subscribe_replaces_the_list) {

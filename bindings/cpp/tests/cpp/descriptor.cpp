@@ -1,6 +1,7 @@
 // The ways in which programs use get_socket().
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -128,7 +129,7 @@ CASE(the_descriptor_ends_after_the_last_frame) {
     CHECK(!bus.Connected() && bus.get_socket() == fd && read(fd, &byte, 1) == 0);
 }
 
-CASE(close_ends_a_read_and_a_forwarder_that_has_no_room) {
+CASE(close_ends_a_read_and_needs_no_room) {
     fims idle = connected("/b"), flooded = connected("/a"), sender = connected();
     const int copy = dup(idle.get_socket());
     std::thread reader([&] {
@@ -142,14 +143,14 @@ CASE(close_ends_a_read_and_a_forwarder_that_has_no_room) {
     reader.join();
 }
 
-CASE(a_bad_read_fails_with_errno_and_the_next_one_works) {
+CASE(a_bad_read_fails_a_long_frame_is_cut_and_the_next_read_works) {
     fims bus = connected("/a"), sender = connected();
     Meta_Data_Info header{};
     std::vector<char> buffer(100);
     send_numbers(sender, 0, 2, 100);
     FAILS_WITH(EBADF, recv_raw_message(-1, header, buffer.data(), 100));
     FAILS_WITH(EINVAL, recv_raw_message(bus.get_socket(), header, nullptr, 100));
-    FAILS_WITH(EMSGSIZE, recv_raw_message(bus.get_socket(), header, buffer.data(), 100));
+    CHECK(recv_raw_message(bus.get_socket(), header, buffer.data(), 100) && header.data_len > 100);
     FAILS_WITH(EINVAL, decrypt_buf(header, buffer.data(), 100));
     FAILS_WITH(EINVAL, decrypt_buf(header, nullptr, 1000));
     CHECK(by_readv_with_a_time_out(bus) == 1);
@@ -178,6 +179,68 @@ CASE(decrypt_buf_points_into_the_buffer_or_gives_a_padded_copy) {
     } else {
         CHECK(body == buffer + 17);
     }
+}
+
+CASE(the_descriptor_takes_no_thread) {
+    fims bus = connected("/a"), sender = connected();
+    CHECK(bus.get_socket() >= 0);
+    send_numbers(sender, 0, 1);
+    CHECK(by_select_and_receive(bus) == 0 && thread_count() == 1);
+}
+
+// What the client has read by then is more than the pair holds, and no file may take the rest.
+CASE(the_descriptor_loses_nothing_under_a_limit_on_file_size) {
+    const rlimit small{4096, 4096};
+    CHECK(setrlimit(RLIMIT_FSIZE, &small) == 0);
+    for (const auto read_number : {by_select_and_receive, by_readv_with_a_time_out}) {
+        fims bus = connected("/a"), sender = connected();
+        send_numbers(sender, 0, 3000, 1000);
+        sync(sender);
+        for (int number = 0; number < 3001; number++) {
+            CHECK(read_number(bus) == number);
+            if (number == 0) send_numbers(sender, 3000, 3001);
+        }
+    }
+}
+
+static std::string next_packet(fims &bus) {
+    std::string packet(1000, 0);
+    wait_until_readable(bus.get_socket());
+    packet.resize(read(bus.get_socket(), &packet[0], packet.size()));
+    return packet;
+}
+
+CASE(a_frame_that_is_written_to_the_descriptor_is_routed_in_order) {
+    fims writer = connected("/a"), sender = connected();
+    send_numbers(sender, 100, 101);
+    const std::string packet = next_packet(writer);
+    fims bus = connected("/a");
+    send_numbers(writer, 0, 100);
+    CHECK(write(writer.get_socket(), packet.data(), packet.size()) > 0);
+    for (int number = 0; number <= 100; number++) CHECK(next_number(bus) == number);
+}
+
+// The bus seals.
+SPECIAL_CASE(refuse_a_repeated_command) {
+    fims bus = connected("/a"), reader = connected("/a"), thief = connected("/a");
+    fims sender = connected();
+    send_numbers(sender, 0, 1);
+    sync(sender);
+    std::string body;
+    CHECK(next_number(bus) == 0 && read_body(reader, body) && body == "0");
+    CHECK(bus.get_socket() >= 0 && thief.get_socket() >= 0 && next_number(thief) == 0);
+    send_numbers(sender, 1, 2);
+    const std::string packet = next_packet(thief);
+    CHECK(write(thief.get_socket(), packet.data(), packet.size()) > 0);
+    CHECK(next_number(bus) == 1 && read_body(reader, body) && body == "1");
+
+    Meta_Data_Info header{};
+    char buffer[200];
+    CHECK(recv_raw_message(reader.get_socket(), header, buffer, sizeof buffer));
+    FAILS_WITH(EINVAL, decrypt_buf(header, buffer, sizeof buffer));
+    CHECK(header.data_len == 0 && buffer[0] == 0);
+    send_numbers(sender, 2, 3);
+    CHECK(next_number(bus) == 2);
 }
 
 // A thread of the library's that took the signal would end the process with it.

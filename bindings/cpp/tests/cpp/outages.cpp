@@ -1,4 +1,7 @@
 // Loss, denials, takeovers and restarts. The tests in outages.rs look at what these print.
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdio>
 #include <thread>
@@ -25,6 +28,9 @@ static void fall_behind(int (*receive_number)(fims &)) {
             last = number;
         }
     }
+    // The broker tells of the gaps in a descriptor four times a second.
+    usleep(300000);
+    for (int turn = 0; turn < 2; turn++) sync(bus);
     fprintf(stderr, "missed %d\n", ROUNDS * EACH - heard);
 }
 
@@ -59,8 +65,13 @@ SPECIAL_CASE(be_denied_and_only_send) {
 
 SPECIAL_CASE(pass_over_a_body_that_the_key_does_not_open) {
     fims bus = connected("/a"), reader = connected("/a"), sender = connected();
+    CHECK(reader.get_socket() >= 0);
     ask("send-plain");
     send_numbers(sender, 7, 8);
+    Meta_Data_Info header{};
+    char buffer[100];
+    CHECK(recv_raw_message(reader.get_socket(), header, buffer, sizeof buffer));
+    CHECK(!decrypt_buf(header, buffer, sizeof buffer) && buffer[0] == 0);
     CHECK(next_number(bus) == 7 && read_number(reader) == 7);
 }
 
@@ -113,9 +124,76 @@ SPECIAL_CASE(outlast_a_killed_broker) {
     ask("kill");
 }
 
+SPECIAL_CASE(outlast_a_killed_broker_in_a_child) {
+    fims bus = connected("/a"), reader = connected("/a"), sender = connected("/b");
+    CHECK(reader.get_socket() >= 0 && !reader.Receive_Timeout(100000));
+    await_child(start_child([&] {
+        for (fims *one : {&bus, &reader, &sender}) CHECK(!one->Receive_Timeout(1));
+        ask("kill");
+        ask("start");
+        ask("await-3-subscribers");
+        send_numbers(sender, 0, 1);
+        CHECK(next_number(bus) == 0 && read_number(reader) == 0);
+    }));
+}
+
 SPECIAL_CASE(talk_to_the_original_server) {
     fims bus = connected("/a");
     CHECK(bus.Subscribe({"/a", "/b"}) && next_number(bus) == 1 && read_number(bus) == 2);
-    send_numbers(bus, 3, 4);
-    CHECK(!bus.Receive() && !bus.Connected());
+    const timeval time{100, 0};
+    timeval kept{};
+    socklen_t size = sizeof kept;
+    CHECK(setsockopt(bus.get_socket(), SOL_SOCKET, SO_RCVTIMEO, &time, size) == 0);
+    CHECK(bus.Subscribe({"/a"}) && next_number(bus) == 3 && read_number(bus) == 4);
+    CHECK(getsockopt(bus.get_socket(), SOL_SOCKET, SO_RCVTIMEO, &kept, &size) == 0);
+    CHECK(kept.tv_sec == 100 && (getenv("FIMS_RECONNECT") || thread_count() == 1));
+    CHECK(write(bus.get_socket(), "written", 7) == 7 && next_number(bus) == 5);
+    send_numbers(bus, 6, 7);
+    CHECK(getenv("FIMS_RECONNECT") || (!bus.Receive() && !bus.Connected()));
+}
+
+// The broker has a limit on the age of commands.
+SPECIAL_CASE(skip_stale_commands) {
+    fims bus = connected("/a"), sender = connected();
+    send_numbers(sender, 0, 3);
+    sync(sender);
+    usleep(300000);
+    CHECK(sender.Send("pub", "/a", nullptr, "7") && next_number(bus) == 7);
+}
+
+SPECIAL_CASE(lose_a_subscription) {
+    fims bus = connected("/a"), reader = connected("/a");
+    CHECK(reader.get_socket() >= 0);
+    ask("revoke");
+    for (fims *one : {&bus, &reader}) {
+        CHECK(one->Subscribe({"/a", "/b"}) && !one->Receive_Timeout(20000) && one->Connected());
+    }
+}
+
+static fims &with_ten_sends_unread() {
+    static fims &sender = *new fims(connected());
+    ask("stop");
+    send_numbers(sender, 0, 10);
+    return sender;
+}
+
+SPECIAL_CASE(close_while_the_broker_is_stopped) { with_ten_sends_unread().Close(); }
+
+SPECIAL_CASE(close_after_the_broker_was_killed) {
+    fims &sender = with_ten_sends_unread();
+    ask("kill");
+    sender.Close();
+}
+
+SPECIAL_CASE(exit_after_the_broker_was_killed) {
+    with_ten_sends_unread();
+    ask("kill");
+}
+
+SPECIAL_CASE(send_after_the_broker_was_killed) {
+    fims &sender = with_ten_sends_unread();
+    ask("kill");
+    usleep(30000);
+    CHECK(!sender.Send("set", "/a", nullptr, "1"));
+    _exit(0);
 }

@@ -4,18 +4,9 @@
 #include <atomic>
 #include <climits>
 #include <csignal>
-#include <functional>
 #include <thread>
 
 #include "support.h"
-
-static void in_both_ways(const std::function<void(fims &bus, fims &sender)> &run) {
-    for (const bool uses_descriptor : {false, true}) {
-        fims bus = connected("/a"), sender = connected();
-        CHECK(!uses_descriptor || bus.get_socket() >= 0);
-        run(bus, sender);
-    }
-}
 
 static std::atomic<int> signals_handled;
 

@@ -56,7 +56,8 @@ CASE(a_message_that_cannot_be_sent_changes_nothing) {
     const char *over = too_long.c_str(), *most = longest.c_str();
     FAILS_WITH(EINVAL, sender.Send(nullptr, "/a", nullptr, "1"));
     FAILS_WITH(EINVAL, sender.Send("pub", nullptr, nullptr, "1"));
-    FAILS_WITH(EINVAL, sender.Send("", "", nullptr, "1"));
+    // The original sends these, and its server skips them.
+    CHECK(sender.Send("pub", "", nullptr, "1") && sender.Send("", "/a", nullptr, "1"));
     FAILS_WITH(EINVAL, sender.Send("sub", "/a", nullptr, "1"));
     FAILS_WITH(EINVAL, sender.Send(over, "/a", nullptr, "1"));
     FAILS_WITH(EINVAL, sender.Send("pub", over, nullptr, "1"));
@@ -129,4 +130,14 @@ CASE(threads_send_and_receive_on_one_object) {
         for (std::thread &thread : threads) thread.join();
         for (const std::atomic<int> &times : heard) CHECK(times == 1);
     }
+}
+
+SPECIAL_CASE(send_a_burst_to_a_stopped_broker) {
+    fims bus = connected("/a"), sender = connected();
+    ask("stop");
+    for (int number = 0; number < 10000; number++) {
+        CHECK(sender.Send("set", "/a", nullptr, std::to_string(number).c_str()));
+    }
+    ask("continue");
+    for (int number = 0; number < 10000; number++) CHECK(next_number(bus) == number);
 }

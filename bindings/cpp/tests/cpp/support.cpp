@@ -2,6 +2,8 @@
 
 #include <sched.h>
 #include <sys/select.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -89,6 +91,35 @@ void wait_until_readable(int fd) {
     FD_SET(fd, &set);
     timeval patience{PATIENCE_US / 1000000, 0};
     CHECK(select(fd + 1, &set, nullptr, nullptr, &patience) == 1);
+}
+
+pid_t start_child(const std::function<void()> &run) {
+    const pid_t child = fork();
+    CHECK(child >= 0);
+    if (child > 0) return child;
+    // The parent's alarm is not inherited.
+    alarm(PATIENCE_US / 1000000);
+    run();
+    _exit(0);
+}
+
+void await_child(pid_t child) {
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+void in_both_ways(const std::function<void(fims &bus, fims &sender)> &run) {
+    for (const bool uses_descriptor : {false, true}) {
+        fims bus = connected("/a"), sender = connected();
+        CHECK(!uses_descriptor || bus.get_socket() >= 0);
+        run(bus, sender);
+    }
+}
+
+int thread_count() {
+    struct stat folder = {};
+    CHECK(stat("/proc/self/task", &folder) == 0);
+    return static_cast<int>(folder.st_nlink) - 2;
 }
 
 bool is(const char *text, const std::string &expected) { return text && text == expected; }

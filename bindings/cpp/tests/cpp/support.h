@@ -3,9 +3,11 @@
 #define SUPPORT_H
 
 #include <fims/libfims.h>
+#include <sys/types.h>
 
 #include <cerrno>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -48,6 +50,14 @@ bool read_body(fims &bus, std::string &body);
 // The same for a frame that has been read.
 std::string body_of(fims &bus, Meta_Data_Info &header, std::vector<char> &buffer);
 void wait_until_readable(int fd);
+
+// Runs this in a forked child, which then ends.
+pid_t start_child(const std::function<void()> &run);
+// The child must have ended well.
+void await_child(pid_t child);
+// Runs this with the bus as it is, and again with one that has given its descriptor out.
+void in_both_ways(const std::function<void(fims &bus, fims &sender)> &run);
+int thread_count();
 
 bool is(const char *text, const std::string &expected);
 double now_us();

@@ -53,8 +53,8 @@ tests! {
         the_descriptor_holds_a_whole_burst,
         the_descriptor_can_be_had_while_another_thread_waits,
         the_descriptor_ends_after_the_last_frame,
-        close_ends_a_read_and_a_forwarder_that_has_no_room,
-        a_bad_read_fails_with_errno_and_the_next_one_works,
+        close_ends_a_read_and_needs_no_room,
+        a_bad_read_fails_a_long_frame_is_cut_and_the_next_read_works,
         decrypt_buf_points_into_the_buffer_or_gives_a_padded_copy,
         the_librarys_threads_take_no_signal,
         the_library_keeps_within_the_objects_bytes,
@@ -78,6 +78,17 @@ tests! {
         send_never_waits,
         a_send_to_a_broker_that_has_gone_closes_the_connection,
         threads_send_and_receive_on_one_object,
+        the_descriptor_takes_no_thread,
+        the_descriptor_loses_nothing_under_a_limit_on_file_size,
+        a_frame_that_is_written_to_the_descriptor_is_routed_in_order,
+        a_daemon_keeps_the_connection_and_misses_nothing,
+        a_parent_and_its_children_all_send,
+        a_child_receives_while_its_parent_waits_and_then_the_parent_does,
+        a_child_does_not_disturb_a_thread_of_its_parent_that_waits,
+        a_signal_handler_sends_in_order_with_its_thread,
+        a_signal_handler_closes_or_exits,
+        a_thread_that_waits_can_be_cancelled,
+        the_library_leaves_closed_standard_streams_closed,
     ]
 }
 
@@ -96,6 +107,11 @@ fn every_case_has_its_tests() {
 fn a_program_that_holds_the_descriptor_keeps_its_lane() {
     assert_eq!(USUAL.run("hold_the_descriptor"), "1 with a lane\n");
     assert_eq!(LANE_OFF.run("hold_the_descriptor"), "0 with a lane\n");
+}
+
+#[test]
+fn a_burst_fits_while_the_broker_is_stopped() {
+    assert_eq!(USUAL.run("send_a_burst_to_a_stopped_broker"), "");
 }
 
 #[test]

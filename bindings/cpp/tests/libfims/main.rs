@@ -3,6 +3,7 @@
 mod bench;
 mod cases;
 mod compiled;
+mod hosts;
 mod interface;
 mod outages;
 mod rig;

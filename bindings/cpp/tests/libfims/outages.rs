@@ -1,5 +1,6 @@
 //! Loss, denials, takeovers, restarts and the original's server.
 
+use fims_client::Error;
 use fims_testkit::{Folder, Script};
 use fims_wire::{Dialect, Frame};
 
@@ -69,19 +70,56 @@ fn a_program_outlasts_a_killed_broker_if_it_is_to_reconnect() {
 
 #[test]
 fn a_program_works_on_the_originals_server() {
-    Script::play(
-        |accept| {
+    for variables in [&[][..], &[("FIMS_RECONNECT", "1")]] {
+        let server = |accept: &dyn Fn() -> Script| {
             let server = accept();
             server.shake_hands("case");
             server.accept_subscription();
-            server.hear();
-            server.say_frame(b"pub", b"1");
-            server.say_frame(b"pub", b"2");
-            server.say_frame(b"", b"SUCCESS");
-            assert_eq!(Frame::parse(&server.hear(), Dialect::Long).unwrap().body, b"3");
-        },
-        |socket| {
-            USUAL.run_on(socket, &Folder::default(), "talk_to_the_original_server", |_| {});
-        },
-    );
+            for bodies in [[b"1", b"2"], [b"3", b"4"]] {
+                server.hear();
+                bodies.into_iter().for_each(|body| server.say_frame(b"pub", body));
+                server.say_frame(b"", b"SUCCESS");
+            }
+            assert_eq!(server.hear(), b"written");
+            server.say_frame(b"pub", b"5");
+            assert_eq!(Frame::parse(&server.hear(), Dialect::Long).unwrap().body, b"6");
+        };
+        Script::play(server, |socket| {
+            let setup = Setup { variables, ..USUAL };
+            setup.run_on(socket, &Folder::default(), "talk_to_the_original_server", |_| {});
+        });
+    }
+}
+
+#[test]
+fn a_repeated_command_on_the_descriptor_is_refused() {
+    let errors = Setup { key: Key::Sealing, ..USUAL }.run("refuse_a_repeated_command");
+    assert_eq!(errors.matches("it repeats a command").count(), 2, "{errors}");
+}
+
+#[test]
+fn stale_commands_are_skipped_and_told_of() {
+    let errors =
+        Setup { flags: &["--command-age-max", "100ms"], ..USUAL }.run("skip_stale_commands");
+    assert_eq!(sum_before(&errors, " messages"), 3, "{errors}");
+}
+
+#[test]
+fn a_revoked_subscription_is_told_of() {
+    let folder = Folder::default();
+    let rules = folder.file("rules", "[[allow]]\neveryone = true\nsubscribe = ['/']");
+    let setup = Setup { flags: &["--access-file", rules.to_str().unwrap()], ..USUAL };
+    let (errors, told) = (setup.run("lose_a_subscription"), Error::Revoked { uri: "/a".into() });
+    assert_eq!(errors, format!("libfims: {told}\n").repeat(2));
+}
+
+#[test]
+fn sends_that_the_broker_has_not_taken_are_told_of() {
+    let errors = USUAL.run("close_while_the_broker_is_stopped");
+    assert!(errors.contains("the broker has not yet taken 10 messages"), "{errors}");
+    for call in ["close", "exit", "send"] {
+        let errors = USUAL.run(&format!("{call}_after_the_broker_was_killed"));
+        let told = Error::Lost { count: Some(10) }.to_string();
+        assert_eq!(errors.matches(&told).count(), 1, "{call}: {errors}");
+    }
 }

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use fims_client::Message;
-use fims_testkit::{Bus, Folder, Process};
+use fims_client::{Error, Message};
+use fims_testkit::{Bus, Folder, PATIENCE, Process, until};
 use rustix::process::Signal;
 
 use fims_testkit::built;
@@ -54,6 +55,19 @@ impl Setup<'_> {
             "await-3-subscribers" => drop(bus.stats_when("all are back", |stats| {
                 stats.clients.iter().filter(|client| client.subscriptions > 0).count() == 3
             })),
+            "await-a-responder" => bus.client().wait_for_responder("/a", PATIENCE).unwrap(),
+            "await-no-responder" => until("nobody responds", || {
+                matches!(
+                    bus.client().wait_for_responder("/a", Duration::ZERO),
+                    Err(Error::TimedOut)
+                )
+            }),
+            "revoke" => {
+                let rules = self.flags.last().unwrap();
+                std::fs::write(rules, "[[allow]]\neveryone = true\nsubscribe = ['/b']").unwrap();
+                bus.signal(Signal::HUP);
+                until("the rules hold", || bus.client().subscribe(["/a"]).is_err());
+            }
             "count-lanes" => {
                 let lanes = bus.stats().clients.iter().filter(|client| client.has_lane).count();
                 counted = format!("{lanes} with a lane\n");

@@ -18,7 +18,7 @@ struct Wait<'a>(&'a Client, WaitId);
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        if let Ok(mut state) = self.0.sender.0.lock() {
+        if let Some(mut state) = self.0.sender.0.lock_unless_inherited() {
             state.core.abandon(self.1);
         }
     }

@@ -85,7 +85,7 @@ impl Client {
     pub fn connect(options: &Options, pause: impl FnMut(Duration) -> bool) -> Result<Self, Error> {
         let (session, mut core) = super::connect(options, pause)?;
         let notices = core.queues.open_for_notices();
-        Ok(Self { sender: Sender(BlockingSession::start(session, core, None)?.0), notices })
+        Ok(Self { sender: Sender(BlockingSession::start(session, core, None)?), notices })
     }
 
     /// Gives the notices that no subscriber is there to get. Call it now and then: it also reads the

@@ -71,7 +71,7 @@ impl Subscriber {
     /// waiting go on record as unread, and the notices are given.
     pub fn close(&self) -> Vec<Error> {
         let shared = &self.client.sender.0;
-        let Ok(mut state) = shared.lock() else { return Vec::new() };
+        let Some(mut state) = shared.lock_unless_inherited() else { return Vec::new() };
         let notices = state.core.close_subscriber(self.queue);
         shared.session.transmit(&mut state.core);
         shared.announce(&mut state);
