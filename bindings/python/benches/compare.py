@@ -4,6 +4,8 @@ One process publishes 128-byte messages one call at a time, and another receives
 process sends requests one at a time, and another answers. The systems take turns in each round.
 
     compare.py FIMS_SERVER [ROUNDS [SECONDS]]
+
+RELEASED_PACKAGE and RELEASED_SERVER add another version of the package, on a broker of its own.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -29,6 +31,7 @@ import fims
 
 BODY = bytes(128)
 ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 3
+RELEASED_PACKAGE = os.environ.get("RELEASED_PACKAGE")
 SECONDS = float(sys.argv[3]) if len(sys.argv) > 3 else 1.0
 
 WINDOW = 10_000
@@ -96,9 +99,11 @@ def serve_redis(address: str, pipe: Connection) -> None:
             tally.note()
 
 
-def serve(function: Callable[[str, Connection], Any], address: str, pipe: Connection) -> None:
-    if coroutine := function(address, pipe):
-        asyncio.run(coroutine)
+def play(part: Callable[[str, Connection], Any], address: str, *pipes: Connection) -> None:
+    """Runs one side in a process of its own. A second pipe takes its result."""
+    if coroutine := part(address, pipes[0]):
+        result = asyncio.run(coroutine)
+        pipes[-1].send(result)
 
 
 Step = Callable[[], Awaitable[object]]
@@ -182,43 +187,63 @@ def server(ready: str, *command: str) -> Iterator[None]:
             child.kill()
 
 
-def compare(broker: str, cache: str, port: int) -> None:
+@contextmanager
+def side(package: str | None, *arguments: object) -> Iterator[None]:
+    # A spawned process takes its parent's path.
+    path = sys.path
+    sys.path = [package, *path] if package else path
+    child = multiprocessing.get_context("spawn").Process(target=play, args=arguments)
+    child.start()
+    sys.path = path
+    try:
+        yield
+    finally:
+        child.kill()
+        child.join()
+
+
+def compare(broker: str, released_broker: str, cache: str, port: int) -> None:
     systems = {
         "fims": (broker, serve_fims, drive_fims),
         "fims.aio": (broker, serve_fims_aio, drive_fims_aio),
         "nats-py": (f"nats://127.0.0.1:{port}", serve_nats, drive_nats),
         "redis-py": (cache, serve_redis, drive_redis),
     }
+    if RELEASED_PACKAGE:
+        systems["released"] = (released_broker, serve_fims, drive_fims)
+        systems["released.aio"] = (released_broker, serve_fims_aio, drive_fims_aio)
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in systems}
     for name, (address, serving, drive) in list(systems.items()) * ROUNDS:
-        near, far = multiprocessing.Pipe()
-        arguments = (serving, address, far)
-        child = multiprocessing.get_context("spawn").Process(target=serve, args=arguments)
-        child.start()
-        far.close()
-        try:
+        package = RELEASED_PACKAGE if name.startswith("released") else None
+        (near, far), (result, outcome) = multiprocessing.Pipe(), multiprocessing.Pipe()
+        with side(package, serving, address, far):
+            far.close()
             near.recv()
-            results[name].append(asyncio.run(drive(address, near)))
-        finally:
-            child.kill()
-            child.join()
-    print(f"{'':10}{'deliveries/s':>14}{'round trip, µs':>16}")
+            with side(package, drive, address, near, outcome):
+                outcome.close()
+                results[name].append(result.recv())
+    print(f"{'':12}{'deliveries/s':>14}{'round trip, µs':>16}")
     for name, rounds in results.items():
         rate, trip = map(statistics.median, zip(*rounds))
-        print(f"{name:10}{rate:14,.0f}{trip:16.0f}")
+        print(f"{name:12}{rate:14,.0f}{trip:16.0f}")
 
 
 def main(fims_server: str) -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        broker, cache = os.path.join(folder, "fims"), os.path.join(folder, "redis")
-        with (
-            server("listening on", fims_server, "--workers", "1", "--socket", broker),
-            server("is ready", "nats-server", "--addr", "127.0.0.1", "--port", str(port)),
-            server("ready to accept", "redis-server", "--port", "0", "--unixsocket", cache),
-        ):
-            compare(broker, cache, port)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
+        broker, released, cache = (os.path.join(folder, name) for name in ("a", "b", "redis"))
+        commands = [
+            ("listening on", fims_server, "--workers", "1", "--socket", broker),
+            ("is ready", "nats-server", "--addr", "127.0.0.1", "--port", str(port)),
+            ("ready to accept", "redis-server", "--port", "0", "--unixsocket", cache),
+        ]
+        if RELEASED_PACKAGE:
+            program = os.environ["RELEASED_SERVER"]
+            commands.append(("listening on", program, "--workers", "1", "--socket", released))
+        for command in commands:
+            servers.enter_context(server(*command))
+        compare(broker, released, cache, port)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import signal
+import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,19 +16,19 @@ from typing import Any
 from . import _native
 from ._common import (
     CLOSING_TIMEOUT,
+    NOTICE_INTERVAL,
     PRESENCE,
     BaseBus,
     BaseSubscription,
-    Notices,
     OnNotice,
     Path,
+    Run,
+    Session,
     Settings,
-    close,
-    countdown,
     encode,
 )
-from ._errors import Closed, Error
-from ._native import Message, NativeClient, Stream
+from ._errors import Closed
+from ._native import Message, NativeClient, Operation, Stream
 
 
 def connect(
@@ -48,21 +51,35 @@ def connect(
     settings = Settings(
         name, socket, key_file, legacy_key_file, timeout, send_timeout, reconnect, lane
     )
-    return Bus(_native.connect(settings).wait(), on_notice)
+    connecting = _native.connect(settings)
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_anything_patched():
+        from ._gevent import connect_cooperatively
+
+        return connect_cooperatively(connecting, on_notice)
+    bus = Bus(connecting.wait(), on_notice, Operation.wait)
+    _start_watcher(bus._session)
+    return bus
 
 
 class Subscription(BaseSubscription):
     """The messages for some URIs. A loop over it ends only when it or its bus has closed."""
+
+    def __init__(self, bus: Bus, stream: Stream) -> None:
+        super().__init__(bus, stream)
+        self._run = bus._run
 
     def receive(self, timeout: float | None = None) -> Message[None]:
         """Waits for the next message. It raises `Timeout`, or `Closed` after the last one."""
         item = self._stream.try_next()
         if isinstance(item, Message):
             return item
-        left = countdown(timeout)
-        while (message := self._message_in(item or self._stream.next(left()).wait())) is None:
-            item = None
-        return message
+        deadline = None if timeout is None else time.monotonic() + timeout
+        item = item or self._run(self._stream.next(timeout))
+        while not isinstance(item, Message):
+            self._tell(item)
+            item = self._run(self._stream.next(deadline and deadline - time.monotonic()))
+        return item
 
     def __iter__(self) -> Iterator[Message[None]]:
         return self
@@ -86,18 +103,16 @@ class Bus(BaseBus):
     A body is `bytes`, `str`, or any other value as JSON.
     """
 
-    def __init__(self, connection: NativeClient, on_notice: OnNotice | None) -> None:
+    def __init__(self, connection: NativeClient, on_notice: OnNotice | None, run: Run) -> None:
         super().__init__(connection, on_notice)
-        self._replier = partial(_reply, connection)
-        arguments = (connection.notices(), self._notices)
-        thread = threading.Thread(target=_watch, args=arguments, name="fims notices", daemon=True)
-        thread.start()
-        self._close = weakref.finalize(self, _close, connection, thread, self._subscriptions)
+        self._run = run
+        self._replier = partial(_reply, connection, run)
+        weakref.finalize(self, self._session.flush_and_close).atexit = False
 
     def send(self, method: str, uri: str, body: object = b"", *, username: str = "") -> None:
         """Sends a message that wants no reply."""
         if waiting := self._connection.send((method, uri, encode(body), username)):
-            waiting.wait()
+            self._run(waiting)
 
     def request(
         self,
@@ -110,7 +125,7 @@ class Bus(BaseBus):
     ) -> Message[None]:
         """Sends a request, and waits for the first reply."""
         parts = (method, uri, encode(body), username)
-        return self._connection.request(parts, timeout, self._replier).wait()
+        return self._run(self._connection.request(parts, timeout, self._replier))
 
     def request_all(
         self,
@@ -125,7 +140,7 @@ class Bus(BaseBus):
         """Sends a request, and gives every reply until the time-out or the count is reached."""
         parts = (method, uri, encode(body), username)
         replies = self._connection.request_all(parts, timeout, count, self._replier)
-        return self._notices.messages_in(replies.wait())
+        return self._notices.messages_in(self._run(replies))
 
     def subscribe(
         self,
@@ -139,16 +154,16 @@ class Bus(BaseBus):
         """Subscribes to these URIs and all below them. With `last`, the last values come first."""
         flags = (last, passive, pub_only)
         stream = self._connection.subscribe((uri, *more), flags, group, self._replier)
-        return Subscription(self, stream.wait())
+        return Subscription(self, self._run(stream))
 
     def last_values(self, uri: str, *more: str) -> list[Message[None]]:
         """Reads the last values that the broker keeps at and below these URIs."""
         values = self._connection.last_values((uri, *more), self._replier)
-        return self._notices.messages_in(values.wait())
+        return self._notices.messages_in(self._run(values))
 
     def drop_last_values(self, uri: str, *more: str) -> int:
         """Has the broker drop the last values there, and gives their number."""
-        return self._connection.drop_last_values((uri, *more)).wait()
+        return self._run(self._connection.drop_last_values((uri, *more)))
 
     def clients(self) -> list[dict[str, Any]]:
         """Lists who is connected to the broker."""
@@ -156,19 +171,19 @@ class Bus(BaseBus):
 
     def wait(self, uri: str, timeout: float | None = None) -> None:
         """Returns as soon as a request to this URI would have a responder."""
-        self._connection.wait(uri, timeout).wait()
+        self._run(self._connection.wait(uri, timeout))
 
     def flush(self) -> None:
         """Returns when the broker has routed all that was sent before."""
-        self._connection.flush(None).wait()
+        self._run(self._connection.flush())
 
     def stats(self) -> dict[str, Any]:
         """Reads the broker's counters."""
-        return dict(json.loads(self._connection.stats().wait()))
+        return dict(json.loads(self._run(self._connection.stats())))
 
     def close(self) -> None:
         """Ends the connection and its subscriptions. What has been sent is still routed."""
-        self._close()
+        self._session.flush_and_close(self._run)
 
     def __enter__(self) -> Bus:
         return self
@@ -177,25 +192,31 @@ class Bus(BaseBus):
         self.close()
 
 
-def _reply(connection: NativeClient, request: Message[Any], body: object) -> None:
+def _reply(connection: NativeClient, run: Run, request: Message[Any], body: object) -> None:
     if waiting := connection.reply(request, encode(body)):
-        waiting.wait()
+        run(waiting)
 
 
-def _watch(stream: Stream, notices: Notices) -> None:
-    while item := stream.next(None).wait():
-        notices.messages_in([item])
+def _start_watcher(session: Session) -> None:
+    """Starts the thread that tells notices while there is no subscription. It reads no message."""
+    stopped = threading.Event()
 
+    def watch() -> None:
+        while not stopped.wait(NOTICE_INTERVAL):
+            session.tell_notices()
 
-def _close(
-    connection: NativeClient,
-    watcher: threading.Thread,
-    subscriptions: weakref.WeakSet[BaseSubscription],
-) -> None:
+    def stop() -> None:
+        stopped.set()
+        if thread is not threading.current_thread():
+            thread.join(CLOSING_TIMEOUT)
+
+    thread = threading.Thread(target=watch, name="fims notices", daemon=True)
+    # It inherits the mask, and so takes none of the program's signals.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        with suppress(Error):
-            connection.flush(CLOSING_TIMEOUT).wait()
+        # No thread can start while the interpreter exits. Closing still tells the notices.
+        with suppress(RuntimeError):
+            thread.start()
+            session.stop_watcher = stop
     finally:
-        close(connection, subscriptions)
-    if watcher is not threading.current_thread():
-        watcher.join(CLOSING_TIMEOUT)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import asyncio
 import json
+import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Generator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from . import _native
 from ._common import (
     CLOSING_TIMEOUT,
+    NOTICE_INTERVAL,
     PRESENCE,
     BaseBus,
     BaseSubscription,
-    Notices,
     OnNotice,
     Path,
+    Session,
     Settings,
-    close,
-    countdown,
     encode,
 )
-from ._driver import Driver
-from ._errors import Closed, Error
+from ._driver import AsyncioDriver
+from ._errors import Closed
 from ._native import NativeClient, Stream
 
 __all__ = ["Bus", "Message", "Subscription", "connect"]
@@ -62,8 +61,13 @@ class _Connecting:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Bus:
-        driver = Driver()
-        self._bus = Bus(await driver.run(_native.connect(self._settings)), self._on_notice, driver)
+        connecting = _native.connect(self._settings)
+        try:
+            while not isinstance(step := connecting.poll(None), tuple):
+                await asyncio.sleep(step)
+        finally:
+            connecting.cancel()
+        self._bus = Bus(step[0], self._on_notice)
         return self._bus
 
     async def __aexit__(self, *_: object) -> None:
@@ -84,12 +88,13 @@ class Subscription(BaseSubscription):
         item = self._stream.try_next()
         if isinstance(item, _native.Message):
             return item
-        left = countdown(timeout)
-        while True:
-            item = item or await self._driver.run(self._stream.next(left()))
-            if message := self._message_in(item):
-                return message
-            item = None
+        deadline = None if timeout is None else time.monotonic() + timeout
+        item = item or await self._driver.run(self._stream.next(timeout))
+        while not isinstance(item, _native.Message):
+            self._tell(item)
+            left = deadline and deadline - time.monotonic()
+            item = await self._driver.run(self._stream.next(left))
+        return item
 
     def __aiter__(self) -> AsyncIterator[Message]:
         return self
@@ -110,14 +115,12 @@ class Subscription(BaseSubscription):
 class Bus(BaseBus):
     """A connection to the broker, which the tasks of one event loop may share."""
 
-    def __init__(
-        self, connection: NativeClient, on_notice: OnNotice | None, driver: Driver
-    ) -> None:
+    def __init__(self, connection: NativeClient, on_notice: OnNotice | None) -> None:
         super().__init__(connection, on_notice)
-        self._driver = driver
-        self._replier = partial(_reply, connection, driver)
-        self._watcher = asyncio.create_task(_watch(connection.notices(), self._notices, driver))
-        self._close = weakref.finalize(self, close, connection, self._subscriptions)
+        self._driver = AsyncioDriver(connection)
+        self._replier = partial(_reply, connection, self._driver)
+        self._watcher = asyncio.create_task(_watch(self._session))
+        weakref.finalize(self, self._session.close).atexit = False
 
     async def send(self, method: str, uri: str, body: object = b"", *, username: str = "") -> None:
         """Sends a message that wants no reply."""
@@ -187,7 +190,7 @@ class Bus(BaseBus):
 
     async def flush(self) -> None:
         """Returns when the broker has routed all that was sent before."""
-        await self._driver.run(self._connection.flush(None))
+        await self._driver.run(self._connection.flush())
 
     async def stats(self) -> dict[str, Any]:
         """Reads the broker's counters."""
@@ -196,10 +199,11 @@ class Bus(BaseBus):
     async def close(self) -> None:
         """Ends the connection and its subscriptions. What has been sent is still routed."""
         try:
-            with suppress(Error):
-                await self._driver.run(self._connection.flush(CLOSING_TIMEOUT))
+            flush = self._connection.last_flush(CLOSING_TIMEOUT)
+            self._notices.messages_in(await self._driver.run(flush))
         finally:
-            self._close()
+            self._session.close()
+            self._watcher.cancel()
         await asyncio.wait([self._watcher])
 
     async def __aenter__(self) -> Bus:
@@ -209,14 +213,15 @@ class Bus(BaseBus):
         await self.close()
 
 
-async def _reply(connection: NativeClient, driver: Driver, request: Message, body: object) -> None:
+async def _reply(
+    connection: NativeClient, driver: AsyncioDriver, request: Message, body: object
+) -> None:
     if waiting := connection.reply(request, encode(body)):
         await driver.run(waiting)
 
 
-async def _watch(stream: Stream, notices: Notices, driver: Driver) -> None:
-    try:
-        while item := await driver.run(stream.next(None)):
-            notices.messages_in([item])
-    finally:
-        notices.messages_in(stream.close())
+async def _watch(session: Session) -> None:
+    """Tells notices while there is no subscription."""
+    while session.is_open:
+        session.tell_notices()
+        await asyncio.sleep(NOTICE_INTERVAL)

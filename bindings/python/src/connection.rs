@@ -1,37 +1,25 @@
 //! The client's calls.
 
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use fims_client::asynchronous::{Client, Messages};
-use fims_client::{Error, Features, Message as Outgoing, Options, Subscription};
+use fims_client::stepwise::Client;
+use fims_client::{Error, Message as Outgoing, OwnedFrame, Subscription};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 
-use crate::error::{exception, time_limit};
+use crate::error::{Notice, exception, notice, time_limit};
 use crate::message::{Item, Message, Replier};
-use crate::operation::Operation;
-use crate::runtime::Runtime;
+use crate::operation::{Operation, new_token};
 use crate::stream::Stream;
-use crate::warnings::keep_warnings;
+use crate::wakeups::Wakeups;
 
 #[pyclass(frozen, module = "fims._native")]
 pub struct NativeClient {
     client: Client,
-    runtime: Runtime,
-}
-
-/// The fields of `fims._common.Settings`.
-#[derive(FromPyObject)]
-pub struct Settings {
-    name: String,
-    socket: Option<PathBuf>,
-    key_file: Option<PathBuf>,
-    legacy_key_file: Option<PathBuf>,
-    timeout: Option<f64>,
-    send_timeout: Option<f64>,
-    reconnect: bool,
-    lane: bool,
+    /// Whether it has sent a message that only a flush can confirm.
+    has_sent: AtomicBool,
 }
 
 /// The method, URI, body and username of a message.
@@ -42,26 +30,6 @@ impl Parts {
     fn message(&self) -> Outgoing<'_> {
         Outgoing::new(&*self.0, &*self.1).body(&*self.2).username(&*self.3)
     }
-}
-
-#[pyfunction]
-pub fn connect(settings: Settings) -> PyResult<Operation> {
-    keep_warnings();
-    let mut options = Options::new(settings.name)
-        .features(Features::STATS)
-        .connect_timeout(time_limit(settings.timeout)?)
-        .reconnect(settings.reconnect)
-        .lane(settings.lane);
-    options = settings.socket.into_iter().fold(options, Options::socket);
-    options = settings.key_file.into_iter().fold(options, Options::key_file);
-    options = settings.legacy_key_file.into_iter().fold(options, Options::legacy_key_file);
-    if settings.send_timeout.is_some() {
-        options = options.send_timeout(time_limit(settings.send_timeout)?);
-    }
-    let runtime = Runtime::start()?;
-    Ok(Operation::new(&runtime.clone(), async move {
-        Client::connect(&options).await.map(|client| NativeClient { client, runtime })
-    }))
 }
 
 #[pymethods]
@@ -104,8 +72,7 @@ impl NativeClient {
     ) -> PyResult<Operation> {
         let timeout = time_limit(timeout)?;
         Ok(self.start(async move |client| {
-            collect(client.request_all(&parts.message(), timeout, count).await?, replier.into())
-                .await
+            Ok(items(client.request_all(&parts.message(), timeout, count).await?, replier.into()))
         }))
     }
 
@@ -117,42 +84,57 @@ impl NativeClient {
         group: Option<String>,
         replier: Py<PyAny>,
     ) -> Operation {
-        let runtime = self.runtime.clone();
         self.start(async move |client| {
             let mut list = entries(&uris);
             for entry in &mut list {
                 (entry.wants_last_values, entry.is_passive, entry.pub_only) = flags;
                 entry.group = group.as_deref().map(str::as_bytes);
             }
-            Ok(Stream::new(client.subscribe_all(list).await?, replier.into(), runtime))
+            Ok(Stream::new(client.subscribe(&list).await?, replier.into()))
         })
     }
 
-    /// The notices that no subscription is there to get.
-    fn notices(&self, py: Python<'_>) -> PyResult<Stream> {
-        let subscriber = self.client.notices().map_err(exception)?;
-        Ok(Stream::new(subscriber, py.None().into(), self.runtime.clone()))
+    /// The notices that no subscription is there to get. It also sees closed subscriptions out.
+    fn take_notices(&self) -> Vec<Notice> {
+        self.client.take_notices().unwrap_or_default().iter().map(notice).collect()
+    }
+
+    fn wakeups(&self) -> PyResult<Wakeups> {
+        Wakeups::new(self.client.clone()).map_err(|cause| exception(cause.into()))
     }
 
     fn last_values(&self, uris: Vec<String>, replier: Py<PyAny>) -> Operation {
         self.start(async move |client| {
-            collect(client.last_values(entries(&uris)).await?, replier.into()).await
+            Ok(items(client.last_values(&entries(&uris)).await?, replier.into()))
         })
     }
 
     fn drop_last_values(&self, uris: Vec<String>) -> Operation {
-        self.start(async move |client| client.drop_last_values(entries(&uris)).await)
+        self.start(async move |client| client.drop_last_values(&entries(&uris)).await)
     }
 
     fn wait(&self, uri: String, timeout: Option<f64>) -> PyResult<Operation> {
         let timeout = time_limit(timeout)?;
-        Ok(self.start(async move |client| client.wait_for_responder(uri, timeout).await))
+        Ok(self.start(async move |client| client.wait_for_responder(uri.as_bytes(), timeout).await))
     }
 
-    fn flush(&self, timeout: Option<f64>) -> PyResult<Operation> {
-        let timeout = time_limit(timeout)?;
+    fn flush(&self) -> Operation {
+        self.start(async |client| client.flush(Duration::MAX).await)
+    }
+
+    /// The flush ahead of closing. It gives a notice if it fails, and messages may be at stake.
+    fn last_flush(&self, timeout: f64) -> PyResult<Operation> {
+        let (timeout, has_sent) =
+            (time_limit(Some(timeout))?, self.has_sent.load(Ordering::Relaxed));
         Ok(self.start(async move |client| {
-            tokio::time::timeout(timeout, client.flush()).await.unwrap_or(Err(Error::TimedOut))
+            Ok(match client.flush(timeout).await {
+                Ok(()) | Err(Error::NotGranted(_) | Error::Closed | Error::Forked) => Vec::new(),
+                Err(_) if !has_sent => Vec::new(),
+                Err(cause) => {
+                    let text = format!("the last messages may not have been routed: {cause}");
+                    vec![("other", text, 0)]
+                }
+            })
         }))
     }
 
@@ -173,8 +155,13 @@ impl NativeClient {
 }
 
 impl NativeClient {
+    pub fn new(client: Client) -> Self {
+        Self { client, has_sent: false.into() }
+    }
+
     /// Sends the message if there is room for it.
     fn must_wait(&self, message: &Outgoing<'_>) -> PyResult<bool> {
+        self.has_sent.store(true, Ordering::Relaxed);
         match self.client.try_send(message) {
             Err(Error::Full) => Ok(true),
             outcome => outcome.map(|()| false).map_err(exception),
@@ -183,10 +170,10 @@ impl NativeClient {
 
     fn start<T, F>(&self, call: impl FnOnce(Client) -> F) -> Operation
     where
-        T: for<'py> IntoPyObject<'py> + 'static,
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        Operation::new(&self.runtime, call(self.client.clone()))
+        Operation::new(new_token(), call(self.client.clone()))
     }
 }
 
@@ -195,15 +182,6 @@ fn entries(uris: &[String]) -> Vec<Subscription<'_>> {
 }
 
 /// A message that cannot be opened is a notice among the others.
-async fn collect(mut messages: Messages, replier: Replier) -> Result<Vec<Item>, Error> {
-    let mut items = Vec::new();
-    while let Some(received) = messages.receive().await {
-        match received {
-            Ok(_) | Err(Error::BadSeal { .. } | Error::BadLegacyBody { .. }) => {
-                items.push(Item::new(received, &replier));
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(items)
+fn items(received: Vec<Result<OwnedFrame, Error>>, replier: Replier) -> Vec<Item> {
+    received.into_iter().map(|one| Item::new(one, replier.clone())).collect()
 }

@@ -45,10 +45,15 @@ pub fn invalid(text: String) -> PyErr {
 
 pub fn notice(error: &Error) -> Notice {
     let (reason, shed) = match *error {
-        Error::Gap { shed } => ("shed", shed),
+        Error::Gap { shed } | Error::Expired { count: shed } => ("shed", shed),
         Error::Disconnected => ("broker-away", 0),
         Error::Reconnected => ("broker-back", 0),
-        Error::Denied { .. } | Error::NoResponders { .. } | Error::Refused(_) => ("refused", 0),
+        Error::Denied { .. }
+        | Error::MoreDenied { .. }
+        | Error::NoResponders { .. }
+        | Error::MoreNoResponders { .. }
+        | Error::Revoked { .. }
+        | Error::Refused(_) => ("refused", 0),
         Error::BadSeal { .. } | Error::BadLegacyBody { .. } | Error::Malformed(_) => ("skipped", 0),
         _ => ("other", 0),
     };

@@ -1,20 +1,22 @@
-//! The native part of the Python package: each call of the async client as an operation, which
-//! either of the package's two styles can wait for.
+//! The native part of the Python package: each call of the stepwise client as an operation, which
+//! the caller's own thread or event loop takes on.
 #![forbid(unsafe_code)]
 
+mod connect;
 mod connection;
 mod error;
 mod message;
 mod operation;
-mod runtime;
 mod stream;
-mod wakers;
+mod wakeups;
 mod warnings;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::connection::{NativeClient, connect};
+    use crate::connect::connect;
+    #[pymodule_export]
+    use crate::connection::NativeClient;
     #[pymodule_export]
     use crate::message::Message;
     #[pymodule_export]
@@ -22,7 +24,7 @@ mod _native {
     #[pymodule_export]
     use crate::stream::Stream;
     #[pymodule_export]
-    use crate::wakers::Wakeups;
+    use crate::wakeups::Wakeups;
     #[pymodule_export]
-    use crate::warnings::take_warnings;
+    use crate::warnings::{stop_keeping_warnings, take_warnings};
 }

@@ -25,9 +25,9 @@ pub enum Item {
 }
 
 impl Item {
-    pub fn new(received: Result<OwnedFrame, Error>, replier: &Replier) -> Self {
+    pub fn new(received: Result<OwnedFrame, Error>, replier: Replier) -> Self {
         match received {
-            Ok(frame) => Self::Message(Message { frame, replier: replier.clone() }),
+            Ok(frame) => Self::Message(Message { frame, replier }),
             Err(error) => Self::Notice(notice(&error)),
         }
     }

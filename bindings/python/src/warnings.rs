@@ -33,6 +33,13 @@ pub fn keep_warnings() {
     }
 }
 
+/// For when nothing may take them any more. The client then writes its losses to standard error.
+#[pyfunction]
+pub fn stop_keeping_warnings() {
+    keep_warnings();
+    log::set_max_level(LevelFilter::Off);
+}
+
 #[pyfunction]
 pub fn take_warnings() -> Vec<String> {
     // In a forked child the lock may be taken for good.

@@ -1,7 +1,9 @@
 import os
 import queue
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -30,9 +32,13 @@ class Site:
     def python(self, code):
         return self.start(sys.executable, "-u", "-c", code)
 
-    def start_broker(self):
-        self.broker = self.start("fims_server", "--workers", "1", "--retain", "/components")
+    def start_broker(self, *flags):
+        self.broker = self.start("fims_server", "--workers", "1", "--retain", "/components", *flags)
         assert any("listening on" in line for line in self.broker.stderr)
+
+    def stop_broker(self):
+        self.broker.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.broker.pid, os.WSTOPPED)
 
     def kill_broker(self):
         self.broker.kill()
@@ -41,6 +47,12 @@ class Site:
     def connect(self, **options):
         self.buses.append(fims.connect("test", **{"on_notice": self.notices.put, **options}))
         return self.buses[-1]
+
+
+def until(condition):
+    """For what the broker shows only in its counters. The test's time-out bounds it."""
+    while not condition():
+        time.sleep(0.01)
 
 
 @pytest.fixture

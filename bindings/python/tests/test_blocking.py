@@ -66,10 +66,11 @@ def test_a_request_is_answered_or_says_why_not(site):
     requests = server.subscribe("/a")
     bus.wait("/a")
     with pytest.raises(TimeoutError):
-        bus.request("get", "/a", timeout=0.01)
-    assert requests.receive().replyto
+        bus.request("get", "/a", timeout=0.2)
     with pytest.raises(fims.Timeout):
-        requests.receive(timeout=0)
+        requests.receive(timeout=0.2)
+    notice = site.notices.get()
+    assert (notice.reason, notice.shed) == ("shed", 1)
     thread = serve(requests, lambda request: request.json())
     assert bus.request("get", "/a", {"soc": 87}, timeout=None).json() == {"soc": 87}
     assert bus.request("get", "/a", None, timeout=float("inf")).body == b"null"

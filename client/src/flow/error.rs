@@ -15,7 +15,7 @@ pub enum Error {
         /// The peer's own words.
         reason: String,
     },
-    /// No response came in time. The call may still be acted on.
+    /// No response came in time. The call may have been acted on, or still be.
     #[error("timed out")]
     TimedOut,
     /// [`Limits::calls`](super::Limits::calls) are waiting already. Nothing was sent.
@@ -52,6 +52,13 @@ pub enum Error {
     Overflow {
         /// How many.
         shed: u64,
+    },
+    /// Messages on the bus were skipped here, as their callers had given up or they were over the
+    /// broker's age limit.
+    #[error("{count} messages had expired, and were skipped")]
+    Expired {
+        /// How many.
+        count: u64,
     },
     /// The transport failed on one buffer, or has something to report.
     #[error("{0}")]

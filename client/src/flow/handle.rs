@@ -1,7 +1,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use fims_wire::envelope;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::logic::{Core, Item, Role};
-use super::transport::{BufferSink, BufferStream};
+use super::transport::{BufferSink, BufferStream, NextDeadline};
 use super::{Delivery, Error, Invalid, Limits, Outgoing, Response, Status, Trace, Transport};
 use crate::deadline::Deadline;
 
@@ -64,6 +64,7 @@ struct Handle(Arc<FlowState>);
 struct FlowState {
     core: Mutex<Core>,
     sink: tokio::sync::Mutex<Option<BufferSink>>,
+    next_deadline: NextDeadline,
     bytes_max: usize,
     has_items: Notify,
     wants_input: Notify,
@@ -83,10 +84,11 @@ impl Flow {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(transport: Transport, limits: Limits) -> Self {
-        let Transport { sink, stream, bytes_max, must_be_drained } = transport;
+        let Transport { sink, stream, next_deadline, bytes_max, must_be_drained } = transport;
         let shared = Arc::new(FlowState {
             core: Mutex::new(Core::new(limits)),
             sink: tokio::sync::Mutex::new(Some(sink)),
+            next_deadline,
             bytes_max,
             has_items: Notify::new(),
             wants_input: Notify::new(),
@@ -99,7 +101,7 @@ impl Flow {
 
     /// Sends a message that wants no response. It waits while the transport is full.
     pub async fn send(&self, message: Outgoing<'_, '_>) -> Result<(), Error> {
-        self.shared().send(message, Role::OneWay).await
+        self.shared().send(message, Role::OneWay, None).await
     }
 
     /// Sends a finished FlatBuffer as it is. It must have a file identifier of its own.
@@ -110,11 +112,12 @@ impl Flow {
             _ if buffer.len() > shared.bytes_max => {
                 Err(Error::TooLarge { bytes: buffer.len(), bytes_max: shared.bytes_max })
             }
-            _ => shared.send_buffer(|_| Ok(buffer)).await,
+            _ => shared.send_buffer(|_| Ok(buffer), None).await,
         }
     }
 
-    /// Sends a message and awaits its response. A late one is discarded.
+    /// Sends a message and awaits its response. A late one is discarded. On the bus, the call
+    /// expires with its time-out.
     pub async fn call(
         &self,
         message: Outgoing<'_, '_>,
@@ -132,7 +135,8 @@ impl Flow {
     ) -> Result<PendingCall, Error> {
         let key = self.shared().with_core(Core::begin_call)?;
         let call = PendingCall { flow: self.clone(), key, deadline: Deadline::after(timeout) };
-        by(call.deadline, self.shared().send(message, Role::Call(key))).await.map(|()| call)
+        let sending = self.shared().send(message, Role::Call(key), call.deadline.instant());
+        by(call.deadline, sending).await.map(|()| call)
     }
 
     /// The next message, or a notice at its place among them. It gives `None` when the transport
@@ -141,7 +145,7 @@ impl Flow {
         let shared = self.shared();
         let item = loop {
             let has_items = shared.has_items.notified();
-            match shared.with_core(|core| (core.next_item(), core.is_closed())) {
+            match shared.with_core(|core| (core.next_item(Instant::now), core.is_closed())) {
                 (Some(item), _) => break item,
                 (None, true) => return None,
                 (None, false) => has_items.await,
@@ -203,7 +207,7 @@ impl Responder {
         reason: String,
     ) -> Result<(), Error> {
         let role = Role::Response(Response { key: self.key, status, reason }, self.trace);
-        self.flow.upgrade().ok_or(Error::Closed)?.send(message, role).await?;
+        self.flow.upgrade().ok_or(Error::Closed)?.send(message, role, None).await?;
         self.flow = Weak::new();
         Ok(())
     }
@@ -269,10 +273,16 @@ impl FlowState {
         result
     }
 
-    async fn send(&self, message: Outgoing<'_, '_>, role: Role) -> Result<(), Error> {
+    async fn send(
+        &self,
+        message: Outgoing<'_, '_>,
+        role: Role,
+        deadline: Option<Instant>,
+    ) -> Result<(), Error> {
         let queued_ns = now_ns();
-        self.send_buffer(|core| core.finish(message, role, [queued_ns, now_ns()], self.bytes_max))
-            .await
+        let finish =
+            |core: &mut Core| core.finish(message, role, [queued_ns, now_ns()], self.bytes_max);
+        self.send_buffer(finish, deadline).await
     }
 
     /// Goes on for as long as it is polled.
@@ -282,7 +292,7 @@ impl FlowState {
             match next {
                 // If that cannot be sent, the caller still has its time-out.
                 Some(role) => {
-                    _ = self.send(Outgoing::empty(&mut FlatBufferBuilder::new()), role).await
+                    _ = self.send(Outgoing::empty(&mut FlatBufferBuilder::new()), role, None).await
                 }
                 None => self.has_unanswered.notified().await,
             }
@@ -293,12 +303,14 @@ impl FlowState {
     async fn send_buffer(
         &self,
         make: impl FnOnce(&mut Core) -> Result<Bytes, Error>,
+        deadline: Option<Instant>,
     ) -> Result<(), Error> {
         self.unless_closed(async {
             let mut sink = self.sink.lock().await;
             let sink = sink.as_mut().ok_or(Error::Closed)?;
             poll_fn(|context| sink.poll_ready_unpin(context)).await?;
             let buffer = make(&mut self.core.lock())?;
+            *self.next_deadline.lock() = deadline;
             sink.start_send_unpin(buffer)?;
             sink.flush().await
         })

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use bytes::Bytes;
 use fims_wire::envelope::{self, Form};
@@ -43,6 +44,19 @@ pub enum Role {
     Response(Response, Option<Trace>),
 }
 
+/// A buffer that a transport has received.
+pub struct Arrival {
+    pub buffer: Bytes,
+    pub deadline: Option<Instant>,
+}
+
+/// An item that waits to be received.
+struct Queued {
+    item: Item,
+    charge: usize,
+    deadline: Option<Instant>,
+}
+
 pub enum Item {
     Raw([u8; 4], Bytes),
     Message(Delivery),
@@ -67,7 +81,7 @@ pub struct Core {
     calls: BTreeMap<u128, Call>,
     /// The peer's calls whose responders were dropped, and which have yet to be failed.
     unanswered: VecDeque<(u128, Option<Trace>)>,
-    queue: VecDeque<(Item, usize)>,
+    queue: VecDeque<Queued>,
     queue_bytes: usize,
     /// Items that stood ahead of the first in the queue.
     shed: u64,
@@ -175,13 +189,13 @@ impl Core {
     }
 
     /// Takes what the transport gave: it completes a call, or is queued.
-    pub fn take(&mut self, arrival: Result<Bytes, Error>) {
-        let outcome = arrival.and_then(|buffer| self.take_buffer(buffer));
+    pub fn take(&mut self, arrival: Result<Arrival, Error>) {
+        let outcome = arrival.and_then(|arrival| self.take_buffer(arrival));
         if let Err(notice) = outcome {
             if let Error::Unreachable = notice {
                 self.fail_calls(&notice);
             }
-            self.enqueue(Item::Notice(notice), 0);
+            self.enqueue(Item::Notice(notice), 0, None);
         }
     }
 
@@ -189,11 +203,16 @@ impl Core {
         !self.queue.is_empty()
     }
 
-    pub fn next_item(&mut self) -> Option<Item> {
-        match std::mem::take(&mut self.shed) {
-            0 => self.dequeue(),
-            shed => Some(Item::Notice(Error::Overflow { shed })),
+    pub fn next_item(&mut self, now: impl Fn() -> Instant) -> Option<Item> {
+        if self.shed > 0 {
+            return Some(Item::Notice(Error::Overflow { shed: std::mem::take(&mut self.shed) }));
         }
+        let mut count = 0;
+        while self.queue.front().and_then(|first| first.deadline).is_some_and(|it| it <= now()) {
+            self.dequeue();
+            count += 1;
+        }
+        if count > 0 { Some(Item::Notice(Error::Expired { count })) } else { self.dequeue() }
     }
 
     pub fn close(&mut self) {
@@ -201,11 +220,11 @@ impl Core {
         self.fail_calls(&Error::Closed);
     }
 
-    fn take_buffer(&mut self, buffer: Bytes) -> Result<(), Error> {
+    fn take_buffer(&mut self, Arrival { buffer, deadline }: Arrival) -> Result<(), Error> {
         let bytes = buffer.len();
         let (header, message) = match envelope::read(&buffer)? {
             Form::Raw(identifier) => {
-                self.enqueue(Item::Raw(identifier, buffer), bytes);
+                self.enqueue(Item::Raw(identifier, buffer), bytes, deadline);
                 return Ok(());
             }
             Form::Message(header, message) => (header, buffer.slice_ref(message)),
@@ -213,7 +232,7 @@ impl Core {
         header.seq.map(|seq| self.follow(seq, header.settled)).transpose()?;
         let delivery = Delivery { header, message };
         match &delivery.header.response {
-            None => self.enqueue(Item::Message(delivery), bytes),
+            None => self.enqueue(Item::Message(delivery), bytes, deadline),
             Some(Response { key, status: Status::Ok, .. }) => self.finish_call(*key, Ok(delivery)),
             Some(Response { key, status, reason }) => {
                 self.finish_call(
@@ -236,7 +255,7 @@ impl Core {
         let missed = number.checked_sub(self.due[0].1).ok_or(Error::Repeat { number })?;
         self.due[0].1 = number.saturating_add(1);
         if missed > 0 {
-            self.enqueue(Item::Notice(Error::Gap { missed }), 0);
+            self.enqueue(Item::Notice(Error::Gap { missed }), 0, None);
         }
         Ok(())
     }
@@ -254,9 +273,10 @@ impl Core {
         self.calls.values_mut().for_each(|call| call.finish(Err(error.clone())));
     }
 
-    fn enqueue(&mut self, item: Item, bytes: usize) {
-        self.queue_bytes += bytes + ITEM_OVERHEAD_BYTES;
-        self.queue.push_back((item, bytes + ITEM_OVERHEAD_BYTES));
+    fn enqueue(&mut self, item: Item, bytes: usize, deadline: Option<Instant>) {
+        let charge = bytes + ITEM_OVERHEAD_BYTES;
+        self.queue_bytes += charge;
+        self.queue.push_back(Queued { item, charge, deadline });
         while !self.calls.is_empty()
             && self.queue.len() > 1
             && self.queue_bytes / 2 > self.limits.queue_bytes
@@ -267,7 +287,7 @@ impl Core {
     }
 
     fn dequeue(&mut self) -> Option<Item> {
-        let (item, charge) = self.queue.pop_front()?;
+        let Queued { item, charge, .. } = self.queue.pop_front()?;
         self.queue_bytes -= charge;
         Some(item)
     }

@@ -34,5 +34,6 @@ mod strangers;
 mod streams;
 mod subject;
 mod timeouts;
+mod unread;
 
 use fims_testkit::PATIENCE;

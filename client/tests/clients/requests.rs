@@ -62,7 +62,7 @@ fn time_out_no_responders_and_disconnection_differ(kind: Kind) {
     assert!(started.elapsed() >= timeout);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            while silent.receive(Some(PATIENCE)).unwrap().uri != b"/silent/last" {}
+            while silent.next_message(drop).unwrap().uri != b"/silent/last" {}
             bus.kill();
         });
         assert_fails!(subject.get("/silent/last", PATIENCE), Error::Disconnected);

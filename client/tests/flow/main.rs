@@ -360,3 +360,22 @@ async fn a_transport_whose_peer_has_vanished_keeps_saying_so() {
         let _ = outlet.close().await;
     }
 }
+
+#[tokio::test]
+async fn a_call_on_the_bus_expires_with_its_time_out() {
+    let bus = Bus::start();
+    let callee = Flow::new(end(&bus.options, "/a", "/b").await);
+    let caller = Flow::new(end(&bus.options, "/b", "/a").await);
+    let builder = &mut FlatBufferBuilder::new();
+    let late = caller.call(text(builder, "late"), Duration::from_millis(200)).await;
+    assert!(matches!(late, Err(Error::TimedOut)));
+    let _waiting = start(&caller, "in time").await.unwrap();
+    let mut notices = 0;
+    let delivery = loop {
+        match callee.receive().await.unwrap() {
+            Ok(Received::Message(delivery, _)) => break delivery,
+            _ => notices += 1,
+        }
+    };
+    assert!(text_of(&delivery) == "in time" && notices > 0);
+}

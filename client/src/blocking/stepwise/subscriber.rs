@@ -1,5 +1,6 @@
 //! Queues of messages, a subscriber's and a call's.
 
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -57,7 +58,9 @@ impl Subscriber {
         let mut state = shared.lock()?;
         let Poll::Ready(next) = shared.next_item(&mut state, self.queue) else { return Ok(None) };
         shared.session.transmit(&mut state.core);
-        shared.announce(&mut state);
+        if shared.is_polled.load(Ordering::Relaxed) {
+            shared.announce(&mut state);
+        }
         Ok(next)
     }
 

@@ -14,7 +14,7 @@ use super::inbox::Inbox;
 use super::{Arrivals, Listener, ListenerLimits};
 use crate::asynchronous::{Client, Incoming, Subscriber};
 use crate::flow::Error;
-use crate::flow::transport::bus::{AWAY, BUFFER, Route, body_of, failure, is_goodbye};
+use crate::flow::transport::bus::{AWAY, BUFFER, Route, arrival_of, failure, is_goodbye};
 
 struct Peers {
     client: Client,
@@ -84,7 +84,7 @@ impl Peers {
             None => self.admit(from),
         };
         match inbox.map(|inbox| inbox.upgrade()) {
-            Ok(Some(inbox)) => inbox.lock().push(Ok(body_of(message))),
+            Ok(Some(inbox)) => inbox.lock().push(Ok(arrival_of(message))),
             Ok(None) => {}
             Err(why) => {
                 let (name, from) = (frame.process_name.escape_ascii(), from.escape_ascii());

@@ -4,16 +4,15 @@
 use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 
-use bytes::Bytes;
-
 use crate::flow::Error;
+use crate::flow::logic::Arrival;
 
 const BYTES_MAX: usize = 4 << 20;
 
 /// What a place costs beyond its buffer.
 const ITEM_OVERHEAD_BYTES: usize = 512;
 
-type Item = Result<Bytes, Error>;
+type Item = Result<Arrival, Error>;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -54,5 +53,5 @@ impl Inbox {
 }
 
 fn charge(item: &Item) -> usize {
-    item.as_ref().map_or(0, Bytes::len) + ITEM_OVERHEAD_BYTES
+    item.as_ref().map_or(0, |arrival| arrival.buffer.len()) + ITEM_OVERHEAD_BYTES
 }

@@ -10,9 +10,10 @@ use fims_wire::{Dialect, FieldTooLong, Frame, uri};
 use futures_util::future::{self, BoxFuture};
 use futures_util::{FutureExt, Sink, Stream, StreamExt};
 
-use super::Transport;
+use super::{NextDeadline, Transport};
 use crate::asynchronous::{Client, Incoming};
 use crate::flow::Error;
+use crate::flow::logic::Arrival;
 use crate::{Message, OwnedFrame};
 
 pub const BUFFER: &str = "post";
@@ -34,6 +35,7 @@ pub struct Route {
 
 struct BusSink {
     route: Arc<Route>,
+    next_deadline: NextDeadline,
     sending: Option<BoxFuture<'static, Result<(), Error>>>,
 }
 
@@ -68,7 +70,7 @@ impl Transport {
         };
         let arrival = |next: Result<Incoming, _>| match next {
             Ok(message) if is_goodbye(&message) => Err(Error::Unreachable),
-            other => other.map(body_of).map_err(failure),
+            other => other.map(arrival_of).map_err(failure),
         };
         Ok(route.transport(messages.filter(is_its_own).take_while(is_open).map(arrival)))
     }
@@ -87,14 +89,18 @@ impl Route {
 
     pub fn transport(
         self: Arc<Self>,
-        stream: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
+        stream: impl Stream<Item = Result<Arrival, Error>> + Send + 'static,
     ) -> Transport {
         let (uri, replyto) = (&self.peer_uri, &self.own_uri);
         let (method, process_name) = (BUFFER.as_bytes(), self.client.process_name());
         let head = Frame { method, uri, replyto, process_name, ..Frame::default() };
         let bytes_max =
             self.client.max_message_size().saturating_sub(head.encoded_len(Dialect::Long));
-        Transport::new(BusSink { route: self, sending: None }, stream, bytes_max)
+        let next_deadline = NextDeadline::default();
+        let sink =
+            Box::pin(BusSink { route: self, next_deadline: next_deadline.clone(), sending: None });
+        let stream = stream.fuse().boxed();
+        Transport { sink, stream, next_deadline, bytes_max, must_be_drained: false }
     }
 
     /// Does not wait for room. Without the goodbye, the peer's calls end at their time-outs.
@@ -114,24 +120,27 @@ pub fn is_goodbye(message: &OwnedFrame) -> bool {
     message.method() == GOODBYE.as_bytes()
 }
 
-pub fn body_of(message: Incoming) -> Bytes {
-    let body_bytes = message.body().len();
+pub fn arrival_of(message: Incoming) -> Arrival {
+    let (body_bytes, deadline) = (message.body().len(), message.deadline());
     let frame = Bytes::from(message.into_frame().into_bytes());
-    frame.slice(frame.len() - body_bytes..)
+    Arrival { buffer: frame.slice(frame.len() - body_bytes..), deadline }
 }
 
 pub fn failure(error: crate::Error) -> Error {
     match error {
         crate::Error::Disconnected | crate::Error::NoResponders { .. } => Error::Unreachable,
+        crate::Error::Expired { count } => Error::Expired { count },
         other => Error::Transport(Arc::new(other)),
     }
 }
 
 impl BusSink {
     fn begin(&mut self, method: &'static str, body: Bytes) {
-        let route = self.route.clone();
+        let (route, deadline) = (self.route.clone(), self.next_deadline.lock().take());
         self.sending = Some(Box::pin(async move {
-            route.client.send(&route.message(method, &body)).await.map_err(failure)
+            let message =
+                deadline.into_iter().fold(route.message(method, &body), Message::deadline);
+            route.client.send(&message).await.map_err(failure)
         }));
     }
 }

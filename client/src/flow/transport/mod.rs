@@ -7,26 +7,34 @@ mod websocket;
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Sink, Stream, StreamExt};
+use futures_util::{Sink, Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
 
 use self::closing::Closing;
 use super::Error;
+use super::logic::Arrival;
 
 /// The buffers in flight on an in-process channel, each way.
 const CHANNEL_BUFFERS: usize = 64;
 
 pub type BufferSink = Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>;
-pub type BufferStream = BoxStream<'static, Result<Bytes, Error>>;
+pub type BufferStream = BoxStream<'static, Result<Arrival, Error>>;
+
+/// When the next buffer that a sink is given expires, for a sink that can pass that on.
+pub type NextDeadline = Arc<Mutex<Option<Instant>>>;
 
 /// One end of a way to move whole buffers.
 pub struct Transport {
     pub(super) sink: BufferSink,
     pub(super) stream: BufferStream,
+    pub(super) next_deadline: NextDeadline,
     pub(super) bytes_max: usize,
     /// Dropping a TCP socket with unread input resets it, which can cost the peer our last buffers.
     pub(super) must_be_drained: bool,
@@ -42,7 +50,8 @@ impl Transport {
     ) -> Self {
         Self {
             sink: Box::pin(sink),
-            stream: stream.fuse().boxed(),
+            stream: stream.map_ok(|buffer| Arrival { buffer, deadline: None }).fuse().boxed(),
+            next_deadline: NextDeadline::default(),
             bytes_max,
             must_be_drained: false,
         }
@@ -69,7 +78,7 @@ impl Transport {
         impl Sink<Bytes, Error = Error> + Send + Unpin,
         impl Stream<Item = Result<Bytes, Error>> + Send + Unpin,
     ) {
-        (self.sink, self.stream)
+        (self.sink, self.stream.map_ok(|arrival| arrival.buffer))
     }
 }
 
