@@ -190,15 +190,13 @@ async fn a_dropped_responder_fails_the_call_at_once(pair: [Transport; 2]) {
 
 async fn a_late_or_forged_response_is_discarded([near, far]: [Transport; 2]) {
     let (near, (mut outlet, mut inlet)) = (Flow::new(near), far.split());
-    let mut builder = FlatBufferBuilder::new();
-    let first = near.call(text(&mut builder, ""), Duration::from_millis(20)).await;
-    assert!(matches!(first, Err(Error::TimedOut)));
-    let second = start(&near, "").await.unwrap();
+    let (first, second) = (start(&near, "").await.unwrap(), start(&near, "").await.unwrap());
     let mut next_key = async || match envelope::read(&inlet.next().await.unwrap().unwrap()) {
         Ok(Form::Message(header, _)) => header.response_requested.unwrap(),
         other => panic!("{other:?}"),
     };
     let (late, due) = (next_key().await, next_key().await);
+    drop(first);
     for (key, content) in [(late, "late"), (due ^ 1 << 100, "forged"), (due, "due"), (due, "again")]
     {
         let response = Some(Response { key, status: Status::Ok, reason: String::new() });

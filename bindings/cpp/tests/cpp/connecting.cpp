@@ -133,6 +133,15 @@ CASE(subscribing_again_under_traffic_works_and_loses_nothing) {
     }
 }
 
+CASE(subscribing_works_while_more_waits_than_a_new_descriptor_holds) {
+    constexpr int COUNT = 5000;
+    fims bus = connected("/a"), sender = connected();
+    send_numbers(sender, 0, COUNT);
+    sync(sender);
+    CHECK(bus.Subscribe({"/a"}) && bus.get_socket() >= 0 && bus.Subscribe({"/a", "/b"}));
+    for (int number = 0; number < COUNT; number++) CHECK(next_number(bus) == number);
+}
+
 CASE(one_thread_subscribes_while_another_waits) {
     for (const bool uses_descriptor : {false, true}) {
         fims bus = connected(), sender = connected();

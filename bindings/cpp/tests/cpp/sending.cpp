@@ -88,7 +88,9 @@ CASE(send_never_waits) {
     fims bus = connected("/a"), sender = connected();
     ask("stop");
     int sent = 0;
-    while (sender.Send("set", "/a", nullptr, std::to_string(sent).c_str())) sent++;
+    // A full lane of shorter ones would be more than the backlog holds.
+    const std::string padding(500, ' ');
+    while (sender.Send("set", "/a", nullptr, (std::to_string(sent) + padding).c_str())) sent++;
     CHECK(errno == EAGAIN && sender.Connected() && sent > 100);
     FAILS_WITH(EAGAIN, sender.Send("set", "/a", nullptr, "-1"));
     ask("continue");

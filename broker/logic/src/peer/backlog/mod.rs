@@ -83,8 +83,8 @@ impl Backlog {
         self.answer_bytes
     }
 
-    pub fn has_answers(&self) -> bool {
-        !self.answers.is_empty()
+    pub fn waiting_answers(&self) -> impl Iterator<Item = &Answer> {
+        self.answers.iter().map(|(_, answer)| answer)
     }
 
     pub fn has_allowance(&self) -> bool {

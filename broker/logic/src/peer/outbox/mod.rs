@@ -136,7 +136,7 @@ impl Outbox {
     ) {
         // Messages to a descriptor go another way, and need not be waited for.
         let is_next =
-            self.is_idle() || transport.descriptor().is_some() && !self.backlog.has_answers();
+            self.is_idle() || transport.descriptor().is_some() && !self.has_answers_to_write();
         if !self.is_closed && is_next && write_answer(writer, transport, &answer).is_none() {
             self.features |= answer.grants;
         } else {

@@ -24,6 +24,16 @@ impl Outbox {
         }
     }
 
+    /// The barrier is none. It can wait for a program that reads nothing until it has its answer.
+    pub(super) fn has_answers_to_write(&self) -> bool {
+        let is_barrier =
+            |frame: Frame<'_>| (frame.method, frame.uri) == (extension::DESCRIPTOR, BARRIER);
+        !self
+            .backlog
+            .waiting_answers()
+            .all(|it| Frame::parse(&it.bytes, self.dialect).is_ok_and(is_barrier))
+    }
+
     /// Writes the backlog's next answer, or does what it stands for.
     pub(super) fn carry_out<T: Transport>(
         &self,

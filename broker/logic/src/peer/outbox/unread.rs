@@ -18,7 +18,7 @@ const STRETCH_MIN: Duration = Duration::from_millis(20);
 const STRETCH_DIVISOR: u32 = 64;
 
 /// More than come between two looks at a client that keeps up, and than a day's lag needs.
-const MARKS_USUAL: usize = 32;
+const MARKS_USUAL: usize = 16;
 const MARKS_MAX: usize = 4096;
 
 #[derive(Clone, Copy)]
