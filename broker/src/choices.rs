@@ -16,14 +16,14 @@ pub enum Placement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum IoDriver {
-    /// The first of the others that starts on this host
+    /// `uring` if that starts on this host, and otherwise `epoll`
     Auto,
     /// io_uring with buffer rings and multishot receives, from Linux 6.1
     Uring,
     /// io_uring with only what Linux 5.10 has
     #[value(name = "uring-5.10")]
     Uring510,
-    /// For hosts that forbid io_uring
+    /// For older kernels, and for hosts that forbid io_uring
     Epoll,
 }
 

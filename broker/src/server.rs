@@ -7,13 +7,12 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use bytesize::ByteSize;
 use fims_os::SendBuffer;
 use fims_wire::legacy;
 use rustix::net::SocketType;
 use tracing::{info, warn};
 
-use crate::driver::{self, Assignment, Registration, Runtime};
+use crate::driver::{self, Assignment, Runtime};
 use crate::sys::{During, Listener, UnixTransport, host};
 use crate::{AccessRules, Config, Error, IoDriver, Stats, legacy_key, upkeep};
 use fims_broker_logic::{self as logic, ACCEPTING_WORKER, Bus, LastValues, Settings};
@@ -94,11 +93,6 @@ impl Broker {
         is_paused: bool,
     ) -> Result<Self, Error> {
         let settings = Settings { message_bytes_max, epoch: host::epoch(), ..config.into() };
-        let (preferred, last_resort) = match config.io {
-            IoDriver::Auto => (&[IoDriver::Uring, IoDriver::Uring510][..], IoDriver::Epoll),
-            forced => (&[][..], forced),
-        };
-        let mut passed_over = Vec::new();
         let launch = |driver| {
             let last_values = LastValues::new(config.retain.clone(), config.retain_bytes);
             let bus = Bus { legacy_key: key.clone(), last_values, ..Bus::new(settings) };
@@ -107,18 +101,15 @@ impl Broker {
             }
             Self::launch_on(config, bus, driver, &listener)
         };
-        let started = preferred.iter().find_map(|&driver| {
-            launch(driver).map_err(|error| passed_over.push(error.to_string())).ok()
-        });
-        let (broker, registrations) = started.map_or_else(|| launch(last_resort), Ok)?;
-
-        let why = match (config.io, passed_over.is_empty()) {
-            (IoDriver::Auto, true) => "this kernel has all that it needs".to_owned(),
-            (IoDriver::Auto, false) => passed_over.join("; "),
-            _ => "it was asked for".to_owned(),
+        let (broker, why) = match config.io {
+            // Without what came with Linux 6.1, io_uring measures no faster than epoll.
+            IoDriver::Auto => match launch(IoDriver::Uring) {
+                Ok(broker) => (broker, "this kernel has all that it needs".to_owned()),
+                Err(error) => (launch(IoDriver::Epoll)?, error.to_string()),
+            },
+            forced => (launch(forced)?, "it was asked for".to_owned()),
         };
         info!("driver {}, because {why}", broker.driver);
-        report_registrations(&registrations);
         Ok(broker)
     }
 
@@ -192,7 +183,7 @@ impl Broker {
         bus: Bus<UnixTransport>,
         driver: IoDriver,
         listener: &Arc<Listener>,
-    ) -> Result<(Self, Vec<Registration>), Error> {
+    ) -> Result<Self, Error> {
         let failed = |cause| Error::Driver { driver, cause };
         bus.access.replace(config.access.clone().map(|rules| rules.0));
         let runtime = Arc::new(Runtime::new(bus).map_err(failed)?);
@@ -204,7 +195,6 @@ impl Broker {
         };
         broker.spawn("fims-memory".into(), release).map_err(failed)?;
         let cpus = if config.pin_workers { host::allowed_cpus() } else { Vec::new() };
-        let mut registrations = vec![];
         // The accepting worker comes last, so that no client meets a launch that then fails.
         for index in
             (0..config.workers).filter(|&index| index != ACCEPTING_WORKER).chain([ACCEPTING_WORKER])
@@ -220,15 +210,12 @@ impl Broker {
             let (ready, report) = mpsc::channel();
             let work = move || driver::run_worker(assignment, ready);
             broker.spawn(format!("fims-worker-{index}"), work).map_err(failed)?;
-            match report.recv() {
-                Ok(registration) => registrations.push(registration),
-                Err(mpsc::RecvError) => {
-                    broker.runtime.request_stop();
-                    return Err(failed(broker.join().err().unwrap_or(io::ErrorKind::Other.into())));
-                }
+            if report.recv().is_err() {
+                broker.runtime.request_stop();
+                return Err(failed(broker.join().err().unwrap_or(io::ErrorKind::Other.into())));
             }
         }
-        Ok((broker, registrations))
+        Ok(broker)
     }
 }
 
@@ -255,19 +242,4 @@ fn carried_message_size(config: &Config) -> Result<usize, Error> {
         );
     }
     Ok(carried.min(config.max_message_size))
-}
-
-fn report_registrations(registrations: &[Registration]) {
-    let sizes: Vec<usize> =
-        registrations.iter().filter_map(|one| one.as_ref().ok().copied()).collect();
-    let summary = format!(
-        "registered {} of buffers, for {} of {} worker(s)",
-        ByteSize(sizes.iter().sum::<usize>() as u64),
-        sizes.len(),
-        registrations.len()
-    );
-    match registrations.iter().find_map(|one| one.as_ref().err()) {
-        Some(why) => info!("{summary}; running unregistered because {why}"),
-        None => info!("{summary}"),
-    }
 }

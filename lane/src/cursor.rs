@@ -12,6 +12,9 @@ pub const FRAMES_MAX: usize = 2048;
 /// A write is taken whole or not at all, and this many bytes of the shortest frames are half a ring.
 pub const GATHER_BYTES_MAX: usize = 15 * FRAMES_MAX / 2;
 
+/// A frame of this size is large: a copy of its body costs more than handling it by itself.
+pub const LARGE_FRAME_BYTES: usize = 8 * 1024;
+
 /// In the tail: the reader has read all, and awaits a bell.
 pub const SLEEPING: u64 = 1 << 48;
 

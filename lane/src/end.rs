@@ -16,7 +16,7 @@ use rustix::thread::{Timespec, nanosleep};
 
 use crate::cursor::{Bell, Bound, Broken};
 use crate::memory::{self, Ring};
-use crate::reader::{Cut, Reader};
+use crate::reader::{Cut, Packet, Reader};
 use crate::writer::{Refusal, Writer};
 
 /// Giving a ring's pages back takes the broker well under a millisecond. If it is stopped just then,
@@ -131,9 +131,21 @@ impl End {
     /// give its pages back.
     #[inline(always)]
     pub fn send(&self, pieces: &[&[u8]], frames: usize) -> Result<Bell, Refusal> {
+        self.send_by(
+            #[inline(always)]
+            |writer| writer.push(pieces, frames),
+        )
+    }
+
+    /// `push` is called again if the reader has given the pages back under what it wrote.
+    #[inline(always)]
+    pub(crate) fn send_by(
+        &self,
+        mut push: impl FnMut(&mut Writer) -> Result<(), Refusal>,
+    ) -> Result<Bell, Refusal> {
         let mut writer = self.writer();
-        let published = match writer.push(pieces, frames).and_then(|()| writer.publish()) {
-            Err(Refusal::Released) => send_after_release(&mut writer, pieces, frames),
+        let published = match push(&mut writer).and_then(|()| writer.publish()) {
+            Err(Refusal::Released) => send_after_release(&mut writer, push),
             published => published,
         };
         if let Ok(Bell::Due) = published {
@@ -176,13 +188,25 @@ impl End {
     /// The same, and gives their number too.
     #[inline]
     pub fn read_packet(&self, buffer: &mut [u8], cut: Cut) -> Result<(usize, usize), Broken> {
-        let mut reader = self.reader();
+        let reader = self.reader();
         let packet = reader.peek(buffer, cut)?;
-        if packet.bytes > 0 && reader.consume(packet)? == Bell::Due {
+        if packet.bytes > 0 {
+            self.consume(reader, packet)?;
+        }
+        Ok((packet.bytes, packet.frames))
+    }
+
+    #[inline(always)]
+    pub(crate) fn consume(
+        &self,
+        mut reader: MutexGuard<'_, Reader>,
+        packet: Packet,
+    ) -> Result<(), Broken> {
+        if reader.consume(packet)? == Bell::Due {
             drop(reader);
             self.ring_room_bell();
         }
-        Ok((packet.bytes, packet.frames))
+        Ok(())
     }
 
     /// Wakes the other side's writer.
@@ -219,8 +243,7 @@ impl End {
 #[cold]
 fn send_after_release(
     writer: &mut Writer,
-    pieces: &[&[u8]],
-    frames: usize,
+    mut push: impl FnMut(&mut Writer) -> Result<(), Refusal>,
 ) -> Result<Bell, Refusal> {
     for _ in 0..RELEASE_WAITS_MAX {
         if !writer.acknowledge_release() {
@@ -228,7 +251,7 @@ fn send_after_release(
             let _ = nanosleep(&RELEASE_WAIT);
             continue;
         }
-        match writer.push(pieces, frames).and_then(|()| writer.publish()) {
+        match push(writer).and_then(|()| writer.publish()) {
             Err(Refusal::Released) => {}
             published => return published,
         }

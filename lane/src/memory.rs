@@ -1,5 +1,5 @@
-//! The shared memory. The other process can change any byte at any time, so no reference to it is
-//! ever made but to atomics.
+//! The shared memory. A client can change any byte at any time, so the broker makes no reference to
+//! it but to atomics.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -28,6 +28,9 @@ const RECEIPTS_AT: usize = 2 * WORDS_PER_RING * WORD_STRIDE;
 /// Counted from the tail.
 #[cfg(target_arch = "x86_64")]
 const PREPARED_LINES: Range<usize> = 4..8;
+
+/// The most that is best copied with one call, into or out of a ring.
+pub const COPY_STEP_BYTES: usize = 2048;
 
 const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 
@@ -143,7 +146,7 @@ impl Ring {
         for (at, part) in [(self.start().wrapping_add(offset), first), (self.start(), rest)] {
             // SAFETY: the first part ends with the ring, and the other is shorter than the ring.
             // No slice points into it.
-            unsafe { at.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+            unsafe { copy_long(part.as_ptr(), at, part.len()) };
         }
         rest.len()
     }
@@ -158,13 +161,33 @@ impl Ring {
         // SAFETY: both parts lie within the ring, into which no slice points. A write by
         // the other process meanwhile changes only which bytes are copied, and all are valid.
         unsafe {
-            at.copy_to_nonoverlapping(first.as_mut_ptr(), first.len());
+            copy_long(at, first.as_mut_ptr(), first.len());
             if !rest.is_empty() {
-                self.start().copy_to_nonoverlapping(rest.as_mut_ptr(), rest.len());
+                copy_long(self.start(), rest.as_mut_ptr(), rest.len());
             }
         }
         // Or the compiler could read the ring again in place of the copy.
         compiler_fence(Ordering::SeqCst);
+    }
+
+    /// Copies bytes of another ring into this one, round the end of either if need be.
+    pub fn store_from(&self, mut offset: usize, other: &Self, mut from: Range<usize>) {
+        while !from.is_empty() {
+            let (source, target) = (from.start % RING_BYTES, offset % RING_BYTES);
+            let count = from.len().min(RING_BYTES - source.max(target));
+            // SAFETY: each stretch lies within its ring, and the rings are apart. A
+            // write by another meanwhile changes only which bytes are copied, and all are valid.
+            unsafe { copy_long(other.start().add(source), self.start().add(target), count) };
+            (offset, from.start) = (offset + count, from.start + count);
+        }
+    }
+
+    /// Where these bytes lie, unless they go round the end.
+    #[inline]
+    pub fn place_of(&self, offset: usize, bytes: usize) -> Option<*mut [u8]> {
+        let offset = offset % RING_BYTES;
+        (bytes <= RING_BYTES - offset)
+            .then(|| std::ptr::slice_from_raw_parts_mut(self.start().wrapping_add(offset), bytes))
     }
 
     /// Gives these whole pages back to the system. They read as zeros afterwards.
@@ -213,7 +236,28 @@ unsafe fn copy(bytes: &[u8], to: *mut u8) {
             4..8 => both_ends!(4),
             8..16 => both_ends!(8),
             16..=32 => both_ends!(16),
-            _ => to.copy_from_nonoverlapping(from, count),
+            _ => copy_long(from, to, count),
         }
+    }
+}
+
+/// For more than a step at once, glibc has an instruction that some processors run several times
+/// slower between memory that other cores hold.
+///
+/// # Safety
+///
+/// Both must be valid for that many bytes, and apart.
+#[inline(always)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, count: usize) {
+    let mut done = 0;
+    // SAFETY: each step stays within the first `count` bytes of both.
+    unsafe {
+        while count - done > COPY_STEP_BYTES {
+            // Or the compiler could expand a copy of a known size into that instruction.
+            let step = std::hint::black_box(COPY_STEP_BYTES);
+            to.add(done).copy_from_nonoverlapping(from.add(done), step);
+            done += COPY_STEP_BYTES;
+        }
+        to.add(done).copy_from_nonoverlapping(from.add(done), count - done);
     }
 }

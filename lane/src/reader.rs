@@ -43,12 +43,12 @@ pub(crate) struct Packet {
     pub bytes: usize,
     #[cfg_attr(all(test, feature = "loom"), expect(dead_code))]
     pub frames: usize,
-    end: Cursor,
+    pub end: Cursor,
 }
 
 /// Frames are first copied out, and then their place is freed.
 pub struct Reader {
-    ring: Ring,
+    pub(crate) ring: Ring,
     head: Cursor,
     /// The tail as it was on closing, so that the writer cannot go on by ignoring the flag.
     last_tail: Option<Cursor>,
@@ -149,7 +149,7 @@ impl Reader {
     }
 
     #[inline]
-    fn unread(&self) -> Result<Unread, Broken> {
+    pub(crate) fn unread(&self) -> Result<Unread, Broken> {
         let tail = || Cursor::in_word(self.ring.tail().load(Acquire));
         self.head.up_to(self.last_tail.unwrap_or_else(tail))
     }

@@ -49,7 +49,7 @@ impl From<Broken> for Refusal {
 /// Frames are [pushed](Self::push) and then [published](Self::publish), so the reader never sees a
 /// part of one, wherever the writer is stopped or killed.
 pub struct Writer {
-    ring: Ring,
+    pub(crate) ring: Ring,
     frames_max: usize,
     published: Cursor,
     /// It is past `published` by what has been pushed.
@@ -94,19 +94,32 @@ impl Writer {
         frames: usize,
     ) -> Result<(), Refusal> {
         let bytes = pieces.iter().map(|piece| piece.len()).sum();
+        let offset = self.reserve(bytes, frames)?;
+        self.ring.store(offset, pieces);
+        self.advance(bytes, frames);
+        Ok(())
+    }
+
+    /// Gives the place at which this much may be written.
+    #[inline(always)]
+    pub(crate) fn reserve(&mut self, bytes: usize, frames: usize) -> Result<usize, Refusal> {
         if !self.fits(bytes, frames)
             || self.bytes_since_look >= LOOK_INTERVAL_BYTES
             || self.tail == self.published && self.ring.tail().load(Acquire) & SLEEPING != 0
         {
             self.make_room(bytes, frames)?;
         }
-        self.ring.store(self.tail.offset(), pieces);
+        Ok(self.tail.offset())
+    }
+
+    /// Counts what has been written there as pushed.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, bytes: usize, frames: usize) {
         self.ring.prepare(self.tail.offset() + bytes);
         self.tail = self.tail.after(bytes, frames);
         self.unread_bytes += bytes;
         self.unread_frames += frames;
         self.bytes_since_look += bytes;
-        Ok(())
     }
 
     /// Lets the reader have what was pushed. After an error it has none of that.

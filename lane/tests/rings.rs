@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use fims_lane::{Bell, Broken, Cut, End, FRAMES_MAX, Refusal, Room, RoomBells, Side, Sleep};
+use fims_lane::{
+    Bell, Broken, Cut, End, FRAMES_MAX, LARGE_FRAME_BYTES, Refusal, Room, RoomBells, Side, Sleep,
+};
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
 
 /// Of the up ring, as `docs/lane.md` has them.
@@ -198,4 +200,84 @@ fn packets_on_the_socket_are_counted_until_they_are_routed() {
         broker.note_socket_packet_routed();
     }
     assert!(!client.has_socket_packets());
+}
+
+#[test]
+fn large_frames_are_built_forwarded_and_lent_through_wraps_and_rewinds() {
+    let (mut rng, mut from, mut to) = (fastrand::Rng::with_seed(2), Lane::new(), Lane::new());
+    let mut bodies = vec![0; 300_000];
+    rng.fill(&mut bodies);
+    let (head, mut owed) = (frame("pub", b""), VecDeque::new());
+    let (mut forwarded, mut lent, mut copied) = (0, 0, 0);
+    for _ in 0..6000 {
+        match rng.u8(..10) {
+            0..4 => {
+                let body = &bodies[rng.usize(..bodies.len() - LARGE_FRAME_BYTES)..];
+                let build = |place: &mut [u8]| {
+                    place[..body.len()].copy_from_slice(body);
+                    body.len()
+                };
+                let room = body.len() + rng.usize(..1000);
+                match from.client.send_built([&head, &[], &[], &[], &[], &[]], (room, build)) {
+                    Ok(_) => owed.push_back(body),
+                    Err(refusal) => assert_eq!(refusal, Refusal::Full),
+                }
+            }
+            4..7 if from.broker.peek_head(&mut from.buffer).is_some() => {
+                let done = from.broker.forward(&from.buffer[..head.len()], &to.broker);
+                forwarded += done.map_or(0, |(_, taken)| taken.map(|()| 1).unwrap());
+            }
+            _ => match to.client.lend(&mut to.buffer) {
+                Some(frame) => {
+                    assert!(frame.body() == owed.pop_front().unwrap());
+                    lent += frame.take().map(|()| 1).unwrap();
+                }
+                None if lent + copied < forwarded => {
+                    let wanted = frame("pub", owed.pop_front().unwrap());
+                    let place = &mut to.buffer[..wanted.len()];
+                    assert!(to.client.read(place, Cut::Never).is_ok() && *place == wanted);
+                    copied += 1;
+                }
+                None => {}
+            },
+        }
+    }
+    assert!(lent > 500 && copied > 10, "{lent} {copied}");
+}
+
+#[test]
+fn a_forwarded_frame_has_the_head_that_was_checked_whatever_its_sender_writes_meanwhile() {
+    let sound = frame("pub", &[7; LARGE_FRAME_BYTES]);
+    for (at, bytes, is_written, is_sound) in [
+        (BYTES_AT, &[255; 15][..], true, true),
+        (TAIL_AT, &[0; 8], false, true),
+        (HEAD_AT, &[255; 8], true, false),
+    ] {
+        let (mut from, mut to) = (Lane::new(), Lane::new());
+        from.write(&sound).unwrap();
+        assert_eq!(from.broker.peek_head(&mut from.buffer[..sound.len() - 1]), None);
+        assert_eq!(from.broker.peek_head(&mut from.buffer), Some(sound.len()));
+        from.file.write_all_at(bytes, at).unwrap();
+        let forwarded = from.broker.forward(&from.buffer[..15], &to.broker);
+        assert_eq!(forwarded.map(|(_, taken)| taken.is_ok()), is_written.then_some(is_sound));
+        let bytes = to.client.read(&mut to.buffer, Cut::Never).unwrap();
+        assert!(to.buffer[..bytes] == sound[..sound.len() * usize::from(is_written)]);
+    }
+}
+
+#[test]
+fn a_body_is_built_again_if_its_pages_went_and_is_not_sent_if_it_is_too_long() {
+    let (mut lane, head, mut calls) = (Lane::new(), frame("pub", b""), 0);
+    let head = [&head[..], &[], &[], &[], &[], &[]];
+    assert_eq!(lane.client.send_built(head, (10, |_: &mut [u8]| 11)), Ok(Bell::NotDue));
+    let build = |body: &mut [u8]| {
+        body.fill(7);
+        calls += 1;
+        if calls == 1 {
+            lane.broker.reader().release_pages();
+        }
+        body.len()
+    };
+    assert_eq!(lane.client.send_built(head, (200_000, build)), Ok(Bell::Due));
+    assert!(calls == 2 && lane.read(Cut::Never).unwrap() == frame("pub", &[7; 200_000]));
 }

@@ -89,15 +89,15 @@ counters! {
 }
 
 counters! {
-    /// Bytes through the sockets and lanes, and how many of them through registered buffers.
+    /// Bytes through the sockets and lanes.
     Io {
         /// All bytes read.
         read_bytes: u64,
-        /// Those read by fixed-buffer operations.
+        /// Those read into registered buffers, which only a broker of release 0.1 has.
         fixed_read_bytes: u64,
         /// All bytes written.
         written_bytes: u64,
-        /// Those written by fixed-buffer operations.
+        /// Those written from such buffers.
         fixed_written_bytes: u64,
     }
 }

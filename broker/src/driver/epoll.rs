@@ -1,4 +1,4 @@
-//! The driver for hosts that forbid io_uring: readiness, then `recvmmsg` and `sendmmsg`.
+//! The driver for older kernels and for hosts that forbid io_uring: readiness, then `recvmmsg` and `sendmmsg`.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -13,9 +13,10 @@ use rustix::io::Errno;
 
 use super::interface::{Driver, Peer, Signal, Signals, Wait, Watch, Worker, entry_at};
 use super::memory;
-use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes, SlotIo};
-use crate::sys::{Awaited, During, UnixTransport};
-use fims_broker_logic::{Packets, Transport, Writer, Written};
+use super::output::Output;
+use super::reader::{BurstReader, Outcome, Ready, RecentSizes};
+use crate::sys::{AtOnce, Awaited, During, UnixTransport};
+use fims_broker_logic::{Transport, Writer};
 
 const EVENTS_PER_TURN: usize = 64;
 
@@ -33,11 +34,7 @@ pub struct Epoll {
     watches: Vec<Option<Watch>>,
     reader: BurstReader,
     slot: MmapMut,
-    io: PlainIo,
-}
-
-struct PlainIo {
-    moved: Io,
+    io: Output<AtOnce>,
 }
 
 impl Epoll {
@@ -55,7 +52,7 @@ impl Epoll {
             watches: Vec::new(),
             reader: BurstReader::new(buffer_bytes)?,
             slot: memory::map(buffer_bytes)?,
-            io: PlainIo { moved: Io::default() },
+            io: Output::new(AtOnce),
         })
     }
 
@@ -167,25 +164,5 @@ fn collect(epoll: &OwnedFd, events: &mut Vec<Event>, wait: Wait) -> io::Result<(
     match epoll::wait(epoll, spare_capacity(events), timeout.as_ref()) {
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(errno) => Err(errno).during("epoll_wait"),
-    }
-}
-
-impl Writer<UnixTransport> for PlainIo {
-    fn write(&mut self, socket: &UnixTransport, packets: &Packets<'_>) -> Written {
-        socket.send(packets, &mut self.moved)
-    }
-}
-
-impl SlotIo for PlainIo {
-    fn moved(&mut self) -> &mut Io {
-        &mut self.moved
-    }
-
-    fn starts_with_fixed_read(&self) -> bool {
-        false
-    }
-
-    fn read(&mut self, peer: &Peer, slot: &mut [u8], _is_readable: bool) -> Result<usize, Errno> {
-        reader::read_unregistered(&peer.transport, slot, &mut self.moved)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use fims_broker_logic::Action;
 
 use super::acceptor::Acceptor;
-use super::interface::{Driver, Registration, Signal, Watch, Worker};
+use super::interface::{Driver, Signal, Watch, Worker};
 use super::memory;
 use super::pacing::Pacing;
 use super::runtime::Assignment;
@@ -17,8 +17,7 @@ use crate::sys::{Awaited, Timer};
 pub fn run(
     mut driver: impl Driver,
     assignment: &Assignment,
-    ready: mpsc::Sender<Registration>,
-    registration: Registration,
+    ready: mpsc::Sender<()>,
 ) -> io::Result<()> {
     let runtime = &assignment.runtime;
     let waker = &runtime.wakers[assignment.index];
@@ -28,7 +27,7 @@ pub fn run(
     driver.watch_signal(Signal::Timer, timer.fd.as_fd())?;
     let mut lane_buffer = memory::map(runtime.bus.settings.message_bytes_max)?;
     // The starting thread is waiting for this.
-    let _ = ready.send(registration);
+    let _ = ready.send(());
 
     let (mut pacing, mut has_busy_lanes) = (Pacing::new(assignment.busy_poll), false);
     let mut worker = Worker::new(runtime.bus.clone(), assignment.index, pacing.now);
@@ -41,7 +40,7 @@ pub fn run(
         timer.fire_by(worker.deadline().into_iter().chain(retry_at).min(), pacing.now)?;
 
         let has_callers = acceptor.as_ref().is_some_and(|acceptor| acceptor.can_accept(&worker));
-        let wait = pacing.next_wait(&mut worker, has_callers || has_busy_lanes);
+        let wait = pacing.next_wait(&mut worker, has_callers || has_busy_lanes, driver.has_bells());
         let has_events = wait.map_or(Ok(false), |wait| driver.wait(wait))?;
         let last_turn = pacing.begin_turn(wait);
         worker.set_time(pacing.now);

@@ -13,9 +13,6 @@ use fims_broker_logic::{self as logic, Writer};
 pub type Peer = logic::Peer<UnixTransport>;
 pub type Worker = logic::Worker<UnixTransport>;
 
-/// How many bytes a worker registered with the kernel, or why none.
-pub type Registration = Result<usize, String>;
-
 /// The descriptors that the event loop itself waits on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -75,6 +72,11 @@ pub trait Driver {
 
     /// Collects events, and says whether there are any.
     fn wait(&mut self, wait: Wait) -> io::Result<bool>;
+
+    /// Whether any client's bell is left for the next [`wait`](Self::wait) to ring.
+    fn has_bells(&self) -> bool {
+        false
+    }
 
     /// Tells the worker of the collected events.
     fn dispatch(&mut self, worker: &mut Worker) -> io::Result<Signals>;

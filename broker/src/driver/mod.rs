@@ -6,6 +6,7 @@ mod epoll;
 mod event_loop;
 mod interface;
 mod memory;
+mod output;
 mod pacing;
 mod reader;
 mod runtime;
@@ -14,13 +15,12 @@ mod uring;
 use std::io;
 use std::sync::{Arc, mpsc};
 
-pub use self::interface::Registration;
 pub use self::runtime::{Assignment, Runtime};
 use crate::IoDriver;
 use crate::sys::host;
 
 /// A worker thread's whole life. It sends on `ready` if its driver starts.
-pub fn run_worker(assignment: Assignment, ready: mpsc::Sender<Registration>) -> io::Result<()> {
+pub fn run_worker(assignment: Assignment, ready: mpsc::Sender<()>) -> io::Result<()> {
     /// However one worker ends, the rest must not go on without it.
     struct StopAll(Arc<Runtime>);
     impl Drop for StopAll {
@@ -39,17 +39,10 @@ pub fn run_worker(assignment: Assignment, ready: mpsc::Sender<Registration>) -> 
         IoDriver::Auto | IoDriver::Uring => uring::Generation::Recent,
         IoDriver::Uring510 => uring::Generation::Linux510,
         IoDriver::Epoll => {
-            let unregistered = Err("epoll has no registered buffers".to_owned());
-            return event_loop::run(
-                epoll::Epoll::new(buffer_bytes)?,
-                &assignment,
-                ready,
-                unregistered,
-            );
+            return event_loop::run(epoll::Epoll::new(buffer_bytes)?, &assignment, ready);
         }
     };
-    let (driver, registration) = uring::Uring::new(generation, buffer_bytes, assignment.index)?;
-    event_loop::run(driver, &assignment, ready, registration)
+    event_loop::run(uring::Uring::new(generation, buffer_bytes)?, &assignment, ready)
 }
 
 /// Fails if this host cannot run the driver. `Auto` can always fall back to epoll.

@@ -23,12 +23,23 @@ pub struct Pacing {
     worked_at: Instant,
     is_spinning: bool,
     time_spun: Duration,
+    /// Whether the last turn began with bells, and did not ring them.
+    has_bells: bool,
 }
 
 impl Pacing {
     pub fn new(busy_poll: Duration) -> Self {
-        let (now, (spin, is_spinning, time_spun)) = (Instant::now(), Default::default());
-        Self { busy_poll, spin, now, polled_at: now, worked_at: now, is_spinning, time_spun }
+        let (now, (spin, is_spinning, time_spun, has_bells)) = (Instant::now(), Default::default());
+        Self {
+            busy_poll,
+            spin,
+            now,
+            polled_at: now,
+            worked_at: now,
+            is_spinning,
+            time_spun,
+            has_bells,
+        }
     }
 
     pub fn lane_idle_max(&self) -> Duration {
@@ -37,14 +48,26 @@ impl Pacing {
 
     /// How to ask the driver for events, if at all. `has_work` is for work that no event announces.
     #[inline]
-    pub fn next_wait(&mut self, worker: &mut Worker, has_work: bool) -> Option<Wait> {
+    pub fn next_wait(
+        &mut self,
+        worker: &mut Worker,
+        has_work: bool,
+        has_bells: bool,
+    ) -> Option<Wait> {
+        // Bells are kept for one more look at the lanes, after which they can often go with a sleep.
+        let had_bells = std::mem::replace(&mut self.has_bells, has_bells);
         self.is_spinning = !has_work
             && (self.now - self.worked_at < self.busy_poll
-                || worker.has_awake_lanes() && self.spin.go_on());
+                || worker.has_awake_lanes() && self.spin.go_on_without_yielding());
         if !has_work && !self.is_spinning && worker.let_lanes_sleep() == LaneState::Asleep {
             return Some(Wait::Sleep);
         }
-        (!worker.has_awake_lanes() || self.now - self.polled_at >= POLL_INTERVAL)
+        let are_bells_due = has_bells && (had_bells || !has_work);
+        if self.is_spinning && !has_bells && self.now - self.worked_at >= self.busy_poll {
+            // The process that is to answer may need this core.
+            std::thread::yield_now();
+        }
+        (are_bells_due || !worker.has_awake_lanes() || self.now - self.polled_at >= POLL_INTERVAL)
             .then_some(Wait::Poll)
     }
 
@@ -52,6 +75,7 @@ impl Pacing {
     #[inline]
     pub fn begin_turn(&mut self, wait: Option<Wait>) -> Instant {
         let before = std::mem::replace(&mut self.now, Instant::now());
+        self.has_bells &= wait.is_none();
         self.polled_at = wait.map_or(self.polled_at, |_| self.now);
         before
     }

@@ -7,15 +7,15 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use arrayvec::ArrayVec;
-use fims_wire::stats::Io;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
 use super::interface::{Peer, Worker};
 use super::memory::{LARGE_PACKET_BYTES, POOL_BUFFERS, Pool};
+use super::output::Output;
 use crate::sys::mmsg::{last_errno, message_header};
-use crate::sys::{UnixTransport, Zero};
-use fims_broker_logic::{Received, Writer};
+use crate::sys::{Bells, UnixTransport, Zero};
+use fims_broker_logic::Received;
 
 /// What one connection may have read through the slot in a turn, so that others get theirs.
 const SLOT_TURN_BYTES: usize = 512 * 1024;
@@ -43,27 +43,6 @@ impl RecentSizes {
     }
 }
 
-/// A driver's way of reading into its slot.
-pub trait SlotIo: Writer<UnixTransport> {
-    fn moved(&mut self) -> &mut Io;
-
-    /// Whether the first packet of every readable socket goes through the slot, whatever its size.
-    fn starts_with_fixed_read(&self) -> bool;
-
-    /// Reads one packet. `is_readable` is true if the socket is known to have something.
-    fn read(&mut self, peer: &Peer, slot: &mut [u8], is_readable: bool) -> Result<usize, Errno>;
-}
-
-pub fn read_unregistered(
-    socket: &UnixTransport,
-    slot: &mut [u8],
-    moved: &mut Io,
-) -> Result<usize, Errno> {
-    let (bytes, _) = net::recv(socket, slot, RecvFlags::DONTWAIT)?;
-    moved.read_bytes += bytes as u64;
-    Ok(bytes)
-}
-
 /// Whether there will be more to read.
 pub enum Outcome {
     Open,
@@ -80,15 +59,16 @@ pub struct Ready<'a> {
 impl Ready<'_> {
     pub fn read_large(
         &mut self,
-        io: &mut impl SlotIo,
+        io: &mut Output<impl Bells>,
         slot: &mut [u8],
         worker: &mut Worker,
     ) -> Outcome {
         let mut turn_bytes = 0;
         while turn_bytes < SLOT_TURN_BYTES && self.sizes.is_large() {
-            match io.read(self.peer, slot, turn_bytes == 0) {
-                Ok(0) => return self.after_zeros(1, io, worker),
-                Ok(bytes) => {
+            match net::recv(&self.peer.transport, &mut *slot, RecvFlags::DONTWAIT) {
+                Ok((0, _)) => return self.after_zeros(1, io, worker),
+                Ok((bytes, _)) => {
+                    io.moved.read_bytes += bytes as u64;
                     self.sizes.note(bytes);
                     turn_bytes += bytes;
                     worker.handle_packets(io, &[Received { key: self.key, bytes: &slot[..bytes] }]);
@@ -103,7 +83,7 @@ impl Ready<'_> {
     pub fn after_zeros(
         &mut self,
         count: usize,
-        io: &mut impl SlotIo,
+        io: &mut Output<impl Bells>,
         worker: &mut Worker,
     ) -> Outcome {
         match self.peer.transport.explain_zero() {
@@ -153,27 +133,21 @@ impl BurstReader {
     pub fn read(
         &mut self,
         mut ready: Ready<'_>,
-        io: &mut impl SlotIo,
+        io: &mut Output<impl Bells>,
         slot: &mut [u8],
         worker: &mut Worker,
     ) -> Outcome {
         if ready.sizes.is_large() {
             return ready.read_large(io, slot, worker);
         }
-        let mut packets: ArrayVec<Received<'_>, { POOL_BUFFERS + 1 }> = ArrayVec::new();
-        if io.starts_with_fixed_read() {
-            match io.read(ready.peer, slot, true) {
-                Ok(bytes) => packets.push(Received { key: ready.key, bytes: &slot[..bytes] }),
-                Err(errno) => return after_error(ready.peer, errno),
-            }
-        }
+        let mut packets: ArrayVec<Received<'_>, POOL_BUFFERS> = ArrayVec::new();
         let (count, outcome) = match self.receive(&ready.peer.transport) {
             Ok(count) => (count, Outcome::Open),
             Err(errno) => (0, after_error(ready.peer, errno)),
         };
         let sizes = self.headers[..count].iter().map(|header| header.msg_len as usize).enumerate();
         for (index, bytes) in sizes.clone() {
-            io.moved().read_bytes += bytes as u64;
+            io.moved.read_bytes += bytes as u64;
             // SAFETY: the kernel has the pool only during `receive`, which needs `&mut self`.
             let bytes = unsafe { self.pool.packet(index, bytes) };
             packets.push(Received { key: ready.key, bytes });

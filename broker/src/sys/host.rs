@@ -47,10 +47,6 @@ pub fn epoch() -> Option<Instant> {
     (0..8).filter_map(try_once).max()
 }
 
-pub fn memlock_bytes() -> u64 {
-    getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX)
-}
-
 /// Gives freed heap back to the system, which glibc otherwise keeps for good.
 pub fn release_memory() {
     #[cfg(target_env = "gnu")]

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fims_broker_logic::{self as logic, LaneState, Packets, Rings, Stop, Written};
+use fims_broker_logic::{self as logic, Forwarded, LaneState, Packets, Rings, Stop, Written};
 use fims_lane::{Bell, Cut, End, Refusal, RoomBells, Side, Sleep};
 use fims_wire::extension::Receipts;
 
@@ -43,6 +43,13 @@ impl Lane {
         self.end.hang_up();
     }
 
+    /// Writes another lane's next frame to the down ring. The bell is the client's.
+    pub fn forward_from(&self, from: &Self, head: &[u8]) -> Option<(Bell, Forwarded)> {
+        let is_open = !self.is_shut_down.load(Ordering::Relaxed);
+        let (bell, taken) = is_open.then(|| from.end.forward(head, &self.end))??;
+        Some((bell, taken.map_err(Into::into)))
+    }
+
     /// Writes to the down ring. The bell is the client's.
     pub fn write(&self, packets: &Packets<'_>) -> (Written, Bell) {
         if self.is_shut_down.load(Ordering::Relaxed) {
@@ -70,6 +77,10 @@ impl Lane {
 impl logic::Lane for Lane {
     fn read(&self, buffer: &mut [u8]) -> Result<usize, Box<dyn std::error::Error>> {
         Ok(self.end.read(buffer, Cut::Never)?)
+    }
+
+    fn peek_head(&self, buffer: &mut [u8]) -> Option<usize> {
+        self.end.peek_head(buffer)
     }
 
     fn sleep(&self) -> LaneState {

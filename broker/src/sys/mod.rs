@@ -1,6 +1,7 @@
 //! Sockets, files and the other things that the host provides, as plain system calls.
 #![allow(unsafe_code)]
 
+mod bells;
 mod channel;
 mod credentials;
 mod descriptor;
@@ -20,6 +21,7 @@ mod transport;
 mod unread;
 mod wait_limit;
 
+pub use self::bells::{AtOnce, Bells};
 pub use self::channel::{Channel, Incoming};
 pub use self::during::During;
 pub use self::event_fd::EventFd;
@@ -27,5 +29,5 @@ pub use self::file_watch::FileWatch;
 pub use self::listener::{Claim, Listener};
 pub use self::owned_path::beside;
 pub use self::timer::Timer;
-pub use self::transport::{Awaited, UnixTransport, Zero};
+pub use self::transport::{Awaited, SEND_FLAGS, UnixTransport, Zero};
 pub use self::wait_limit::{WaitLimit, stopping};

@@ -5,28 +5,27 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use fims_lane::{Bell, Room};
 use fims_os::SendBuffer;
-use fims_wire::extension::BELL;
-use fims_wire::stats::Io;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sockopt};
 
+use super::bells::Bells;
 use super::descriptor::Descriptor;
 use super::during::During;
 use super::lane::Lane;
 use super::{credentials, mmsg, unread};
 use fims_broker_logic::record::Record;
-use fims_broker_logic::{self as logic, Credentials, Packets, Stop, Transport, Written};
+use fims_broker_logic::{self as logic, Credentials, Forwarded, Packets, Stop, Transport, Written};
 
-const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+pub const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 pub struct UnixTransport {
-    socket: OwnedFd,
+    socket: Arc<OwnedFd>,
     lane: OnceLock<Box<Lane>>,
     descriptor: OnceLock<Box<Descriptor>>,
     /// The kernel has said, which it does once, that the client closed with messages unread.
@@ -53,6 +52,7 @@ pub enum Zero {
 
 impl UnixTransport {
     fn new(socket: OwnedFd) -> Self {
+        let socket = Arc::new(socket);
         Self { socket, lane: OnceLock::new(), descriptor: OnceLock::new(), was_reset: false.into() }
     }
 
@@ -88,9 +88,7 @@ impl UnixTransport {
         Ok(Some(transport))
     }
 
-    /// Whether a driver may write to the socket by itself, in place of [`send`](Self::send).
-    #[inline]
-    pub fn is_plain_socket(&self) -> bool {
+    fn is_plain_socket(&self) -> bool {
         self.lane.get().is_none() && self.descriptor.get().is_none()
     }
 
@@ -113,17 +111,29 @@ impl UnixTransport {
     }
 
     /// Writes the packets to the lane, or with one system call, or two if the socket fills.
-    pub fn send(&self, packets: &Packets<'_>, moved: &mut Io) -> Written {
-        let written = match (self.descriptor.get(), self.lane.get()) {
-            (None, Some(lane)) => self.send_by_lane(lane, packets),
+    pub fn send(&self, packets: &Packets<'_>, bells: &mut impl Bells) -> Written {
+        match (self.descriptor.get(), self.lane.get()) {
+            (None, Some(lane)) => self.send_by_lane(lane, packets, bells),
             (Some(descriptor), _) if !packets.begins_with_own() => match descriptor.far_end() {
                 Ok(far_end) => self.send_by_socket(far_end, packets),
                 Err(errno) => Written { packets: 0, stop: Some(self.stop_for(errno)) },
             },
             _ => self.send_by_socket(self.as_fd(), packets),
-        };
-        moved.written_bytes += packets.bytes_in(written.packets) as u64;
-        written
+        }
+    }
+
+    /// Writes the next frame of another's lane to this one's.
+    pub fn forward_from(
+        &self,
+        from: &Self,
+        head: &[u8],
+        bells: &mut impl Bells,
+    ) -> Option<Forwarded> {
+        let (bell, forwarded) = self.lane.get()?.forward_from(from.lane.get()?, head)?;
+        if bell == Bell::Due {
+            bells.ring(&self.socket);
+        }
+        Some(forwarded)
     }
 
     /// Begins a wait for room. Where a lane has some already, the socket's shows that at once.
@@ -146,7 +156,7 @@ impl UnixTransport {
     }
 
     /// What a failed write means.
-    pub fn stop_for(&self, errno: Errno) -> Stop {
+    fn stop_for(&self, errno: Errno) -> Stop {
         match errno {
             Errno::AGAIN | Errno::NOBUFS | Errno::NOMEM | Errno::INTR | Errno::CANCELED => {
                 Stop::Full
@@ -199,12 +209,12 @@ impl UnixTransport {
         Ok(net::sendmsg(self, &[IoSlice::new(packet)], &mut control, SEND_FLAGS).map(drop)?)
     }
 
-    fn send_by_lane(&self, lane: &Lane, packets: &Packets<'_>) -> Written {
+    fn send_by_lane(&self, lane: &Lane, packets: &Packets<'_>, bells: &mut impl Bells) -> Written {
         let (written, bell) = lane.write(packets);
-        // A full socket has bells in it. After any other failure the client would stay connected
-        // and hear nothing.
-        let fails = || net::send(self, BELL, SEND_FLAGS).is_err_and(|errno| errno != Errno::AGAIN);
-        if bell == Bell::Due && fails() || written.stop == Some(Stop::Gone) {
+        if bell == Bell::Due {
+            bells.ring(&self.socket);
+        }
+        if written.stop == Some(Stop::Gone) {
             self.shut_down();
         }
         written
@@ -306,6 +316,10 @@ impl logic::Descriptor for UnixTransport {
     }
 
     fn read(&self, buffer: &mut [u8]) -> Option<usize> {
+        // What the program has sent before comes first. A lane is read to its end by the caller.
+        if self.lane.get().is_none() && rustix::io::ioctl_fionread(self).is_ok_and(|it| it > 0) {
+            return None;
+        }
         loop {
             match self.descriptor.get()?.read(buffer) {
                 Ok(bytes) => return Some(bytes),

@@ -15,7 +15,7 @@ on_each_driver!(
     a_lossless_sender_is_held_back_and_loses_nothing,
     a_lossless_sender_is_not_held_for_ever,
     stats_come_in_parts_when_they_are_large,
-    fixed_buffers_carry_batches_backlogs_and_reads_on_5_10,
+    every_byte_that_is_moved_is_counted,
 );
 
 fn batching(server: &Server) -> Raw {
@@ -171,52 +171,19 @@ fn stats_come_in_parts_when_they_are_large(driver: &str) {
     assert_eq!(first.uid, rustix::process::geteuid().as_raw());
 }
 
-fn fixed_buffers_carry_batches_backlogs_and_reads_on_5_10(driver: &str) {
+fn every_byte_that_is_moved_is_counted(driver: &str) {
     let server = Server::with(driver, &["--workers", "1"]);
-    let is_registered = server.logged("registered").contains("for 1 of 1");
-    let memlock = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
-    assert_eq!(is_registered, driver != "epoll" && memlock.is_none_or(|bytes| bytes >= 2 << 20));
-    let assert_moves =
-        |what: &str, fixed_reads: bool, fixed_writes: bool, work: &mut dyn FnMut()| {
-            let before = server.stats().io;
-            work();
-            // The first answer may have been made in the turn that did the work.
-            let after = [(); 2].map(|()| server.stats().io)[1];
-            let is_bulk = |fixed: u64, all: u64| fixed as f64 > 0.9 * all as f64 && all > 500_000;
-            let reads = is_bulk(
-                after.fixed_read_bytes - before.fixed_read_bytes,
-                after.read_bytes - before.read_bytes,
-            );
-            let writes = is_bulk(
-                after.fixed_written_bytes - before.fixed_written_bytes,
-                after.written_bytes - before.written_bytes,
-            );
-            assert_eq!(
-                (reads, writes),
-                (fixed_reads && is_registered, fixed_writes && is_registered),
-                "{what}: {after:?}"
-            );
-        };
-
-    let (mut gathering, batcher) = (batching(&server), batching(&server));
-    gathering.subscribe(&["/batch"]);
-    let batch = encode(frame("pub", "/batch", &[0; 128])).repeat(400);
-    assert_moves("batches", true, driver == "uring", &mut || {
-        for _ in 0..50 {
-            batcher.send_packet(&batch);
-            assert!(gathering.packet() == batch);
-        }
-    });
-
     let (mut listener, mut sender) = (server.listener(&["/a"]), server.raw());
-    assert_moves("plain frames", driver == "uring-5.10", false, &mut || {
-        for _ in 0..100 {
-            sender.send("pub", "/a", &[0; 10_000]);
-            listener.receive();
-        }
-    });
-
-    (0..600).for_each(|_| sender.send("pub", "/a", &[0; 10_000]));
+    let before = server.stats().io;
+    for bytes in [10_000, 50_000] {
+        (0..100).for_each(|_| sender.send("pub", "/a", &vec![0; bytes]));
+    }
     sender.sync();
-    assert_moves("a backlog", false, true, &mut || assert_eq!(listener.uris_so_far().len(), 600));
+    assert_eq!(listener.uris_so_far().len(), 200);
+    // The first answer may have been made in the turn that did the work.
+    let after = [(); 2].map(|()| server.stats().io)[1];
+    for moved in [after.read_bytes - before.read_bytes, after.written_bytes - before.written_bytes]
+    {
+        assert!((6_000_000..6_050_000).contains(&moved), "{after:?}");
+    }
 }

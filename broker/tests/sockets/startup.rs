@@ -92,31 +92,18 @@ fn a_forced_driver_that_cannot_start_names_the_cause() {
     }
 }
 
-mod uring_5_10_or_later {
-    use super::*;
+#[test]
+fn auto_chooses_io_uring_only_if_the_kernel_has_all_of_it() {
+    let has_all =
+        Server::custom(|socket| command(socket, &["--io=uring", "--check"])).exit_status();
+    let server = Server::start("auto");
+    server.logged(if has_all.success() { "driver uring, " } else { "driver epoll, " });
+    server.assert_routes();
+}
 
-    #[test]
-    fn auto_chooses_io_uring() {
-        let server = Server::start("auto");
-        println!("{}", server.logged("driver uring"));
-        server.assert_routes();
-    }
-
-    #[test]
-    fn no_more_than_half_of_the_memlock_limit_is_registered() {
-        let server = under_ulimit("-l 64", &["--workers", "1", "--max-message-size", "40000"]);
-        server.logged(
-            "registered 0 B of buffers, for 0 of 1 worker(s); running unregistered because",
-        );
-        server.assert_routes();
-        let flags = ["--workers", "2", "--max-message-size", "20000"];
-        let line = under_ulimit("-l 64", &flags).logged("registered");
-        // The limit is per user, so other programs can leave less than the one slot that fits.
-        assert!(
-            line.contains("20.0 KiB of buffers, for 1 of 2") || line.contains("for 0 of 2"),
-            "{line}"
-        );
-    }
+#[test]
+fn a_small_memlock_limit_does_no_harm() {
+    under_ulimit("-l 64", &["--workers", "2"]).assert_routes();
 }
 
 #[test]

@@ -74,6 +74,15 @@ impl Account {
         }
     }
 
+    /// However short it was, it says nothing of how soon a message comes.
+    pub fn give_up(&mut self, now: Duration) {
+        let Some(Wait { since, is_spinning }) = self.wait.take() else { return };
+        self.short_waits = 0;
+        if is_spinning {
+            self.settle(now, Duration::ZERO, now.saturating_sub(since));
+        }
+    }
+
     fn settle(&mut self, now: Duration, earned: Duration, spent: Duration) {
         let funds = self.balance + earned;
         if let Some(left) = funds.checked_sub(spent) {
@@ -141,6 +150,19 @@ mod tests {
         assert!(play(account, now, &[6], 3)[1] < 0.001);
         assert!(play(account, now, &[6], 3000)[0] < 0.01);
         assert!(play(account, now, &[6], 3)[1] < 0.2);
+    }
+
+    #[test]
+    fn short_waits_that_time_out_neither_begin_nor_pay_for_spinning() {
+        let (account, now) = (&mut Account::default(), &mut Duration::from_secs(1));
+        play(account, now, &[6], 3);
+        let balance = account.balance;
+        for waits in 0..100 {
+            assert_eq!(account.go_on(*now, || true), waits == 0);
+            *now += MICROSECOND * 20;
+            account.give_up(*now);
+        }
+        assert_eq!(account.balance, balance - MICROSECOND * 20);
     }
 
     #[test]

@@ -21,8 +21,7 @@ pub struct Spin {
 impl Spin {
     /// There is nothing to read. Yields and says to look again, or says to sleep.
     pub fn go_on(&mut self) -> bool {
-        let now = now();
-        let goes_on = self.account.go_on(now, || !is_real_time(now));
+        let goes_on = self.go_on_without_yielding();
         if goes_on {
             // The process that is to answer may need this core.
             std::thread::yield_now();
@@ -30,11 +29,25 @@ impl Spin {
         goes_on
     }
 
-    /// The wait is over, if there was one.
+    /// The same for a caller that yields by itself.
+    pub fn go_on_without_yielding(&mut self) -> bool {
+        let now = now();
+        self.account.go_on(now, || !is_real_time(now))
+    }
+
+    /// What was awaited has come, if there was a wait.
     #[inline]
     pub fn end(&mut self) {
         if self.account.is_waiting() {
             self.account.end(now());
+        }
+    }
+
+    /// The wait is over, and nothing has come.
+    #[inline]
+    pub fn give_up(&mut self) {
+        if self.account.is_waiting() {
+            self.account.give_up(now());
         }
     }
 }

@@ -90,6 +90,11 @@ impl<T> Session<T> {
         }
     }
 
+    #[inline]
+    pub fn note_work(&mut self, packet_bytes: usize) {
+        self.work += 1 + packet_bytes as u64 / 4096;
+    }
+
     pub fn is_dormant(&self) -> bool {
         self.has_forked && self.peer.profile.lock().is_dormant
     }

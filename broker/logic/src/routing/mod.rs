@@ -1,6 +1,7 @@
 //! Who gets each frame. This is the fast path.
 
 mod fan_out;
+mod forwarding;
 mod groups;
 mod lone_frame;
 mod recent;

@@ -56,7 +56,7 @@ pub struct Router<T> {
     /// It is loaded after the turn's packets were read, so it has every subscription that their
     /// senders can know of. A flush lets it go.
     edition: Option<Loaded<Edition<T>>>,
-    recent: RecentRoutes<T>,
+    pub(super) recent: RecentRoutes<T>,
     staging: Staging<T>,
     picker: Picker<T>,
     lone: LoneFrame,
@@ -361,7 +361,7 @@ fn is_deadline(frame: &Frame<'_>, features: Features) -> bool {
 }
 
 #[inline]
-fn missing_field(frame: &Frame<'_>) -> Option<&'static str> {
+pub(super) fn missing_field(frame: &Frame<'_>) -> Option<&'static str> {
     match frame {
         Frame { method: [], .. } => Some("method"),
         Frame { process_name: [], .. } => Some("process name"),

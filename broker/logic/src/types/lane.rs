@@ -6,6 +6,10 @@ pub trait Lane {
     /// Copies whole frames out of the up ring, and gives their size, which is 0 if there are none.
     fn read(&self, buffer: &mut [u8]) -> Result<usize, Box<dyn std::error::Error>>;
 
+    /// If the next frame is large, copies its header and strings to the buffer, and gives the
+    /// frame's size, which the buffer has room for. It takes nothing.
+    fn peek_head(&self, buffer: &mut [u8]) -> Option<usize>;
+
     /// Has the client ring the bell after its next send, unless there is something to read.
     fn sleep(&self) -> LaneState;
 

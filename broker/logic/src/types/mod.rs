@@ -32,4 +32,4 @@ pub use snapshot::{Selection, Snapshot};
 pub use stage::Stage;
 pub use stall::Stall;
 pub use subscription::{Group, Subscription, Subscriptions, canonical};
-pub use transport::{Credentials, Received, Stop, Transport, Writer, Written};
+pub use transport::{Credentials, Forwarded, Received, Stop, Transport, Writer, Written};

@@ -81,11 +81,6 @@ impl<'a> Packets<'a> {
         self.extents.first().is_some_and(|first| first.frames == 0)
     }
 
-    /// Whether frames may share a packet.
-    pub fn are_batches(&self) -> bool {
-        self.gather_bytes_max > 0
-    }
-
     /// The size of the first `packets` together.
     pub fn bytes_in(&self, packets: usize) -> usize {
         self.extents[..packets].iter().map(|extent| extent.bytes).sum()

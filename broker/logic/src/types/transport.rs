@@ -67,7 +67,16 @@ pub trait Transport: Sized {
 pub trait Writer<T> {
     /// Writes packets in order, until one fails.
     fn write(&mut self, transport: &T, packets: &Packets<'_>) -> Written;
+
+    /// Moves the next frame of one lane, with this [head](Lane::peek_head) and size, into another.
+    /// It gives `None` if it has neither taken nor written anything.
+    fn forward(&mut self, _frame: (&T, &[u8], usize), _to: &T) -> Option<Forwarded> {
+        None
+    }
 }
+
+/// A frame has been written. An error says that its sender has spoilt its lane meanwhile.
+pub type Forwarded = Result<(), Box<dyn std::error::Error>>;
 
 /// How far a write got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! Reading lanes. A lane sleeps until its client rings the bell, and is then looked at in every turn
 //! until it sleeps again. So an idle one costs nothing.
 
+use std::error::Error;
 use std::time::{Duration, Instant};
 
 use fims_wire::{Dialect, Frame};
@@ -8,7 +9,8 @@ use tracing::warn;
 
 use super::{Source, Worker};
 use crate::peer::Reading;
-use crate::types::{Lane, LaneState, Reason, Received, Transport, Writer};
+use crate::routing::Turn;
+use crate::types::{Forwarded, Lane, LaneState, Reason, Received, Transport, Writer};
 
 /// Each look takes cache lines from the sender, which then waits to get them back. So one that has
 /// sent several frames since the last look is left alone for this long.
@@ -36,6 +38,7 @@ pub struct AwakeLanes {
 enum Look {
     Packet {
         bytes: usize,
+        is_streaming: bool,
     },
     Empty,
     /// It is not to be read, until it is woken again.
@@ -81,10 +84,8 @@ impl<T: Transport> Worker<T> {
                 continue;
             }
             match self.look_at_lane(writer, key, buffer) {
-                Look::Packet { bytes } => {
+                Look::Packet { bytes, is_streaming } => {
                     *read_bytes.get_or_insert(0) += bytes;
-                    let is_streaming = bytes < STREAM_PACKET_BYTES
-                        && Frame::parse(&buffer[..bytes], Dialect::Long).is_err();
                     self.lanes.listed[place - 1] = Awake { key, read_at: now, is_streaming };
                 }
                 Look::Empty if now < read_at + idle_max => {}
@@ -140,25 +141,55 @@ impl<T: Transport> Worker<T> {
     }
 
     fn look_at_lane(&mut self, writer: &mut impl Writer<T>, key: usize, buffer: &mut [u8]) -> Look {
+        let buffer = &mut buffer[..self.bus.settings.message_bytes_max];
         let Some(lane) = self.lane_to_read(key) else { return Look::Stopped };
-        match lane.read(&mut buffer[..self.bus.settings.message_bytes_max]) {
+        if let Some(bytes) = lane.peek_head(buffer) {
+            match self.forward(writer, key, &buffer[..bytes]) {
+                Some(Ok(())) => return Look::Packet { bytes, is_streaming: false },
+                Some(Err(broken)) => return self.cut_off_lane(key, &*broken),
+                None => {}
+            }
+        }
+        let Some(lane) = self.lane_to_read(key) else { return Look::Stopped };
+        match lane.read(buffer) {
             Ok(0) if self.has_socket_ended(key) => Look::Stopped,
             Ok(0) => Look::Empty,
             Ok(bytes) => {
                 self.route(writer, &[Received { key, bytes: &buffer[..bytes] }], Source::InOrder);
-                Look::Packet { bytes }
+                let is_streaming = bytes < STREAM_PACKET_BYTES
+                    && Frame::parse(&buffer[..bytes], Dialect::Long).is_err();
+                Look::Packet { bytes, is_streaming }
             }
-            Err(broken) => {
-                let peer = &self.sessions[key].peer;
-                self.delivery.with_outbox(&mut self.context, peer, |outbox, _| {
-                    if outbox.cut_off.is_none() {
-                        warn!("cannot read from {peer}: {broken}");
-                    }
-                    outbox.cut_off_for(Reason::BadLane);
-                });
-                Look::Stopped
-            }
+            Err(broken) => self.cut_off_lane(key, &*broken),
         }
+    }
+
+    #[inline(never)]
+    fn forward(
+        &mut self,
+        writer: &mut impl Writer<T>,
+        key: usize,
+        peeked: &[u8],
+    ) -> Option<Forwarded> {
+        let Self { bus, context, sessions, router, delivery, .. } = self;
+        let (session, last_values) = (&mut sessions[key], &bus.last_values);
+        let mut turn =
+            Turn { packets: &[], context, delivery, writer, last_values, snapshots_held: None };
+        let forwarded = router.forward(&mut turn, peeked, session)?;
+        session.note_work(peeked.len());
+        Some(forwarded)
+    }
+
+    #[cold]
+    fn cut_off_lane(&mut self, key: usize, broken: &dyn Error) -> Look {
+        let peer = &self.sessions[key].peer;
+        self.delivery.with_outbox(&mut self.context, peer, |outbox, _| {
+            if outbox.cut_off.is_none() {
+                warn!("cannot read from {peer}: {broken}");
+            }
+            outbox.cut_off_for(Reason::BadLane);
+        });
+        Look::Stopped
     }
 
     /// The driver has forgotten a socket that has ended, so this reports the stop or the end in its

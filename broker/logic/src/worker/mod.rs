@@ -187,7 +187,7 @@ impl<T: Transport> Worker<T> {
                     users::look_for_user(&mut turn, router, session);
                 }
             }
-            session.work += 1 + bytes.len() as u64 / 4096;
+            session.note_work(bytes.len());
             if !std::mem::replace(&mut session.has_sent_frame, true) {
                 balance.deal_out(turn.context, key, session);
             }

@@ -8,14 +8,19 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use fims_broker_logic::{
-    Action, Descriptor, Lane, LaneState, Packets, Peer, Received, Stop, Transport, Worker, Writer,
-    Written,
+    Action, Descriptor, Forwarded, Lane, LaneState, Packets, Peer, Received, Stop, Transport,
+    Worker, Writer, Written,
 };
 
 use crate::client::{MESSAGE_BYTES_MAX, Sent};
 use crate::lane::{FakeLane, TAKEN};
 use crate::model::Model;
 use crate::reader::Reader;
+
+thread_local! {
+    /// The time of the present turn, for what a transport writes by itself.
+    static NOW: Cell<Option<Instant>> = const { Cell::new(None) };
+}
 
 /// Both directions of one connection.
 #[derive(Default)]
@@ -81,8 +86,7 @@ impl Transport for FakeSocket {
         if wire.is_output_shut || wire.to_client.len() >= wire.capacity {
             return Err(std::io::ErrorKind::WouldBlock.into());
         }
-        let (greeted_at, _) = wire.written[0];
-        wire.written.push((greeted_at, answer.into()));
+        wire.written.push((NOW.get().unwrap_or_else(Instant::now), answer.into()));
         wire.to_client.push_back(answer.into());
         self.1.set(true);
         (wire.lane, wire.lane_packets) =
@@ -99,8 +103,7 @@ impl Transport for FakeSocket {
         if wire.to_client.len() >= wire.capacity && !wire.is_output_shut {
             return Err(std::io::ErrorKind::WouldBlock.into());
         }
-        let &(at, _) = wire.written.last().unwrap();
-        wire.written.push((at, answer.into()));
+        wire.written.push((NOW.get().unwrap_or_else(Instant::now), answer.into()));
         wire.to_client.push_back(answer.into());
         wire.descriptor_from = Some(wire.written.len());
         self.2.set(true);
@@ -132,12 +135,19 @@ pub struct FakeWriter {
     /// Out of 100 packets, how many meet `ENOBUFS`.
     pub shortage_percent: u8,
     pub shortages: u64,
+    pub forwards: u64,
     pub now: Instant,
 }
 
 impl FakeWriter {
     pub fn reliable() -> Self {
-        Self { rng: Rng::with_seed(0), shortage_percent: 0, shortages: 0, now: Instant::now() }
+        Self {
+            rng: Rng::with_seed(0),
+            shortage_percent: 0,
+            shortages: 0,
+            forwards: 0,
+            now: Instant::now(),
+        }
     }
 }
 
@@ -163,6 +173,22 @@ impl Writer<FakeSocket> for FakeWriter {
             wire.to_client.push_back(packet);
         }
         Written { packets: packets.iter().len(), stop: None }
+    }
+
+    fn forward(
+        &mut self,
+        (from, head, bytes): (&FakeSocket, &[u8], usize),
+        to: &FakeSocket,
+    ) -> Option<Forwarded> {
+        let frame = from.fake_lane().up[0].bytes.clone();
+        assert!(frame.starts_with(head) && frame.len() == bytes);
+        assert!(to.lane().is_some() && to.descriptor().is_none());
+        self.write(to, &Packets::own(&frame)).stop.is_none().then(|| {
+            let taken = from.fake_lane().up.pop_front();
+            TAKEN.with_borrow_mut(|all| all.push((from.0.borrow().client, taken)));
+            self.forwards += 1;
+            Ok(())
+        })
     }
 }
 
@@ -213,6 +239,7 @@ impl FakeDriver {
 
     pub fn set_time(&mut self, now: Instant) {
         self.writer.now = now;
+        NOW.set(Some(now));
         self.worker.set_time(now);
     }
 

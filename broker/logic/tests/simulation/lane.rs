@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use fims_broker_logic::{Lane, LaneState, Rings};
 use fims_wire::extension::Receipts;
+use fims_wire::{Dialect, Frame};
 
 use crate::client::Sent;
 use crate::driver::FakeSocket;
@@ -25,7 +26,7 @@ pub struct FakeLane {
 }
 
 impl FakeSocket {
-    fn fake_lane(&self) -> RefMut<'_, FakeLane> {
+    pub fn fake_lane(&self) -> RefMut<'_, FakeLane> {
         RefMut::map(self.0.borrow_mut(), |wire| wire.lane.as_mut().unwrap())
     }
 }
@@ -47,6 +48,18 @@ impl Lane for FakeSocket {
             TAKEN.with_borrow_mut(|taken| taken.push((client, None)));
         }
         if lane.has_failed { Err("it is spoilt".into()) } else { Ok(bytes) }
+    }
+
+    fn peek_head(&self, buffer: &mut [u8]) -> Option<usize> {
+        let lane = self.fake_lane();
+        let next =
+            lane.up.front().filter(|next| lane.spoilt_at.is_none_or(|at| next.number < at))?;
+        let frame = Frame::parse(&next.bytes, Dialect::Long).ok()?;
+        let head = &next.bytes[..next.bytes.len() - frame.body.len()];
+        let place = buffer.get_mut(..next.bytes.len()).filter(|_| next.number % 3 > 0)?;
+        place.fill(b'?');
+        place[..head.len()].copy_from_slice(head);
+        Some(place.len())
     }
 
     fn sleep(&self) -> LaneState {

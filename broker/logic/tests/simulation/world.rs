@@ -162,6 +162,7 @@ impl World {
             ("lanes", lanes as u64),
             ("lanes spoilt", stats.disconnects.get("bad-lane").copied().unwrap_or(0)),
             ("shortages", self.drivers.iter().map(|driver| driver.writer.shortages).sum()),
+            ("forwards", self.drivers.iter().map(|driver| driver.writer.forwards).sum()),
             ("holds", if self.settings.workers == 1 { self.drivers[0].stops } else { 0 }),
             ("adaptive moves", u64::from(is_adaptive && most_workers_in_use > 1)),
         ]);

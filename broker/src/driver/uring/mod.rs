@@ -3,7 +3,6 @@
 //! A connection that is being read has exactly one operation in flight: a multishot receive, if
 //! the kernel has that and its packets are small, or else a poll, after which it is read at once.
 
-mod fixed;
 mod provided;
 mod ring;
 
@@ -17,14 +16,12 @@ use fims_wire::stats::Io;
 use io_uring::{cqueue, opcode};
 use memmap2::MmapMut;
 
-use self::fixed::{FixedIo, fd};
 use self::provided::Provided;
-use self::ring::{Completion, Purpose};
+use self::ring::{Completion, Purpose, fd};
 pub use self::ring::{Generation, Ring};
-use super::interface::{
-    Driver, Peer, Registration, Signal, Signals, Wait, Watch, Worker, entry_at,
-};
+use super::interface::{Driver, Peer, Signal, Signals, Wait, Watch, Worker, entry_at};
 use super::memory::{self, POOL_BUFFERS};
+use super::output::Output;
 use super::reader::{self, BurstReader, Outcome, Ready, RecentSizes};
 use crate::sys::UnixTransport;
 use fims_broker_logic::Writer;
@@ -52,7 +49,7 @@ struct Input {
 }
 
 pub struct Uring {
-    io: FixedIo,
+    io: Output<Ring>,
     slot: MmapMut,
     intake: Intake,
     inputs: Vec<Option<Input>>,
@@ -65,22 +62,16 @@ pub struct Uring {
 }
 
 impl Uring {
-    pub fn new(
-        generation: Generation,
-        buffer_bytes: usize,
-        worker: usize,
-    ) -> io::Result<(Self, Registration)> {
-        let mut slot = memory::map(buffer_bytes)?;
-        let (io, registration) =
-            FixedIo::new(Ring::new(generation)?, generation, &mut slot, worker);
+    pub fn new(generation: Generation, buffer_bytes: usize) -> io::Result<Self> {
+        let (slot, io) = (memory::map(buffer_bytes)?, Output::new(Ring::new(generation)?));
         let intake = match generation {
             Generation::Recent => {
                 // SAFETY: `drop` withdraws it, and nothing below can fail.
-                Intake::Multishot(unsafe { Provided::offer(&io.ring, buffer_bytes) }?)
+                Intake::Multishot(unsafe { Provided::offer(&io.bells, buffer_bytes) }?)
             }
             Generation::Linux510 => Intake::Polled(BurstReader::new(buffer_bytes)?),
         };
-        let driver = Self {
+        Ok(Self {
             io,
             slot,
             intake,
@@ -89,8 +80,7 @@ impl Uring {
             unarmed: BinaryHeap::new(),
             dispatching: Vec::new(),
             turn: 0,
-        };
-        Ok((driver, registration))
+        })
     }
 
     /// Gives an input with nothing in flight its next operation, or its end.
@@ -109,7 +99,7 @@ impl Uring {
             input.state = State::Armed(Purpose::Readable);
             let poll = opcode::PollAdd::new(fd(&input.peer.transport), libc::POLLIN as u32);
             // SAFETY: the input keeps the socket open until the completion.
-            unsafe { self.io.ring.queue(poll.build(), Purpose::Readable, key) };
+            unsafe { self.io.bells.queue(poll.build(), Purpose::Readable, key) };
         }
     }
 
@@ -123,7 +113,7 @@ impl Uring {
                 let receive = opcode::RecvMulti::new(fd(&input.peer.transport), provided::GROUP);
                 // SAFETY: the input keeps the socket open until the last completion, and the
                 // buffers stay until they are withdrawn.
-                unsafe { self.io.ring.queue(receive.build(), Purpose::Receive, key) };
+                unsafe { self.io.bells.queue(receive.build(), Purpose::Receive, key) };
             }
         }
     }
@@ -148,7 +138,7 @@ impl Uring {
         if !cqueue::more(done.flags) {
             self.go_on(worker, key, outcome);
         } else if input.sizes.is_large() {
-            input.cancel(&mut self.io.ring, key);
+            input.cancel(&mut self.io.bells, key);
         }
     }
 
@@ -195,7 +185,7 @@ impl Driver for Uring {
         input.must_stop = true;
         match input.state {
             State::Unarmed => self.go_on(worker, key, Outcome::Open),
-            _ => input.cancel(&mut self.io.ring, key),
+            _ => input.cancel(&mut self.io.bells, key),
         }
     }
 
@@ -204,27 +194,31 @@ impl Driver for Uring {
         let poll = opcode::PollAdd::new(fd(&watched), events.bits().into());
         *entry_at(&mut self.watches, index) = Some(watch);
         // SAFETY: `watches` keeps the descriptor open until the completion.
-        unsafe { self.io.ring.queue(poll.build(), Purpose::Room, index) };
+        unsafe { self.io.bells.queue(poll.build(), Purpose::Room, index) };
     }
 
     fn watch_signal(&mut self, signal: Signal, watched: BorrowedFd<'_>) -> io::Result<()> {
         let poll = opcode::PollAdd::new(fd(&watched), libc::POLLIN as u32);
         // SAFETY: a poll names no memory, and the caller keeps the descriptor until it is submitted.
-        unsafe { self.io.ring.queue(poll.build(), Purpose::Signal, signal as usize) };
+        unsafe { self.io.bells.queue(poll.build(), Purpose::Signal, signal as usize) };
         Ok(())
     }
 
     fn wait(&mut self, wait: Wait) -> io::Result<bool> {
         self.arm_receives();
-        self.io.ring.wait(if self.unarmed.is_empty() { wait } else { Wait::Poll });
-        Ok(!self.io.ring.completions.is_empty())
+        self.io.bells.wait(if self.unarmed.is_empty() { wait } else { Wait::Poll });
+        Ok(!self.io.bells.completions.is_empty())
+    }
+
+    fn has_bells(&self) -> bool {
+        self.io.bells.has_bells()
     }
 
     fn dispatch(&mut self, worker: &mut Worker) -> io::Result<Signals> {
         self.turn += 1;
-        // Fixed operations reap as they go, and what they find waits for the next turn.
+        // A full queue is submitted on the way, and what that reaps waits for the next turn.
         let mut completions = std::mem::take(&mut self.dispatching);
-        std::mem::swap(&mut completions, &mut self.io.ring.completions);
+        std::mem::swap(&mut completions, &mut self.io.bells.completions);
         if let Intake::Multishot(provided) = &mut self.intake {
             // SAFETY: they were just taken from this ring, and are drained below.
             unsafe {
@@ -238,11 +232,11 @@ impl Driver for Uring {
                 Purpose::Readable => self.after_readable(worker, done),
                 Purpose::Room => {
                     if let Some(watch) = self.watches[done.index].take() {
-                        watch.fire(worker, &mut self.io.through(&mut self.slot));
+                        watch.fire(worker, &mut self.io);
                     }
                 }
                 Purpose::Signal => fired[done.index] = true,
-                Purpose::Immediate | Purpose::Cancel => {}
+                Purpose::Cancel | Purpose::Bell => {}
             }
         }
         self.dispatching = completions;
@@ -261,7 +255,7 @@ impl Driver for Uring {
 impl Drop for Uring {
     fn drop(&mut self) {
         if let Intake::Multishot(provided) = &self.intake {
-            provided.withdraw(&self.io.ring);
+            provided.withdraw(&self.io.bells);
         }
     }
 }

@@ -1,17 +1,18 @@
-//! The ring itself: queueing, waiting, and operations that must be over when the call returns.
+//! The ring itself: queueing and waiting.
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
 
-use io_uring::{EnterFlags, IoUring, opcode, squeue};
+use fims_wire::extension::BELL;
+use io_uring::{EnterFlags, IoUring, opcode, squeue, types};
 use rustix::io::Errno;
 
 use crate::driver::interface::Wait;
-use crate::sys::During;
-use fims_broker_logic::PACKETS_MAX;
+use crate::sys::{AtOnce, Bells, During, SEND_FLAGS};
 
-/// One write's packets fit as one chain. Before Linux 5.12 the ring counts against the memlock
-/// limit, and this size takes two pages.
-const SUBMISSIONS: u32 = PACKETS_MAX as u32;
+/// Before Linux 5.12 the ring counts against the memlock limit, and this size takes two pages.
+const SUBMISSIONS: u32 = 64;
 
 /// An overflow loses nothing, but it ends multishot receives.
 const RECENT_COMPLETIONS: u32 = 1024;
@@ -34,13 +35,13 @@ pub enum Purpose {
     Readable,
     Room,
     Signal,
-    Immediate,
     Cancel,
+    Bell,
 }
 
 impl Purpose {
     const ALL: [Self; 6] =
-        [Self::Receive, Self::Readable, Self::Room, Self::Signal, Self::Immediate, Self::Cancel];
+        [Self::Receive, Self::Readable, Self::Room, Self::Signal, Self::Cancel, Self::Bell];
 
     fn tag(self, index: usize) -> u64 {
         (index as u64) << 8 | self as u64
@@ -59,9 +60,10 @@ pub struct Ring {
     ring: IoUring,
     /// Reaped, and not yet dispatched.
     pub completions: Vec<Completion>,
-    /// The results of the immediate operations in hand, by position.
-    immediate: [Option<Result<usize, Errno>>; PACKETS_MAX],
     wait_flags: EnterFlags,
+    /// The sockets whose bells are queued, which must stay open until those are submitted. A kernel
+    /// that would report each one's success, and so end the wait, has none.
+    bells: Option<Vec<Arc<OwnedFd>>>,
 }
 
 impl Ring {
@@ -93,10 +95,10 @@ impl Ring {
             // An idle broker would otherwise show as a core waiting for a disk.
             wait_flags |= EnterFlags::NO_IOWAIT;
         }
-        let mut ring =
-            Self { ring, completions: Vec::new(), immediate: [None; PACKETS_MAX], wait_flags };
+        let bells = (generation == Generation::Recent).then(Vec::new);
+        let mut ring = Self { ring, completions: Vec::new(), wait_flags, bells };
         // A filter can allow the set-up and forbid the rest.
-        ring.try_enter(0, wait_flags).during("io_uring_enter")?;
+        ring.try_enter(0).during("io_uring_enter")?;
         Ok(ring)
     }
 
@@ -110,7 +112,7 @@ impl Ring {
     ///
     /// Its descriptor must stay open until then, and its memory valid until its last completion.
     pub unsafe fn queue(&mut self, entry: squeue::Entry, purpose: Purpose, index: usize) {
-        self.make_room(1);
+        self.make_room();
         // SAFETY: passed on to the caller.
         unsafe { self.ring.submission().push(&entry.user_data(purpose.tag(index))) }
             .expect("room was made");
@@ -124,66 +126,31 @@ impl Ring {
         };
     }
 
+    pub fn has_bells(&self) -> bool {
+        self.bells.as_ref().is_some_and(|bells| !bells.is_empty())
+    }
+
     /// Submits what is queued and reaps what has completed.
     pub fn wait(&mut self, wait: Wait) {
-        self.enter(
-            usize::from(wait == Wait::Sleep && self.completions.is_empty()),
-            self.wait_flags,
-        );
+        self.enter(usize::from(wait == Wait::Sleep && self.completions.is_empty()));
     }
 
-    /// Runs operations in order, each only if the one before succeeded, and gives their results.
-    /// Unless they are known never to wait, one that does is cancelled.
-    ///
-    /// # Safety
-    ///
-    /// Their descriptors and memory must be valid during the call.
-    pub unsafe fn run_now(
-        &mut self,
-        entries: impl ExactSizeIterator<Item = squeue::Entry>,
-        can_wait: bool,
-    ) -> impl Iterator<Item = Result<usize, Errno>> {
-        let count = entries.len();
-        // A chain must be submitted whole.
-        self.make_room(count);
-        self.immediate[..count].fill(None);
-        for (index, entry) in entries.enumerate() {
-            let entry = if index + 1 < count { entry.flags(squeue::Flags::IO_LINK) } else { entry };
-            // SAFETY: the loop below outlasts every one of them.
-            unsafe { self.queue(entry, Purpose::Immediate, index) };
-        }
-        self.enter(0, EnterFlags::empty());
-        let mut last_awaited = None;
-        while let Some(awaited) = self.immediate[..count].iter().position(Option::is_none) {
-            let wanted = if !can_wait {
-                self.immediate[..count].iter().filter(|result| result.is_none()).count()
-            } else if last_awaited.replace(awaited) == Some(awaited) {
-                self.cancel(Purpose::Immediate, awaited);
-                1
-            } else {
-                0
-            };
-            self.enter(wanted, self.wait_flags);
-        }
-        self.immediate[..count].iter().flatten().copied()
-    }
-
-    fn make_room(&mut self, entries: usize) {
-        while self.ring.submission().len() + entries > SUBMISSIONS as usize {
-            self.enter(0, self.wait_flags);
+    fn make_room(&mut self) {
+        while self.ring.submission().is_full() {
+            self.enter(0);
         }
     }
 
-    fn enter(&mut self, wanted: usize, flags: EnterFlags) {
-        match self.try_enter(wanted, flags) {
+    fn enter(&mut self, wanted: usize) {
+        match self.try_enter(wanted) {
             // Every caller comes back for what is missing. Reaping is the cure for `EBUSY`.
             Ok(()) | Err(Errno::INTR | Errno::AGAIN | Errno::BUSY | Errno::NOMEM) => self.reap(),
             Err(errno) => panic!("a ring that worked at the start has failed: {errno}"),
         }
     }
 
-    fn try_enter(&mut self, wanted: usize, flags: EnterFlags) -> Result<(), Errno> {
-        let queued = self.ring.submission().len() as u32;
+    fn try_enter(&mut self, wanted: usize) -> Result<(), Errno> {
+        let (queued, flags) = (self.ring.submission().len() as u32, self.wait_flags);
         // SAFETY: it passes no argument, and `queue` has the promises for the entries.
         let entered = unsafe {
             self.submitter().enter::<libc::sigset_t>(queued, wanted as u32, flags.bits(), None)
@@ -198,8 +165,11 @@ impl Ring {
             let result = usize::try_from(entry.result())
                 .map_err(|_| Errno::from_raw_os_error(-entry.result()));
             match purpose {
-                Purpose::Immediate => self.immediate[index] = Some(result),
                 Purpose::Cancel => {}
+                // It has failed. The plain way finds out why, and a needless bell does no harm.
+                Purpose::Bell => {
+                    self.bells.iter().filter_map(|it| it.get(index)).for_each(|it| AtOnce.ring(it))
+                }
                 _ => self.completions.push(Completion {
                     purpose,
                     index,
@@ -208,5 +178,33 @@ impl Ring {
                 }),
             }
         }
+        if self.has_bells() && self.ring.submission().is_empty() {
+            self.bells.iter_mut().for_each(Vec::clear);
+        }
     }
+}
+
+/// All of a turn's bells go in one submission, with the wait that follows.
+impl Bells for Ring {
+    fn ring(&mut self, socket: &Arc<OwnedFd>) {
+        self.make_room();
+        let Some(bells) = &mut self.bells else { return AtOnce.ring(socket) };
+        let index = bells.len();
+        bells.push(socket.clone());
+        let send = opcode::Send::new(fd(socket), BELL.as_ptr(), BELL.len() as u32);
+        let send = send.flags(SEND_FLAGS.bits() as i32).build().flags(squeue::Flags::SKIP_SUCCESS);
+        // SAFETY: `bells` keeps the socket open until it is submitted, and the byte is a constant.
+        unsafe { self.queue(send, Purpose::Bell, index) };
+    }
+}
+
+/// After a takeover the clients are still there, and await their bells.
+impl Drop for Ring {
+    fn drop(&mut self) {
+        self.bells.iter().flatten().for_each(|socket| AtOnce.ring(socket));
+    }
+}
+
+pub fn fd(socket: &impl AsFd) -> types::Fd {
+    types::Fd(socket.as_fd().as_raw_fd())
 }

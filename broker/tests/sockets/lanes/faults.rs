@@ -5,19 +5,22 @@ use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
 use std::os::unix::fs::FileExt;
 
-use fims_client::Features;
-use fims_lane::{End, Side};
+use fims_client::{Features, Message};
+use fims_lane::{Cut, End, Side, Sleep};
 use fims_wire::extension::BELL;
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, Shutdown};
 
 use super::{next_number, on_lane, send};
 use crate::raw::{Raw, encode, frame, list, number_in, numbered};
-use crate::server::Server;
+use crate::server::{PATIENCE, Server};
 
 on_each_driver!(
     a_sender_that_ends_in_mid_write_is_read_to_its_last_whole_frame,
     a_spoilt_lane_ends_its_connection_alone,
     a_scribbler_delivers_no_torn_frame,
+    a_large_frame_that_is_rewritten_goes_where_it_was_checked_and_is_the_same_for_all,
+    a_subscriber_that_writes_into_its_own_ring_changes_nothing_for_another,
+    a_client_that_can_hear_no_bell_is_disconnected,
 );
 
 // As `docs/lane.md` has them.
@@ -26,6 +29,7 @@ const UP_HEAD: u64 = 128;
 const DOWN_TAIL: u64 = 512;
 const DOWN_HEAD: u64 = 640;
 const UP_BYTES: u64 = 65_536;
+const DOWN_BYTES: u64 = 2_162_688;
 
 struct RawLane {
     raw: Raw,
@@ -49,6 +53,24 @@ impl RawLane {
         };
         let (memory, room) = (passed.next().unwrap(), passed.next().unwrap());
         Self { raw, end: End::open(Side::Client, &memory, room).unwrap(), memory: memory.into() }
+    }
+
+    fn subscribed(server: &Server, uri: &str) -> Self {
+        let client = Self::connect(server);
+        client.write(&encode(frame("sub", "", &list(&[uri]))));
+        client.raw.send_packet(BELL);
+        fims_testkit::until("it is subscribed", || !client.end.reader().is_empty());
+        client
+    }
+
+    /// Writes these places over by turns for as long as `work` runs.
+    fn scribble(&self, places: &[(u64, &[u8])], work: impl FnOnce() + Send) {
+        std::thread::scope(|scope| {
+            let working = scope.spawn(work);
+            for (at, bytes) in places.iter().cycle().take_while(|_| !working.is_finished()) {
+                self.memory.write_all_at(bytes, *at).unwrap();
+            }
+        });
     }
 
     /// It rings no bell.
@@ -86,10 +108,7 @@ fn a_spoilt_lane_ends_its_connection_alone(driver: &str) {
         (DOWN_TAIL, &closed),
     ];
     for (count, (at, bytes)) in (1..).zip(faults) {
-        let mut client = RawLane::connect(&server);
-        client.write(&encode(frame("sub", "", &list(&["/a"]))));
-        client.raw.send_packet(BELL);
-        fims_testkit::until("it is subscribed", || !client.end.reader().is_empty());
+        let mut client = RawLane::subscribed(&server, "/a");
         server.while_stopped(|| {
             client.write(&encode(frame("pub", "/b", b"")));
             client.memory.write_all_at(bytes, at).unwrap();
@@ -109,18 +128,12 @@ fn a_scribbler_delivers_no_torn_frame(driver: &str) {
     let server = Server::start(driver);
     let (mut listener, client) = (server.listener(&["/a"]), RawLane::connect(&server));
     let (sound, mut heard) = (encode(frame("set", "/a", b"body")), 0);
-    std::thread::scope(|scope| {
-        let sending = scope.spawn(|| {
-            for _ in 0..300 {
-                fims_testkit::until("it sleeps", || client.end.writer().unread_bytes() == 0);
-                assert!(client.write(&sound));
-                client.raw.send_packet(BELL);
-            }
-        });
-        for text in
-            [b"set/b", b"sub+g", b"set/a"].iter().cycle().take_while(|_| !sending.is_finished())
-        {
-            client.memory.write_all_at(*text, UP_BYTES + 12).unwrap();
+    let texts = [b"set/b", b"sub+g", b"set/a"].map(|text| (UP_BYTES + 12, &text[..]));
+    client.scribble(&texts, || {
+        for _ in 0..300 {
+            fims_testkit::until("it sleeps", || client.end.writer().unread_bytes() == 0);
+            assert!(client.write(&sound));
+            client.raw.send_packet(BELL);
         }
     });
     client.memory.write_all_at(&sound, UP_BYTES).unwrap();
@@ -134,4 +147,64 @@ fn a_scribbler_delivers_no_torn_frame(driver: &str) {
         heard += 1;
     }
     assert!(heard > 0);
+}
+
+/// `/a` has one subscriber, to which a frame is forwarded, and `/b` has two, for which it is copied.
+fn a_large_frame_that_is_rewritten_goes_where_it_was_checked_and_is_the_same_for_all(driver: &str) {
+    let server = Server::with(driver, &["--backlog-bytes", "100MiB"]);
+    let mut listeners = ["/a", "/b", "/b"].map(|uri| on_lane(&server, Features::empty(), &[uri]));
+    let (client, [ones, twos]) = (RawLane::connect(&server), [[1; 30_000], [2; 30_000]]);
+    let [to_a, to_b] = ["/a", "/b"].map(|uri| encode(frame("set", uri, &[0; 40_000])));
+    let (uri_at, body_at) = (UP_BYTES + 15, UP_BYTES + 5000);
+    let send = |frame: &[u8]| {
+        assert!(client.write(frame));
+        client.raw.send_packet(BELL);
+        fims_testkit::until("it is taken", || client.end.writer().unread_bytes() == 0);
+    };
+    let places = [(uri_at, &b"/a"[..]), (body_at, &ones), (uri_at, b"/b"), (body_at, &twos)];
+    client.scribble(&places, || {
+        (0..20).for_each(|_| [&to_a, &to_b].into_iter().for_each(|it| send(it)))
+    });
+    ["/a", "/b"].into_iter().for_each(|uri| send(&encode(frame("del", uri, b""))));
+    let [a, b, same] = [0, 1, 2].map(|index| {
+        let next = || {
+            let message = listeners[index].receive(Some(PATIENCE)).unwrap();
+            assert_eq!(message.uri, [b"/a", b"/b"][index.min(1)]);
+            (message.method == b"set").then(|| message.body.to_vec())
+        };
+        std::iter::from_fn(next).collect::<Vec<_>>()
+    });
+    assert!(b == same && a.len() + b.len() == 40);
+    assert!(a.iter().chain(&b).all(|body| body.len() == 40_000 && body.iter().all(|&it| it <= 2)));
+}
+
+fn a_subscriber_that_writes_into_its_own_ring_changes_nothing_for_another(driver: &str) {
+    let server = Server::start(driver);
+    let (scribbler, sender) =
+        (RawLane::subscribed(&server, "/a"), on_lane(&server, Features::empty(), &[]));
+    let mut bystander = on_lane(&server, Features::empty(), &["/a/both"]);
+    scribbler.scribble(&[(DOWN_BYTES, &[255; 100_000])], || {
+        for number in 0..200 {
+            let body = numbered(number, 20_000);
+            for uri in ["/a/alone", "/a/both"] {
+                sender.send(&Message::new("set", uri).body(&body)).unwrap();
+            }
+            assert!(bystander.receive(Some(PATIENCE)).unwrap().body == body);
+            // It says that it has read all, so that the broker goes on writing there.
+            let mut tail = [0; 8];
+            scribbler.memory.read_exact_at(&mut tail, DOWN_TAIL).unwrap();
+            scribbler.memory.write_all_at(&tail[..6], DOWN_HEAD).unwrap();
+        }
+    });
+    assert_eq!(server.stats().inbound.routed, 400);
+}
+
+fn a_client_that_can_hear_no_bell_is_disconnected(driver: &str) {
+    let server = Server::start(driver);
+    let client = RawLane::subscribed(&server, "/a");
+    client.end.read(&mut [0; 1000], Cut::Never).unwrap();
+    assert_eq!(client.end.reader().sleep(), Sleep::Begun);
+    net::shutdown(&client.raw.socket, Shutdown::Read).unwrap();
+    server.raw().send("set", "/a", b"");
+    fims_testkit::until("its ring is closed", || client.end.writer().is_closed());
 }

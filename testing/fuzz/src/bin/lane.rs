@@ -57,6 +57,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                     "the reader would spin"
                 );
             }
+            (7, [_, ..]) if is_spoilt => {
+                let mut buffer = vec![0; 100_000];
+                if let Some(bytes) = end.peek_head(&mut buffer) {
+                    let body_bytes =
+                        Frame::parse(&buffer[..bytes], Dialect::Long).unwrap().body.len();
+                    let _ = end.forward(&buffer[..bytes - body_bytes], end);
+                }
+            }
             (6, []) => end.reader().close(),
             (6, _) => {
                 is_spoilt = true;

@@ -9,7 +9,7 @@ use itertools::Either;
 use super::Outbox;
 use super::writing::{Piece, Told, Write};
 use crate::peer::backlog::{self, Limit, Queued};
-use crate::types::{Class, Packets, Settings, Stop, Transport, Writer};
+use crate::types::{Class, Forwarded, Packets, Settings, Stop, Transport, Writer};
 
 /// Frames that lie back to back, in the subscriber's dialect.
 #[derive(Clone, Copy)]
@@ -36,9 +36,7 @@ impl Outbox {
         let dialect = self.dialect;
         let one_by_one = runs.clone().flat_map(move |run| run.split(dialect));
         let (out, gather) = ((writer, transport), self.gather_bytes_max(transport, settings));
-        let is_plain = terms.is_none()
-            && !settings.has_age_limit()
-            && matches!(self.writing.told, Told::Nothing);
+        let is_plain = terms.is_none() && self.needs_no_terms(settings);
         let written = match (self.is_idle() && !self.is_closed, gather) {
             (false, _) => 0,
             _ if !is_plain => self.write_under_terms(out, runs, terms, (settings, now)),
@@ -55,6 +53,27 @@ impl Outbox {
                 self.queue(Piece { run: frame, came_at: now, terms }, copies, settings);
             }
         }
+    }
+
+    /// Has `forward` write one frame of this size, unless that would have to wait or have terms.
+    pub fn forward(
+        &mut self,
+        (bytes, forward): (usize, impl FnOnce() -> Option<Forwarded>),
+        (settings, now): (&Settings, Instant),
+    ) -> Option<Forwarded> {
+        let is_next = self.is_idle() && !self.is_closed && !self.is_retired;
+        let forwarded = (is_next && self.needs_no_terms(settings)).then(forward)??;
+        if self.writing.unread.note(self.counts.written, bytes, now) {
+            self.ask_for_review();
+        }
+        self.counts.deliveries += 1;
+        self.counts.written += 1;
+        Some(forwarded)
+    }
+
+    #[inline]
+    fn needs_no_terms(&self, settings: &Settings) -> bool {
+        !settings.has_age_limit() && matches!(self.writing.told, Told::Nothing)
     }
 
     /// Gives the number of frames written.

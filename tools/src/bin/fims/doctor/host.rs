@@ -3,7 +3,6 @@
 
 use std::io::ErrorKind;
 
-use bytesize::ByteSize;
 use fims_broker::{Broker, Config, IoDriver};
 use fims_client::{Client, Error, Features};
 use fims_os::SendBuffer;
@@ -13,9 +12,6 @@ use rustix::process::{Resource, getrlimit};
 use super::{Finding, failure, fine, warning, warning_if};
 use crate::BusFlags;
 
-/// A worker's buffer is just under half of this, and the broker takes half of the limit at most.
-const MEMLOCK_BYTES_PER_WORKER: u64 = 2 << 20;
-
 /// The broker's default limit on connections, and its own few.
 const DESCRIPTORS_WANTED: u64 = 16_384 + 256;
 
@@ -23,7 +19,7 @@ pub fn findings(bus: &BusFlags) -> anyhow::Result<Vec<Finding>> {
     // An empty list hears nothing, and shows whether the legacy keys agree.
     let client = bus.options("doctor").connect();
     let client = client.and_then(|client| client.subscribe([""; 0]).map(|()| client));
-    let mut findings = vec![io_uring(), memlock(), wmem_max()?, descriptors(), broker(&client)];
+    let mut findings = vec![io_uring(), wmem_max()?, descriptors(), broker(&client)];
     findings.extend(client.as_ref().map(lane));
     findings.extend(super::original::findings(bus));
     Ok(findings)
@@ -39,27 +35,17 @@ fn io_uring() -> Finding {
         Broker::start(&config)?.stop().map(|_| driver)
     };
     match start(IoDriver::Uring).or_else(|_| start(IoDriver::Uring510)) {
-        Ok(driver) => fine("io_uring", format!("available, for the {driver} driver")),
+        Ok(IoDriver::Uring) => fine("io_uring", "available, for the uring driver"),
+        Ok(_) => fine("io_uring", "older than that of Linux 6.1, so the broker uses epoll"),
         Err(fims_broker::Error::Driver { cause, .. }) => warning(
             "io_uring",
             format!("not available, so the broker uses epoll: {cause}"),
-            "use Linux 5.10 or later with kernel.io_uring_disabled=0; in a container, allow io_uring_* in its seccomp profile",
+            "use Linux 6.1 or later with kernel.io_uring_disabled=0; in a container, allow io_uring_* in its seccomp profile",
         ),
         Err(error) => {
             warning("io_uring", format!("not known: {error}"), "name another folder in TMPDIR")
         }
     }
-}
-
-fn memlock() -> Finding {
-    let workers = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-    let (limit, wanted) =
-        (getrlimit(Resource::Memlock).current, workers * MEMLOCK_BYTES_PER_WORKER);
-    let shown = limit.map_or("unlimited".into(), |limit| ByteSize(limit).to_string());
-    let fix = format!("ulimit -l {}, or LimitMEMLOCK={}M in the unit", wanted >> 10, wanted >> 20);
-    let found =
-        format!("{shown}; {workers} worker(s) register their buffers with {}", ByteSize(wanted));
-    warning_if(limit.is_some_and(|limit| limit < wanted), "memlock", found, &fix)
 }
 
 fn wmem_max() -> anyhow::Result<Finding> {
