@@ -49,6 +49,32 @@ func TestEachSendArrivesWithAllItsFields(t *testing.T) {
 	})
 }
 
+func TestABodyIsBuiltInPlaceAtEveryPlaceInTheRing(t *testing.T) {
+	onBoth(t, func(t *testing.T) {
+		startBroker(t)
+		sender, receiver, m := join(t, "s"), join(t, "receiver", "/a"), FimsMsgRaw{Method: "set", Uri: "/a"}
+		body := func(number int) string { return strings.Repeat(strconv.Itoa(number%10), number*1000) }
+		fails(t, errorOf(sender.SendWith(m, 1, func(to []byte) []byte { return append(to, "12"...) })), "its room is 1")
+		fails(t, errorOf(sender.SendWith(m, -1, nil)), "the limit is")
+		func() {
+			defer func() { equal(t, recover(), "on purpose") }()
+			_, _ = sender.SendWith(m, 1, func([]byte) []byte { panic("on purpose") })
+		}()
+		for number := 0; number < 100; number++ {
+			bytes, err := sender.SendWith(m, 100000, func(to []byte) []byte {
+				if number%2 == 0 {
+					return []byte(body(number))
+				}
+				return append(to, body(number)...)
+			})
+			equal(t, []interface{}{bytes, err}, []interface{}{len("123456789012set/as") + len(body(number)), nil})
+		}
+		for number := 0; number < 100; number++ {
+			receiver.hears(body(number))
+		}
+	})
+}
+
 func TestBadInputGivesAnErrorAndLosesNothingElse(t *testing.T) {
 	onBoth(t, func(t *testing.T) {
 		startBroker(t)

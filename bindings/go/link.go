@@ -85,7 +85,7 @@ func (l *link) wait(w wait) {
 	if !l.spin.until(down.hasNews) && down.sleep() {
 		_, l.end = l.socket.receive(w, l.buffer)
 	}
-	l.spin.end()
+	l.spin.end(down.hasNews())
 }
 
 // poll is wait for a caller that cannot.

@@ -33,6 +33,13 @@ type outlet struct {
 	head, body []byte
 }
 
+// An outgoing message has its body, or else one that is built in the lane.
+type outgoing struct {
+	*FimsMsgRaw
+	built    *builtBody
+	deadline moment
+}
+
 const busyWait = 50 * time.Microsecond
 
 func newOutlet(l *link, frameBytesMax int) *outlet {
@@ -89,29 +96,52 @@ func (o *outlet) close() (unread uint64) {
 	return unread
 }
 
+// A plain body must not lie where the broker can read it, not even for a moment.
+func (o *outlet) canBuildInLane() bool {
+	return o.up != nil && o.sealer == nil && o.legacyKey == nil
+}
+
 // send waits for room, and returns the size of the frame.
-func (o *outlet) send(w wait, m *FimsMsgRaw, deadline moment) (int, error) {
+func (o *outlet) send(w wait, m outgoing) (int, error) {
 	bytes, err := o.sizeOf(m)
 	if err != nil {
 		return 0, err
 	}
-	o.mu.Lock()
-	if err = errFull; !o.isCrowded {
-		err = o.write(m, deadline)
-	}
-	o.mu.Unlock()
-	if err == errFull || err == errBusy {
-		err = o.sendInTurn(w, m, deadline)
+	if err = o.writeUnlessCrowded(m); err == errFull || err == errBusy {
+		err = o.sendInTurn(w, m)
 	}
 	if err != nil {
 		return 0, err
+	} else if m.built != nil {
+		bytes -= m.built.room - m.built.bytes
 	}
 	return bytes, nil
 }
 
-func (o *outlet) sizeOf(m *FimsMsgRaw) (int, error) {
+func (o *outlet) writeUnlessCrowded(m outgoing) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.isCrowded {
+		return errFull
+	}
+	return o.write(m)
+}
+
+// writeInTurn also says whether to wait for room.
+func (o *outlet) writeInTurn(m outgoing) (mustWait bool, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.isCrowded = false
+	err = o.write(m)
+	o.isCrowded = err == errFull || err == errBusy
+	return err == errFull && (o.up == nil || o.up.wantRoom()), err
+}
+
+func (o *outlet) sizeOf(m outgoing) (int, error) {
 	bytes := m.headBytes() + len(m.Body)
-	if o.sealer != nil && !m.isControl() {
+	if m.built != nil {
+		bytes += m.built.room
+	} else if o.sealer != nil && !m.isControl() {
 		bytes += sealOverheadBytes
 	} else if o.legacyKey != nil && !m.isControl() {
 		bytes += legacyPadding(len(m.Body))
@@ -122,7 +152,7 @@ func (o *outlet) sizeOf(m *FimsMsgRaw) (int, error) {
 	return bytes, nil
 }
 
-func (o *outlet) sendInTurn(w wait, m *FimsMsgRaw, deadline moment) error {
+func (o *outlet) sendInTurn(w wait, m outgoing) error {
 	select {
 	case o.turn <- struct{}{}:
 		defer func() { <-o.turn }()
@@ -132,14 +162,8 @@ func (o *outlet) sendInTurn(w wait, m *FimsMsgRaw, deadline moment) error {
 		return ErrClosed
 	}
 	for w.err() == nil {
-		o.mu.Lock()
-		err := o.write(m, deadline)
-		mustWait := err == errFull && (o.up == nil || o.up.wantRoom())
-		o.isCrowded = err == errFull || err == errBusy
-		isCrowded := o.isCrowded
-		o.mu.Unlock()
-		switch {
-		case !isCrowded:
+		switch mustWait, err := o.writeInTurn(m); {
+		case err != errFull && err != errBusy:
 			return err
 		case err == errBusy:
 			time.Sleep(busyWait)
@@ -161,13 +185,13 @@ func (o *outlet) sendInTurn(w wait, m *FimsMsgRaw, deadline moment) error {
 }
 
 // write makes one try, under the lock. A command is sealed anew for each, as its seal has the time.
-func (o *outlet) write(m *FimsMsgRaw, deadline moment) (err error) {
+func (o *outlet) write(m outgoing) (err error) {
 	if o.isDown {
 		return ErrDisconnected
 	}
 	body, isMessage := m.Body, !m.isControl()
 	if isMessage && o.sealer != nil {
-		if o.body, err = o.sealer.seal(o.body[:0], m); err != nil {
+		if o.body, err = o.sealer.seal(o.body[:0], m.FimsMsgRaw); err != nil {
 			return err
 		}
 		body = o.body
@@ -176,18 +200,22 @@ func (o *outlet) write(m *FimsMsgRaw, deadline moment) (err error) {
 		body = o.body
 	}
 	frames := 1
-	if o.head = o.head[:0]; deadline != never && o.hasDeadlines {
-		frames, o.head = 2, deadlineFrame(m, deadline+o.clockOffset).appendTo(o.head)
+	if o.head = o.head[:0]; m.deadline != never && o.hasDeadlines {
+		frames, o.head = 2, deadlineFrame(m.FimsMsgRaw, m.deadline+o.clockOffset).appendTo(o.head)
 	}
 	frameAt := len(o.head)
 	o.head = m.appendHead(o.head, len(body))
 
-	if o.up != nil {
-		err = o.writeToRing(body, frames, isMessage)
-	} else {
+	var isBellDue bool
+	switch {
+	case m.built != nil:
+		isBellDue, err = o.up.writeBuilt(o.head, m.built)
+	case o.up != nil:
+		isBellDue, err = o.up.write(o.head, body, frames)
+	default:
 		err = o.writeToSocket(body, frameAt)
 	}
-	if err == nil {
+	if err = o.followWrite(isBellDue, isMessage, err); err == nil {
 		o.hasSentMessage = o.hasSentMessage || isMessage
 	} else if errors.Is(err, ErrDisconnected) {
 		o.setDown()
@@ -203,8 +231,7 @@ func deadlineFrame(m *FimsMsgRaw, deadline moment) *FimsMsgRaw {
 	return &FimsMsgRaw{Method: "sub+deadline", Uri: m.Uri, Replyto: m.Replyto, ProcessName: m.ProcessName, Body: body}
 }
 
-func (o *outlet) writeToRing(body []byte, frames int, isMessage bool) error {
-	isBellDue, err := o.up.write(o.head, body, frames)
+func (o *outlet) followWrite(isBellDue, isMessage bool, err error) error {
 	if err == errBrokenCursor {
 		o.socket.shutDown()
 		return broken(err)

@@ -30,7 +30,7 @@ func (c *client) ask(w wait, q *question) error {
 	c.calls++
 
 	c.unlock()
-	_, err = l.outlet.send(w, &frame, never)
+	_, err = l.outlet.send(w, outgoing{&frame, nil, never})
 	c.mu.Lock()
 	if err != nil && c.question == q {
 		c.answer(err)

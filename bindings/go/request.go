@@ -40,7 +40,7 @@ func (f *Fims) Request(ctx context.Context, msg FimsMsgRaw) (FimsMsgRaw, error) 
 	outlet := c.outlet.Load().(*outlet)
 
 	c.unlock()
-	_, err := c.send(w, outlet, &msg, deadlineOf(ctx))
+	_, err := c.send(w, outlet, outgoing{&msg, nil, deadlineOf(ctx)})
 	c.mu.Lock()
 	if err == nil {
 		err = c.await(w, r.wake, nil, func() bool { return r.isDone })

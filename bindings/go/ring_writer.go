@@ -1,6 +1,7 @@
 package fims
 
 import (
+	"encoding/binary"
 	"sync/atomic"
 	"syscall"
 )
@@ -11,6 +12,8 @@ const (
 	// Pages that this many rewinds have not needed are given back, in whole pages of any size.
 	rewindsPerPeriod = 512
 	pageBytesMax     = 64 << 10
+
+	nowhere = ^cursor(0)
 )
 
 type ringWriter struct {
@@ -33,7 +36,33 @@ func newRingWriter(r ring) ringWriter {
 // write copies in two pieces, which together are that many whole frames. The reader gets all of
 // them or, after an error, none.
 func (w *ringWriter) write(first, second []byte, frames int) (isBellDue bool, err error) {
-	bytes := len(first) + len(second)
+	return w.writeBy(len(first)+len(second), frames, func(offset int) (int, error) {
+		w.store(w.store(offset, first), second)
+		return len(first) + len(second), nil
+	})
+}
+
+// writeBuilt writes a frame with this head, whose body is built where it is to lie.
+func (w *ringWriter) writeBuilt(head []byte, body *builtBody) (isBellDue bool, err error) {
+	return w.writeBy(len(head)+body.room, 1, func(offset int) (int, error) {
+		at := (offset + len(head)) % ringBytes
+		var place []byte
+		if at+body.room <= ringBytes {
+			place = w.data[at : at : at+body.room]
+		}
+		built, err := body.buildIn(place)
+		if len(built) > 0 && &built[0] != &w.data[at] {
+			w.store(at, built)
+		}
+		binary.LittleEndian.PutUint32(head[headerBytes-4:], uint32(len(built)))
+		w.store(offset, head)
+		return len(head) + len(built), err
+	})
+}
+
+// writeBy has fill write up to that many bytes, again if the broker has given the pages back under it.
+func (w *ringWriter) writeBy(bytesMax, frames int, fill func(offset int) (int, error)) (bool, error) {
+	filledAt, bytes := nowhere, 0
 	for try := 0; try < exchangesMax; try++ {
 		word, start := atomic.LoadUint64(w.tail), w.at
 		switch {
@@ -44,21 +73,30 @@ func (w *ringWriter) write(first, second []byte, frames int) (isBellDue bool, er
 			return false, errBusy
 		case word&tailReleased != 0:
 			atomic.CompareAndSwapUint64(w.tail, word, word&^tailReleased)
+			filledAt = nowhere
 			continue
 		default:
 			return false, errBrokenCursor
 		}
-		if word&tailSleeping != 0 || w.unreadBytes+bytes > ringBytes || w.bytesSinceLook >= lookIntervalBytes {
+		if filledAt != nowhere {
+			start = filledAt
+		} else if word&tailSleeping != 0 || w.unreadBytes+bytesMax > ringBytes || w.bytesSinceLook >= lookIntervalBytes {
 			if head, err := w.look(); err != nil {
 				return false, err
-			} else if w.unreadBytes+bytes > ringBytes {
+			} else if w.unreadBytes+bytesMax > ringBytes {
 				return false, errFull
 			} else if head == start {
 				// So a light load stays in a few pages.
 				start = w.rewind()
 			}
 		}
-		w.store(w.store(start.offset(), first), second)
+		if filledAt != start {
+			var err error
+			if bytes, err = fill(start.offset()); err != nil {
+				return false, err
+			}
+			filledAt = start
+		}
 		if next := start.after(bytes, frames); atomic.CompareAndSwapUint64(w.tail, word, uint64(next)) {
 			w.at, w.unreadBytes, w.bytesSinceLook = next, w.unreadBytes+bytes, w.bytesSinceLook+bytes
 			return word&tailSleeping != 0, nil

@@ -24,7 +24,7 @@ func (f *Fims) SendRaw(msg FimsMsgRaw) (int, error) {
 		return 0, ErrClosed
 	}
 	c := f.client
-	return c.send(c.until(context.Background()), c.outlet.Load().(*outlet), &msg, never)
+	return c.send(c.until(context.Background()), c.outlet.Load().(*outlet), outgoing{&msg, nil, never})
 }
 
 // SendSet sends a set.
@@ -65,7 +65,7 @@ func (m *FimsMsg) marshal() (FimsMsgRaw, error) {
 	return FimsMsgRaw{m.Method, m.Uri, m.Replyto, m.ProcessName, m.Username, body, 0, nil}, nil
 }
 
-func (c *client) send(w wait, out *outlet, m *FimsMsgRaw, deadline moment) (int, error) {
+func (c *client) send(w wait, out *outlet, m outgoing) (int, error) {
 	if m.ProcessName == "" {
 		m.ProcessName = c.name
 	}
@@ -75,7 +75,7 @@ func (c *client) send(w wait, out *outlet, m *FimsMsgRaw, deadline moment) (int,
 	if err := w.err(); err != nil {
 		return 0, err
 	}
-	bytes, err := out.send(w, m, deadline)
+	bytes, err := out.send(w, m)
 	if err != nil && errors.Is(err, ErrDisconnected) {
 		atomic.StoreInt32(&c.hasSendFailed, 1)
 	}

@@ -56,9 +56,9 @@ func (s *spin) until(isOver func() bool) bool {
 	}
 }
 
-// end follows each wait.
-func (s *spin) end() {
-	if now()-s.began > shortWait {
+// end follows each wait. One that brought nothing, however short, says nothing of how soon news comes.
+func (s *spin) end(hasNews bool) {
+	if !hasNews || now()-s.began > shortWait {
 		s.shortWaits = 0
 	} else if s.shortWaits < shortWaitsMin {
 		s.shortWaits++

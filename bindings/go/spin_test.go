@@ -11,8 +11,11 @@ func TestSpinningBeginsAfterShortWaitsAndRestsWhenItDoesNotPay(t *testing.T) {
 	}
 	s.until(look)
 	s.began -= shortWait + 1
-	s.end()
+	s.end(true)
 	equal(t, []int{looks, s.shortWaits}, []int{0, 0})
+	s.began, s.shortWaits = now()+1e9, 1
+	s.end(false)
+	equal(t, s.shortWaits, 0)
 
 	s.shortWaits = shortWaitsMin
 	for waits := 0; s.restsUntil == 0; waits++ {

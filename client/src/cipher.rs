@@ -2,9 +2,10 @@
 //! moves frames in some other way too.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
-use fims_wire::seal::{self, OpenError, Opener, ReplayGuard, Sealer};
+use fims_wire::seal::{self, OpenError, Opener, ReplayGuard, SealError, Sealer};
 use fims_wire::{Dialect, Frame, legacy};
 use parking_lot::Mutex;
 
@@ -100,27 +101,34 @@ impl Encryptor {
         match &self.0 {
             Encryption::Plain => Ok(frame.append_to(packet, Dialect::Long)?),
             // A copy, or the plain case too would have to keep the frame in memory.
-            _ => self.append_encrypted(Frame { ..frame }, packet),
+            _ => self.with_encrypted(Frame { ..frame }, |frame| {
+                Ok(frame.append_to(packet, Dialect::Long)?)
+            }),
         }
     }
 
-    #[cold]
+    /// Lends out the frame with its body encrypted. That is done in private memory, since the broker
+    /// could read a plain body that lay in a lane for a moment.
     #[inline(never)]
-    fn append_encrypted(&self, frame: Frame<'_>, packet: &mut Vec<u8>) -> Result<(), Error> {
-        frame.header(Dialect::Long)?;
-        let mut append = |frame: Frame<'_>| Ok(frame.append_to(packet, Dialect::Long)?);
+    pub(crate) fn with_encrypted(
+        &self,
+        frame: Frame<'_>,
+        take: impl FnOnce(&Frame<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         match &self.0 {
-            Encryption::Plain => append(frame),
+            Encryption::Plain => take(&frame),
             Encryption::Sealed(sealers, keys) => {
-                let mut seal = |sealer: &mut Sealer| {
-                    append(sealer.seal(frame).map_err(std::io::Error::other)?)
+                let (mut shared, mut own) = (sealers.iter().find_map(Mutex::try_lock), None);
+                let sealer = match &mut shared {
+                    Some(sealer) => &mut **sealer,
+                    None => own.insert(Sealer::new(keys)),
                 };
-                match sealers.iter().find_map(Mutex::try_lock) {
-                    Some(mut sealer) => seal(&mut sealer),
-                    None => seal(&mut Sealer::new(keys)),
-                }
+                take(&sealer.seal(frame).map_err(|error| match error {
+                    SealError::FieldTooLong(error) => Error::from(error),
+                    error => std::io::Error::other(error).into(),
+                })?)
             }
-            Encryption::Legacy(key) => append(Frame { body: &key.encrypt(frame.body), ..frame }),
+            Encryption::Legacy(key) => take(&Frame { body: &key.encrypt(frame.body), ..frame }),
         }
     }
 }
@@ -139,31 +147,30 @@ impl Decryptor {
         self.decrypt_if(frame, ReplayGuard::admit)
     }
 
+    /// Decrypts the body of an encoded frame where it lies, and gives the place of the plain one.
+    pub(crate) fn decrypt_in_place(&mut self, encoded: &mut [u8]) -> Result<Range<usize>, Error> {
+        let Decryption::Sealed(opener, guard) = &mut self.0 else {
+            let frame = Frame::parse(encoded, Dialect::Long)?;
+            let (start, body) = (encoded.len() - frame.body.len(), self.decrypt(frame)?.to_vec());
+            encoded[start..][..body.len()].copy_from_slice(&body);
+            return Ok(start..start + body.len());
+        };
+        let opened = opener.open_in_place(encoded);
+        let frame = Frame::parse(encoded, Dialect::Long)?;
+        admitted(opened, &frame, guard.as_deref(), ReplayGuard::admit)
+    }
+
     /// For a frame at one of this client's reply URIs.
     pub(crate) fn decrypt_reply<'a>(&'a mut self, frame: Frame<'a>) -> Result<&'a [u8], Error> {
         self.decrypt_if(frame, ReplayGuard::admit_reply)
     }
 
-    fn decrypt_if<'a>(
-        &'a mut self,
-        frame: Frame<'a>,
-        admit: fn(&mut ReplayGuard, &Frame<'_>) -> Result<(), OpenError>,
-    ) -> Result<&'a [u8], Error> {
+    fn decrypt_if<'a>(&'a mut self, frame: Frame<'a>, admit: Admit) -> Result<&'a [u8], Error> {
         let Frame { uri, process_name, .. } = frame;
         match &mut self.0 {
             Decryption::Plain => Ok(frame.body),
             Decryption::Sealed(opener, guard) => {
-                let refusal = |cause| Error::BadSeal {
-                    uri: uri.into(),
-                    process_name: process_name.into(),
-                    cause,
-                };
-                let body = opener.open(frame).map_err(refusal)?.body;
-                // A `pub` is spared the lock.
-                if let Some(guard) = guard.as_ref().filter(|_| !frame.is_pub()) {
-                    admit(&mut guard.lock(), &frame).map_err(refusal)?;
-                }
-                Ok(body)
+                admitted(opener.open(frame).map(|it| it.body), &frame, guard.as_deref(), admit)
             }
             Decryption::Legacy { key, plain } => {
                 *plain = key.decrypt(frame.body).ok_or_else(|| Error::BadLegacyBody {
@@ -174,4 +181,24 @@ impl Decryptor {
             }
         }
     }
+}
+
+type Admit = fn(&mut ReplayGuard, &Frame<'_>) -> Result<(), OpenError>;
+
+/// What has come of opening a sealed frame, unless the guard refuses that.
+#[inline]
+fn admitted<T>(
+    opened: Result<T, OpenError>,
+    sealed: &Frame<'_>,
+    guard: Option<&Mutex<ReplayGuard>>,
+    admit: Admit,
+) -> Result<T, Error> {
+    // A `pub` is spared the lock.
+    let guard = guard.filter(|_| !sealed.is_pub());
+    let admit = |body| guard.map_or(Ok(()), |it| admit(&mut it.lock(), sealed)).map(|()| body);
+    opened.and_then(admit).map_err(|cause| Error::BadSeal {
+        uri: sealed.uri.into(),
+        process_name: sealed.process_name.into(),
+        cause,
+    })
 }

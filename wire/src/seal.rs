@@ -85,19 +85,24 @@ impl Preamble {
     }
 
     /// Writes all that the tag covers besides the ciphertext. It begins with the preamble's bytes.
+    #[inline]
     fn bind(&self, frame: &Frame<'_>, bound: &mut AssociatedData) -> Result<(), FieldTooLong> {
         let header = frame.header(Dialect::Long)?;
         let [strings @ .., _] = frame.parts(Dialect::Long);
-        let mut append = |part: &[u8]| {
-            bound.try_extend_from_slice(part).expect("the header has checked the lengths")
-        };
-        append(&MAGIC);
-        append(&[VERSION]);
-        append(&self.key.0);
-        append(&self.salt.0);
-        append(&self.count.to_le_bytes());
-        append(&header[..strings.len()]);
-        strings.into_iter().for_each(append);
+        // Inlined, so that the copies of a fixed size are no calls.
+        #[inline(always)]
+        fn append(bound: &mut AssociatedData, part: &[u8]) {
+            if !part.is_empty() {
+                bound.try_extend_from_slice(part).expect("the header has checked the lengths")
+            }
+        }
+        append(bound, &MAGIC);
+        append(bound, &[VERSION]);
+        append(bound, &self.key.0);
+        append(bound, &self.salt.0);
+        append(bound, &self.count.to_le_bytes());
+        append(bound, &header[..strings.len()]);
+        strings.into_iter().for_each(|string| append(bound, string));
         Ok(())
     }
 }

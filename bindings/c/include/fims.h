@@ -89,6 +89,15 @@ fims_status fims_send(fims_client *client, const char *method, const char *uri, 
 fims_status fims_try_send(fims_client *client, const char *method, const char *uri,
                           const void *body, size_t body_length);
 
+/* Writes up to `room` bytes of a body, and gives how many. */
+typedef size_t (*fims_builder)(void *body, size_t room, void *context);
+
+/* As fims_send, but the builder writes the body straight into the memory that the client shares
+ * with the broker, which saves a copy. If it gives more than `room`, nothing is sent. Other threads'
+ * sends wait for it. It must return, must not use this client, and is now and then called twice. */
+fims_status fims_send_with(fims_client *client, const char *method, const char *uri, size_t room,
+                           fims_builder builder, void *context);
+
 /* Adds a subscription to a URI and all below it, and returns when that is live. A segment "*"
  * matches any one segment. Of the clients in a group, one gets each message; null means none. */
 fims_status fims_subscribe(fims_client *client, const char *uri, unsigned flags, const char *group);

@@ -6,7 +6,7 @@ mod calls;
 mod frame;
 mod status;
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_uint};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -165,6 +165,23 @@ unsafe extern "C" fn fims_try_send(
     // SAFETY: the caller passed the body's start and length.
     let body = unsafe { body(start, length) };
     code(|| Ok(sender(client)?.try_send(&message(&method, &uri, body?)?)?))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fims_send_with(
+    client: Option<&Handle>,
+    method: Text,
+    uri: Text,
+    room: usize,
+    builder: Option<unsafe extern "C" fn(*mut u8, usize, *mut c_void) -> usize>,
+    context: *mut c_void,
+) -> c_int {
+    code(|| {
+        let builder = given(builder, "builder")?;
+        // SAFETY: the caller passed a builder for this context, which keeps within the room.
+        let build = |body: &mut [u8]| unsafe { builder(body.as_mut_ptr(), body.len(), context) };
+        Ok(sender(client)?.send_with(&message(&method, &uri, &[])?, room, build)?)
+    })
 }
 
 #[unsafe(no_mangle)]

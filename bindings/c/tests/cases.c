@@ -63,6 +63,21 @@ static void a_request_is_answered_or_says_why_not(void) {
     GIVES(FIMS_NO_RESPONDERS, fims_request(caller, "get", "/a", NULL, 0, -1, &frame));
 }
 
+static size_t write_number(void *body, size_t room, void *number) {
+    return (size_t)snprintf(body, room, "%d", *(int *)number);
+}
+
+static void a_body_is_built_in_place_unless_it_is_too_long(void) {
+    int number = 12345;
+    GIVES(FIMS_OK, fims_subscribe(server, "/built", 0, NULL));
+    GIVES(FIMS_INVALID, fims_send_with(caller, "pub", "/built", 3, write_number, &number));
+    GIVES(FIMS_INVALID, fims_send_with(caller, "pub", "/built", (size_t)-1, write_number, &number));
+    GIVES(FIMS_INVALID, fims_send_with(caller, "pub", "/built", 100, NULL, NULL));
+    GIVES(FIMS_OK, fims_send_with(caller, "pub", "/built", 100, write_number, &number));
+    GIVES(FIMS_OK, fims_receive(server, -1, &frame));
+    CHECK(frame->body_length == 5 && !memcmp(frame->body, "12345", 5));
+}
+
 static void the_descriptor_tells_of_a_message(void) {
     struct pollfd watched = {fims_descriptor(server), POLLIN, 0};
     GIVES(FIMS_OK, fims_subscribe(server, "/kept/*", FIMS_PUB_ONLY | FIMS_PASSIVE, NULL));
@@ -129,8 +144,10 @@ static void a_signal_handler_sends_closes_and_exits(void) {
         if (fork() == 0) {
             GIVES(FIMS_OK, fims_connect("child", NULL, 0, &server));
             CHECK(signal(SIGALRM, say_goodbye) != SIG_ERR && !ualarm(900 + 53 * round, 0));
-            while (round % 2) fims_try_send(server, "pub", "/a", NULL, 0);
-            for (;;) fims_receive(server, 1, &frame);
+            for (;;) {
+                if (round % 2) fims_try_send(server, "pub", "/a", NULL, 0);
+                if (round % 2 == 0) fims_receive(server, 1, &frame);
+            }
         }
         CHECK(wait(&status) > 0 && status == 0);
         GIVES(FIMS_OK, fims_receive(caller, -1, &frame));
@@ -222,6 +239,7 @@ int main(int count, char **words) {
     GIVES(FIMS_OK, fims_connect("server", getenv("FIMS_SOCKET"), -1, &server));
     bad_arguments_are_errors();
     a_request_is_answered_or_says_why_not();
+    a_body_is_built_in_place_unless_it_is_too_long();
     the_descriptor_tells_of_a_message();
     fims_close(server);
     a_child_is_told_and_can_close();

@@ -127,7 +127,7 @@ impl Descriptor {
                     let end = *step_end.get_or_insert_with(|| wait.step_end());
                     let left = end.map(|end| end.saturating_duration_since(Instant::now()));
                     if left.is_some_and(|left| left.is_zero()) {
-                        spin.end();
+                        spin.give_up();
                         return Err(wait.end_step());
                     } else if !spin.go_on() {
                         drop(input);

@@ -13,6 +13,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
 
 use fims_client::Frame;
+pub use fims_lane::COPY_STEP_BYTES;
 
 static OWN_USERNAME: LazyLock<Vec<u8>> = LazyLock::new(|| {
     fims_os::guest::cancellation::deferred(uzers::get_current_username)

@@ -83,6 +83,10 @@ impl Receiver {
         wait: &mut Wait,
         take: impl FnOnce(&Frame<'_>) -> T,
     ) -> Result<T, Errno> {
+        let take = match self.client.look_in_place(|message| take(&message)) {
+            Ok(taken) => return Ok(taken),
+            Err(take) => take,
+        };
         loop {
             let end = if self.client.has_frames_in_hand() { None } else { wait.step_end() };
             let received = match end {
@@ -90,7 +94,7 @@ impl Receiver {
                 None => self.client.receive(None),
             };
             match received {
-                Ok(message) => return Ok(take(&message)),
+                Ok(message) => return Ok(take(message)),
                 Err(Error::TimedOut) => return Err(wait.end_step()),
                 Err(error) => self.pass_over(&error)?,
             }

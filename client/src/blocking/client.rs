@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
+use fims_lane::LARGE_FRAME_BYTES;
 use fims_os::guest::Buffer;
 use fims_wire::extension::Features;
 use fims_wire::{Dialect, Frame, MESSAGE_BYTES_MAX};
@@ -22,8 +23,10 @@ use crate::{Error, Message, Options, OwnedFrame};
 
 /// A blocking client. It receives, and dereferences to a [`Sender`] for all else.
 pub struct Client {
-    sender: Sender,
-    packet: Buffer,
+    pub(super) sender: Sender,
+    pub(super) packet: Buffer,
+    /// Whether the last packet had large plain messages.
+    pub(super) was_large: bool,
     /// The frames in `packet` that have not been handed out.
     unread: Range<usize>,
     /// Their packet, unless they came through the queue, which has counted them as handed over.
@@ -35,8 +38,8 @@ pub struct Client {
     times: Times,
     has_ended: bool,
     overtime: Option<Overtime>,
-    /// What [`next_message`](Self::next_message) last lent out, if it had to be decrypted.
-    decrypted: Option<OwnedFrame>,
+    /// The frame that was last decrypted in `packet`, and its plain body within that.
+    decrypted: [Range<usize>; 2],
 }
 
 /// How much more may be received for a deadline that has passed.
@@ -48,9 +51,9 @@ struct Overtime {
 /// A received message: a view into its client's buffer, which dereferences to a [`Frame`].
 #[derive(Clone, Copy)]
 pub struct Incoming<'a> {
-    frame: Frame<'a>,
-    sender: &'a Sender,
-    times: &'a Times,
+    pub(super) frame: Frame<'a>,
+    pub(super) sender: &'a Sender,
+    pub(super) times: &'a Times,
 }
 
 impl Options {
@@ -114,11 +117,7 @@ impl Client {
             }
         }
         match self.is_encrypted {
-            true => Some(Incoming {
-                frame: self.decrypted.as_ref()?.frame(),
-                sender: &self.sender,
-                times: &self.times,
-            }),
+            true => self.decrypted_frame().ok(),
             false => self.take_frame().ok(),
         }
     }
@@ -133,7 +132,7 @@ impl Client {
         if self.unread.is_empty() {
             self.refill_within(timeout)?;
         }
-        self.take_frame()
+        self.take_message()
     }
 
     /// As [`receive`](Self::receive), until a point in time, so that a loop keeps its period.
@@ -162,7 +161,7 @@ impl Client {
         if self.unread.is_empty() {
             self.refill_until(deadline)?;
         }
-        self.take_frame()
+        self.take_message()
     }
 
     /// Whether the packet that it has read holds more. The next receive then ignores its time-out,
@@ -192,14 +191,43 @@ impl Client {
             times: Times::default(),
             has_ended: false,
             overtime: None,
-            decrypted: None,
+            decrypted: Default::default(),
+            was_large: false,
         })
     }
 
     #[inline(always)]
+    fn take_message(&mut self) -> Result<Incoming<'_>, Error> {
+        if self.is_encrypted {
+            self.decrypt_next()?;
+            return self.decrypted_frame();
+        }
+        self.take_frame()
+    }
+
+    #[inline(never)]
+    fn decrypt_next(&mut self) -> Result<(), Error> {
+        let start = self.unread.start;
+        self.take_frame()?;
+        let frame = start..self.unread.start;
+        let body = self.decryptor.decrypt_in_place(&mut self.packet[frame.clone()])?;
+        self.decrypted = [frame, body];
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn decrypted_frame(&self) -> Result<Incoming<'_>, Error> {
+        let [frame, body] = self.decrypted.clone();
+        let encoded = &self.packet[frame];
+        let frame = Frame { body: &encoded[body], ..Frame::parse(encoded, Dialect::Long)? };
+        Ok(Incoming { frame, sender: &self.sender, times: &self.times })
+    }
+
+    /// As it came.
+    #[inline(always)]
     fn take_frame(&mut self) -> Result<Incoming<'_>, Error> {
         let Range { start, end } = std::mem::take(&mut self.unread);
-        let (mut frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)
+        let (frame, after) = Frame::split_first(&self.packet[start..end], Dialect::Long)
             .inspect_err(|_| end_packet(&self.sender, &mut self.kept, 0))?;
         self.unread = end - after.len()..end;
         if let Some(Kept { connection, .. }) = &self.kept {
@@ -214,10 +242,6 @@ impl Client {
                 end_packet(&self.sender, &mut self.kept, 0);
             }
         }
-        if self.is_encrypted {
-            // A copy, or the plain case too would have to keep the frame in memory.
-            frame.body = self.decryptor.decrypt(Frame { ..frame })?;
-        }
         Ok(Incoming { frame, sender: &self.sender, times: &self.times })
     }
 
@@ -229,7 +253,7 @@ impl Client {
             self.refill_within(None)?;
         }
         if self.is_encrypted {
-            self.decrypted = Some(self.take_frame()?.to_owned_frame());
+            self.decrypt_next()?;
         } else if Frame::split_first(&self.packet[self.unread.clone()], Dialect::Long).is_err() {
             self.take_frame()?;
         }
@@ -265,7 +289,8 @@ impl Client {
     fn refill(&mut self, deadline: Deadline, taken_bytes: &mut usize) -> Result<(), Error> {
         let bytes;
         (bytes, self.is_encrypted) = match self.sender.0.next_arrival(&mut self.packet, deadline)? {
-            Arrival::Packet(kept @ Kept { bytes, .. }) => {
+            Arrival::Packet(kept @ Kept { bytes, frames, .. }) => {
+                self.was_large = bytes >= frames * LARGE_FRAME_BYTES && self.decryptor.is_plain();
                 (*taken_bytes, self.times, self.kept) = (bytes, Times::default(), Some(kept));
                 (bytes, !self.decryptor.is_plain())
             }

@@ -9,6 +9,7 @@ mod batch;
 mod claim;
 mod closing;
 mod drop_in;
+mod in_place;
 mod last_values;
 mod messages;
 mod poller;
@@ -216,20 +217,17 @@ impl BlockingSession {
         message: &Message<'_>,
         deadline: Deadline,
     ) -> Result<(), Error> {
-        let sent = self.session.send(connection, &[], message, deadline);
-        sent.or_else(|error| self.follow_failed_send(error, connection, message, deadline))
+        while let Err(error) = self.session.send(connection, &[], message, deadline) {
+            self.follow_failed_send(error)?;
+        }
+        Ok(())
     }
 
+    /// Succeeds if the send may be made again.
     #[cold]
-    fn follow_failed_send(
-        &self,
-        error: Error,
-        connection: &Connection,
-        message: &Message<'_>,
-        deadline: Deadline,
-    ) -> Result<(), Error> {
+    fn follow_failed_send(&self, error: Error) -> Result<(), Error> {
         if let Error::Forked = error {
-            return self.claim_sending().and_then(|()| self.send(connection, message, deadline));
+            return self.claim_sending();
         }
         // A program that only sends may never learn of the broker's end in another way.
         let is_nested = Entry::begin().is_nested();

@@ -10,6 +10,7 @@ mod reconnect;
 mod responder_wait;
 mod retries;
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -154,20 +155,53 @@ impl Session {
         }
         let frame = message.signed(&self.options.process_name)?;
         let header = frame.header(Dialect::Long)?;
-        let (bytes, bytes_max) =
-            (frame.encoded_len(Dialect::Long), self.message_bytes_max(connection));
-        if bytes > bytes_max {
-            return Err(Error::MessageTooLarge { bytes, bytes_max });
-        }
+        self.check_size(connection, frame.encoded_len(Dialect::Long))?;
         let frames = frames_for(connection, gathered) + 1;
         if self.encryptor.is_plain() {
-            let [method, uri, replyto, name, username, body] = frame.parts(Dialect::Long);
-            let pieces = [gathered, &header, method, uri, replyto, name, username, body];
-            return connection.send_by(route, &pieces, frames, deadline);
+            return connection.send_by(route, &pieces(gathered, &header, &frame), frames, deadline);
         }
-        let mut encrypted = Vec::with_capacity(bytes + self.encryptor.overhead_bytes());
-        self.encryptor.append(frame, &mut encrypted)?;
-        connection.send_by(route, &[gathered, &encrypted], frames, deadline)
+        self.encryptor.with_encrypted(Frame { ..frame }, |frame| {
+            let header = frame.header(Dialect::Long)?;
+            connection.send_by(route, &pieces(gathered, &header, frame), frames, deadline)
+        })
+    }
+
+    #[inline(always)]
+    fn check_size(&self, connection: &Connection, bytes: usize) -> Result<(), Error> {
+        let bytes_max = self.message_bytes_max(connection);
+        if bytes > bytes_max { Err(Error::MessageTooLarge { bytes, bytes_max }) } else { Ok(()) }
+    }
+
+    /// Sends the message with a body of up to `room` bytes that `build` writes, in the lane if it can.
+    pub fn send_built(
+        &self,
+        connection: &Connection,
+        message: &Message<'_>,
+        (room, mut build): (usize, impl FnMut(&mut [u8]) -> usize),
+        deadline: Deadline,
+    ) -> Result<(), Error> {
+        self.fork.check()?;
+        let frame = Frame { body: &[], ..message.signed(&self.options.process_name)? };
+        let header = frame.header(Dialect::Long)?;
+        self.check_size(connection, frame.encoded_len(Dialect::Long).saturating_add(room))?;
+        let length = Cell::new(0);
+        let mut build = |body: &mut [u8]| {
+            length.set(build(body));
+            length.get()
+        };
+        let checked = || match length.get() {
+            bytes if bytes > room => Err(Error::MessageTooLarge { bytes, bytes_max: room }),
+            bytes => Ok(bytes),
+        };
+        if self.encryptor.is_plain() && message.expires_at.is_none() {
+            let ([_, head @ .., _], entry) = (pieces(&[], &header, &frame), Entry::begin());
+            if !entry.is_nested() && connection.send_built(head, (room, &mut build), deadline)? {
+                return checked().map(drop);
+            }
+        }
+        let mut body = vec![0; room];
+        build(&mut body);
+        self.send(connection, &[], &message.body(&body[..checked()?]), deadline)
     }
 
     /// Sends the frame with its deadline, and then the message.
@@ -267,6 +301,12 @@ impl Session {
         }
         core.disconnected(self.options.reconnects);
     }
+}
+
+#[inline(always)]
+fn pieces<'a>(gathered: &'a [u8], header: &'a [u8], frame: &Frame<'a>) -> [&'a [u8]; 8] {
+    let [method, uri, replyto, name, username, body] = frame.parts(Dialect::Long);
+    [gathered, header, method, uri, replyto, name, username, body]
 }
 
 /// Only a lane needs them counted.

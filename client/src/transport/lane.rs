@@ -95,7 +95,27 @@ impl Lane {
     /// Says whether the frames have left. If not, the ring is full.
     #[inline(always)]
     pub fn send(&self, socket: &Socket, pieces: &[&[u8]], frames: usize) -> Result<bool, Error> {
-        let published = self.end.send(pieces, frames).map(drop);
+        let messages = || frames_in(&pieces.concat()).filter(|it| !it.is_for_broker()).count();
+        self.follow_send(socket, self.end.send(pieces, frames).map(drop), messages)
+    }
+
+    /// The same for one message whose body is built in the ring.
+    pub fn send_built(
+        &self,
+        socket: &Socket,
+        head: [&[u8]; 6],
+        body: (usize, impl FnMut(&mut [u8]) -> usize),
+    ) -> Result<bool, Error> {
+        self.follow_send(socket, self.end.send_built(head, body).map(drop), || 1)
+    }
+
+    #[inline(always)]
+    fn follow_send(
+        &self,
+        socket: &Socket,
+        published: Result<(), Refusal>,
+        messages: impl FnOnce() -> usize,
+    ) -> Result<bool, Error> {
         let tick = clock_gettime(ClockId::MonotonicCoarse);
         let tick = tick.tv_sec * 1_000_000_000 + tick.tv_nsec as i64;
         match published {
@@ -105,7 +125,7 @@ impl Lane {
             {
                 Ok(true)
             }
-            _ => self.conclude_send(socket, pieces, published, tick),
+            _ => self.conclude_send(socket, messages, published, tick),
         }
     }
 
@@ -114,7 +134,7 @@ impl Lane {
     fn conclude_send(
         &self,
         socket: &Socket,
-        pieces: &[&[u8]],
+        messages: impl FnOnce() -> usize,
         published: Result<(), Refusal>,
         tick: i64,
     ) -> Result<bool, Error> {
@@ -140,10 +160,8 @@ impl Lane {
         match is_there || published.is_ok() && self.end.writer().is_closed() {
             true => Ok(published.is_ok()),
             false => {
-                let told = published.map_or(0, |_| {
-                    frames_in(&pieces.concat()).filter(|frame| !frame.is_for_broker()).count()
-                });
-                self.told_messages.fetch_add(told, Ordering::Relaxed);
+                self.told_messages
+                    .fetch_add(published.map_or(0, |()| messages()), Ordering::Relaxed);
                 Err(Error::Disconnected)
             }
         }

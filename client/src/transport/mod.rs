@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use fims_lane::Sleep;
+use fims_lane::{Lent, Sleep};
 use fims_os::guest::cancellation::Deferral;
 use fims_wire::extension::Features;
 use fims_wire::{Dialect, FIELD_BYTES_MAX, Frame};
@@ -184,6 +184,23 @@ impl Connection {
         }
     }
 
+    /// Sends one message whose body is built in the lane, or says that the lane cannot be had.
+    pub fn send_built(
+        &self,
+        head: [&[u8]; 6],
+        (room, mut build): (usize, impl FnMut(&mut [u8]) -> usize),
+        deadline: Deadline,
+    ) -> Result<bool, Error> {
+        while let Some(lane) = self.lane.as_ref().filter(|it| !self.is_down() && !it.is_bypassed())
+        {
+            match lane.send_built(&self.socket, head, (room, &mut build)) {
+                Ok(true) => return Ok(true),
+                unsent => self.prepare_to_send_again(Route::Any, unsent.err(), deadline)?,
+            }
+        }
+        Ok(false)
+    }
+
     #[cold]
     fn regains(&self, lane: &Lane) -> bool {
         self.take_ring(lane) && !lane.is_bypassed()
@@ -254,6 +271,11 @@ impl Connection {
             }
         }
         .filter(|&bytes| bytes > 0)
+    }
+
+    /// The next frame, if it is large and in a lane. The buffer gets all but its body.
+    pub fn lend(&self, buffer: &mut [u8]) -> Option<Lent<'_>> {
+        self.lane.as_ref()?.end.lend(buffer)
     }
 
     /// The frames in the packet that was read last.

@@ -17,6 +17,10 @@ use crate::event_flag::EventFlag;
 /// Only the socket shows the end of a connection, so a long poll of a lane must read that too.
 const LOOKS_PER_SOCKET_READ: u64 = 64;
 
+/// A yield takes as long as a broker's turn, and a message that comes meanwhile waits. These take two
+/// microseconds or so, which is all that they can cost a peer on the same core.
+const LOOKS_PER_YIELD: usize = 64;
+
 /// It serves one connection.
 #[derive(Debug, Default)]
 pub struct Reader {
@@ -44,7 +48,10 @@ impl Reader {
         woken: Option<&EventFlag>,
     ) -> Result<usize, Error> {
         let outcome = self.wait_and_read(connection, buffer, deadline, woken);
-        self.spin.end();
+        match outcome {
+            Ok(_) => self.spin.end(),
+            Err(_) => self.spin.give_up(),
+        }
         outcome
     }
 
@@ -66,8 +73,14 @@ impl Reader {
             let (is_late, is_spinning) = (left == Some(Duration::ZERO), !spinning.has_passed());
             looks += 1;
             match connection.lane.as_ref().filter(|_| !is_late) {
-                Some(_) if is_spinning && !looks.is_multiple_of(LOOKS_PER_SOCKET_READ) => {
-                    std::thread::yield_now();
+                Some(lane) if is_spinning && !looks.is_multiple_of(LOOKS_PER_SOCKET_READ) => {
+                    let is_empty = |_| {
+                        std::hint::spin_loop();
+                        lane.end.reader().is_empty()
+                    };
+                    if (0..LOOKS_PER_YIELD).all(is_empty) {
+                        std::thread::yield_now();
+                    }
                     continue;
                 }
                 Some(lane)

@@ -24,6 +24,7 @@ mod bus;
 mod encryption;
 mod extended;
 mod fork;
+mod in_place;
 mod lanes;
 mod loops;
 mod messages;

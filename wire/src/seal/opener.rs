@@ -1,8 +1,9 @@
 use std::fmt;
+use std::ops::Range;
 
-use super::cipher::Cipher;
+use super::cipher::{Cipher, Tag};
 use super::{AssociatedData, KeyId, Keys, Preamble, Salt, TAG_BYTES, room};
-use crate::Frame;
+use crate::{Dialect, Frame};
 
 /// The first byte of a salt is random, and chooses its set in the cache.
 const SETS: usize = 256;
@@ -40,9 +41,13 @@ pub enum OpenError {
 /// It opens a body of any age, any number of times, so a receiver needs a
 /// [`ReplayGuard`](super::ReplayGuard) too.
 pub struct Opener {
+    ciphers: Ciphers,
+    plain: Vec<u8>,
+}
+
+struct Ciphers {
     keys: Keys,
     cache: Vec<Vec<Derived>>,
-    plain: Vec<u8>,
 }
 
 struct Derived {
@@ -54,39 +59,74 @@ impl Opener {
     /// An opener with all of the keys.
     pub fn new(keys: &Keys) -> Self {
         let cache = std::iter::repeat_with(Vec::new).take(SETS).collect();
-        Self { keys: keys.clone(), cache, plain: Vec::new() }
+        Self { ciphers: Ciphers { keys: keys.clone(), cache }, plain: Vec::new() }
     }
 
     /// The frame with its plain body.
     pub fn open<'a>(&'a mut self, frame: Frame<'a>) -> Result<Frame<'a>, OpenError> {
-        let (preamble, rest) = Preamble::split_first(frame.body)?;
-        let (ciphertext, tag) = rest.split_last_chunk::<TAG_BYTES>().ok_or(OpenError::Altered)?;
         let mut bound = AssociatedData::new();
-        preamble.bind(&frame, &mut bound).map_err(|_| OpenError::Altered)?;
+        let (preamble, ciphertext, tag) = split(&frame, &mut bound)?;
         let body = room(&mut self.plain, ciphertext.len());
-        let mut decrypt = |cipher: &Cipher| {
-            let is_sound = cipher.decrypt(preamble.nonce(), &bound, (ciphertext, tag), body);
-            is_sound.then_some(()).ok_or(OpenError::Altered)
-        };
+        body.copy_from_slice(ciphertext);
+        self.ciphers.decrypt((preamble, &bound), body, tag)?;
+        Ok(Frame { body, ..frame })
+    }
 
+    /// Opens the body of an encoded frame where it lies, and gives the place of the plain one. The
+    /// rest of the frame stays as it is, which is all that a guard looks at.
+    pub fn open_in_place(&mut self, encoded: &mut [u8]) -> Result<Range<usize>, OpenError> {
+        let frame = Frame::parse(encoded, Dialect::Long).map_err(|_| OpenError::Altered)?;
+        let mut bound = AssociatedData::new();
+        let (preamble, ciphertext, tag) = split(&frame, &mut bound)?;
+        let end = encoded.len() - TAG_BYTES;
+        let place = end - ciphertext.len()..end;
+        self.ciphers.decrypt((preamble, &bound), &mut encoded[place.clone()], tag)?;
+        Ok(place)
+    }
+}
+
+#[inline]
+fn split<'a>(
+    frame: &Frame<'a>,
+    bound: &mut AssociatedData,
+) -> Result<(Preamble, &'a [u8], Tag), OpenError> {
+    let (preamble, rest) = Preamble::split_first(frame.body)?;
+    let (ciphertext, tag) = rest.split_last_chunk().ok_or(OpenError::Altered)?;
+    preamble.bind(frame, bound).map_err(|_| OpenError::Altered)?;
+    Ok((preamble, ciphertext, *tag))
+}
+
+impl Ciphers {
+    #[inline]
+    fn decrypt(
+        &mut self,
+        (preamble, bound): (Preamble, &[u8]),
+        text: &mut [u8],
+        tag: Tag,
+    ) -> Result<(), OpenError> {
+        let mut decrypt = |cipher: &Cipher| {
+            cipher
+                .decrypt(preamble.nonce(), bound, text, tag)
+                .then_some(())
+                .ok_or(OpenError::Altered)
+        };
         let origin = (preamble.key, preamble.salt);
         let set = &mut self.cache[usize::from(preamble.salt.0[0])];
         if let Some(derived) = set.iter().find(|derived| derived.origin == origin) {
-            decrypt(&derived.cipher)?;
-        } else {
-            let key = self.keys.find(preamble.key).ok_or(OpenError::UnknownKey(preamble.key))?;
-            let cipher = key.derive(&preamble.salt);
-            decrypt(&cipher)?;
-            set.truncate(KEYS_PER_SET - 1);
-            set.insert(0, Derived { origin, cipher });
+            return decrypt(&derived.cipher);
         }
-        Ok(Frame { body, ..frame })
+        let key = self.keys.find(preamble.key).ok_or(OpenError::UnknownKey(preamble.key))?;
+        let cipher = key.derive(&preamble.salt);
+        decrypt(&cipher)?;
+        set.truncate(KEYS_PER_SET - 1);
+        set.insert(0, Derived { origin, cipher });
+        Ok(())
     }
 }
 
 impl fmt::Debug for Opener {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Opener").field("keys", &self.keys).finish_non_exhaustive()
+        formatter.debug_struct("Opener").field("keys", &self.ciphers.keys).finish_non_exhaustive()
     }
 }
 
@@ -99,7 +139,7 @@ mod tests {
     fn the_cache_is_bounded_and_takes_only_keys_that_have_opened_a_body() {
         let keys = Keys::parse(&[b'7'; 64]).unwrap();
         let mut opener = Opener::new(&keys);
-        let cached = |opener: &Opener| opener.cache.iter().map(Vec::len).sum::<usize>();
+        let cached = |opener: &Opener| opener.ciphers.cache.iter().map(Vec::len).sum::<usize>();
         for _ in 0..3000 {
             let mut sealer = Sealer::new(&keys);
             let sealed = sealer.seal(Frame::default()).unwrap();

@@ -69,7 +69,8 @@ impl Sealer {
         let (clear, rest) = body.split_at_mut(PREAMBLE_BYTES);
         let (ciphertext, tag) = rest.split_at_mut(frame.body.len());
         clear.copy_from_slice(&bound[..PREAMBLE_BYTES]);
-        tag.copy_from_slice(&era.cipher.encrypt(preamble.nonce(), &bound, frame.body, ciphertext));
+        ciphertext.copy_from_slice(frame.body);
+        tag.copy_from_slice(&era.cipher.encrypt(preamble.nonce(), &bound, ciphertext));
         Ok(Frame { body, ..frame })
     }
 }

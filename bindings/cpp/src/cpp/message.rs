@@ -3,8 +3,10 @@
 
 use std::ffi::{c_char, c_uint, c_void};
 use std::ptr::{self, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use fims_client::Frame;
+use fims_drop_in::COPY_STEP_BYTES;
 use rustix::io::Errno;
 
 use crate::report;
@@ -23,6 +25,9 @@ unsafe extern "C" {
     #[link_name = "_ZdaPv"]
     fn operator_delete_array(array: *mut c_void);
 }
+
+/// The message that was freed last. The next one takes over its blocks.
+static SPARE: AtomicPtr<FimsMessage> = AtomicPtr::new(null_mut());
 
 #[repr(C)]
 pub struct FimsMessage {
@@ -51,30 +56,43 @@ impl FimsMessage {
     /// A copy that the program owns.
     #[inline]
     pub fn new(frame: &Frame<'_>) -> Result<*mut Self, Errno> {
-        let optional = |bytes: &[u8]| if bytes.is_empty() { Ok(null_mut()) } else { string(bytes) };
-        let mut message = Self::EMPTY;
-        message.method = string(frame.method)?;
-        message.uri = string(frame.uri)?;
-        message.replyto = optional(frame.replyto)?;
-        message.body = optional(frame.body)?;
-        message.process_name = string(frame.process_name)?;
-        message.username = string(fims_drop_in::username_of(frame))?;
+        let mut place = SPARE.swap(null_mut(), Ordering::Acquire);
+        if place.is_null() {
+            place = allocated(operator_new(size_of::<Self>(), &NOTHROW))?;
+            // SAFETY: it has just been allocated with this size, and is aligned for any type.
+            unsafe { place.write(Self::EMPTY) };
+        }
+        // SAFETY: it is a message from `operator new`, and nobody else has it.
+        unsafe { (*place).fill(frame).map(|()| place).inspect_err(|_| delete(place)) }
+    }
 
+    /// # Safety
+    /// Each part must be null, or from its allocator.
+    #[inline(always)]
+    unsafe fn fill(&mut self, frame: &Frame<'_>) -> Result<(), Errno> {
+        // SAFETY: the caller's.
+        unsafe {
+            set_string(&mut self.method, frame.method)?;
+            set_string(&mut self.uri, frame.uri)?;
+            set_optional_string(&mut self.replyto, frame.replyto)?;
+            set_optional_string(&mut self.body, frame.body)?;
+            set_string(&mut self.process_name, frame.process_name)?;
+            set_string(&mut self.username, fims_drop_in::username_of(frame))?;
+            // A program may have its own `operator new`, which does not say how large a block is.
+            operator_delete_array(std::mem::take(&mut self.pfrags).cast());
+        }
         let mut starts = [0; 256];
         let slashes = find_fragments(frame.uri, &mut starts);
         // Programs read the first without looking at the count, so it is there for any uri.
         let starts = if slashes == 0 { &[0] } else { &starts[..slashes.into()] };
         let bytes = starts.len() * size_of::<*mut c_char>();
-        message.pfrags = allocated(operator_new_array(bytes, &NOTHROW))?;
-        message.nfrags = slashes.into();
+        self.pfrags = allocated(operator_new_array(bytes, &NOTHROW))?;
+        self.nfrags = slashes.into();
         for (index, &start) in starts.iter().enumerate() {
             // SAFETY: `pfrags` has room for each, and `uri` is a copy of the frame's.
-            unsafe { message.pfrags.add(index).write(message.uri.add(start.into())) };
+            unsafe { self.pfrags.add(index).write(self.uri.add(start.into())) };
         }
-        let place = allocated::<Self>(operator_new(size_of::<Self>(), &NOTHROW))?;
-        // SAFETY: it has just been allocated with this size, and is aligned for any type.
-        unsafe { place.write(message) };
-        Ok(place)
+        Ok(())
     }
 }
 
@@ -118,9 +136,68 @@ pub fn copy_with_zeros(bytes: &[u8], zeros: usize) -> Result<*mut u8, Errno> {
     }
 }
 
-#[inline]
-fn string(bytes: &[u8]) -> Result<*mut c_char, Errno> {
-    copy_with_zeros(bytes, 1).map(<*mut u8>::cast)
+/// Writes over the old string if its block suits. The program may have put any block there.
+///
+/// # Safety
+/// That must be null, or from `malloc`.
+#[inline(always)]
+unsafe fn set_string(string: &mut *mut c_char, bytes: &[u8]) -> Result<(), Errno> {
+    // SAFETY: the caller's, and both writes lie within the block.
+    unsafe {
+        // A program may keep many messages, so a short one does not get a long one's block.
+        let room = libc::malloc_usable_size(string.cast());
+        if room <= bytes.len() || room > 2 * bytes.len() + 64 {
+            libc::free(std::mem::take(string).cast());
+            *string = allocated(libc::malloc(bytes.len() + 1))?;
+        }
+        match bytes.len() {
+            count @ ..=COPY_STEP_BYTES => {
+                ptr::copy_nonoverlapping(bytes.as_ptr(), string.cast(), count)
+            }
+            _ => copy_in_steps(bytes, string.cast()),
+        }
+        string.add(bytes.len()).write(0);
+    }
+    Ok(())
+}
+
+/// For a body that may lie in the lane.
+///
+/// # Safety
+/// There must be room for it.
+#[inline(never)]
+unsafe fn copy_in_steps(bytes: &[u8], to: *mut u8) {
+    for (index, step) in bytes.chunks(COPY_STEP_BYTES).enumerate() {
+        // SAFETY: the caller's.
+        unsafe {
+            ptr::copy_nonoverlapping(step.as_ptr(), to.add(index * COPY_STEP_BYTES), step.len())
+        };
+    }
+}
+
+/// # Safety
+/// As for [`set_string`].
+#[inline(always)]
+unsafe fn set_optional_string(string: &mut *mut c_char, bytes: &[u8]) -> Result<(), Errno> {
+    // SAFETY: the caller's.
+    unsafe {
+        if !bytes.is_empty() {
+            return set_string(string, bytes);
+        } else if !string.is_null() {
+            libc::free(std::mem::take(string).cast());
+        }
+    }
+    Ok(())
+}
+
+/// # Safety
+/// It must be from `operator new`, and not be used again.
+unsafe fn delete(message: *mut FimsMessage) {
+    // SAFETY: the caller's.
+    unsafe {
+        message.drop_in_place();
+        operator_delete(message.cast());
+    }
 }
 
 #[inline]
@@ -155,12 +232,13 @@ extern "C" fn destroy_as_base(message: &mut FimsMessage) {
 
 #[unsafe(export_name = "_ZN4fims12free_messageEP12fims_message")]
 unsafe extern "C" fn free_message(message: *mut FimsMessage) -> bool {
-    if !message.is_null() {
-        // SAFETY: the message is from `new`, and the program is done with it.
-        unsafe {
-            message.drop_in_place();
-            operator_delete(message.cast());
-        }
+    if message.is_null() {
+        return false;
     }
-    !message.is_null()
+    let surplus = SPARE.swap(message, Ordering::AcqRel);
+    if !surplus.is_null() {
+        // SAFETY: that too is from `operator new`, and the program is done with it.
+        unsafe { delete(surplus) };
+    }
+    true
 }

@@ -95,3 +95,30 @@ CASE(the_end_comes_after_the_last_message) {
         ask("start");
     });
 }
+
+// The next message takes over the blocks of the one that was freed, whatever the program put there.
+CASE(a_program_may_take_or_replace_the_parts_of_a_message) {
+    fims bus = connected("/a"), sender = connected();
+    const size_t sizes[] = {100, 101, 20000, 20000, 70000, 0, 3, 60000, 60000};
+    for (int round = 0; round < 3; round++) {
+        for (const size_t size : sizes) {
+            const std::string body(size, 'x');
+            CHECK(sender.Send("set", "/a/b", size % 2 ? "/r" : nullptr, body.c_str()));
+        }
+        for (const size_t size : sizes) {
+            fims_message *message = bus.Receive();
+            CHECK(message && (message->body ? message->body : "") == std::string(size, 'x'));
+            CHECK(!message->body == !size && !message->replyto == !(size % 2));
+            CHECK(!strcmp(message->uri, "/a/b") && !strcmp(message->pfrags[1], "b"));
+            if (round > 0) {
+                free(message->body);
+                free(message->uri);
+                delete[] message->pfrags;
+                message->body = round == 1 ? nullptr : strdup("");
+                message->uri = round == 1 ? nullptr : strdup("");
+                message->pfrags = round == 1 ? nullptr : new char *[1];
+            }
+            CHECK(fims::free_message(message));
+        }
+    }
+}
