@@ -43,9 +43,9 @@ class Run:
             file.write_bytes(subprocess.check_output(words))
         return file.read_text()
 
-    def script(self, name: str, rounds: int, seconds: float) -> list[str]:
+    def script(self, name: str, rounds: int, seconds: float, skipped: int = 1) -> list[str]:
         arguments = ["1", "0.05"] if self.is_smoke else [str(rounds), str(seconds)]
-        return self.output(f"{name} {rounds} {seconds}", name, *arguments).splitlines()[1:]
+        return self.output(f"{name} {rounds} {seconds}", name, *arguments).splitlines()[skipped:]
 
     def loadgen(self, arguments: str, *unlisted: str, smoke: str = "") -> Any:
         """Of a flag that is repeated, the last counts."""
@@ -172,6 +172,40 @@ def python(run: Run) -> Blocks:
     return {"python": run.table("Deliveries a second | Round trip, µs", rows)}
 
 
+def printed_table(run: Run, script: str, rounds: int, seconds: float) -> list[list[str]]:
+    """The heads and the rows of a script that prints a table in Markdown."""
+    lines = [line for line in run.script(script, rounds, seconds, 0) if "---" not in line]
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def binding(run: Run, language: str) -> Blocks:
+    """As for C++, the columns after the plain socket are multiples of it."""
+    (_, *heads, _), *lines = printed_table(run, f"scripts/bench-{language}", 5, 0.25)
+    rows: list[list[Any]] = []
+    for name, plain, *others, _ in lines:
+        name = re.sub("[:,] deliveries a second", "", name).replace(": microseconds", ", µs")
+        rows.append([name, float(plain), *(float(one) / float(plain) for one in others)])
+    gain = figure(rows[0][1 + heads.index("Lane")], 2)
+    return {language: run.table(" | ".join(heads), rows), f"{language}-over-plain": gain}
+
+
+def go(run: Run) -> Blocks:
+    return binding(run, "go")
+
+
+def node(run: Run) -> Blocks:
+    return binding(run, "node")
+
+
+def black_box(run: Run) -> Blocks:
+    _, *lines = printed_table(run, "scripts/bench-black-box", 3, 2)
+    rows: list[list[Any]] = [
+        [f"{int(rate):,} a second", float(sent), float(megabytes), *rest]
+        for rate, sent, megabytes, *rest in lines
+    ]
+    return {"black-box": run.table("Sent a second | MB a second | Cores | Lost | Compression", rows)}
+
+
 def processes(run: Run) -> Blocks:
     names = {3: "Busy host's round trip", 5: "Step's time", 6: "Step's CPU"}
     found = run.loadgen("processes", "--size=128")
@@ -220,15 +254,25 @@ def last_values(run: Run) -> Blocks:
 
 
 def drivers(run: Run) -> Blocks:
-    def cpu_ns(driver: str) -> float:
-        report = run.loadgen(f"throughput --systems batched --io {driver}", "--rounds=1")
-        return float(report["results"][0]["median"]["server_cpu_ns_each"])
+    loads = {
+        "A batched message of 128 B": "throughput --systems batched",
+        "A lone message of 128 B": "throughput --systems broker",
+        "Waking each of 8 on sockets": "latency --systems broker --subscribers 8 --rate 2000",
+        "Waking each of 8 on lanes": "latency --systems lane --subscribers 8 --rate 2000",
+    }
 
-    turns = [(cpu_ns("uring"), cpu_ns("epoll")) for _ in range(ROUNDS)]
-    uring, epoll = (figure(median(one)) for one in zip(*turns))
-    text = f"""A batched 128-byte message costs the broker {uring} ns on io_uring and {epoll} ns on
-        epoll (`throughput --systems batched --io DRIVER`)."""
-    return {"drivers": prose(text)}
+    def cpu_ns(load: str, driver: str) -> float:
+        report = run.loadgen(f"{load} --io {driver}", "--rounds=1")
+        [(_, systems)] = scenarios(report, "throughput", "fixed-rate")
+        return float(systems.popitem()[1]["server_cpu_ns_each"])
+
+    rows = []
+    for name, load in loads.items():
+        rounds = range(1 if run.is_smoke else ROUNDS)
+        turns = [[cpu_ns(load, one) for one in ("epoll", "uring", "uring-5.10")] for _ in rounds]
+        epoll, *others = (median(one) for one in zip(*turns))
+        rows.append([f"{name}: `{load}`", epoll, *(one / epoll for one in others)])
+    return {"drivers": table("`fims-loadgen ... --io DRIVER` | `epoll`, ns | `uring` | `uring-5.10`", rows)}
 
 
 def encryption(run: Run) -> Blocks:
@@ -262,8 +306,9 @@ def bridge(run: Run) -> Blocks:
     return {"bridge": f"{run.table('Deliveries a second | Bridge/NATS', rows)}\n\n{text}"}
 
 
-MEASURES = [compare, libfims, python, processes, stopped, freshness, waits, last_values, drivers]
-SECTIONS = {one.__name__: one for one in [*MEASURES, encryption, takeovers, bridge]}
+LANGUAGES = [libfims, go, node, python]
+MEASURES = [processes, stopped, freshness, waits, last_values, drivers, encryption, takeovers]
+SECTIONS = {one.__name__: one for one in [compare, *LANGUAGES, *MEASURES, black_box, bridge]}
 
 
 def write(blocks: Blocks, page: Path, folder: Path) -> None:
@@ -299,12 +344,13 @@ def main() -> None:
     top, docs = [arguments.results] * 2 if arguments.smoke else [Path(), Path("docs")]
     if "compare" not in failed:
         shutil.copy(arguments.results / "compare/chart.svg", docs)
-    if not {"compare", "libfims"} & set(failed):
+    if not {"compare", "libfims", "go", "node"} & set(failed):
         blocks["headline"] = prose(f"""With one `send` for each message, it delivers
             **{blocks["over-json"]} times** as many messages as a broker with a JSON envelope, and
-            {blocks["over-peers"]} times as many as NATS or Redis. An existing C++ program sends
-            small messages {blocks["over-plain"]} times as fast once it runs on
-            [our library](docs/libfims.md), with no rebuild.""")
+            {blocks["over-peers"]} times as many as NATS or Redis. On our libraries, and with no
+            change to its source, a program sends small messages {blocks["over-plain"]} times as
+            fast as on a plain socket in C++, {blocks["go-over-plain"]} times in Go and
+            {blocks["node-over-plain"]} times in Node.js.""")
     write(blocks, Path("docs/performance.md"), docs)
     write(blocks, Path("README.md"), top)
     if failed:

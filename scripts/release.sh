@@ -19,3 +19,10 @@ unpack_release() {
     cargo update --quiet --workspace --manifest-path "$released/unpacking/Cargo.toml"
     mv "$released/unpacking" "$released/source"
 }
+
+# Builds what the benchmarks compare with into $released/target/release.
+optimise_release() {
+    unpack_release
+    cargo build --locked --release --manifest-path "$released/source/Cargo.toml" \
+        --target-dir "$released/target" -p fims-broker -p libfims -p fims-python
+}

@@ -1,6 +1,7 @@
 //! `fims-loadgen`: measures fims brokers beside baselines and peers, and checks every delivery.
 #![forbid(unsafe_code)]
 
+mod checker;
 mod cpus;
 mod feed;
 mod freshness;

@@ -50,6 +50,9 @@ pub enum Measurement {
         /// Messages a second
         #[arg(long, default_value_t = NonZero::new(COMPARED_RATE).expect("it is not zero"))]
         rate: NonZero<u64>,
+        /// How many subscribers there are
+        #[arg(long, default_value_t = 1, value_parser = count(1000))]
+        subscribers: usize,
         #[command(flatten)]
         stopped: Stopped,
     },
@@ -180,7 +183,7 @@ impl Measurement {
                 plan.race(Scenario::SiteMix);
                 plan.usual = &[Json, Relay, Broker, BusyPoll, Lane, LaneBusyPoll];
                 plan.race(round_trip(SMALL_BODY_BYTES));
-                plan.latency(&[SMALL_BODY_BYTES], COMPARED_RATE, &[]);
+                plan.latency(&[SMALL_BODY_BYTES], (COMPARED_RATE, 1), &[]);
                 if common.socket.is_none() {
                     plan.scaling()?;
                 }
@@ -192,8 +195,8 @@ impl Measurement {
             Self::RoundTrip { bodies } => {
                 bodies.size.iter().for_each(|&n| plan.race(round_trip(n)))
             }
-            Self::Latency { bodies, rate, stopped } => {
-                plan.latency(&bodies.size, rate.get(), &stopped.counts)
+            Self::Latency { bodies, rate, subscribers, stopped } => {
+                plan.latency(&bodies.size, (rate.get(), *subscribers), &stopped.counts)
             }
             Self::Mix => plan.race(Scenario::SiteMix),
             Self::Scaling => plan.scaling()?,
@@ -268,10 +271,19 @@ impl Plan<'_> {
         }
     }
 
-    fn latency(&mut self, sizes: &[usize], messages_per_second: u64, stopped: &[usize]) {
+    fn latency(
+        &mut self,
+        sizes: &[usize],
+        (messages_per_second, subscribers): (u64, usize),
+        stopped: &[usize],
+    ) {
         for &body_bytes in sizes {
-            let scenario =
-                |stopped| Scenario::FixedRate { body_bytes, messages_per_second, stopped };
+            let scenario = |stopped| Scenario::FixedRate {
+                body_bytes,
+                messages_per_second,
+                subscribers,
+                stopped,
+            };
             self.beside_stopped(stopped, scenario);
         }
     }

@@ -99,14 +99,9 @@ fn the_table_states_the_window_and_the_figures() {
     let table = succeeding(
         "throughput --publishers 3 --subscribers 2 --size 1KiB --window 64 --mmsg --rounds 2 --round-time 20ms",
     );
-    for expected in [
-        "at most 64 messages",
-        "1 KiB, 3 to 2",
-        "threaded relay",
-        "CPU ns each",
-        "fixed",
-        "lane/socket",
-    ] {
+    for expected in
+        ["at most 64 messages", "1 KiB, 3 to 2", "threaded relay", "CPU ns each", "lane/socket"]
+    {
         assert!(table.contains(expected), "{table}");
     }
 }
@@ -116,10 +111,7 @@ fn a_running_broker_can_be_measured() {
     let (bus, socket) = external_broker(1 << 20);
     let median =
         &measured(&format!("round-trip --systems broker {socket}"))["results"][0]["median"];
-    assert!(
-        median["server_cpu_ns_each"].as_f64().unwrap() > 0.0
-            && median["fixed_buffer_share"].is_number()
-    );
+    assert!(median["server_cpu_ns_each"].as_f64().unwrap() > 0.0);
     assert!(bus.broker().stats().inbound.routed > 0);
 }
 

@@ -10,7 +10,8 @@ use fims_client::{Client, Message};
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
-use crate::scenarios::{Checker, Method, SMALL_BODY_BYTES};
+use crate::checker::Checker;
+use crate::scenarios::{Method, SMALL_BODY_BYTES};
 use crate::systems::LOSS_TIMEOUT;
 use crate::workload::{Workload, json_body, stamp};
 

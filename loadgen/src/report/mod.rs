@@ -94,7 +94,6 @@ fn summarise(Row { scenario, system, rounds }: Row) -> Summary {
         per_second: of(|sample| sample.per_second),
         server_cpu_ns_each: optional(|sample| sample.server_cpu_ns_each),
         load_cpus_used: of(|sample| sample.load_cpus_used),
-        fixed_buffer_share: optional(|sample| sample.fixed_buffer_share),
         p50_us: of(|sample| sample.p50_us),
         p99_us: of(|sample| sample.p99_us),
         p999_us: of(|sample| sample.p999_us),

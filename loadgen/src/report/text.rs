@@ -58,7 +58,6 @@ fn results(report: &Report) -> String {
         "p50 µs",
         "p99 µs",
         "p99.9 µs",
-        "fixed",
     ];
     let row = |(index, summary): (usize, &Summary)| {
         let Summary { scenario, system, median, rounds } = summary;
@@ -81,7 +80,6 @@ fn results(report: &Report) -> String {
             latency(median.p50_us),
             latency(median.p99_us),
             latency(median.p999_us),
-            median.fixed_buffer_share.map_or_else(String::new, percent),
         ]
     };
     table(&heads, 2, report.scenarios().flat_map(|rows| rows.iter().enumerate().map(row)))

@@ -11,8 +11,8 @@ use anyhow::{anyhow, ensure};
 use hdrhistogram::Histogram;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::checker::Checker;
 use super::{Load, Method, Tally, latency_histogram};
+use crate::checker::Checker;
 use crate::cpus;
 use crate::systems::{Endpoint, Interests, LOSS_TIMEOUT, Server};
 use crate::workload::{Playback, Workload};
@@ -237,11 +237,12 @@ impl ClientSet {
         for subscriber in self.subscribers.iter_mut().filter(|subscriber| subscriber.may_have_more)
         {
             for _ in 0..turn {
-                let Some(body) = subscriber.endpoint.receive(false)? else {
+                let Some((from, number)) =
+                    subscriber.endpoint.check_next(&mut subscriber.checker)?
+                else {
                     subscriber.may_have_more = false;
                     break;
                 };
-                let (from, number) = subscriber.checker.check(body)?;
                 self.deliveries += 1;
                 let sent_at = match self.pace {
                     Pace::PerSecond(rate) => Some(due(number, rate)),

@@ -11,7 +11,8 @@ use iceoryx2::port::subscriber::Subscriber;
 use iceoryx2::prelude::*;
 use iceoryx2::service::port_factory::publish_subscribe;
 
-use super::{Checker, Method, Scenario, Tally, exchange, latency_histogram};
+use super::{Method, Scenario, Tally, exchange, latency_histogram};
+use crate::checker::Checker;
 use crate::cpus;
 use crate::systems::LOSS_TIMEOUT;
 use crate::workload::{Workload, json_body, stamp};

@@ -1,6 +1,5 @@
 //! What is measured. One round of a scenario against one system gives a [`Sample`].
 
-mod checker;
 mod exchange;
 mod flow;
 #[cfg(feature = "iceoryx2")]
@@ -10,10 +9,8 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use fims_broker::Placement;
-use fims_wire::stats::Io;
 use hdrhistogram::Histogram;
 
-pub use self::checker::Checker;
 use self::flow::Pace;
 use crate::cpus;
 use crate::systems::{Endpoint, Interests, Server, Setup, System};
@@ -39,6 +36,7 @@ pub enum Scenario {
     FixedRate {
         body_bytes: usize,
         messages_per_second: u64,
+        subscribers: usize,
         stopped: usize,
     },
     Workers {
@@ -74,8 +72,6 @@ pub struct Sample {
     pub server_cpu_ns_each: Option<f64>,
     /// The CPUs that the load kept busy. When it has no more, the load is the limit, not the server.
     pub load_cpus_used: f64,
-    /// Of the bytes that the server moved.
-    pub fixed_buffer_share: Option<f64>,
     pub p50_us: f64,
     pub p99_us: f64,
     pub p999_us: f64,
@@ -123,9 +119,10 @@ impl Scenario {
                 flow(Workload::fan_out(body_bytes, publishers, subscribers), Pace::FullSpeed)
             }
             Self::SiteMix => flow(Workload::site_mix(), Pace::FullSpeed),
-            Self::FixedRate { body_bytes, messages_per_second, .. } => {
-                flow(Workload::fan_out(body_bytes, 1, 1), Pace::PerSecond(messages_per_second))
-            }
+            Self::FixedRate { body_bytes, messages_per_second, subscribers, .. } => flow(
+                Workload::fan_out(body_bytes, 1, subscribers),
+                Pace::PerSecond(messages_per_second),
+            ),
             Self::Workers { pairs, .. } => {
                 let sets = (0..pairs).map(|index| Workload::pair(SMALL_BODY_BYTES, index));
                 flow::prepare(server, sets.collect(), Pace::FullSpeed, method)
@@ -164,8 +161,8 @@ fn measure(
     load: impl FnOnce() -> anyhow::Result<Tally>,
 ) -> anyhow::Result<Sample> {
     let pid = server.and_then(Server::pid);
-    let (io, cpu) = (|| server.filter(|one| !one.has_lanes())?.io(), || cpus::process_time(pid?));
-    let (io_before, cpu_before) = (io(), cpu());
+    let cpu = || cpus::process_time(pid?);
+    let cpu_before = cpu();
     let started = Instant::now();
     let tally = load()?;
     let load_cpus_used = tally.load_cpu.div_duration_f64(started.elapsed());
@@ -173,17 +170,11 @@ fn measure(
     if pid == Some(std::process::id()) {
         server_cpu = server_cpu.map(|whole_process| whole_process.saturating_sub(tally.load_cpu));
     }
-    let fixed = |io: &Io| io.fixed_read_bytes + io.fixed_written_bytes;
-    let all = |io: &Io| io.read_bytes + io.written_bytes;
-    let io = io_before.zip(io());
-    let fixed_buffer_share =
-        io.map(|(old, new)| (fixed(&new) - fixed(&old)) as f64 / (all(&new) - all(&old)) as f64);
     let percentile_us = |quantile| tally.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
     Ok(Sample {
         per_second: tally.per_second,
         server_cpu_ns_each: server_cpu.map(|cpu| cpu.as_nanos() as f64 / tally.operations as f64),
         load_cpus_used,
-        fixed_buffer_share,
         p50_us: percentile_us(0.5),
         p99_us: percentile_us(0.99),
         p999_us: percentile_us(0.999),
@@ -243,8 +234,9 @@ impl fmt::Display for Scenario {
             }
             Self::SiteMix => "site mix".to_owned(),
             Self::RoundTrip { body_bytes } => format!("round trip, {}", size_label(body_bytes)),
-            Self::FixedRate { body_bytes, messages_per_second: rate, stopped } => {
-                format!("one way, {} at {rate}/s{}", size_label(body_bytes), beside(stopped))
+            Self::FixedRate { body_bytes, messages_per_second: rate, subscribers, stopped } => {
+                let to = if subscribers > 1 { format!(" to {subscribers}") } else { String::new() };
+                format!("one way, {}{to} at {rate}/s{}", size_label(body_bytes), beside(stopped))
             }
             Self::Workers { workers, pairs } => format!("{pairs} pairs on {workers} worker(s)"),
             Self::Routing(table) => format!("routing among {table}"),

@@ -10,7 +10,6 @@ use std::time::Duration;
 use anyhow::ensure;
 use fims_broker::Config;
 use fims_client::{Batch, Client, Error, Features, Message, Options, Subscription};
-use fims_wire::stats::Io;
 use fims_wire::{
     BROKER_NAME, Dialect, Frame, Greeting, LAYOUT_VERSION, MESSAGE_BYTES_MAX, subscription,
 };
@@ -20,6 +19,7 @@ use tempfile::NamedTempFile;
 use super::packets::{PacketSocket, limit_sending};
 use super::relay::{self, Codec, Relay, Request};
 use super::{Endpoint, Interests, RECEIVE_TIMEOUT, Server, Setup};
+use crate::checker::Checker;
 
 pub const PROCESS_NAME: &str = "loadgen";
 
@@ -136,10 +136,6 @@ impl Server for Fims {
     fn has_lanes(&self) -> bool {
         matches!(self.lanes, Lanes::All)
     }
-
-    fn io(&self) -> Option<Io> {
-        Some(self.options.clone().features(Features::STATS).connect().ok()?.stats().ok()?.io)
-    }
 }
 
 struct FimsEndpoint {
@@ -169,6 +165,14 @@ impl Endpoint for FimsEndpoint {
     fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>> {
         match self.client.receive(Some(if may_wait { RECEIVE_TIMEOUT } else { Duration::ZERO })) {
             Ok(frame) => Ok(Some(frame.body)),
+            Err(Error::TimedOut) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn check_next(&mut self, checker: &mut Checker) -> anyhow::Result<Option<(usize, u64)>> {
+        match self.client.receive_with(Some(Duration::ZERO), |it| checker.check(it.body)) {
+            Ok(checked) => checked.map(Some),
             Err(Error::TimedOut) => Ok(None),
             Err(error) => Err(error.into()),
         }

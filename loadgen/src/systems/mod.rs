@@ -18,11 +18,11 @@ use std::time::Duration;
 use anyhow::ensure;
 use fims_broker::{Broker, Config, IoDriver, Placement};
 use fims_client::Features;
-use fims_wire::stats::Io;
 use tempfile::TempDir;
 
 use self::fims::Lanes;
 pub use self::fims::bare_options;
+use crate::checker::Checker;
 use crate::cpus;
 
 /// How long a receive waits before its thread looks whether the run is over.
@@ -137,11 +137,6 @@ pub trait Server {
     fn has_lanes(&self) -> bool {
         false
     }
-
-    /// The bytes that it has moved, if it says.
-    fn io(&self) -> Option<Io> {
-        None
-    }
 }
 
 /// One client.
@@ -153,6 +148,11 @@ pub trait Endpoint: Send {
 
     /// The next body, if it is there or, with `may_wait`, comes within [`RECEIVE_TIMEOUT`].
     fn receive(&mut self, may_wait: bool) -> anyhow::Result<Option<&[u8]>>;
+
+    /// Has the next body checked, if it is there.
+    fn check_next(&mut self, checker: &mut Checker) -> anyhow::Result<Option<(usize, u64)>> {
+        self.receive(false)?.map(|body| checker.check(body)).transpose()
+    }
 
     /// What to wait on once [`receive`](Self::receive) has given `None`.
     fn incoming(&self) -> BorrowedFd<'_>;

@@ -9,7 +9,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::scenarios::Checker;
+use crate::checker::Checker;
 use crate::systems::{Endpoint, Interests, LOSS_TIMEOUT, Server};
 use crate::workload::{Playback, Step, Workload, json_body};
 
