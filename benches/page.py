@@ -203,7 +203,9 @@ def black_box(run: Run) -> Blocks:
         [f"{int(rate):,} a second", float(sent), float(megabytes), *rest]
         for rate, sent, megabytes, *rest in lines
     ]
-    return {"black-box": run.table("Sent a second | MB a second | Cores | Lost | Compression", rows)}
+    return {
+        "black-box": run.table("Sent a second | MB a second | Cores | Lost | Compression", rows)
+    }
 
 
 def processes(run: Run) -> Blocks:
@@ -272,7 +274,11 @@ def drivers(run: Run) -> Blocks:
         turns = [[cpu_ns(load, one) for one in ("epoll", "uring", "uring-5.10")] for _ in rounds]
         epoll, *others = (median(one) for one in zip(*turns))
         rows.append([f"{name}: `{load}`", epoll, *(one / epoll for one in others)])
-    return {"drivers": table("`fims-loadgen ... --io DRIVER` | `epoll`, ns | `uring` | `uring-5.10`", rows)}
+    return {
+        "drivers": table(
+            "`fims-loadgen ... --io DRIVER` | `epoll`, ns | `uring` | `uring-5.10`", rows
+        )
+    }
 
 
 def encryption(run: Run) -> Blocks:

@@ -93,8 +93,9 @@ fims_status fims_try_send(fims_client *client, const char *method, const char *u
 typedef size_t (*fims_builder)(void *body, size_t room, void *context);
 
 /* As fims_send, but the builder writes the body straight into the memory that the client shares
- * with the broker, which saves a copy. If it gives more than `room`, nothing is sent. Other threads'
- * sends wait for it. It must return, must not use this client, and is now and then called twice. */
+ * with the broker, which saves a copy. If it gives more than `room`, nothing is sent. Other
+ * threads' sends wait for it. It must return, must not use this client, and is now and then called
+ * twice. */
 fims_status fims_send_with(fims_client *client, const char *method, const char *uri, size_t room,
                            fims_builder builder, void *context);
 

@@ -89,7 +89,8 @@ export async function commands(t, site) {
       assert.doesNotMatch((await texts("body"))[0], /delivered/i);
       const cells = () => texts("#clients tr:first-child td");
       await eventually(async () => {
-        for (let count = 0; count < 8; count++) other.send("pub", "/mine/stopped", "x".repeat(100_000));
+        for (let count = 0; count < 8; count++)
+          other.send("pub", "/mine/stopped", "x".repeat(100_000));
         const [, lag, backlog, lost, subscriptions, pid] = await cells();
         assert.deepEqual([subscriptions, pid], ["/mine/stopped", String(stopped.pid)]);
         assert.match(`${lag}, ${backlog}, ${lost}`, /^[\d.]+ s, [\d.]+ .iB, \d+ backlog full/);
