@@ -517,6 +517,58 @@ var Bus = class _Bus {
   }
 };
 
+// ../../bindings/browser/src/queue.ts
+var ITEM_OVERHEAD_BYTES = 512;
+var Queue = class {
+  #bytesMax;
+  #describeLoss;
+  #items = [];
+  #waiting = [];
+  #bytes = 0;
+  #shed = 0n;
+  #isEnded = false;
+  constructor(bytesMax, describeLoss) {
+    this.#bytesMax = bytesMax;
+    this.#describeLoss = describeLoss;
+  }
+  get isEnded() {
+    return this.#isEnded;
+  }
+  get isAwaited() {
+    return this.#waiting.length > 0;
+  }
+  push(item, bytes, timeLeftMs2 = Infinity) {
+    if (this.#isEnded) return;
+    const waiter = this.#waiting.shift();
+    if (waiter) return waiter(timeLeftMs2 > 0 ? item : this.#describeLoss(1n));
+    const expiresAtMs = performance.now() + timeLeftMs2;
+    this.#items.push({ item, charge: bytes + ITEM_OVERHEAD_BYTES, expiresAtMs });
+    this.#bytes += bytes + ITEM_OVERHEAD_BYTES;
+    while (this.#bytes > this.#bytesMax && this.#items.length > 1) {
+      this.#shift();
+      this.#shed++;
+    }
+  }
+  next() {
+    for (; this.#items[0] && this.#items[0].expiresAtMs <= performance.now(); this.#shed++)
+      this.#shift();
+    const shed = this.#shed;
+    this.#shed = 0n;
+    if (shed > 0n) return Promise.resolve(this.#describeLoss(shed));
+    if (this.#items.length > 0 || this.#isEnded) return Promise.resolve(this.#shift());
+    return new Promise((resolve) => this.#waiting.push(resolve));
+  }
+  end() {
+    this.#isEnded = true;
+    for (const waiter of this.#waiting.splice(0)) waiter(void 0);
+  }
+  #shift() {
+    const first = this.#items.shift();
+    this.#bytes -= first?.charge ?? 0;
+    return first?.item;
+  }
+};
+
 // ../../bindings/browser/src/table.ts
 var utf82 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 function damaged(why) {
@@ -596,9 +648,20 @@ function within(view, start, bytes) {
 
 // ../../bindings/browser/src/bus-schema.ts
 var IDENTIFIER = "FBUS";
+var QUEUE_BYTES = 32 << 20;
 var REASONS = ["other", "shed", "refused", "skipped", "broker-away", "broker-back"];
 function notice(reason, text, shed = 0n) {
   return { kind: "notice", reason, text, shed };
+}
+function arrivalQueue() {
+  return new Queue(
+    QUEUE_BYTES,
+    (count) => notice("shed", `${count} messages were shed here, or had expired`, count)
+  );
+}
+function timeLeftMs(delivery) {
+  const leftMs = contentOf(delivery)[1]?.fixed(5, 4)?.getUint32(0, true) ?? 0;
+  return leftMs === 0 ? Infinity : leftMs;
 }
 function read(delivery) {
   const [type, content] = contentOf(delivery);
@@ -673,7 +736,10 @@ function addMessage(builder, method, uri, body, timeoutMs) {
   return Message.createMessage(builder, ...strings, bytes, 0, 0, timeoutMs, null, 0);
 }
 function addString(builder, text) {
-  if (typeof text === "string" || text instanceof Uint8Array) return builder.createString(text);
+  return builder.createString(text instanceof Uint8Array ? text : checkedText(text));
+}
+function checkedText(text) {
+  if (typeof text === "string") return text;
   throw new FlowError("invalid", `a method, URI or group must be a string, not ${typeof text}`);
 }
 function outgoing(builder, type, content) {
@@ -1067,52 +1133,6 @@ function fromHex(text, digits) {
   throw new FlowError("invalid", `a trace's id is up to ${digits} hex digits in lower case`);
 }
 
-// ../../bindings/browser/src/queue.ts
-var ITEM_OVERHEAD_BYTES = 512;
-var Queue = class {
-  #bytesMax;
-  #describeLoss;
-  #items = [];
-  #waiting = [];
-  #bytes = 0;
-  #shed = 0n;
-  #isEnded = false;
-  constructor(bytesMax, describeLoss) {
-    this.#bytesMax = bytesMax;
-    this.#describeLoss = describeLoss;
-  }
-  get isEnded() {
-    return this.#isEnded;
-  }
-  push(item, bytes) {
-    if (this.#isEnded) return;
-    const waiter = this.#waiting.shift();
-    if (waiter) return waiter(item);
-    this.#items.push({ item, charge: bytes + ITEM_OVERHEAD_BYTES });
-    this.#bytes += bytes + ITEM_OVERHEAD_BYTES;
-    while (this.#bytes > this.#bytesMax && this.#items.length > 1) {
-      this.#shift();
-      this.#shed++;
-    }
-  }
-  next() {
-    const shed = this.#shed;
-    this.#shed = 0n;
-    if (shed > 0n) return Promise.resolve(this.#describeLoss(shed));
-    if (this.#items.length > 0 || this.#isEnded) return Promise.resolve(this.#shift());
-    return new Promise((resolve) => this.#waiting.push(resolve));
-  }
-  end() {
-    this.#isEnded = true;
-    for (const waiter of this.#waiting.splice(0)) waiter(void 0);
-  }
-  #shift() {
-    const first = this.#items.shift();
-    this.#bytes -= first?.charge ?? 0;
-    return first?.item;
-  }
-};
-
 // ../../bindings/browser/src/timer.ts
 var DELAY_MS_MAX = 2 ** 31 - 1;
 function startTimer(action, delayMs) {
@@ -1356,21 +1376,30 @@ function postingTransport(target, release) {
   };
 }
 
-// ../../bindings/browser/src/bus.ts
+// ../../bindings/browser/src/gateway-route.ts
 import { Builder as Builder3 } from "./flatbuffers.js";
-
-// ../../bindings/browser/src/link.ts
-function readLink(text) {
-  const [, rest, token] = /^(?:http|ws)(s?:\/\/\S*?)(?:\/|\/bus)?#token=(\S*)$/.exec(text.trim()) ?? [];
-  if (rest === void 0 || token === void 0) return void 0;
-  const decoded = new URLSearchParams(`=${token.replace(/[+&]/g, encodeURIComponent)}`).get("");
-  return { url: `ws${rest}/bus`, token: decoded ?? "" };
-}
 
 // ../../bindings/browser/src/session.ts
 import { Builder as Builder2 } from "./flatbuffers.js";
+
+// ../../bindings/browser/src/transit.ts
+var Transit = class {
+  #quickestMs = Infinity;
+  #quickestBeforeMs = Infinity;
+  delayMs(sentNs) {
+    const tookMs = performance.now() - Number(sentNs / 1000000n);
+    this.#quickestMs = Math.min(this.#quickestMs, tookMs);
+    return tookMs - Math.min(this.#quickestMs, this.#quickestBeforeMs);
+  }
+  /** A period in which nothing came goes on. */
+  endPeriod() {
+    if (this.#quickestMs !== Infinity)
+      [this.#quickestBeforeMs, this.#quickestMs] = [this.#quickestMs, Infinity];
+  }
+};
+
+// ../../bindings/browser/src/session.ts
 var CALL_TIMEOUT_MS = 1e4;
-var QUEUE_BYTES = 32 << 20;
 var RETRY_MS_FIRST = 50;
 var RETRY_MS_MAX = 1e3;
 var TICK_MS = 1e3;
@@ -1382,13 +1411,12 @@ var GatewaySession = class {
   subscriptions = [];
   /** Makes the next connection, if there is to be one. */
   reopen;
-  arrivals = new Queue(
-    QUEUE_BYTES,
-    (count) => notice("shed", `${count} messages were shed here`, count)
-  );
+  arrivals = arrivalQueue();
   #flow;
   #ticker;
   #silentTicks = 0;
+  /** It needs the heartbeats. */
+  #transit;
   #endPause;
   constructor(transport) {
     this.#flow = new Flow(transport);
@@ -1411,6 +1439,7 @@ var GatewaySession = class {
   /** Asks for heartbeats, and takes the gateway for away when they stop. */
   watch() {
     [this.#ticker, this.#silentTicks] = [setInterval(() => this.#tick(), TICK_MS), 0];
+    this.#transit = new Transit();
     this.#flow.call(heartbeat(new Builder2()), Infinity).catch(() => void 0);
   }
   close() {
@@ -1474,6 +1503,7 @@ var GatewaySession = class {
     });
   }
   #tick() {
+    this.#transit?.endPeriod();
     this.#silentTicks++;
     if (this.#silentTicks >= SILENT_TICKS_UNTIL_CLOSED) this.#flow.close();
     else if (this.#silentTicks >= SILENT_TICKS_UNTIL_AWAY)
@@ -1495,10 +1525,11 @@ var GatewaySession = class {
     try {
       if (received.form === "notice") throw received.error;
       if (received.form === "raw") throw new FlowError("invalid", "a raw buffer was skipped");
-      const content = read(received);
+      const [content, { seq }] = [read(received), received.header];
+      const delayMs = (seq && this.#transit?.delayMs(seq.sentNs)) ?? 0;
       if (content.kind === "message") {
         if (received.responder) content.reply = this.#replier(received.responder);
-        this.arrivals.push(content, received.message.length);
+        this.arrivals.push(content, received.message.length, timeLeftMs(received) - delayMs);
       } else if (content.kind === "heartbeat") {
         if (content.hasBroker) this.#enter("live", "the broker answers again");
         else this.#enter("broker-away", "the broker does not answer");
@@ -1523,6 +1554,93 @@ var GatewaySession = class {
     };
   }
 };
+
+// ../../bindings/browser/src/gateway-route.ts
+var GRACE_MS = 500;
+var LOOK_INTERVAL_MS = 50;
+var GatewayRoute = class {
+  #session;
+  #builder = new Builder3();
+  /** The gateway serves one reading of last values at a time. */
+  #lastReading = Promise.resolve();
+  constructor(session) {
+    this.#session = session;
+  }
+  get state() {
+    return this.#session.state;
+  }
+  async subscribe(list) {
+    await this.#callWithList(2 /* Subscribe */, list);
+    this.#session.subscriptions = [...list];
+  }
+  lastValues(list) {
+    const read3 = async () => {
+      const pages = [];
+      do {
+        const asked = pages.length === 0 ? list : [];
+        pages.push(readCollected(await this.#callWithList(4 /* ReadLastValues */, asked)));
+      } while (pages.at(-1)?.more);
+      return pages.flatMap((page) => page.messages);
+    };
+    const reading = this.#lastReading.then(read3);
+    this.#lastReading = Promise.allSettled([reading]).then(() => void 0);
+    return reading;
+  }
+  async dropLastValues(list) {
+    const response = await this.#callWithList(5 /* DropLastValues */, list);
+    return Number(readCollected(response).dropped);
+  }
+  async waitForResponder(uri, timeoutMs) {
+    const deadline = performance.now() + timeoutMs;
+    for (; ; ) {
+      try {
+        const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
+        await this.#session.call(findResponder(this.#builder, uri), limit);
+        return;
+      } catch (error) {
+        const { status, message: message2 } = error;
+        const isAway = this.state === "gateway-away" || this.state === "broker-away";
+        if (status !== 4 /* NoResponders */ && !isAway) throw error;
+        const leftMs = deadline - performance.now();
+        if (!(leftMs > 0)) throw new FlowError("failed", message2, { status: 5 /* TimedOut */ });
+        await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
+      }
+    }
+  }
+  send(message2) {
+    this.#session.send(message(this.#builder, ...message2));
+  }
+  async request(message2, timeoutMs) {
+    const request = message(this.#builder, ...message2, timeoutMs);
+    const reply = read(await this.#session.call(request, timeoutMs + GRACE_MS));
+    if (reply.kind === "message") return reply;
+    throw new FlowError("invalid", "the response is no Message");
+  }
+  async requestAll(message2, timeoutMs, count) {
+    const request = requestAll(this.#builder, message2, timeoutMs, count);
+    return readCollected(await this.#session.call(request, timeoutMs + GRACE_MS)).messages;
+  }
+  receive() {
+    return this.#session.arrivals.next();
+  }
+  close() {
+    this.#session.close();
+  }
+  #callWithList(type, list) {
+    return this.#session.call(withList(this.#builder, type, list));
+  }
+};
+
+// ../../bindings/browser/src/link.ts
+function readLink(text) {
+  const [, rest, token] = /^(?:http|ws)(s?:\/\/\S*?)(?:\/|\/bus)?#token=(\S*)$/.exec(text.trim()) ?? [];
+  if (rest === void 0 || token === void 0) return void 0;
+  const decoded = new URLSearchParams(`=${token.replace(/[+&]/g, encodeURIComponent)}`).get("");
+  return { url: `ws${rest}/bus`, token: decoded ?? "" };
+}
+
+// ../../bindings/browser/src/route.ts
+var local = {};
 
 // ../../bindings/browser/src/transports/diagnosis.ts
 async function diagnose(socketUrl, token, signal) {
@@ -1617,115 +1735,80 @@ function connectWebSocket(url, options = {}) {
 }
 
 // ../../bindings/browser/src/bus.ts
-var GRACE_MS = 500;
 var TIMEOUT_MS_MAX = 6e4;
-var LOOK_INTERVAL_MS = 50;
 var Bus2 = class _Bus {
-  #session;
-  #builder = new Builder3();
-  /** The gateway serves one reading of last values at a time. */
-  #lastReading = Promise.resolve();
-  /** Over one transport, with which it ends. */
-  constructor(transport) {
-    this.#session = new GatewaySession(transport);
+  #route;
+  /** Over one transport to a gateway, with which it ends. Only `connect` has a route to give. */
+  constructor(way) {
+    this.#route = "listen" in way ? new GatewayRoute(new GatewaySession(way)) : way;
   }
-  /**
-   * Connects to a gateway, by the link that it gave at its start or by a URL such as
-   * `ws://127.0.0.1:8765/bus` and a token. The first connection is tried once. After that the bus
-   * watches the gateway and reconnects, and notices tell of each change.
-   */
-  static async connect(url, options = {}) {
-    const [link, given] = [readLink(url), options.token?.trim()];
+  static async connect(to, options = {}) {
+    if (typeof to !== "string") {
+      if (local.connect) return new _Bus(await local.connect(to));
+      throw new FlowError("invalid", "a page needs the URL of a gateway");
+    }
+    const [link, given] = [readLink(to), options.token?.trim()];
     const token = given ? readLink(given)?.token ?? given : link?.token;
-    const open = () => connectWebSocket(link?.url ?? url, { ...options, token });
-    const bus = new _Bus(await open());
-    if (options.reconnect !== false) bus.#session.reopen = open;
-    bus.#session.watch();
-    return bus;
+    const open = () => connectWebSocket(link?.url ?? to, { ...options, token });
+    const session = new GatewaySession(await open());
+    if (options.reconnect !== false) session.reopen = open;
+    session.watch();
+    return new _Bus(new GatewayRoute(session));
   }
   /** While it is `gateway-away`, every call fails at once with the kind `unreachable`. */
   get state() {
-    return this.#session.state;
+    return this.#route.state;
   }
   /** Replaces all subscriptions, and resolves when the new ones are live. */
   async subscribe(list) {
-    await this.#callWithList(2 /* Subscribe */, list);
-    this.#session.subscriptions = [...list];
+    await this.#route.subscribe(checked(list));
   }
   /** Reads once the last values that the broker keeps there, in the order of their URIs. */
-  lastValues(list) {
-    const read3 = async () => {
-      const pages = [];
-      do {
-        const asked = pages.length === 0 ? list : [];
-        pages.push(readCollected(await this.#callWithList(4 /* ReadLastValues */, asked)));
-      } while (pages.at(-1)?.more);
-      return pages.flatMap((page) => page.messages);
-    };
-    const reading = this.#lastReading.then(read3);
-    this.#lastReading = Promise.allSettled([reading]).then(() => void 0);
-    return reading;
+  async lastValues(list) {
+    return this.#route.lastValues(checked(list));
   }
   /** Has the broker drop the last values there, and gives their number. They must be writable. */
   async dropLastValues(list) {
-    const response = await this.#callWithList(5 /* DropLastValues */, list);
-    return Number(readCollected(response).dropped);
+    return this.#route.dropLastValues(checked(list));
   }
   /** Resolves once a request to the URI would have a responder, or rejects with the status `TimedOut`. */
-  async waitForResponder(uri, timeoutMs = Infinity) {
-    const deadline = performance.now() + timeoutMs;
-    for (; ; ) {
-      try {
-        const limit = Math.min(deadline - performance.now() + GRACE_MS, CALL_TIMEOUT_MS);
-        await this.#session.call(findResponder(this.#builder, uri), limit);
-        return;
-      } catch (error) {
-        const { status, message: message2 } = error;
-        const isAway = this.state === "gateway-away" || this.state === "broker-away";
-        if (status !== 4 /* NoResponders */ && !isAway) throw error;
-        const leftMs = deadline - performance.now();
-        if (!(leftMs > 0)) throw new FlowError("failed", message2, { status: 5 /* TimedOut */ });
-        await new Promise((resolve) => setTimeout(resolve, Math.min(leftMs, LOOK_INTERVAL_MS)));
-      }
-    }
+  waitForResponder(uri, timeoutMs = Infinity) {
+    return this.#route.waitForResponder(uri, timeoutMs);
   }
-  /** Sends a message that wants no reply. If the gateway refuses it, a notice says so. */
+  /** Sends a message that wants no reply. If it is refused, a notice says so. */
   send(method, uri, body = "") {
-    this.#session.send(message(this.#builder, method, uri, body));
+    this.#route.send([method, uri, body]);
   }
-  /** Sends a request, and awaits the reply for up to a minute. An error's `status` says why none came. */
-  async request(method, uri, body = "", timeoutMs = 5e3) {
-    const limit = timeLimit(timeoutMs);
-    const request = message(this.#builder, method, uri, body, limit);
-    const reply = read(await this.#session.call(request, limit + GRACE_MS));
-    if (reply.kind === "message") return reply;
-    throw new FlowError("invalid", "the response is no Message");
+  /**
+   * Sends a request, which expires with its time-out, and awaits the reply for up to a minute. An
+   * error's `status` says why none came.
+   */
+  request(method, uri, body = "", timeoutMs = 5e3) {
+    return this.#route.request([method, uri, body], timeLimit(timeoutMs));
   }
   /** Sends a request, and gives every reply until the time-out or, if there is one, the count. */
   async requestAll(method, uri, body = "", { timeoutMs = 5e3, count } = {}) {
     if (count !== void 0 && !(Number.isInteger(count) && count > 0 && count < 2 ** 32))
       throw new FlowError("invalid", `${count} is no count of replies`);
-    const limit = timeLimit(timeoutMs);
-    const request = requestAll(this.#builder, [method, uri, body], limit, count ?? 0);
-    return readCollected(await this.#session.call(request, limit + GRACE_MS)).messages;
+    return this.#route.requestAll([method, uri, body], timeLimit(timeoutMs), count ?? 0);
   }
   /** It gives `undefined` when the bus has closed and all that came has been received. */
   receive() {
-    return this.#session.arrivals.next();
+    return this.#route.receive();
   }
   async *[Symbol.asyncIterator]() {
     for (let next; next = await this.receive(); ) yield next;
   }
   close() {
-    this.#session.close();
-  }
-  #callWithList(type, list) {
-    if (typeof list === "string") throw new FlowError("invalid", "expected an array of URIs");
-    return this.#session.call(withList(this.#builder, type, list));
+    this.#route.close();
   }
 };
+function checked(list) {
+  if (typeof list === "string") throw new FlowError("invalid", "expected an array of URIs");
+  return list;
+}
 function timeLimit(timeoutMs) {
-  return Math.min(Math.max(1, Math.ceil(timeoutMs)), TIMEOUT_MS_MAX);
+  return Math.min(Math.max(1, Math.ceil(timeoutMs) || 0), TIMEOUT_MS_MAX);
 }
 
 // src/text.ts
@@ -1840,8 +1923,8 @@ export {
   FlowError,
   read,
   message,
-  readLink,
   Flow,
+  readLink,
   Bus2 as Bus,
   workerTransport,
   asName,
