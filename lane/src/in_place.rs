@@ -85,6 +85,7 @@ impl End {
                 }
             };
             if length > room {
+                writer.take_back();
                 return Ok(());
             }
             writer.ring.store(offset, &head);

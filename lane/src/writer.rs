@@ -122,6 +122,11 @@ impl Writer {
         self.bytes_since_look += bytes;
     }
 
+    /// Forgets what is not published, also a rewind, which a reader can follow only to a frame.
+    pub(crate) fn take_back(&mut self) {
+        self.tail = self.published;
+    }
+
     /// Lets the reader have what was pushed. After an error it has none of that.
     #[inline(always)]
     pub fn publish(&mut self) -> Result<Bell, Refusal> {
@@ -140,7 +145,7 @@ impl Writer {
                 Err(_) => break,
             }
         }
-        self.tail = self.published;
+        self.take_back();
         Err(match self.ring.tail().load(Acquire) {
             word if word & CLOSED != 0 => Refusal::Closed,
             word if word & RELEASED != 0 => Refusal::Released,

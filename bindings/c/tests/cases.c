@@ -224,6 +224,7 @@ static void notices_are_positive(void) {
 }
 
 int main(int count, char **words) {
+    alarm(120); /* This ends a case that hangs. */
     GIVES(FIMS_OK, fims_connect("caller", NULL, 0, &caller));
     if (count > 1 && !strcmp(words[1], "host")) {
         another_thread_ends_a_wait();
