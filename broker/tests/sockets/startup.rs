@@ -76,7 +76,12 @@ pub fn under_ulimit(limit: &str, flags: &[&str]) -> Server {
 fn auto_falls_back_to_epoll_where_io_uring_is_refused() {
     for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter] {
         let server = under_seccomp(call, &["--workers=2"]).ready();
-        assert!(server.logged("driver epoll, because").contains("Operation not permitted"));
+        let why = server.logged("driver epoll, because");
+        // Such a kernel refuses the set-up, so the other call is never made.
+        assert!(
+            why.contains("Operation not permitted")
+                || why.contains("lacks what came with Linux 6.1")
+        );
         server.assert_routes();
     }
 }

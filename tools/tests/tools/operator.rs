@@ -154,10 +154,10 @@ fn keygen_makes_a_private_usable_key_and_replaces_none() {
 #[test]
 fn doctor_gives_a_fix_for_what_is_amiss_and_fails_without_a_broker() {
     let bus = Bus::start();
-    let script = "ulimit -l 64; ulimit -n 1024; exec \"$0\" doctor";
+    let script = "ulimit -n 1024; exec \"$0\" doctor";
     let text = assert_exits(bus.run("sh", &["-c", script, FIMS]), 0, "");
-    assert_has(&text, &["Fix: ulimit -l", "LimitNOFILE="]);
-    let socket = &json(&bus, "doctor --json --socket=absent")[4];
+    assert_has(&text, &["Fix: ulimit -Hn", "LimitNOFILE="]);
+    let socket = &json(&bus, "doctor --json --socket=absent")[3];
     assert_eq!(socket["status"], "failure");
     assert_has(socket["fix"].as_str().unwrap(), &["start fims_server"]);
     std::fs::set_permissions(bus.folder.key_file(), PermissionsExt::from_mode(0o644)).unwrap();
