@@ -129,16 +129,20 @@ impl End {
 
     /// Writes these pieces, which together are this many whole frames, to a ring whose reader may
     /// give its pages back.
-    #[inline(always)]
+    #[inline]
     pub fn send(&self, pieces: &[&[u8]], frames: usize) -> Result<Bell, Refusal> {
-        self.send_by(
-            #[inline(always)]
-            |writer| writer.push(pieces, frames),
-        )
+        self.send_by(|writer| writer.push(pieces, frames))
+    }
+
+    /// The same for one frame, but it leaves [`Refusal::Released`] to a [`send`](Self::send).
+    #[inline(always)]
+    pub fn send_at_once(&self, pieces: &[&[u8]]) -> Result<Bell, Refusal> {
+        let mut writer = self.writer();
+        writer.push(pieces, 1)?;
+        writer.publish().inspect(|&bell| self.count_due(bell))
     }
 
     /// `push` is called again if the reader has given the pages back under what it wrote.
-    #[inline(always)]
     pub(crate) fn send_by(
         &self,
         mut push: impl FnMut(&mut Writer) -> Result<(), Refusal>,
@@ -148,10 +152,14 @@ impl End {
             Err(Refusal::Released) => send_after_release(&mut writer, push),
             published => published,
         };
-        if let Ok(Bell::Due) = published {
+        published.inspect(|&bell| self.count_due(bell))
+    }
+
+    #[inline(always)]
+    fn count_due(&self, bell: Bell) {
+        if bell == Bell::Due {
             self.bells_due.fetch_add(1, Ordering::Relaxed);
         }
-        published
     }
 
     /// The number of a bell that a [`send`](Self::send) has made due and nobody has rung. Any thread

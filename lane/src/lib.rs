@@ -17,6 +17,7 @@ mod memory;
 #[path = "interleavings/memory.rs"]
 mod memory;
 mod pages;
+mod pieces;
 #[cfg(all(test, not(feature = "loom")))]
 mod races;
 mod reader;

@@ -13,6 +13,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 
 use crate::cursor::RING_BYTES;
+use crate::pieces::{for_each, total_bytes};
 
 /// A whole number of pages of any size.
 const CONTROL_BYTES: usize = 64 * 1024;
@@ -110,17 +111,22 @@ impl Ring {
     /// Copies the pieces into the ring one after another, round its end if need be.
     #[inline(always)]
     pub fn store(&self, offset: usize, pieces: &[impl Deref<Target = [u8]>]) {
-        let (start, mut offset) = (self.start(), offset % RING_BYTES);
-        for piece in pieces {
-            let piece: &[u8] = piece;
-            if piece.len() > RING_BYTES - offset {
-                offset = self.store_round_end(offset, piece);
-            } else if !piece.is_empty() {
-                // SAFETY: the piece fits in the ring from there on, and no slice points into that.
-                unsafe { copy(piece, start.add(offset)) };
-                offset += piece.len();
-            }
-        }
+        let Some(place) = self.place_of(offset, total_bytes(pieces)) else {
+            return for_each(pieces, {
+                let mut offset = offset;
+                move |piece| offset = self.store_round_end(offset % RING_BYTES, piece)
+            });
+        };
+        let mut at = place.cast::<u8>();
+        for_each(
+            pieces,
+            #[inline(always)]
+            |piece| {
+                // SAFETY: all the pieces fit in the ring from that place on, and none is a part of it.
+                unsafe { copy(piece, at) };
+                at = at.wrapping_add(piece.len());
+            },
+        );
     }
 
     /// Takes the cache lines that the next writes will need from the reader's core, which would
@@ -140,15 +146,16 @@ impl Ring {
 
     /// Gives where it ends.
     #[cold]
+    #[inline(never)]
     fn store_round_end(&self, offset: usize, bytes: &[u8]) -> usize {
         assert!(bytes.len() <= RING_BYTES);
-        let (first, rest) = bytes.split_at(RING_BYTES - offset);
+        let (first, rest) = bytes.split_at(bytes.len().min(RING_BYTES - offset));
         for (at, part) in [(self.start().wrapping_add(offset), first), (self.start(), rest)] {
-            // SAFETY: the first part ends with the ring, and the other is shorter than the ring.
+            // SAFETY: the first part ends within the ring, and the other is shorter than the ring.
             // No slice points into it.
             unsafe { copy_long(part.as_ptr(), at, part.len()) };
         }
-        rest.len()
+        offset + bytes.len()
     }
 
     /// Copies out of the ring, round its end if need be.
@@ -232,6 +239,7 @@ unsafe fn copy(bytes: &[u8], to: *mut u8) {
     // SAFETY: each move stays within the first `count` bytes of both.
     unsafe {
         match count {
+            0 => {}
             2..4 => both_ends!(2),
             4..8 => both_ends!(4),
             8..16 => both_ends!(8),

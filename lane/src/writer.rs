@@ -11,6 +11,7 @@ use crate::cursor::{
 };
 use crate::memory::Ring;
 use crate::pages::{Pages, STEP_BYTES};
+use crate::pieces::total_bytes;
 use crate::reader::{HEADER_BYTES, frame_bytes};
 
 /// How often the writer looks whether a reader that never sleeps has emptied the ring. Each look
@@ -93,7 +94,7 @@ impl Writer {
         pieces: &[impl Deref<Target = [u8]>],
         frames: usize,
     ) -> Result<(), Refusal> {
-        let bytes = pieces.iter().map(|piece| piece.len()).sum();
+        let bytes = total_bytes(pieces);
         let offset = self.reserve(bytes, frames)?;
         self.ring.store(offset, pieces);
         self.advance(bytes, frames);

@@ -156,13 +156,16 @@ impl Session {
         let frame = message.signed(&self.options.process_name)?;
         let header = frame.header(Dialect::Long)?;
         self.check_size(connection, frame.encoded_len(Dialect::Long))?;
-        let frames = frames_for(connection, gathered) + 1;
         if self.encryptor.is_plain() {
-            return connection.send_by(route, &pieces(gathered, &header, &frame), frames, deadline);
+            return send_frame((connection, route), gathered, (&header, &frame), deadline);
         }
         self.encryptor.with_encrypted(Frame { ..frame }, |frame| {
-            let header = frame.header(Dialect::Long)?;
-            connection.send_by(route, &pieces(gathered, &header, frame), frames, deadline)
+            send_frame(
+                (connection, route),
+                gathered,
+                (&frame.header(Dialect::Long)?, frame),
+                deadline,
+            )
         })
     }
 
@@ -304,13 +307,27 @@ impl Session {
 }
 
 #[inline(always)]
+fn send_frame(
+    (connection, route): (&Connection, Route),
+    gathered: &[u8],
+    (header, frame): (&[u8], &Frame<'_>),
+    deadline: Deadline,
+) -> Result<(), Error> {
+    let is_usual = route == Route::Any && gathered.is_empty();
+    if is_usual && connection.send_at_once(&pieces(&[], header, frame))? {
+        return Ok(());
+    }
+    let frames = frames_for(connection, gathered) + 1;
+    connection.send_by(route, &pieces(gathered, header, frame), frames, deadline)
+}
+
+#[inline(always)]
 fn pieces<'a>(gathered: &'a [u8], header: &'a [u8], frame: &Frame<'a>) -> [&'a [u8]; 8] {
     let [method, uri, replyto, name, username, body] = frame.parts(Dialect::Long);
     [gathered, header, method, uri, replyto, name, username, body]
 }
 
 /// Only a lane needs them counted.
-#[inline]
 fn frames_for(connection: &Connection, packet: &[u8]) -> usize {
     if connection.has_lane() { frames_in(packet).count() } else { 0 }
 }

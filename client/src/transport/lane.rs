@@ -93,10 +93,15 @@ impl Lane {
     }
 
     /// Says whether the frames have left. If not, the ring is full.
-    #[inline(always)]
     pub fn send(&self, socket: &Socket, pieces: &[&[u8]], frames: usize) -> Result<bool, Error> {
         let messages = || frames_in(&pieces.concat()).filter(|it| !it.is_for_broker()).count();
         self.follow_send(socket, self.end.send(pieces, frames).map(drop), messages)
+    }
+
+    /// The same for one message, which may also need a [`send`](Self::send) for another reason.
+    #[inline(always)]
+    pub fn send_at_once(&self, socket: &Socket, pieces: &[&[u8]]) -> Result<bool, Error> {
+        self.follow_send(socket, self.end.send_at_once(pieces).map(drop), || 1)
     }
 
     /// The same for one message whose body is built in the ring.

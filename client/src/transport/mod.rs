@@ -158,7 +158,7 @@ impl Connection {
     }
 
     /// The same, on this route.
-    #[inline(always)]
+    #[inline(never)]
     pub fn send_by(
         &self,
         route: Route,
@@ -184,6 +184,25 @@ impl Connection {
         }
     }
 
+    /// Sends one message if the lane takes it as it stands. Nothing here needs the pieces in memory.
+    #[inline(always)]
+    pub fn send_at_once(&self, pieces: &[&[u8]]) -> Result<bool, Error> {
+        let Some(lane) = self.ready_lane() else { return Ok(false) };
+        lane.send_at_once(&self.socket, pieces).map_err(|error| self.note_failed_send(error))
+    }
+
+    #[inline(always)]
+    fn ready_lane(&self) -> Option<&Lane> {
+        self.lane.as_ref().filter(|lane| !self.is_down() && !lane.is_bypassed())
+    }
+
+    #[cold]
+    fn note_failed_send(&self, error: Error) -> Error {
+        let Error::Disconnected = error else { return error };
+        self.is_down.store(true, Ordering::Relaxed);
+        self.down_error()
+    }
+
     /// Sends one message whose body is built in the lane, or says that the lane cannot be had.
     pub fn send_built(
         &self,
@@ -191,8 +210,7 @@ impl Connection {
         (room, mut build): (usize, impl FnMut(&mut [u8]) -> usize),
         deadline: Deadline,
     ) -> Result<bool, Error> {
-        while let Some(lane) = self.lane.as_ref().filter(|it| !self.is_down() && !it.is_bypassed())
-        {
+        while let Some(lane) = self.ready_lane() {
             match lane.send_built(&self.socket, head, (room, &mut build)) {
                 Ok(true) => return Ok(true),
                 unsent => self.prepare_to_send_again(Route::Any, unsent.err(), deadline)?,
@@ -216,11 +234,7 @@ impl Connection {
         match error {
             None if deadline.has_passed() => Err(Error::Full),
             None => Ok(self.wait_for_room(route, deadline)?),
-            Some(Error::Disconnected) => {
-                self.is_down.store(true, Ordering::Relaxed);
-                Err(self.down_error())
-            }
-            Some(error) => Err(error),
+            Some(error) => Err(self.note_failed_send(error)),
         }
     }
 

@@ -185,7 +185,9 @@ impl<T: Transport> Router<T> {
         dialect: Dialect,
     ) -> (&'a [u8], &'a [u8]) {
         let first = Frame::split_first(frames, dialect).ok();
-        let first = first.filter(|(_, after)| after.is_empty() || sends_batches(session));
+        let first = first.filter(|(_, after)| {
+            after.is_empty() || sends_batches(session, session.peer.features())
+        });
         let deadline =
             first.and_then(|(frame, _)| deadline_for(&frame, &session.deadline, dialect));
         session.deadline.clear();
@@ -206,13 +208,15 @@ impl<T: Transport> Router<T> {
     ) -> Option<Diverted<'a>> {
         let Received { key, bytes: packet } = turn.packets[cursor.source];
         let features = session.peer.features();
-        let is_batch = sends_batches(session);
+        let is_batch = sends_batches(session, features);
         let offset = |part: &[u8]| (part.as_ptr().addr() - packet.as_ptr().addr()) as u32;
         let lossless_sender = features.contains(Features::LOSSLESS).then_some(key as u32);
         loop {
             let (frame, mut after) = match Frame::split_first(rest, dialect) {
                 Ok((frame, after)) if is_batch || after.is_empty() => (frame, after),
-                Ok((frame, after)) if is_deadline(&frame, features) => (frame, after),
+                Ok((frame, after)) if begins_with_deadline(rest, dialect, features) => {
+                    (frame, after)
+                }
                 Ok(_) => return self.skip(rest, Malformed::TrailingBytes.into()),
                 Err(flaw) => return self.skip(rest, flaw.into()),
             };
@@ -224,7 +228,7 @@ impl<T: Transport> Router<T> {
                 return divert(self.skip(rest, Flaw::Missing(field)));
             }
             if frame.is_for_broker() {
-                if is_deadline(&frame, features) {
+                if begins_with_deadline(rest, dialect, features) {
                     session.deadline.extend_from_slice(&rest[..rest.len() - after.len()]);
                     return divert(Some(Diverted::Nothing));
                 }
@@ -348,16 +352,17 @@ fn take_alike(rest: &mut &[u8], (alike, searched): (Alike, &[u8]), are_pubs: boo
 }
 
 #[inline]
-fn sends_batches<T: Transport>(session: &Session<T>) -> bool {
-    session.peer.features().contains(Features::BATCH) || session.peer.has_lane()
+fn sends_batches<T: Transport>(session: &Session<T>, features: Features) -> bool {
+    features.contains(Features::BATCH) || session.peer.has_lane()
 }
 
-/// Whether it gives the next frame a deadline, and so is a part of that.
-#[inline]
-fn is_deadline(frame: &Frame<'_>, features: Features) -> bool {
-    frame.method == extension::DEADLINE
-        && frame.body.len() == 8
-        && features.contains(Features::EXPIRY)
+/// Such a frame gives the next one a deadline, and so is a part of that. It is parsed again here, so
+/// that the usual case need not keep its frame in memory.
+#[inline(never)]
+fn begins_with_deadline(frames: &[u8], dialect: Dialect, features: Features) -> bool {
+    features.contains(Features::EXPIRY)
+        && Frame::split_first(frames, dialect)
+            .is_ok_and(|(first, _)| first.method == extension::DEADLINE && first.body.len() == 8)
 }
 
 #[inline]

@@ -39,11 +39,11 @@ struct Uri {
     rank: Rank,
 }
 
-/// The least gives way first.
+/// The greatest gives way first, so that a new one's place too is found at once.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    bytes: Reverse<usize>,
-    oldest: u64,
+    bytes: usize,
+    oldest: Reverse<u64>,
 }
 
 impl Pubs {
@@ -59,10 +59,10 @@ impl Pubs {
             self.latest.remove(&older_number);
             self.superseded.insert(older_number, (older, number));
             self.ranks.remove(&uri.rank);
-            uri.rank.bytes.0 += frame.charge();
+            uri.rank.bytes += frame.charge();
             self.ranks.insert(uri.rank);
         } else {
-            let rank = Rank { bytes: Reverse(frame.charge()), oldest: number };
+            let rank = Rank { bytes: frame.charge(), oldest: Reverse(number) };
             let uri = Uri { newest_frame: frame.clone(), newest: number, rank };
             self.uris.insert_unique(hash(&frame), uri, |it| hash(&it.newest_frame));
             self.ranks.insert(rank);
@@ -90,7 +90,7 @@ impl Pubs {
 
     /// The oldest of the URI that holds the most bytes.
     pub fn first_to_give_way(&self) -> Option<u64> {
-        self.ranks.first().map(|rank| rank.oldest)
+        self.ranks.last().map(|rank| rank.oldest.0)
     }
 
     /// Those from this number on, in order.
@@ -122,7 +122,7 @@ impl Pubs {
 
     /// Whether no older one with its URI waits. Only then can it be removed.
     pub fn is_first_of_its_uri(&self, (number, frame): (u64, &Queued)) -> bool {
-        self.uris.find(hash(frame), |uri| uri.rank.oldest == number).is_some()
+        self.uris.find(hash(frame), |uri| uri.rank.oldest.0 == number).is_some()
     }
 
     fn remove(&mut self, number: u64) -> Option<Queued> {
@@ -130,11 +130,15 @@ impl Pubs {
             Some(superseded) => superseded,
             None => (self.latest.remove(&Reverse(number))?, NO_NUMBER),
         };
-        let mut uri = self.uris.find_entry(hash(&frame), |it| it.rank.oldest == number).ok()?;
+        let mut uri = self.uris.find_entry(hash(&frame), |it| it.rank.oldest.0 == number).ok()?;
         let rank = &mut uri.get_mut().rank;
-        self.ranks.remove(rank);
+        if self.ranks.last() == Some(rank) {
+            self.ranks.pop_last();
+        } else {
+            self.ranks.remove(rank);
+        }
         if next != NO_NUMBER {
-            *rank = Rank { bytes: Reverse(rank.bytes.0 - frame.charge()), oldest: next };
+            *rank = Rank { bytes: rank.bytes - frame.charge(), oldest: Reverse(next) };
             self.ranks.insert(*rank);
         } else {
             uri.remove();
