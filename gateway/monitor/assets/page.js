@@ -18,7 +18,12 @@ import {
 
 // src/page/ask.ts
 var TIMEOUT_MS = 1e4;
-var worker = new Bus(workerTransport(new Worker("worker.js", { type: "module" })));
+var thread = new Worker("worker.js", { type: "module" });
+var worker = new Bus(workerTransport(thread));
+addEventListener("pagehide", () => thread.terminate());
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) location.reload();
+});
 async function ask(name, argument) {
   const answer = await worker.request(name, "", JSON.stringify(argument), TIMEOUT_MS);
   return answer.json();

@@ -4,7 +4,14 @@ import type { Methods } from "../protocol.js";
 /** Longer than any wait of the worker's own. */
 const TIMEOUT_MS = 10_000;
 
-const worker = new Bus(workerTransport(new Worker("worker.js", { type: "module" })));
+const thread = new Worker("worker.js", { type: "module" });
+const worker = new Bus(workerTransport(thread));
+
+// A browser may freeze a page that was left, for its Back button. That would stay on the bus, and lag.
+addEventListener("pagehide", () => thread.terminate());
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) location.reload();
+});
 
 /** Calls the worker. */
 export async function ask<Name extends keyof Methods>(
