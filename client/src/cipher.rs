@@ -101,10 +101,14 @@ impl Encryptor {
         match &self.0 {
             Encryption::Plain => Ok(frame.append_to(packet, Dialect::Long)?),
             // A copy, or the plain case too would have to keep the frame in memory.
-            _ => self.with_encrypted(Frame { ..frame }, |frame| {
-                Ok(frame.append_to(packet, Dialect::Long)?)
-            }),
+            _ => self.append_encrypted(Frame { ..frame }, packet),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_encrypted(&self, frame: Frame<'_>, packet: &mut Vec<u8>) -> Result<(), Error> {
+        self.with_encrypted(frame, |frame| Ok(frame.append_to(packet, Dialect::Long)?))
     }
 
     /// Lends out the frame with its body encrypted. That is done in private memory, since the broker

@@ -114,3 +114,13 @@ fn room(buffer: &mut Vec<u8>, bytes: usize) -> &mut [u8] {
     }
     &mut buffer[..bytes]
 }
+
+/// For a longer step glibc has an instruction that some processors run several times slower when the
+/// two places are about a preamble apart in their pages.
+#[inline]
+fn copy(from: &[u8], to: &mut [u8]) {
+    const STEP_BYTES: usize = 2048;
+    to.chunks_mut(STEP_BYTES)
+        .zip(from.chunks(STEP_BYTES))
+        .for_each(|(to, from)| to.copy_from_slice(from));
+}

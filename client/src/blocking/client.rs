@@ -290,7 +290,9 @@ impl Client {
         let bytes;
         (bytes, self.is_encrypted) = match self.sender.0.next_arrival(&mut self.packet, deadline)? {
             Arrival::Packet(kept @ Kept { bytes, frames, .. }) => {
-                self.was_large = bytes >= frames * LARGE_FRAME_BYTES && self.decryptor.is_plain();
+                self.was_large = bytes >= frames * LARGE_FRAME_BYTES
+                    && self.decryptor.is_plain()
+                    && kept.connection.has_lane();
                 (*taken_bytes, self.times, self.kept) = (bytes, Times::default(), Some(kept));
                 (bytes, !self.decryptor.is_plain())
             }

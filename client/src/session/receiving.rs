@@ -3,7 +3,7 @@
 use std::task::Poll;
 use std::time::Instant;
 
-use fims_wire::extension::Features;
+use fims_wire::extension::{Features, Receipts};
 
 use super::Session;
 use crate::Error;
@@ -54,7 +54,7 @@ impl Session {
 
 /// Says whether that is done. If not, the socket is full.
 pub(super) fn send_receipts(connection: &Connection, core: &Core) -> bool {
-    let receipts = connection.receipts();
+    let receipts = Receipts { oldest_held: 0, ..connection.receipts() };
     let is_needed = connection.negotiated.features.contains(Features::RECEIPTS)
         && !connection.has_lane()
         && receipts.settled() > 0;

@@ -292,11 +292,12 @@ impl Connection {
         self.lane.as_ref()?.end.lend(buffer)
     }
 
-    /// The frames in the packet that was read last.
+    /// The frames in the packet that was read last. Only a lane's receipts number the messages, so of
+    /// a socket's it counts no more than two.
     pub fn frames_read(&self, packet: &[u8]) -> usize {
         match &self.lane {
             Some(lane) => lane.packet_frames.load(Ordering::Relaxed),
-            None => frames_in(packet).count(),
+            None => frames_in(packet).take(2).count(),
         }
     }
 

@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::cipher::{Cipher, Tag};
-use super::{AssociatedData, KeyId, Keys, Preamble, Salt, TAG_BYTES, room};
+use super::{AssociatedData, KeyId, Keys, Preamble, Salt, TAG_BYTES, copy, room};
 use crate::{Dialect, Frame};
 
 /// The first byte of a salt is random, and chooses its set in the cache.
@@ -67,7 +67,7 @@ impl Opener {
         let mut bound = AssociatedData::new();
         let (preamble, ciphertext, tag) = split(&frame, &mut bound)?;
         let body = room(&mut self.plain, ciphertext.len());
-        body.copy_from_slice(ciphertext);
+        copy(ciphertext, body);
         self.ciphers.decrypt((preamble, &bound), body, tag)?;
         Ok(Frame { body, ..frame })
     }

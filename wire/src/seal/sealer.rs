@@ -2,7 +2,7 @@ use std::fmt;
 
 use super::cipher::Cipher;
 use super::salt::{Salt, ticks_now};
-use super::{AssociatedData, Keys, OVERHEAD_BYTES, PREAMBLE_BYTES, Preamble, room};
+use super::{AssociatedData, Keys, OVERHEAD_BYTES, PREAMBLE_BYTES, Preamble, copy, room};
 use crate::{FieldTooLong, Frame};
 
 /// AES blocks in one era, 64 GiB. Each message takes at least one, so its count fits too.
@@ -69,7 +69,7 @@ impl Sealer {
         let (clear, rest) = body.split_at_mut(PREAMBLE_BYTES);
         let (ciphertext, tag) = rest.split_at_mut(frame.body.len());
         clear.copy_from_slice(&bound[..PREAMBLE_BYTES]);
-        ciphertext.copy_from_slice(frame.body);
+        copy(frame.body, ciphertext);
         tag.copy_from_slice(&era.cipher.encrypt(preamble.nonce(), &bound, ciphertext));
         Ok(Frame { body, ..frame })
     }
