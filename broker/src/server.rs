@@ -102,7 +102,7 @@ impl Broker {
             Self::launch_on(config, bus, driver, &listener)
         };
         let (broker, why) = match config.io {
-            // Without what came with Linux 6.1, io_uring measures no faster than epoll.
+            // Without what came with Linux 6.1, io_uring gains nothing on the whole.
             IoDriver::Auto => match launch(IoDriver::Uring) {
                 Ok(broker) => (broker, "this kernel has all that it needs".to_owned()),
                 Err(error) => (launch(IoDriver::Epoll)?, error.to_string()),
