@@ -64,6 +64,11 @@ need_from_conda() {
     touch "$1/installed"
 }
 
+# can_use_conda WHAT_FOR  Only CI must have micromamba.
+can_use_conda() {
+    [[ -n ${CI:-} ]] || command -v micromamba >/dev/null || { echo "SKIPPED: $1, which takes micromamba." >&2; false; }
+}
+
 # Puts on PATH a Rust that has aarch64's standard library, and the source that a sanitizer needs.
 use_full_toolchain() {
     scripts/build toolchain
