@@ -82,8 +82,7 @@ def test_closing_puts_waiting_messages_on_record(site, lane):
     until(lambda: outbound(sender)["unread"] == 7)
     third.receive()
     bus.close()
-    # What was left in a socket is an estimate.
-    until(lambda: outbound(sender)["unread"] in ([16] if lane else range(8, 19)))
+    until(lambda: outbound(sender)["unread"] == 16)
 
 
 def test_what_was_read_past_still_expires(site):

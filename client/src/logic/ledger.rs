@@ -81,6 +81,11 @@ impl Ledger {
         self.has_changed |= self.receipts.oldest_held != 0;
     }
 
+    /// On this connection.
+    pub fn has_arrivals(&self) -> bool {
+        self.last > self.last_before
+    }
+
     pub fn has_loan(&self) -> bool {
         self.lent.is_some()
     }

@@ -279,7 +279,7 @@ impl Session {
             let connection = self.connection();
             connection.take_loss().into_iter().for_each(report);
             self.give_receipts(core);
-            send_receipts(&connection, core);
+            send_receipts(&connection, core, true);
         }
     }
 

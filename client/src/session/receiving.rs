@@ -1,5 +1,6 @@
 //! Taking messages from the core's queues, and telling the broker what became of them.
 
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Instant;
 
@@ -47,17 +48,22 @@ impl Session {
             self.borrow_connection().add_receipts(change);
         }
         if core.queues.ledger.is_report_due {
-            core.queues.ledger.is_report_due = !send_receipts(&self.borrow_connection(), core);
+            core.queues.ledger.is_report_due =
+                !send_receipts(&self.borrow_connection(), core, false);
         }
     }
 }
 
 /// Says whether that is done. If not, the socket is full.
-pub(super) fn send_receipts(connection: &Connection, core: &Core) -> bool {
-    let receipts = Receipts { oldest_held: 0, ..connection.receipts() };
+pub(super) fn send_receipts(connection: &Connection, core: &Core, is_leaving: bool) -> bool {
+    let mut receipts = Receipts { oldest_held: 0, ..connection.receipts() };
+    // A child may go on with the connection, and of a descriptor the client knows nothing.
+    if is_leaving && !connection.is_shared() && !connection.has_channel.load(Ordering::Relaxed) {
+        receipts.discarded = Receipts::ALL_THE_REST;
+    }
     let is_needed = connection.negotiated.features.contains(Features::RECEIPTS)
         && !connection.has_lane()
-        && receipts.settled() > 0;
+        && core.queues.ledger.has_arrivals();
     let send = || connection.send(&[&core.receipts_packet(receipts)?], 1, Deadline::Now);
     !is_needed || !matches!(send(), Err(Error::Full))
 }

@@ -35,8 +35,8 @@ fn many_in_flight_each_get_their_own_reply(kind: Kind) {
             assert_eq!(reply.unwrap().body(), body.as_bytes());
         }
     });
-    // Three negotiations, two subscriptions and this question.
-    assert_eq!(bus.stats().inbound.control, 6);
+    // Three negotiations, two subscriptions, this question, and perhaps a socket's last receipts.
+    assert!((6..=7).contains(&bus.stats().inbound.control));
 }
 
 fn a_reply_is_a_set_to_the_replyto_under_the_same_username(kind: Kind) {

@@ -16,6 +16,9 @@ pub struct Receipts {
 }
 
 impl Receipts {
+    /// As `discarded`, from a client that is closing: every message that is not handed or expired.
+    pub const ALL_THE_REST: u64 = u64::MAX;
+
     /// How many messages the client is done with.
     pub fn settled(&self) -> u64 {
         self.handed.saturating_add(self.expired).saturating_add(self.discarded)

@@ -173,7 +173,12 @@ impl Outbox {
     pub fn take_receipts(&mut self, receipts: Receipts) {
         let counts = &mut self.counts;
         counts.expired = receipts.expired.min(counts.written - counts.unread).max(counts.expired);
-        counts.unread = receipts.discarded.min(counts.written - counts.expired).max(counts.unread);
+        let mut most = counts.written - counts.expired;
+        if receipts.discarded == Receipts::ALL_THE_REST {
+            most = most.saturating_sub(receipts.handed);
+            self.writing.unread.forget();
+        }
+        counts.unread = receipts.discarded.min(most).max(counts.unread);
     }
 
     /// The client has left, so what it has not read by now it never will.
