@@ -120,7 +120,13 @@ fn what_is_no_pair_ends_only_that_connection(driver: &str) {
     let server = Server::start(driver);
     let (file, to_a_server, (_program, far_end)) =
         (File::open("/dev/null").unwrap(), server.raw(), pair());
-    let descriptors = server.descriptors();
+    // The watch on the socket's files may be opened only after the first count.
+    let count = || {
+        let all = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap();
+        let targets = all.filter_map(|it| it.ok()?.path().read_link().ok());
+        targets.filter(|it| it.as_os_str() != "anon_inode:inotify").count()
+    };
+    let descriptors = count();
     let wrong =
         [&[][..], &[file.as_fd()], &[to_a_server.socket.as_fd()], &[far_end.as_fd(), file.as_fd()]];
     for passed in wrong {
@@ -128,6 +134,6 @@ fn what_is_no_pair_ends_only_that_connection(driver: &str) {
         pass(open_channel(&client), passed);
         assert!(client.packet().is_empty());
     }
-    fims_testkit::until("all is closed", || server.descriptors() <= descriptors);
+    fims_testkit::until("all is closed", || count() <= descriptors);
     server.assert_routes();
 }
