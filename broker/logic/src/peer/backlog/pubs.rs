@@ -26,8 +26,7 @@ pub struct Pubs {
     /// Each with the number of its URI's next.
     superseded: Queue<(Queued, u64)>,
     uris: HashTable<Uri>,
-    /// The rank of each of those.
-    ranks: BTreeSet<Rank>,
+    ranks: Ranks,
     /// With the number below which the hand-over has copied them.
     pub journal: Option<(Weak<Journal>, u64)>,
 }
@@ -39,11 +38,33 @@ struct Uri {
     rank: Rank,
 }
 
-/// The greatest gives way first, so that a new one's place too is found at once.
+/// The least gives way first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    bytes: usize,
-    oldest: Reverse<u64>,
+    bytes: Reverse<usize>,
+    oldest: u64,
+}
+
+/// The rank of each URI. Most changes fall at the start of one set, where its search begins.
+#[derive(Default)]
+struct Ranks {
+    /// Of the URIs that have had only one `pub`, so that a new one's place is the first.
+    new: BTreeSet<Reverse<Rank>>,
+    others: BTreeSet<Rank>,
+}
+
+impl Ranks {
+    fn least(&self) -> Option<Rank> {
+        self.new.last().map(|it| it.0).into_iter().chain(self.others.first().copied()).min()
+    }
+
+    fn remove(&mut self, rank: Rank) {
+        if self.new.last() == Some(&Reverse(rank)) {
+            self.new.pop_last();
+        } else if !self.others.remove(&rank) {
+            self.new.remove(&Reverse(rank));
+        }
+    }
 }
 
 impl Pubs {
@@ -58,14 +79,14 @@ impl Pubs {
             let older_number = Reverse(std::mem::replace(&mut uri.newest, number));
             self.latest.remove(&older_number);
             self.superseded.insert(older_number, (older, number));
-            self.ranks.remove(&uri.rank);
-            uri.rank.bytes += frame.charge();
-            self.ranks.insert(uri.rank);
+            self.ranks.remove(uri.rank);
+            uri.rank.bytes.0 += frame.charge();
+            self.ranks.others.insert(uri.rank);
         } else {
-            let rank = Rank { bytes: frame.charge(), oldest: Reverse(number) };
+            let rank = Rank { bytes: Reverse(frame.charge()), oldest: number };
             let uri = Uri { newest_frame: frame.clone(), newest: number, rank };
             self.uris.insert_unique(hash(&frame), uri, |it| hash(&it.newest_frame));
-            self.ranks.insert(rank);
+            self.ranks.new.insert(Reverse(rank));
         }
         self.latest.insert(Reverse(number), frame);
     }
@@ -90,7 +111,7 @@ impl Pubs {
 
     /// The oldest of the URI that holds the most bytes.
     pub fn first_to_give_way(&self) -> Option<u64> {
-        self.ranks.last().map(|rank| rank.oldest.0)
+        self.ranks.least().map(|rank| rank.oldest)
     }
 
     /// Those from this number on, in order.
@@ -122,7 +143,7 @@ impl Pubs {
 
     /// Whether no older one with its URI waits. Only then can it be removed.
     pub fn is_first_of_its_uri(&self, (number, frame): (u64, &Queued)) -> bool {
-        self.uris.find(hash(frame), |uri| uri.rank.oldest.0 == number).is_some()
+        self.uris.find(hash(frame), |uri| uri.rank.oldest == number).is_some()
     }
 
     fn remove(&mut self, number: u64) -> Option<Queued> {
@@ -130,16 +151,12 @@ impl Pubs {
             Some(superseded) => superseded,
             None => (self.latest.remove(&Reverse(number))?, NO_NUMBER),
         };
-        let mut uri = self.uris.find_entry(hash(&frame), |it| it.rank.oldest.0 == number).ok()?;
+        let mut uri = self.uris.find_entry(hash(&frame), |it| it.rank.oldest == number).ok()?;
         let rank = &mut uri.get_mut().rank;
-        if self.ranks.last() == Some(rank) {
-            self.ranks.pop_last();
-        } else {
-            self.ranks.remove(rank);
-        }
+        self.ranks.remove(*rank);
         if next != NO_NUMBER {
-            *rank = Rank { bytes: rank.bytes - frame.charge(), oldest: Reverse(next) };
-            self.ranks.insert(*rank);
+            *rank = Rank { bytes: Reverse(rank.bytes.0 - frame.charge()), oldest: next };
+            self.ranks.others.insert(*rank);
         } else {
             uri.remove();
             if self.uris.capacity() > 4 * self.uris.len() + 16 {
